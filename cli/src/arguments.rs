@@ -1,0 +1,209 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, Parser, Subcommand};
+use kindtest::{Cluster, ClusterBuilder, Manifest, Result, Wait};
+
+#[derive(Parser)]
+#[command(
+    name = "kindtest",
+    version,
+    about,
+    after_help = "\
+Examples:
+  kindtest run job.yaml                       run it, print its logs and its verdict, clean up
+  helm template app | kindtest run -          the same from standard input
+  export KUBECONFIG=$(kindtest kubeconfig)    point kubectl at the shared cluster
+
+Exit codes:
+  0 all went well            2 bad usage, or a manifest was rejected
+  1 a workload failed, is    3 no usable cluster
+    stuck or timed out, or   128+N ended by signal N
+    cleanup left something"
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Apply manifests in a fresh namespace, judge every workload in them, and clean up
+    #[command(after_help = "\
+A Job must complete, a StatefulSet become ready, and a Pod succeed (or become ready, if it always restarts).
+
+Examples:
+  kindtest run job.yaml --timeout 30s
+  kindtest run deploy/ --var TAG=v2 --load-image app:v2
+  kindtest run job.yaml --report-dir out --json | jq .outcome")]
+    Run(Run),
+    /// Create the shared cluster, unless it is running
+    #[command(after_help = "Examples:\n  kindtest up\n  kindtest up --workers 2")]
+    Up(Spec),
+    /// Delete the clusters that kindtest has made
+    #[command(after_help = "Examples:\n  kindtest down\n  kindtest down kindtest-1a2b3c4d5e")]
+    Down {
+        /// Only these, as `status` names them
+        names: Vec<String>,
+    },
+    /// List the clusters that kindtest has made; exit 3 if none is running
+    Status,
+    /// Print the path of the shared cluster's kubeconfig
+    #[command(after_help = "Example:\n  kubectl --kubeconfig \"$(kindtest kubeconfig)\" get pods -A")]
+    Kubeconfig(Spec),
+    /// Check the settings, kind, the engine and the disk
+    Doctor,
+    /// Remove the namespaces that dead tests left
+    #[command(after_help = "Examples:\n  kindtest sweep\n  kindtest sweep --force --kept")]
+    Sweep {
+        /// Also strip the finalizers that hold objects in them
+        #[arg(long)]
+        force: bool,
+        /// Also remove the namespaces that were kept
+        #[arg(long)]
+        kept: bool,
+    },
+    /// Wait for a Job to complete, then delete a StatefulSet and its headless Service
+    #[command(after_help = "\
+Uses the cluster that KINDTEST_KUBECONFIG or KINDTEST_CONTEXT names, or else the one that it runs in.
+
+Example:
+  kindtest monitor --namespace training --job launcher --statefulset workers")]
+    Monitor(Monitor),
+    /// Run a Job unless it has completed for this very manifest
+    #[command(after_help = "\
+Prints created, unchanged or replaced. Finds its cluster as `monitor` does.
+
+Example:
+  kindtest ensure addon.yaml --force")]
+    Ensure(Ensure),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(kindtest completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Spec {
+    /// Worker nodes beside the control plane
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    workers: u8,
+    /// The node image, in place of `KINDTEST_NODE_IMAGE` or kind's own
+    #[arg(long, value_name = "IMAGE")]
+    node_image: Option<String>,
+    /// A kind config of your own
+    #[arg(long, value_name = "FILE")]
+    kind_config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[allow(clippy::struct_excessive_bools, reason = "they are flags")]
+pub struct Run {
+    /// Files or folders of YAML or JSON; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub limits: Limits,
+    /// Print the report as JSON on standard output, and all else on standard error
+    #[arg(long)]
+    pub json: bool,
+    /// Keep the namespace
+    #[arg(long)]
+    pub keep: bool,
+    /// Write index.html, report.json, junit.xml, objects and logs here
+    #[arg(long, value_name = "DIR")]
+    pub report_dir: Option<PathBuf>,
+    /// Replace ${NAME} in the manifests
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    pub var: Vec<(String, String)>,
+    /// Load a local image into the cluster first
+    #[arg(long, value_name = "IMAGE")]
+    pub load_image: Vec<String>,
+    /// Put objects that name a namespace into the fresh one
+    #[arg(long, conflicts_with = "allow_other_namespaces")]
+    pub override_namespace: bool,
+    /// Let objects that name a namespace go there
+    #[arg(long)]
+    pub allow_other_namespaces: bool,
+    #[command(flatten)]
+    pub spec: Spec,
+}
+
+#[derive(Args)]
+pub struct Limits {
+    /// Give up after this long, such as 30s or 5m (default: 2m, but none for monitor)
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub timeout: Option<Duration>,
+    /// How long a pod may be unable to start before it counts as stuck (default: 15s, but endless for monitor)
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub patience: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Monitor {
+    /// The namespace of both
+    #[arg(long, env = "NAMESPACE", value_parser = NonEmptyStringValueParser::new())]
+    pub namespace: String,
+    /// The launcher, which need not exist yet
+    #[arg(long, env = "JOBNAME", value_name = "JOBNAME", value_parser = NonEmptyStringValueParser::new())]
+    pub job: String,
+    /// The workers
+    #[arg(long, env = "STATEFULSETNAME", value_name = "STATEFULSETNAME", value_parser = NonEmptyStringValueParser::new())]
+    pub statefulset: String,
+    /// The Service to delete, even if the StatefulSet is gone already
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    pub service: Option<String>,
+    /// Remove the workers also when the Job fails or is deleted
+    #[arg(long)]
+    pub remove_on_any_ending: bool,
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+#[derive(Args)]
+pub struct Ensure {
+    /// A manifest with one Job; - is standard input
+    pub file: PathBuf,
+    /// The namespace (default: the manifest's, or else kube-system)
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    pub namespace: Option<String>,
+    /// Replace the Job even if it is complete and unchanged
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|it| !it.is_zero())
+        .ok_or("expected a duration such as 30s or 5m")
+}
+
+pub fn manifest(path: &std::path::Path) -> Result<Manifest> {
+    if path.as_os_str() == "-" { Manifest::stdin() } else { Manifest::file(path) }
+}
+
+impl Spec {
+    pub fn builder(&self) -> ClusterBuilder {
+        let builder = Cluster::builder().workers(self.workers);
+        let builder = self.node_image.iter().fold(builder, |builder, image| builder.node_image(image));
+        self.kind_config.iter().fold(builder, ClusterBuilder::kind_config)
+    }
+}
+
+impl Limits {
+    pub fn on<T: Send + 'static>(&self, wait: Wait<T>) -> Wait<T> {
+        let wait = self.timeout.into_iter().fold(wait, Wait::within);
+        self.patience.into_iter().fold(wait, Wait::patience)
+    }
+}

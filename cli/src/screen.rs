@@ -1,0 +1,109 @@
+//! What `kindtest run` shows: a live line for each workload on a terminal, plain lines elsewhere.
+
+use std::collections::HashMap;
+use std::fmt::Write as _;
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use kindtest::Update;
+
+use crate::run::Verdict;
+
+const DIM: &str = "2";
+const RED: &str = "1;31";
+const GREEN: &str = "1;32";
+const YELLOW: &str = "33";
+
+pub struct Screen {
+    to_stderr: bool,
+    is_live: bool,
+    has_color: bool,
+    bars: MultiProgress,
+    workloads: HashMap<String, ProgressBar>,
+}
+
+impl Screen {
+    pub fn new(to_stderr: bool) -> Self {
+        let is_terminal =
+            if to_stderr { std::io::stderr().is_terminal() } else { std::io::stdout().is_terminal() };
+        let is_live = is_terminal && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        let target = match (is_live, to_stderr) {
+            (false, _) => ProgressDrawTarget::hidden(),
+            (true, false) => ProgressDrawTarget::stdout(),
+            (true, true) => ProgressDrawTarget::stderr(),
+        };
+        let has_color = is_live && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        Self {
+            to_stderr,
+            is_live,
+            has_color,
+            bars: MultiProgress::with_draw_target(target),
+            workloads: HashMap::new(),
+        }
+    }
+
+    pub fn track(&mut self, workload: &str) {
+        let bar = self.bars.add(ProgressBar::new_spinner().with_prefix(workload.to_owned()));
+        if self.is_live {
+            let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {prefix}: {wide_msg}");
+            bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+            bar.enable_steady_tick(Duration::from_millis(100));
+        }
+        self.workloads.insert(workload.to_owned(), bar);
+    }
+
+    /// Takes a workload's live line away.
+    pub fn settle(&mut self, workload: &str) {
+        if let Some(bar) = self.workloads.remove(workload) {
+            bar.finish_and_clear();
+        }
+    }
+
+    pub fn updates(&self, updates: Vec<Update>) {
+        let mut text = String::new();
+        for update in updates {
+            let _ = match update {
+                Update::State { object, summary, .. } => match self.workloads.get(&object) {
+                    Some(bar) if self.is_live => {
+                        bar.set_message(summary);
+                        Ok(())
+                    }
+                    Some(_) => writeln!(text, "{object}: {summary}"),
+                    None => Ok(()),
+                },
+                Update::Log { source, line, .. } => {
+                    writeln!(text, "{} {line}", self.paint(DIM, &format!("{source} |")))
+                }
+                Update::Warning { object, message, .. } => {
+                    writeln!(text, "{} {object}: {message}", self.paint(YELLOW, "warning"))
+                }
+                _ => Ok(()),
+            };
+        }
+        self.print(&text);
+    }
+
+    pub fn verdict(&self, verdict: &Verdict) {
+        let mark = if verdict.outcome.is_ok() { self.paint(GREEN, "PASS") } else { self.paint(RED, "FAIL") };
+        self.print(&format!("{mark} {}\n", verdict.text()));
+    }
+
+    fn paint(&self, style: &str, text: &str) -> String {
+        if self.has_color { format!("\x1b[{style}m{text}\x1b[0m") } else { text.to_owned() }
+    }
+
+    fn print(&self, text: &str) {
+        if !text.is_empty() {
+            let bytes = text.as_bytes();
+            let write = || {
+                if self.to_stderr {
+                    std::io::stderr().write_all(bytes)
+                } else {
+                    std::io::stdout().write_all(bytes)
+                }
+            };
+            let _ = self.bars.suspend(write);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The one place that reads a kubeconfig and builds a client.
+
+use std::path::Path;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+
+use super::Api;
+use crate::error::causes;
+use crate::{Error, ErrorKind, Result};
+
+/// Reads `path`, or else kubectl's own files.
+pub(crate) async fn config(path: Option<&Path>, context: Option<&str>) -> Result<Config> {
+    let name = path.map_or("the default kubeconfig".into(), Path::to_string_lossy);
+    let unusable = |error: kube::config::KubeconfigError| {
+        // The parser quotes the file, and the file holds credentials.
+        let is_syntax = matches!(error, kube::config::KubeconfigError::Parse(_));
+        let why = if is_syntax { "it is not a valid kubeconfig".to_owned() } else { causes(&error) };
+        Error::new(ErrorKind::Cluster, format!("cannot use {name}: {why}"))
+    };
+    let mut kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(unusable)?;
+    // No proxy can reach this machine's loopback. A stand-in keeps kube from parsing HTTPS_PROXY.
+    let direct = "http://direct.invalid/";
+    for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+        if cluster.server.as_deref().is_some_and(is_local) {
+            cluster.proxy_url.get_or_insert_with(|| direct.to_owned());
+        }
+    }
+    let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(unusable)?;
+    config.proxy_url.take_if(|proxy| proxy == direct);
+    Ok(config)
+}
+
+fn is_local(server: &str) -> bool {
+    let uri = server.parse::<http::Uri>().unwrap_or_default();
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost"
+        || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
+}
+
+/// A client that belongs to the current runtime.
+pub(crate) fn client(config: Config) -> Result<Client> {
+    // rustls panics if two providers are compiled in and none is installed. One installed earlier stays.
+    #[allow(deprecated, reason = "ring is kube's own default, and the only provider sure to be compiled in")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::try_from(config)
+        .map_err(|error| Error::new(ErrorKind::Cluster, format!("cannot build a client: {}", causes(&error))))
+}
+
+pub(crate) fn api(mut config: Config) -> Result<Api> {
+    config.default_retry = false;
+    client(config).map(Api::new)
+}

@@ -1,0 +1,244 @@
+//! Requests to the API server: each has a deadline, outlives passing faults, and names what it was
+//! refused.
+
+mod collection;
+pub(crate) mod connect;
+mod write;
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::AsyncBufRead;
+use http::Method;
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::Instant;
+
+pub(crate) use collection::{Collection, Query};
+pub(crate) use write::Removal;
+
+use crate::error::causes;
+use crate::sync::locked;
+use crate::timeline::Kind;
+use crate::{Context, Error, ErrorKind, Result, settings};
+
+/// How long a request may go unanswered before it is sent again. Doubles each time.
+const FIRST_ANSWER: Duration = Duration::from_secs(10);
+/// A restarted server refuses everybody until it has read its RBAC rules.
+const AFTER_OUTAGE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(crate) struct Api {
+    pub client: kube::Client,
+    pub context: Context,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// When the server could last not be reached, and why.
+    outage: Mutex<Option<(Instant, String)>>,
+    resources: Mutex<HashMap<Kind, Collection>>,
+}
+
+pub(crate) struct Call {
+    /// Such as `list pods in namespace x`, with RBAC's verb.
+    what: String,
+    method: Method,
+    url: String,
+    headers: Vec<(&'static str, &'static str)>,
+    body: Vec<u8>,
+}
+
+pub(crate) type Stream = Pin<Box<dyn AsyncBufRead + Send>>;
+
+impl Call {
+    pub fn get(what: String, url: String) -> Self {
+        Self { what, method: Method::GET, url, headers: Vec::new(), body: Vec::new() }
+    }
+
+    fn send(method: Method, what: String, url: String, content_type: &'static str, body: &Value) -> Self {
+        Self {
+            what,
+            method,
+            url,
+            headers: vec![("content-type", content_type)],
+            body: body.to_string().into(),
+        }
+    }
+
+    pub fn metadata_only(mut self) -> Self {
+        self.headers.push(("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,*/*"));
+        self
+    }
+
+    fn request(&self) -> kube::Result<http::Request<Vec<u8>>> {
+        let request = http::Request::builder().method(self.method.clone()).uri(&self.url);
+        let request =
+            self.headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        request.body(self.body.clone()).map_err(kube::Error::HttpError)
+    }
+}
+
+/// Turns a 404 into `None`.
+pub(crate) fn found<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Api {
+    pub fn new(client: kube::Client) -> Self {
+        Self { client, context: Context::new(), shared: Arc::default() }
+    }
+
+    pub fn under(&self, context: &Context) -> Self {
+        Self { context: context.clone(), ..self.clone() }
+    }
+
+    /// Why the server could not be reached, if that was a moment ago.
+    pub fn recent_outage(&self) -> Option<String> {
+        locked(&self.shared.outage)
+            .clone()
+            .filter(|(when, _)| when.elapsed() < AFTER_OUTAGE)
+            .map(|(_, why)| why)
+    }
+
+    pub async fn json<T: DeserializeOwned>(&self, call: &Call) -> Result<T> {
+        Ok(serde_json::from_slice(&self.persist(call, || self.once(call)).await?)?)
+    }
+
+    pub async fn stream(&self, call: &Call) -> Result<Stream> {
+        self.persist(call, || self.open(call)).await
+    }
+
+    pub async fn open(&self, call: &Call) -> kube::Result<Stream> {
+        Ok(Box::pin(self.client.request_stream(call.request()?).await?))
+    }
+
+    /// Not `Client::request`, which traces refusals, and those can quote a Secret.
+    pub async fn once(&self, call: &Call) -> kube::Result<Vec<u8>> {
+        let response = self.client.send(call.request()?.map(Body::from)).await?;
+        let code = response.status();
+        let body = response.into_body().collect_bytes().await?;
+        if code.is_success() {
+            return Ok(body.into());
+        }
+        let status = serde_json::from_slice::<kube::core::Status>(&body);
+        let status =
+            status.unwrap_or_else(|_| kube::core::Status::failure(String::from_utf8_lossy(&body).trim(), ""));
+        Err(kube::Error::Api(status.with_code(code.as_u16()).boxed()))
+    }
+
+    async fn persist<T, F>(&self, call: &Call, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let mut last = None;
+        let trying = async {
+            let (mut allowed, mut pause) = (settings::scaled(FIRST_ANSWER), Duration::from_millis(50));
+            loop {
+                let why = match tokio::time::timeout(allowed, attempt()).await {
+                    Ok(Ok(value)) => return Ok(value),
+                    Ok(Err(error)) => self.triage(call, error)?,
+                    Err(_) => {
+                        allowed = allowed.saturating_mul(2);
+                        self.note_outage("it did not answer".to_owned())
+                    }
+                };
+                tracing::debug!(call = call.what, why = crate::explain::text::line(&why), "retrying");
+                last = Some(why);
+                tokio::time::sleep(pause).await;
+                pause = (pause * 2).min(Duration::from_secs(1));
+            }
+        };
+        let outcome = self.context.bound(&format!("the API server to {}", call.what), Box::pin(trying)).await;
+        outcome.map_err(|error| error.details(last.map(|why| format!("last try: {why}"))))?
+    }
+
+    fn note_outage(&self, why: String) -> String {
+        *locked(&self.shared.outage) = Some((Instant::now(), why.clone()));
+        why
+    }
+
+    /// Why to try again, or the error that ends the call.
+    fn triage(&self, call: &Call, error: kube::Error) -> Result<String> {
+        let status = match error {
+            kube::Error::Api(status) => status,
+            kube::Error::Service(_) | kube::Error::HyperError(_)
+                if !causes(&error).contains("certificate") =>
+            {
+                return Ok(self.note_outage(causes(&error)));
+            }
+            _ => {
+                return Err(Error::new(
+                    ErrorKind::Api,
+                    format!("could not {}: {}", call.what, causes(&error)),
+                ));
+            }
+        };
+        let (code, message) = (status.code, &status.message);
+        // Admission answers 403 too, for a quota say, and server-side apply 500 for a wrong field.
+        let unauthorized =
+            code == 401 || (code == 403 && (message.contains(" cannot ") || !message.contains(": ")));
+        let passing = matches!(code, 429 | 500..) && !message.contains("failed to create typed");
+        if matches!(code, 502..=504) {
+            return Ok(self.note_outage(format!("{code} {message}")));
+        } else if passing || (unauthorized && self.recent_outage().is_some()) {
+            return Ok(format!("{code} {message}"));
+        }
+        let error = if unauthorized {
+            let advice =
+                if code == 401 { "renew the credentials" } else { "grant that verb on that resource" };
+            let headline = format!("not allowed to {} ({code})", call.what);
+            Error::new(ErrorKind::Forbidden, headline).detail(message).advise(advice)
+        } else {
+            Error::new(ErrorKind::Api, format!("could not {}: {message}", call.what))
+        };
+        Err(error.answered(code, &status.reason))
+    }
+
+    pub async fn get(&self, collection: &Collection, name: &str) -> Result<Option<Value>> {
+        found(self.json(&Call::get(collection.what("get"), collection.url_of(name))).await)
+    }
+
+    pub async fn list(&self, query: &Query) -> Result<Vec<Value>> {
+        self.items(&query.list()).await
+    }
+
+    pub async fn list_metadata(&self, query: &Query) -> Result<Vec<Value>> {
+        self.items(&query.list().metadata_only()).await
+    }
+
+    async fn items(&self, call: &Call) -> Result<Vec<Value>> {
+        Ok(match self.json::<Value>(call).await?["items"].take() {
+            Value::Array(items) => items,
+            _ => Vec::new(),
+        })
+    }
+
+    /// Polls an object, or its absence, where a watch would cost more than it saves.
+    pub async fn poll(
+        &self,
+        collection: &Collection,
+        name: &str,
+        goal: &str,
+        is_met: impl Fn(Option<&Value>) -> bool + Sync,
+    ) -> Result {
+        let began = Instant::now();
+        let polling = async {
+            while !is_met(self.get(collection, name).await?.as_ref()) {
+                tokio::time::sleep(
+                    (began.elapsed() / 4).clamp(Duration::from_millis(3), Duration::from_millis(500)),
+                )
+                .await;
+            }
+            Ok(())
+        };
+        self.context.bound(&format!("{} {goal}", collection.kind.label(name)), polling).await?
+    }
+}

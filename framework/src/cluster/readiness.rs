@@ -1,0 +1,75 @@
+//! Whether a cluster works, as opposed to whether kind has exited.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::api::{Api, Call, Collection, Removal};
+use crate::timeline::Fields;
+use crate::{Result, manifest};
+
+const PROBE: &str = "kindtest-probe";
+
+/// One try, without retries: do the API server and every kubelet answer?
+pub(super) async fn answers(api: &Api) -> bool {
+    let nodes = Collection::of("Node", "");
+    let check = async {
+        let listing = api.once(&nodes.clone().all().list().metadata_only()).await.ok()?;
+        let listing: Value = serde_json::from_slice(&listing).ok()?;
+        // A lone node is the one that has just answered.
+        for node in listing["items"].items().iter().filter(|_| listing["items"].items().len() > 1) {
+            let url = format!("{}/proxy/healthz", nodes.url_of(node["metadata"]["name"].text()));
+            api.once(&Call::get(String::new(), url)).await.ok()?;
+        }
+        Some(())
+    };
+    matches!(api.context.with_timeout(Duration::from_secs(3)).bound("", check).await, Ok(Some(())))
+}
+
+/// Returns once a pod has started and reached the API server by its Service's name.
+///
+/// No image can be assumed but the control plane's own, so the pod runs the node's kubectl in the
+/// API server's image, as a proxy that resolves the name anew for each request.
+pub(super) async fn prove(api: &Api) -> Result {
+    let settings =
+        api.get(&Collection::of("ConfigMap", "kube-system"), "kubeadm-config").await?.unwrap_or_default();
+    let settings = manifest::plain_yaml("kubeadm-config", settings["data"]["ClusterConfiguration"].text())?;
+    let version = settings["kubernetesVersion"].text().replace('+', "_");
+    let pod = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": PROBE},
+        "spec": {
+            "terminationGracePeriodSeconds": 1,
+            "dnsConfig": {"options": [{"name": "timeout", "value": "1"}, {"name": "attempts", "value": "1"}]},
+            "volumes": [{"name": "kubectl", "hostPath": {"path": "/usr/bin/kubectl", "type": "File"}}],
+            "containers": [{
+                "name": "probe",
+                "image": format!("{}/kube-apiserver:{version}", settings["imageRepository"].text()),
+                "command": ["/kubectl", "proxy", "--address=0.0.0.0", "--accept-hosts=.*", "--accept-paths=^/version$"],
+                "env": [{"name": "KUBERNETES_SERVICE_HOST", "value": "kubernetes.default.svc"}],
+                "volumeMounts": [{"name": "kubectl", "mountPath": "/kubectl", "readOnly": true}],
+            }],
+        },
+    });
+    let pods = Collection::of("Pod", "kube-system");
+    api.poll(&Collection::of("ServiceAccount", "kube-system"), "default", "to exist", |it| it.is_some())
+        .await?;
+    api.create(&pods, &pod).await?;
+
+    let call = Call::get(String::new(), format!("{}:8001/proxy/version", pods.url_of(PROBE)));
+    let resolves = async || {
+        Ok(matches!(tokio::time::timeout(Duration::from_secs(2), api.once(&call)).await, Ok(Ok(_)))
+            .then_some(()))
+    };
+    api.context
+        .poll("a pod to start and resolve a Service name", Duration::from_millis(100), resolves)
+        .await?;
+    api.delete(&pods, PROBE, None, Removal::Quick).await?;
+
+    let nodes = Collection::of("Node", "").all();
+    let takes_pods = |node: &Value| {
+        let is_unready = |taint: &Value| taint["key"] == "node.kubernetes.io/not-ready";
+        node.true_condition("Ready").is_some() && !node["spec"]["taints"].items().iter().any(is_unready)
+    };
+    let all_ready = async || Ok(api.list(&nodes).await?.iter().all(takes_pods).then_some(()));
+    api.context.poll("every node to be ready", Duration::from_millis(100), || all_ready()).await
+}

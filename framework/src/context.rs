@@ -1,0 +1,224 @@
+//! Deadlines, cancellation and polling.
+
+use std::panic::Location;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::explain::text::seconds;
+use crate::{Error, ErrorKind, Result, settings};
+
+/// A deadline and a way to cancel, under which anything may wait.
+///
+/// A clone is the same context. A child ends when its parent does, and can end sooner.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use kindtest::{Context, ErrorKind};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() {
+/// let parent = Context::new();
+/// let child = parent.with_timeout(Duration::from_secs(30));
+/// parent.cancel();
+/// let error = child.run("nothing", std::future::pending::<()>()).await.unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Cancelled);
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Context {
+    deadline: Option<Instant>,
+    token: CancellationToken,
+}
+
+impl Context {
+    /// A context without a deadline.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A child that can be cancelled on its own.
+    #[must_use]
+    pub fn child(&self) -> Self {
+        Self { deadline: self.deadline, token: self.token.child_token() }
+    }
+
+    /// A child that ends after `timeout`, stretched by `KINDTEST_TIMEOUT_SCALE`.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        self.with_deadline((Instant::now() + settings::scaled(timeout)).into_std())
+    }
+
+    /// A child that ends at `deadline`.
+    #[must_use]
+    pub fn with_deadline(&self, deadline: std::time::Instant) -> Self {
+        let deadline = Instant::from_std(deadline);
+        Self { deadline: Some(self.deadline.map_or(deadline, |own| own.min(deadline))), ..self.child() }
+    }
+
+    /// When it ends at the latest.
+    #[must_use]
+    pub fn deadline(&self) -> Option<std::time::Instant> {
+        self.deadline.map(Instant::into_std)
+    }
+
+    /// Ends everything that waits under this context or its children.
+    pub fn cancel(&self) {
+        self.token.cancel();
+    }
+
+    /// Whether it or one of its parents was cancelled.
+    #[must_use]
+    pub fn is_cancelled(&self) -> bool {
+        self.token.is_cancelled()
+    }
+
+    /// Returns once the context is cancelled or past its deadline.
+    pub async fn done(&self) {
+        match self.deadline {
+            Some(deadline) => drop(tokio::time::timeout_at(deadline, self.token.cancelled()).await),
+            None => self.token.cancelled().await,
+        }
+    }
+
+    /// Runs any future under this context. `what` completes "waiting for".
+    ///
+    /// # Errors
+    /// [`ErrorKind::TimedOut`] or [`ErrorKind::Cancelled`]; the future is then dropped.
+    #[track_caller]
+    pub fn run<F: IntoFuture>(
+        &self,
+        what: &str,
+        future: F,
+    ) -> impl Future<Output = Result<F::Output>> + use<F> {
+        let (context, what, location) = (self.clone(), what.to_owned(), Location::caller());
+        let future = future.into_future();
+        async move { context.bound(&what, future).await.map_err(|error| error.at(location)) }
+    }
+
+    /// Calls `check` at once, then every `interval`, until it gives a value. For what cannot be watched.
+    ///
+    /// # Errors
+    /// The first error of `check`, or as [`run`](Self::run).
+    #[track_caller]
+    pub fn poll_until<T, C, F>(
+        &self,
+        what: &str,
+        interval: Duration,
+        check: C,
+    ) -> impl Future<Output = Result<T>> + use<T, C, F>
+    where
+        C: FnMut() -> F,
+        F: Future<Output = Result<Option<T>>>,
+    {
+        let polling = self.run(what, repeat(interval, check));
+        async move { polling.await? }
+    }
+
+    /// As `poll_until`, leaving the location to the caller's caller.
+    pub(crate) async fn poll<T, F>(
+        &self,
+        what: &str,
+        interval: Duration,
+        check: impl FnMut() -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<Option<T>>>,
+    {
+        self.bound(what, repeat(interval, check)).await?
+    }
+
+    pub(crate) async fn bound<F: Future>(&self, what: &str, future: F) -> Result<F::Output> {
+        let began = Instant::now();
+        if !self.is_cancelled() {
+            tokio::select! {
+                biased;
+                output = future => return Ok(output),
+                () = self.done() => {}
+            }
+        }
+        let (kind, ended) = self.interruption();
+        Err(Error::new(kind, format!("{ended} after {} waiting for {what}", seconds(began.elapsed()))))
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.is_cancelled() || self.deadline.is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    /// How a context that is done came to be so.
+    pub(crate) fn interruption(&self) -> (ErrorKind, &'static str) {
+        if self.is_cancelled() {
+            (ErrorKind::Cancelled, "cancelled")
+        } else {
+            (ErrorKind::TimedOut, "timed out")
+        }
+    }
+
+    /// A little time past the deadline, to find out why it was missed. Cancelling still ends it.
+    pub(crate) fn overtime(&self, duration: Duration) -> Self {
+        Self { deadline: None, token: self.token.clone() }.with_timeout(duration)
+    }
+}
+
+async fn repeat<T, F>(interval: Duration, mut check: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<Option<T>>>,
+{
+    loop {
+        if let Some(value) = check().await? {
+            return Ok(value);
+        }
+        tokio::time::sleep(interval).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[tokio::test(start_paused = true)]
+    async fn a_child_cannot_outlast_its_parent() {
+        let parent = Context::new().with_timeout(SECOND);
+        let child = parent.with_timeout(SECOND * 60);
+        assert_eq!(child.deadline(), parent.deadline());
+        assert_eq!(child.run("ever", pending::<()>()).await.unwrap_err().kind(), ErrorKind::TimedOut);
+    }
+
+    #[test]
+    fn cancelling_goes_down_and_not_up() {
+        let parent = Context::new();
+        let (child, sibling) = (parent.child(), parent.child());
+        let grandchild = child.with_timeout(Duration::MAX);
+        child.cancel();
+        assert_eq!([&parent, &sibling, &grandchild].map(Context::is_cancelled), [false, false, true]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn polling_checks_before_it_sleeps() {
+        let (began, mut calls) = (Instant::now(), 0);
+        let check = || {
+            calls += 1;
+            ready(Ok((calls == 3).then_some(calls)))
+        };
+        assert_eq!(Context::new().poll_until("three", SECOND, check).await.unwrap(), 3);
+        assert_eq!(began.elapsed(), SECOND * 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_check_that_hangs_times_out_and_names_the_line() {
+        let context = Context::new().with_timeout(SECOND);
+        let error = context.poll_until("the port", SECOND, pending::<Result<Option<()>>>).await.unwrap_err();
+        assert!(error.to_string().ends_with(&format!("waiting for the port ({}:{})", file!(), line!() - 1)));
+    }
+
+    #[tokio::test]
+    async fn the_error_of_a_check_ends_the_polling() {
+        let check = || ready(Err::<Option<()>, _>(Error::other("broken")));
+        assert_eq!(Context::new().poll_until("it", SECOND, check).await.unwrap_err().headline(), "broken");
+    }
+}

@@ -1,0 +1,266 @@
+//! Outcomes that are not success.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::panic::Location;
+use std::sync::{Arc, Weak};
+
+use crate::explain::text;
+
+/// The result of anything in kindtest, and the return type of a test.
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+/// Which way something went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The workload failed.
+    Failed,
+    /// The workload completed, where something else was awaited.
+    Completed,
+    /// The workload cannot start or keeps crashing.
+    Stuck,
+    /// The object was deleted or replaced before it met the goal.
+    Deleted,
+    /// Nothing of that name has existed.
+    NeverSeen,
+    /// The deadline passed.
+    TimedOut,
+    /// The context was cancelled.
+    Cancelled,
+    /// The answer lies in a gap of the recording.
+    Unknown,
+    /// An assertion on what happened does not hold.
+    Mismatch,
+    /// The API server answered 401 or 403.
+    Forbidden,
+    /// Any other error from the API server.
+    Api,
+    /// A manifest cannot be read, or the server rejects it.
+    Manifest,
+    /// An argument or a `KINDTEST_*` variable makes no sense.
+    Usage,
+    /// There is no usable cluster.
+    Cluster,
+    /// Teardown left something behind, or a spawned task panicked.
+    Teardown,
+    /// A handle was used after its namespace was torn down.
+    Closed,
+    /// Anything else, such as an I/O error.
+    Other,
+}
+
+/// What was awaited, where, and what was seen instead.
+///
+/// `Debug` prints the same text as `Display`, so `?` and `unwrap()` read alike.
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    kind: ErrorKind,
+    headline: String,
+    details: Vec<String>,
+    footer: Vec<String>,
+    location: Option<&'static Location<'static>>,
+    /// The HTTP status and reason, if this is the API server's answer.
+    status: Option<(u16, String)>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// An error of the caller's own, which marks the test as failed like any of kindtest's.
+    #[track_caller]
+    pub fn other(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Other, message.to_string()).at(Location::caller())
+    }
+
+    /// Which way it went wrong.
+    #[must_use]
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
+        let mut lines = message.as_ref().lines().map(text::line);
+        let headline = lines.next().unwrap_or_default();
+        let details = lines.collect();
+        let inner =
+            Inner { kind, headline, details, footer: Vec::new(), location: None, status: None, source: None };
+        Self(Arc::new(inner)).noticed()
+    }
+
+    fn edit(self, change: impl FnOnce(&mut Inner)) -> Self {
+        let mut inner = Arc::unwrap_or_clone(self.0);
+        change(&mut inner);
+        Self(Arc::new(inner)).noticed()
+    }
+
+    pub(crate) fn details(self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.edit(|inner| inner.details.extend(lines.into_iter().map(|line| text::line(line.as_ref()))))
+    }
+
+    pub(crate) fn detail(self, line: impl AsRef<str>) -> Self {
+        self.details([line])
+    }
+
+    pub(crate) fn advise(self, advice: impl fmt::Display) -> Self {
+        self.edit(|inner| inner.footer.push(text::line(&format!("next: {advice}"))))
+    }
+
+    pub(crate) fn footer(self, lines: &[String]) -> Self {
+        self.edit(|inner| inner.footer.extend_from_slice(lines))
+    }
+
+    /// Puts a new headline on top.
+    pub(crate) fn because(self, kind: ErrorKind, headline: impl AsRef<str>) -> Self {
+        self.edit(|inner| {
+            inner.kind = kind;
+            let cause = std::mem::replace(&mut inner.headline, text::line(headline.as_ref()));
+            inner.details.insert(0, cause);
+        })
+    }
+
+    pub(crate) fn at(self, location: &'static Location<'static>) -> Self {
+        self.edit(|inner| inner.location = inner.location.or(Some(location)))
+    }
+
+    pub(crate) fn nowhere(self) -> Self {
+        self.edit(|inner| inner.location = None)
+    }
+
+    pub(crate) fn answered(self, code: u16, reason: &str) -> Self {
+        self.edit(|inner| inner.status = Some((code, reason.to_owned())))
+    }
+
+    pub(crate) fn code(&self) -> Option<u16> {
+        self.0.status.as_ref().map(|(code, _)| *code)
+    }
+
+    pub(crate) fn already_exists(&self) -> bool {
+        self.0.status.as_ref().is_some_and(|(_, reason)| reason == "AlreadyExists")
+    }
+
+    pub(crate) fn is_interruption(&self) -> bool {
+        matches!(self.kind(), ErrorKind::TimedOut | ErrorKind::Cancelled)
+    }
+
+    pub(crate) fn location(&self) -> Option<&'static Location<'static>> {
+        self.0.location
+    }
+
+    /// The message without its advice.
+    pub(crate) fn findings(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.0.headline).chain(&self.0.details)
+    }
+
+    pub(crate) fn headline(&self) -> &str {
+        &self.0.headline
+    }
+
+    #[track_caller]
+    fn caused_by(
+        kind: ErrorKind,
+        message: &str,
+        source: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(kind, message).at(Location::caller()).edit(|inner| inner.source = Some(Arc::new(source)))
+    }
+
+    /// Tells this thread of the error, for as long as it lives.
+    pub(crate) fn noticed(self) -> Self {
+        // Only a thread that is exiting has lost its list.
+        let _ = NOTICED.try_with(|noticed| noticed.borrow_mut().add(&self));
+        self
+    }
+}
+
+thread_local! {
+    static NOTICED: RefCell<Unhandled> = RefCell::default();
+}
+
+/// Errors that somebody still holds. `Drop` cannot see a test's return value, but an error that is
+/// alive when the test's namespace is dropped is on its way out of the test.
+#[derive(Default)]
+pub(crate) struct Unhandled(Vec<Weak<Inner>>);
+
+impl Unhandled {
+    pub fn add(&mut self, error: &Error) {
+        self.0.retain(|earlier| earlier.strong_count() > 0);
+        self.0.push(Arc::downgrade(&error.0));
+    }
+
+    /// Adds to `errors` those that it does not hold yet.
+    pub fn collect_into(&self, errors: &mut Vec<Error>) {
+        for alive in self.0.iter().filter_map(Weak::upgrade) {
+            if !errors.iter().any(|known| Arc::ptr_eq(&known.0, &alive)) {
+                errors.push(Error(alive));
+            }
+        }
+    }
+
+    pub fn on_this_thread() -> Vec<Error> {
+        let mut errors = Vec::new();
+        let _ = NOTICED.try_with(|noticed| noticed.borrow().collect_into(&mut errors));
+        errors
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0.headline)?;
+        // The alternate form is for programs, whose users have no line to look at.
+        if let Some(location) = self.0.location.filter(|_| !out.alternate()) {
+            write!(out, " ({}:{})", location.file(), location.line())?;
+        }
+        self.0.details.iter().chain(&self.0.footer).try_for_each(|line| write!(out, "\n  {line}"))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{self}")
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+impl From<kube::Error> for Error {
+    #[track_caller]
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = &error else {
+            return Self::caused_by(ErrorKind::Api, &causes(&error), error);
+        };
+        let (code, reason, message) = (status.code, status.reason.clone(), status.message.clone());
+        let kind = if matches!(code, 401 | 403) { ErrorKind::Forbidden } else { ErrorKind::Api };
+        Self::caused_by(kind, &format!("the API server answered {code}: {message}"), error)
+            .answered(code, &reason)
+    }
+}
+
+impl From<std::io::Error> for Error {
+    #[track_caller]
+    fn from(error: std::io::Error) -> Self {
+        Self::caused_by(ErrorKind::Other, &error.to_string(), error)
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    #[track_caller]
+    fn from(error: serde_json::Error) -> Self {
+        Self::caused_by(ErrorKind::Other, &format!("unexpected JSON: {error}"), error)
+    }
+}
+
+/// An error and its sources in one line, less those that the line holds already.
+pub(crate) fn causes(error: &dyn std::error::Error) -> String {
+    let sources = std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string);
+    sources.fold(
+        error.to_string(),
+        |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") },
+    )
+}

@@ -1,0 +1,56 @@
+#![doc = include_str!("guide.md")]
+
+mod api;
+mod cluster;
+mod context;
+mod error;
+mod explain;
+mod managers;
+mod manifest;
+mod names;
+mod namespace;
+pub mod patterns;
+mod recorder;
+mod report;
+mod settings;
+mod signals;
+mod sync;
+mod timeline;
+mod verdict;
+mod wait;
+
+pub use cluster::{Check, Cluster, ClusterBuilder, ClusterStatus, doctor};
+pub use context::Context;
+pub use error::{Error, ErrorKind, Result};
+pub use managers::{
+    Applied, Dependent, Failure, Handle, IndexResult, JobHandle, JobManager, Lifecycle, Manager, PodHandle,
+    PodManager, PodSelection, StatefulSetHandle, StatefulSetManager, Workload,
+};
+#[cfg(feature = "exec")]
+pub use managers::{Exec, ExecOutput, PortForward};
+pub use manifest::{JobBuilder, Manifest, PodBuilder};
+#[cfg(feature = "rstest")]
+pub use namespace::ns;
+pub use namespace::{Activity, NamespaceBuilder, Sweep, Task, TestNamespace, Update};
+pub use settings::When;
+pub use timeline::Stage;
+pub use verdict::condition::Condition;
+pub use wait::Wait;
+pub use {k8s_openapi, kube, serde_json};
+
+/// What most tests need: `use kindtest::prelude::*;`.
+pub mod prelude {
+    pub use std::time::Duration;
+
+    pub use serde_json::json;
+
+    #[cfg(feature = "exec")]
+    pub use crate::Exec;
+    #[cfg(feature = "rstest")]
+    pub use crate::ns;
+    pub use crate::{
+        Cluster, Condition, Context, Dependent, ErrorKind, IndexResult, JobBuilder, JobHandle, JobManager,
+        Manifest, PodBuilder, PodHandle, PodManager, Stage, StatefulSetHandle, StatefulSetManager,
+        TestNamespace, When,
+    };
+}

@@ -1,0 +1,188 @@
+//! Sends a manifest's objects, in order, each usable before the next.
+
+use std::sync::Arc;
+
+use kube::api::DynamicObject;
+use serde_json::{Value, json};
+
+use super::{Created, Handle, Scope, Subject};
+use crate::api::{Api, Collection};
+use crate::manifest::{Document, Elsewhere, invalid};
+use crate::sync::locked;
+use crate::timeline::{Fields, Kind, POD, Via};
+use crate::wait::Terms;
+use crate::{Error, ErrorKind, Result, names};
+
+#[derive(Clone)]
+pub(crate) enum Mode {
+    /// Objects of this kind must be new; any others are applied.
+    Create(Kind),
+    Apply,
+}
+
+/// Handles to what a manifest held, in its order.
+#[derive(Clone)]
+pub struct Applied(pub(crate) Vec<Arc<Subject>>);
+
+impl Applied {
+    /// The objects of one kind, such as `of::<Job>()`.
+    #[must_use]
+    pub fn of<K: kube::Resource<DynamicType = ()>>(&self) -> Vec<Handle<K>> {
+        let kind = Kind::new(&K::api_version(&()), &K::kind(&()));
+        self.0.iter().filter(|subject| subject.kind == kind).cloned().map(Handle::new).collect()
+    }
+
+    /// All of them.
+    #[must_use]
+    pub fn all(&self) -> Vec<Handle<DynamicObject>> {
+        self.0.iter().cloned().map(Handle::new).collect()
+    }
+}
+
+impl std::fmt::Debug for Applied {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_list().entries(self.all()).finish()
+    }
+}
+
+impl Scope {
+    pub async fn send(
+        &self,
+        terms: &Terms,
+        documents: Vec<Document>,
+        mode: &Mode,
+    ) -> Result<Vec<Arc<Subject>>> {
+        let api = self.api.under(&terms.context);
+        for document in documents.iter().filter(|document| document.elsewhere == Elsewhere::Refuse) {
+            let Some(named) = document.namespace().filter(|named| *named != self.namespace) else { continue };
+            if api.discover(&document.kind(), named).await?.is_none_or(|it| it.namespace.is_some()) {
+                let (origin, label, own) = (&document.origin, document.label(), &self.namespace);
+                return Err(invalid(format!("{origin}: {label} has metadata.namespace {named}, but is applied to {own}"))
+                    .advise("remove that field, or use the manifest's `override_namespace` or `allow_other_namespaces`"));
+            }
+        }
+        let mut subjects = Vec::new();
+        for document in documents {
+            let rejected = format!("{}: the server rejected {}", document.origin, document.label());
+            subjects.push(Box::pin(self.send_one(&api, document, mode)).await.map_err(|error| {
+                match error.kind() {
+                    ErrorKind::Api => error.because(ErrorKind::Manifest, rejected),
+                    _ => error,
+                }
+            })?);
+        }
+        Ok(subjects)
+    }
+
+    async fn send_one(&self, api: &Api, mut document: Document, mode: &Mode) -> Result<Arc<Subject>> {
+        let (kind, context) = (document.kind(), &api.context);
+        let named = document.namespace().filter(|_| document.elsewhere == Elsewhere::Allow);
+        let scope = self.within(named.unwrap_or(&self.namespace));
+        let metadata = &mut document.body["metadata"];
+        let is_generated = metadata["name"].text().is_empty();
+        if is_generated {
+            // Chosen here as the server would, so that sending it twice cannot make two objects.
+            let prefix: String = metadata["generateName"].text().chars().take(58).collect();
+            metadata["name"] = format!("{prefix}{}", names::random(5)).into();
+        }
+        let subject = Subject::named(scope.clone(), kind.clone(), metadata["name"].text());
+        let attachment = subject.place(context).await?.clone();
+        let (recorder, collection) = (&attachment.recorder, &attachment.collection);
+        metadata["namespace"] = collection.namespace.clone().into();
+        let is_shared = scope.shared_recorder(collection).is_some();
+        if kind.owns_pods() || kind == POD || (is_shared && kind.is_custom()) {
+            // A caller who may only create still can.
+            subject.attach(context).await.map(drop).or_else(ignoring(ErrorKind::Forbidden))?;
+        }
+
+        let mut new = document.body.clone();
+        if let Some(ledger) = self.ledger.as_ref().filter(|_| !is_shared) {
+            // If the test is killed, this goes when its namespace is swept.
+            let (name, uid) = (&ledger.recorder.namespace, &ledger.namespace_uid);
+            let mut owners = new["metadata"]["ownerReferences"].items().to_vec();
+            owners.push(json!({"apiVersion": "v1", "kind": "Namespace", "name": name, "uid": uid}));
+            new["metadata"]["ownerReferences"] = owners.into();
+        }
+        let earlier = recorder.timeline().records().len();
+        let recall = || {
+            let timeline = recorder.timeline();
+            timeline
+                .named(&kind, subject.name())
+                .filter(|it| it.id >= earlier && !it.exists())
+                .map(|it| it.latest.clone())
+        };
+        let must_be_new = is_generated || matches!(mode, Mode::Create(wanted) if *wanted == kind);
+        let id = match api.create_or_recall(collection, &new, &recall).await {
+            Err(error) if error.already_exists() && !must_be_new => {
+                let updated = api.update(collection, &document.body).await?;
+                let known = recorder
+                    .timeline()
+                    .find(&kind, subject.name(), updated["metadata"]["uid"].text())
+                    .map(|it| it.id);
+                // Recorded from here, the reply could overtake states that the watch has yet to deliver.
+                known.unwrap_or_else(|| recorder.record(&kind, updated, Via::Snapshot))
+            }
+            created => {
+                let created = created?;
+                tracing::info!(object = subject.label(), namespace = collection.namespace, "created");
+                if let Some(ledger) = &self.ledger {
+                    let (name, uid) =
+                        (subject.name().to_owned(), created["metadata"]["uid"].text().to_owned());
+                    locked(&ledger.created).push(Created { collection: collection.clone(), name, uid });
+                }
+                recorder.record(&kind, created, Via::Change)
+            }
+        };
+        subject.bind(id);
+        if !is_shared || kind.name == "ResourceQuota" {
+            await_usable(api, collection, &document.body).await?;
+        }
+        if kind.name == "Deployment" {
+            let labels = document.body["spec"]["selector"]["matchLabels"].pairs();
+            self.call_witness(context, &scope.namespace, labels).await?;
+        }
+        Ok(subject)
+    }
+}
+
+fn ignoring(kind: ErrorKind) -> impl Fn(Error) -> Result {
+    move |error| if error.kind() == kind { Ok(()) } else { Err(error) }
+}
+
+async fn await_usable(api: &Api, collection: &Collection, body: &Value) -> Result {
+    let name = body["metadata"]["name"].text();
+    match (collection.kind.api_version.as_ref(), collection.kind.name.as_ref()) {
+        ("v1", "ResourceQuota") => {
+            let in_force = |quota: Option<&Value>| {
+                quota.is_none_or(|quota| {
+                    quota["spec"]["hard"].pairs() == quota["status"]["hard"].pairs()
+                        && quota["status"]["used"].is_object() == quota["status"]["hard"].is_object()
+                })
+            };
+            api.poll(collection, name, "to be in force", in_force).await
+        }
+        ("v1", "Namespace") => {
+            api.poll(&Collection::of("ServiceAccount", name), "default", "to exist", |it| it.is_some()).await
+        }
+        ("apiextensions.k8s.io/v1", "CustomResourceDefinition") => await_served(api, collection, body).await,
+        _ => Ok(()),
+    }
+}
+
+async fn await_served(api: &Api, definitions: &Collection, definition: &Value) -> Result {
+    let (name, spec) = (definition["metadata"]["name"].text(), &definition["spec"]);
+    let check = async || {
+        let seen = api.get(definitions, name).await?.unwrap_or_default();
+        if let Some(conflict) = seen.condition("NamesAccepted").filter(|it| it["status"] == "False") {
+            return Err(Error::new(ErrorKind::Api, format!("spec.names: {}", conflict["message"].text())));
+        }
+        for version in spec["versions"].items().iter().filter(|version| version["served"] == true) {
+            let api_version = format!("{}/{}", spec["group"].text(), version["name"].text());
+            if api.discover(&Kind::new(&api_version, spec["names"]["kind"].text()), "").await?.is_none() {
+                return Ok(None);
+            }
+        }
+        Ok(seen.true_condition("Established").map(drop))
+    };
+    api.context.poll(&format!("{name} to be established"), std::time::Duration::from_millis(20), check).await
+}

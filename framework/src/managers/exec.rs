@@ -1,0 +1,217 @@
+//! Commands in a pod, and ports out of it.
+
+use std::borrow::Cow;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::AttachParams;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Goal, Handle, Subject};
+use crate::explain::text::command_line;
+use crate::timeline::{Fields, Record};
+use crate::verdict::stuck::Needs;
+use crate::verdict::{Verdict, pod};
+use crate::wait::Terms;
+use crate::{Error, ErrorKind, Result, Wait};
+
+const MOST_OUTPUT: u64 = 64 << 20;
+
+/// A command for [`exec`](Handle::exec). An array of words converts to one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Exec {
+    command: Vec<String>,
+    container: Option<String>,
+    stdin: Option<Vec<u8>>,
+}
+
+impl Exec {
+    /// The program and its arguments. No shell is involved.
+    pub fn new(command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { command: command.into_iter().map(Into::into).collect(), container: None, stdin: None }
+    }
+
+    /// Runs it in this container rather than the pod's first.
+    pub fn container(self, name: &str) -> Self {
+        Self { container: Some(name.to_owned()), ..self }
+    }
+
+    /// Feeds it these bytes, then the end of input.
+    pub fn stdin(self, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { stdin: Some(bytes.into()), ..self }
+    }
+}
+
+impl<const N: usize> From<[&str; N]> for Exec {
+    fn from(command: [&str; N]) -> Self {
+        Self::new(command)
+    }
+}
+
+/// What a command in a pod printed, and how it ended.
+#[derive(Clone, Debug)]
+pub struct ExecOutput {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+    exit_code: i32,
+}
+
+impl ExecOutput {
+    /// Standard output, with bytes that are not UTF-8 replaced.
+    #[must_use]
+    pub fn stdout(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.stdout)
+    }
+
+    /// Standard output as it was.
+    #[must_use]
+    pub fn stdout_bytes(&self) -> &[u8] {
+        &self.stdout
+    }
+
+    /// Standard error, with bytes that are not UTF-8 replaced.
+    #[must_use]
+    pub fn stderr(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.stderr)
+    }
+
+    /// The exit code. One other than zero is a result, not an error.
+    #[must_use]
+    pub fn exit_code(&self) -> i32 {
+        self.exit_code
+    }
+}
+
+/// A local port that leads to a pod's, until this is dropped.
+#[derive(Debug)]
+pub struct PortForward {
+    address: SocketAddr,
+    _serving: AbortOnDropHandle<()>,
+}
+
+impl PortForward {
+    /// Where to connect, on 127.0.0.1.
+    #[must_use]
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+impl Handle<Pod> {
+    /// Runs a command once the container is running. Output over 64 MiB is an error.
+    #[track_caller]
+    pub fn exec(&self, command: impl Into<Exec>) -> Wait<ExecOutput> {
+        let exec = command.into();
+        self.wait(async move |subject, terms| {
+            let (pods, container) = running(&subject, &terms, exec.container.as_deref()).await?;
+            let what = format!("`{}` in {}", command_line(&exec.command), subject.label());
+            let outcome =
+                terms.context.bound(&what, Box::pin(run(&pods, subject.name(), &container, &exec))).await?;
+            outcome.map_err(|error| {
+                let kind = error.kind();
+                error.because(kind, format!("could not run {what}"))
+            })
+        })
+    }
+
+    /// Opens a free local port that leads to `port` of the pod, once that is running.
+    #[track_caller]
+    pub fn port_forward(&self, port: u16) -> Wait<PortForward> {
+        self.wait(async move |subject, terms| {
+            let (pods, _) = running(&subject, &terms, None).await?;
+            let name = subject.name().to_owned();
+            // A refusal would otherwise show only as a closed connection.
+            terms.context.bound("a port forward", pods.portforward(&name, &[port])).await??.abort();
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+            let address = listener.local_addr()?;
+            Ok(PortForward {
+                address,
+                _serving: AbortOnDropHandle::new(tokio::spawn(serve(listener, pods, name, port))),
+            })
+        })
+    }
+}
+
+/// Waits for the container, by default the first, and returns its name.
+async fn running(
+    subject: &Subject,
+    terms: &Terms,
+    container: Option<&str>,
+) -> Result<(kube::Api<Pod>, String)> {
+    let judge = |_: &_, record: &Record, _| {
+        let spec = &record.latest["spec"];
+        let name = container.unwrap_or(spec["containers"][0]["name"].text());
+        if !spec["containers"]
+            .items()
+            .iter()
+            .chain(spec["initContainers"].items())
+            .any(|it| it["name"] == name)
+        {
+            return Verdict::Never(ErrorKind::Usage, format!("has no container {name}"));
+        }
+        let runs =
+            record.exists() && record.pod.current().any(|it| it.container == name && it.exit.is_none());
+        if runs { Verdict::Met(name.to_owned()) } else { pod::unfinished(record) }
+    };
+    let container =
+        subject.ask(terms, Goal::present("to be running").needing(Needs::Readiness), judge).await?;
+    Ok((kube::Api::namespaced(subject.scope.api.client.clone(), &subject.scope.namespace), container))
+}
+
+async fn run(pods: &kube::Api<Pod>, name: &str, container: &str, exec: &Exec) -> Result<ExecOutput> {
+    let options = AttachParams::default().container(container).stdin(exec.stdin.is_some());
+    let mut process = pods.exec(name, exec.command.clone(), &options).await?;
+    let (stdin, stdout, stderr) = (process.stdin(), process.stdout(), process.stderr());
+    let status = process.take_status();
+    let feed = async {
+        if let Some((mut stdin, bytes)) = stdin.zip(exec.stdin.as_ref()) {
+            // A command need not read its input.
+            let _ = stdin.write_all(bytes).await;
+            let _ = stdin.shutdown().await;
+        }
+        std::future::pending().await
+    };
+    let (stdout, stderr) = tokio::select! {
+        outputs = async { tokio::try_join!(collect(stdout), collect(stderr)) } => outputs?,
+        never = feed => never,
+    };
+    let status = futures::future::OptionFuture::from(status).await.flatten();
+    let status = status
+        .ok_or_else(|| Error::new(ErrorKind::Unknown, "the connection closed before the exit code came"))?;
+    let status = serde_json::to_value(status)?;
+    let code = status["details"]["causes"].items().iter().find(|cause| cause["reason"] == "ExitCode");
+    let exit_code = code.and_then(|cause| cause["message"].text().parse().ok());
+    match exit_code.or((status["status"] == "Success").then_some(0)) {
+        Some(exit_code) => Ok(ExecOutput { stdout, stderr, exit_code }),
+        None => Err(Error::new(ErrorKind::Api, status["message"].text())),
+    }
+}
+
+async fn collect(stream: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(stream) = stream
+        && stream.take(MOST_OUTPUT + 1).read_to_end(&mut bytes).await? as u64 > MOST_OUTPUT
+    {
+        return Err(Error::new(ErrorKind::Other, "it printed more than 64 MiB"));
+    }
+    Ok(bytes)
+}
+
+async fn serve(listener: TcpListener, pods: kube::Api<Pod>, name: String, port: u16) {
+    let mut connections = JoinSet::new();
+    while let Ok((mut local, _)) = listener.accept().await {
+        while connections.try_join_next().is_some() {}
+        let (pods, name) = (pods.clone(), name.clone());
+        connections.spawn(async move {
+            let mut forwarder = pods.portforward(&name, &[port]).await.ok()?;
+            let mut remote = forwarder.take_stream(port)?;
+            let _ = tokio::io::copy_bidirectional(&mut local, &mut remote).await;
+            forwarder.abort();
+            Some(())
+        });
+    }
+}

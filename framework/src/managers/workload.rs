@@ -1,0 +1,226 @@
+//! What Jobs, pods and StatefulSets have in common.
+
+use std::fmt;
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
+
+use super::ask::Answer;
+use super::{Goal, Handle, Subject};
+use crate::explain::{self, text};
+use crate::timeline::{Attempt, Fields, JOB, POD, Record, Timeline};
+use crate::verdict::stuck::Needs;
+use crate::verdict::{Verdict, job, lifecycle, pod, statefulset};
+use crate::wait::Terms;
+use crate::{ErrorKind, Result, Wait};
+
+/// The kinds that run containers: `Job`, `Pod` and `StatefulSet`.
+pub trait Workload: sealed::Sealed {}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+impl sealed::Sealed for Job {}
+impl sealed::Sealed for Pod {}
+impl sealed::Sealed for StatefulSet {}
+impl Workload for Job {}
+impl Workload for Pod {}
+impl Workload for StatefulSet {}
+
+/// Why a workload failed or is stuck, for a test that expects it to. `Display` gives the evidence.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    reason: String,
+    message: String,
+    exit_codes: Vec<i32>,
+    evidence: Vec<String>,
+}
+
+impl Failure {
+    /// Kubernetes' reason, such as `BackoffLimitExceeded`, `OOMKilled` or `FailedMount`.
+    #[must_use]
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// Kubernetes' message, which may be empty.
+    #[must_use]
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The exit codes so far, in the order of [`Lifecycle::exit_codes`](crate::Lifecycle::exit_codes).
+    #[must_use]
+    pub fn exit_codes(&self) -> &[i32] {
+        &self.exit_codes
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.evidence.join("\n"))
+    }
+}
+
+impl<K: Workload> Handle<K> {
+    /// What its containers have printed, deleted pods and earlier attempts included, oldest first.
+    ///
+    /// Bytes that are not UTF-8 are replaced. Of an attempt that prints over 1 MiB, head and tail
+    /// are kept and the cut is marked. A log that was lost is an [`ErrorKind::Unknown`].
+    #[track_caller]
+    pub fn logs(&self) -> Wait<String> {
+        self.wait(async |subject, terms| {
+            subject.read(&terms, Goal::present("to have logs").of_pods(), |_, _| ()).await?;
+            Ok(join(subject.logs(&terms, &|_, _| true).await?))
+        })
+    }
+
+    /// Waits until one of its containers has printed a line that contains `text`, and returns the line.
+    #[track_caller]
+    pub fn log_line(&self, text: &str) -> Wait<String> {
+        let text = text.to_owned();
+        self.wait(async move |subject, terms| subject.log_line(&terms, &text).await)
+    }
+
+    /// Waits until it is stuck, with the usual patience. Fails if it finishes or becomes ready.
+    #[track_caller]
+    pub fn stuck(&self) -> Wait<Failure> {
+        self.wait(async |subject, terms| subject.stuck(&terms).await)
+    }
+}
+
+pub(super) fn join(logs: Vec<String>) -> String {
+    logs.into_iter().fold(String::new(), |mut all, log| {
+        if !all.is_empty() && !all.ends_with('\n') {
+            all.push('\n');
+        }
+        all + &log
+    })
+}
+
+fn unfinished<T>(workload: &Record) -> Verdict<T> {
+    match &workload.kind {
+        kind if *kind == JOB => job::unfinished(&workload.latest),
+        kind if *kind == POD => pod::unfinished(workload),
+        _ => Verdict::Pending,
+    }
+}
+
+impl Subject {
+    pub(super) async fn failure(&self, terms: &Terms, reason: &str, message: &str) -> Result<Failure> {
+        let evidence = self.evidence(&terms.context.overtime(Duration::from_secs(2))).await;
+        let exit_codes = self.read(terms, Goal::past("to exist"), lifecycle::exit_codes).await?;
+        let evidence = evidence.iter().map(|line| text::line(line)).collect();
+        Ok(Failure { reason: reason.to_owned(), message: text::line(message), exit_codes, evidence })
+    }
+
+    async fn stuck(&self, terms: &Terms) -> Result<Failure> {
+        let goal = Goal::present("to be stuck").of_pods();
+        let mut judge = |timeline: &Timeline, now| {
+            let Some(record) = self.record(timeline) else { return Verdict::Pending };
+            let ready = match &record.kind {
+                kind if *kind == JOB => Verdict::Pending,
+                kind if *kind == POD => pod::ready(record, now),
+                _ => statefulset::ready(timeline, record, now),
+            };
+            match ready {
+                Verdict::Met(()) => Verdict::never(ErrorKind::Mismatch, "became ready"),
+                Verdict::Pending => unfinished(record),
+                other => other,
+            }
+            .unless_deleted(timeline, record)
+        };
+        let goal = goal.needing(if self.kind == JOB { Needs::Start } else { Needs::Readiness });
+        match self.answer(terms, &goal, &mut judge).await? {
+            Answer::Stuck(obstacle) => {
+                let mut failure = self.failure(terms, &obstacle.reason, &obstacle.message).await?;
+                failure.evidence.insert(0, text::line(&explain::obstacle(&obstacle)));
+                Ok(failure)
+            }
+            answer => Err(self.refusal(terms, &goal, answer).await),
+        }
+    }
+
+    /// The logs of the chosen attempts, complete as of now.
+    pub(super) async fn logs(
+        &self,
+        terms: &Terms,
+        chosen: &(dyn Fn(&Record, &Attempt) -> bool + Sync),
+    ) -> Result<Vec<String>> {
+        let (context, recorder) = (&terms.context, &self.attach(&terms.context).await?.recorder);
+        let mut attempts = Vec::new();
+        for pod in self.pods(&recorder.timeline()) {
+            let indexes = (0..pod.pod.attempts.len()).filter(|index| chosen(pod, &pod.pod.attempts[*index]));
+            attempts.extend(indexes.map(|index| (pod.id, index)));
+        }
+        let mut logs = Vec::new();
+        for (pod, index) in attempts {
+            let is_running = {
+                let timeline = recorder.timeline();
+                timeline.get(pod).exists() && timeline.get(pod).pod.attempts[index].exit.is_none()
+            };
+            if is_running && let Some(text) = context.bound("logs", recorder.read_log(pod, index)).await? {
+                logs.push(text);
+                continue;
+            }
+            let ended = |timeline: &Timeline| {
+                let (pod, attempt) = (timeline.get(pod), &timeline.get(pod).pod.attempts[index]);
+                let never_ran = attempt.exit.as_ref().is_some_and(|exit| exit.reason == "StartError");
+                match &attempt.log.end {
+                    Some(Err(why)) if attempt.log.received() == 0 && !never_ran => {
+                        let message =
+                            format!("the log of {} is unknown: {why}", explain::attempt_name(pod, attempt));
+                        Some(Err(crate::Error::new(ErrorKind::Unknown, message)))
+                    }
+                    end => (end.is_some() || is_running).then(|| Ok(attempt.log.text())),
+                }
+            };
+            logs.push(recorder.until_some(context, &format!("the logs of {}", self.label()), ended).await??);
+        }
+        Ok(logs)
+    }
+
+    pub(super) async fn log_line(&self, terms: &Terms, text: &str) -> Result<String> {
+        let judge = |timeline: &Timeline, _| {
+            let pods = self.pods(timeline);
+            let logs = || pods.iter().flat_map(|pod| &pod.pod.attempts).map(|attempt| &attempt.log);
+            for log in logs() {
+                let all = log.text();
+                let whole = if log.end.is_some() {
+                    &all
+                } else {
+                    all.rsplit_once('\n').map_or("", |(whole, _)| whole)
+                };
+                if let Some(line) = whole.lines().find(|line| line.contains(text)) {
+                    return Verdict::Met(line.to_owned());
+                }
+            }
+            let silent = pods.iter().all(|pod| pod.finished().is_some() || !pod.exists())
+                && logs().all(|it| it.end.is_some());
+            let Some(workload) = self.workload(timeline).filter(|_| silent) else { return Verdict::Pending };
+            // A Job's verdict can arrive before any of its pods.
+            if pods.is_empty()
+                && workload.latest["status"]["succeeded"].count()
+                    + workload.latest["status"]["failed"].count()
+                    > 0
+            {
+                return Verdict::Pending;
+            }
+            match unfinished(workload).unless_deleted(timeline, workload) {
+                Verdict::Never(..) if logs().any(|log| log.is_cut() || log.end != Some(Ok(()))) => {
+                    Verdict::never(ErrorKind::Unknown, "ended with part of its log unknown")
+                }
+                verdict => verdict,
+            }
+        };
+        self.ask_timeline(
+            terms,
+            Goal::present(format!("to print {text:?}")).of_pods().needing(Needs::Readiness),
+            judge,
+        )
+        .await
+    }
+}

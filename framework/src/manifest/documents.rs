@@ -1,0 +1,147 @@
+//! Parsed values to objects: lists are opened, and what every object needs is checked.
+
+use serde_json::Value;
+
+use super::source::{MOST_BYTES, too_large};
+use super::variables::Variables;
+use super::yaml::{self, MOST_LEVELS, Parsed, TOO_DEEP};
+use super::{Content, Elsewhere, Part, invalid};
+use crate::Result;
+use crate::explain::secrets;
+use crate::timeline::{Fields, Kind, SECRET};
+
+#[derive(Clone)]
+pub(crate) struct Document {
+    /// Such as `job.yaml:12, document 2`.
+    pub origin: String,
+    pub body: Value,
+    pub elsewhere: Elsewhere,
+}
+
+impl Document {
+    pub fn kind(&self) -> Kind {
+        Kind::of(&self.body)
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.body["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
+    }
+
+    pub fn label(&self) -> String {
+        let metadata = &self.body["metadata"];
+        self.kind().label(metadata["name"].as_str().unwrap_or(metadata["generateName"].text()))
+    }
+}
+
+pub(super) fn parse(part: &Part, into: &mut Vec<Document>) -> Result {
+    let text = match &part.content {
+        Content::Text(text) => text,
+        Content::Object(Ok(value)) => return open(part, part.name.clone(), value.clone(), into),
+        Content::Object(Err(why)) => return Err(invalid(format!("{}: {why}", part.name))),
+    };
+    if text.len() > MOST_BYTES {
+        return Err(too_large(&part.name));
+    }
+    // Files that were joined with `cat` keep a byte order mark each.
+    let text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
+    let variables = Variables::new(&part.variables);
+    let values = match json_stream(&text, &variables) {
+        Some(values) => values,
+        None => yaml::parse(&part.name, &text, &variables)?,
+    };
+    for (index, Parsed { line, value }) in values.into_iter().enumerate() {
+        let origin = format!("{}:{line}, document {}", part.name, index + 1);
+        if levels(&value) > MOST_LEVELS {
+            return Err(invalid(format!("{origin}: {TOO_DEEP}")));
+        }
+        if !value.is_null() {
+            open(part, origin, value, into)?;
+        }
+    }
+    Ok(())
+}
+
+/// JSON objects one after another, which is not YAML. Anything else that starts with a brace may be.
+fn json_stream(text: &str, variables: &Variables<'_>) -> Option<Vec<Parsed>> {
+    if !text.trim_start().starts_with('{') {
+        return None;
+    }
+    let text = variables.mark(text);
+    let mut stream = serde_json::Deserializer::from_str(&text).into_iter::<Value>();
+    let (mut values, mut line, mut counted) = (Vec::new(), 1, 0);
+    loop {
+        let start = text.len() - text[stream.byte_offset()..].trim_start().len();
+        line += text[counted..start].matches('\n').count();
+        counted = start;
+        let Some(value) = stream.next() else { return Some(values) };
+        values.push(Parsed { line, value: fill(value.ok()?, variables) });
+    }
+}
+
+fn fill(value: Value, variables: &Variables<'_>) -> Value {
+    match value {
+        _ if variables.is_empty() => value,
+        Value::String(text) => variables.fill(&text).into(),
+        Value::Array(items) => items.into_iter().map(|item| fill(item, variables)).collect(),
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(key, field)| (variables.fill(&key).into_owned(), fill(field, variables)))
+            .collect(),
+        _ => value,
+    }
+}
+
+fn levels(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(levels).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(levels).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+fn open(part: &Part, origin: String, mut body: Value, into: &mut Vec<Document>) -> Result {
+    let refuse = |why: &str| Err(invalid(format!("{origin}: {why}")));
+    if !body.is_object() {
+        return refuse("expected an object with apiVersion and kind");
+    }
+    for field in ["apiVersion", "kind"] {
+        if body[field].text().is_empty() {
+            return refuse(&format!("{field} is missing"));
+        }
+    }
+    let kind = Kind::of(&body);
+    if let Some(item_kind) = kind.name.strip_suffix("List").filter(|_| body.get("items").is_some()) {
+        let items = match body["items"].take() {
+            Value::Array(items) => items,
+            Value::Null => Vec::new(),
+            _ => return refuse("items is not a list"),
+        };
+        return items.into_iter().enumerate().try_for_each(|(index, mut item)| {
+            if item.is_object() && item["kind"].is_null() && item["apiVersion"].is_null() {
+                item["kind"] = item_kind.into();
+                item["apiVersion"] = kind.api_version.as_ref().into();
+            }
+            open(part, format!("{origin}, item {}", index + 1), item, into)
+        });
+    }
+    let metadata = &body["metadata"];
+    let mut strings = vec![];
+    for field in ["name", "generateName", "namespace"] {
+        strings.push((format!("metadata.{field}"), &metadata[field]));
+    }
+    for field in ["labels", "annotations"] {
+        let entries = metadata[field].as_object().into_iter().flatten();
+        strings.extend(entries.map(|(key, value)| (format!("metadata.{field}.{key}"), value)));
+    }
+    if let Some((field, _)) = strings.iter().find(|(_, value)| !value.is_null() && !value.is_string()) {
+        return refuse(&format!("{field} is not a string; quote it"));
+    }
+    if part.needs_names && metadata["name"].text().is_empty() && metadata["generateName"].text().is_empty() {
+        return refuse("metadata.name is missing");
+    }
+    if kind == SECRET {
+        secrets::learn(&body);
+    }
+    into.push(Document { origin, body, elsewhere: part.elsewhere });
+    Ok(())
+}

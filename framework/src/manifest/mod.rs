@@ -1,0 +1,231 @@
+//! Text to objects, with file and line in errors.
+
+mod builders;
+mod documents;
+mod scalar;
+mod source;
+mod variables;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::DynamicObject;
+use serde::Serialize;
+use serde_json::Value;
+
+pub use builders::{JobBuilder, PodBuilder};
+pub(crate) use documents::Document;
+pub(crate) use source::read_file;
+
+use crate::{Error, ErrorKind, Result};
+
+/// Kubernetes objects in YAML or JSON, read as kubectl reads them.
+///
+/// The text is parsed when it is used, all of it before anything is created.
+///
+/// ```
+/// let manifest = kindtest::Manifest::text(
+///     "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: ${NAME}\ndata:\n  script: echo ${HOME}",
+/// );
+/// let objects = manifest.var("NAME", "settings").objects()?;
+/// assert_eq!(objects[0].metadata.name.as_deref(), Some("settings"));
+/// assert_eq!(objects[0].data["data"]["script"], "echo ${HOME}");
+/// # Ok::<(), kindtest::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Manifest {
+    parts: Vec<Part>,
+}
+
+#[derive(Clone)]
+struct Part {
+    name: String,
+    content: Content,
+    variables: BTreeMap<String, String>,
+    elsewhere: Elsewhere,
+    needs_names: bool,
+}
+
+#[derive(Clone)]
+enum Content {
+    Text(Arc<str>),
+    Object(Result<Value, String>),
+}
+
+/// What to do with an object that names another namespace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Elsewhere {
+    Refuse,
+    Override,
+    Allow,
+}
+
+pub(crate) fn invalid(message: impl AsRef<str>) -> Error {
+    Error::new(ErrorKind::Manifest, message)
+}
+
+impl Manifest {
+    fn of(name: impl Into<String>, content: Content) -> Self {
+        let part = Part {
+            name: name.into(),
+            content,
+            variables: BTreeMap::new(),
+            elsewhere: Elsewhere::Refuse,
+            needs_names: true,
+        };
+        Self { parts: vec![part] }
+    }
+
+    /// Reads a file, or the `.yaml`, `.yml` and `.json` files directly in a folder, by name.
+    ///
+    /// # Errors
+    /// If one cannot be read, is not UTF-8 or UTF-16, or is over 32 MiB.
+    #[track_caller]
+    pub fn file(path: impl AsRef<Path>) -> Result<Self> {
+        let location = std::panic::Location::caller();
+        let files = source::files(path.as_ref()).map_err(|error| error.at(location))?;
+        files.iter().try_fold(Self::default(), |manifest, file| {
+            let text = read_file(file).map_err(|error| error.at(location))?;
+            Ok(manifest.and(Self::of(file.display().to_string(), Content::Text(text.into()))))
+        })
+    }
+
+    /// Takes YAML or JSON from a string.
+    #[must_use]
+    pub fn text(text: impl AsRef<str>) -> Self {
+        Self::of("<text>", Content::Text(text.as_ref().into()))
+    }
+
+    /// Reads standard input to its end.
+    ///
+    /// # Errors
+    /// As [`file`](Self::file).
+    pub fn stdin() -> Result<Self> {
+        Ok(Self::of("<stdin>", Content::Text(source::read("<stdin>", std::io::stdin().lock())?.into())))
+    }
+
+    /// Runs a program, such as `helm template` or `kubectl kustomize`, and takes what it prints.
+    /// No shell is involved. Blocks until the program ends.
+    ///
+    /// # Errors
+    /// If it cannot start or fails, with what it printed on standard error.
+    #[track_caller]
+    pub fn command(command: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self> {
+        let location = std::panic::Location::caller();
+        let words: Vec<OsString> = command.into_iter().map(Into::into).collect();
+        let (name, text) = source::output(&words).map_err(|error| error.at(location))?;
+        Ok(Self::of(name, Content::Text(text.into())))
+    }
+
+    /// Takes a typed object, or a `serde_json::json!` value with `apiVersion` and `kind`.
+    #[must_use]
+    pub fn object(object: &impl Serialize) -> Self {
+        Self::of("<object>", Content::Object(serde_json::to_value(object).map_err(|error| error.to_string())))
+    }
+
+    /// Appends the objects of another manifest.
+    #[must_use]
+    pub fn and(mut self, other: impl Into<Self>) -> Self {
+        self.parts.extend(other.into().parts);
+        self
+    }
+
+    /// Replaces `${name}` in the text. Any other `${…}` stays as it is.
+    ///
+    /// The value becomes part of one scalar and is never read as YAML structure. An unquoted
+    /// `${N}` is a number if the value is one.
+    #[must_use]
+    pub fn var(self, name: &str, value: impl fmt::Display) -> Self {
+        self.each(|part| drop(part.variables.insert(name.to_owned(), value.to_string())))
+    }
+
+    /// Puts objects that name another namespace into the one they are applied to.
+    #[must_use]
+    pub fn override_namespace(self) -> Self {
+        self.each(|part| part.elsewhere = Elsewhere::Override)
+    }
+
+    /// Lets objects that name another namespace go there.
+    #[must_use]
+    pub fn allow_other_namespaces(self) -> Self {
+        self.each(|part| part.elsewhere = Elsewhere::Allow)
+    }
+
+    /// For a template, whose objects need no names.
+    pub(crate) fn nameless(self) -> Self {
+        self.each(|part| part.needs_names = false)
+    }
+
+    fn each(mut self, change: impl FnMut(&mut Part)) -> Self {
+        self.parts.iter_mut().for_each(change);
+        self
+    }
+
+    /// Parses it, without a cluster.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Manifest`], naming file, line and document.
+    pub fn objects(&self) -> Result<Vec<DynamicObject>> {
+        let convert = |document: Document| {
+            serde_json::from_value(document.body)
+                .map_err(|error| invalid(format!("{}: {error}", document.origin)))
+        };
+        self.documents()?.into_iter().map(convert).collect()
+    }
+
+    pub(crate) fn documents(&self) -> Result<Vec<Document>> {
+        let mut documents = Vec::new();
+        for part in &self.parts {
+            documents::parse(part, &mut documents)?;
+        }
+        if documents.is_empty() {
+            return Err(invalid(format!("{}: there is no object in it", self.name())));
+        }
+        Ok(documents)
+    }
+
+    pub(crate) fn name(&self) -> String {
+        self.parts.iter().map(|part| part.name.as_str()).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// The one YAML document of a file that is no Kubernetes object, such as a kind config.
+pub(crate) fn plain_yaml(name: &str, text: &str) -> Result<Value> {
+    let mut values = yaml::parse(name, text, &variables::Variables::default())?;
+    values.retain(|parsed| !parsed.value.is_null());
+    match values.pop() {
+        Some(parsed) if values.is_empty() && parsed.value.is_object() => Ok(parsed.value),
+        _ => Err(invalid(format!("{name}: expected one YAML mapping"))),
+    }
+}
+
+/// Shows only where it came from, since the text may hold secrets.
+impl fmt::Debug for Manifest {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Manifest({})", self.name())
+    }
+}
+
+impl From<&Manifest> for Manifest {
+    fn from(manifest: &Manifest) -> Self {
+        manifest.clone()
+    }
+}
+
+macro_rules! from_objects {
+    ($($kind:ty),*) => {$(
+        impl From<$kind> for Manifest {
+            fn from(object: $kind) -> Self {
+                Self::object(&object)
+            }
+        }
+    )*};
+}
+from_objects!(Job, Pod, StatefulSet, DynamicObject, Value);

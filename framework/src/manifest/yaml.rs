@@ -1,0 +1,162 @@
+//! YAML events to JSON values, within limits.
+
+use std::collections::HashMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Map, Value};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
+
+use super::source::MOST_BYTES;
+use super::variables::Variables;
+use super::{invalid, scalar};
+use crate::Result;
+
+pub(super) const MOST_LEVELS: usize = 100;
+pub(super) const TOO_DEEP: &str = "nested more than 100 levels deep";
+/// What a node costs beside its text, so that many small ones count as much as they weigh.
+const NODE_BYTES: usize = 64;
+
+pub(super) struct Parsed {
+    pub line: usize,
+    pub value: Value,
+}
+
+#[derive(Clone)]
+struct Node {
+    value: Value,
+    bytes: usize,
+    levels: usize,
+    is_merge_key: bool,
+}
+
+struct Open {
+    node: Node,
+    anchor: usize,
+    key: Option<Node>,
+}
+
+#[derive(Default)]
+struct Builder {
+    open: Vec<Open>,
+    anchors: HashMap<usize, Node>,
+    copied_bytes: usize,
+    root: Option<Value>,
+}
+
+/// One value for each document, empty ones too.
+pub(super) fn parse(name: &str, text: &str, variables: &Variables<'_>) -> Result<Vec<Parsed>> {
+    let text = variables.mark(text);
+    let (mut builder, mut documents, mut first_line) = (Builder::default(), Vec::new(), None);
+    for event in Parser::new_from_str(&text) {
+        let number = documents.len() + 1;
+        let refuse = |line: usize, why: &str| invalid(format!("{name}:{line}, document {number}: {why}"));
+        let (event, span) = event.map_err(|error| match error.info() {
+            why if why.contains("recursion") || why.contains("nesting") => {
+                refuse(error.marker().line(), TOO_DEEP)
+            }
+            why => refuse(error.marker().line(), &why),
+        })?;
+        if event.is_node() {
+            first_line.get_or_insert(span.start.line());
+        }
+        builder.take(event, variables).map_err(|why| refuse(span.start.line(), why))?;
+        if let Some(value) = builder.root.take() {
+            documents.push(Parsed { line: first_line.take().unwrap_or(1), value });
+            builder.anchors.clear();
+        }
+    }
+    Ok(documents)
+}
+
+impl Builder {
+    fn take(&mut self, event: Event<'_>, variables: &Variables<'_>) -> Result<(), &'static str> {
+        match event {
+            Event::MappingStart(_, anchor, _) => self.start(Map::new().into(), anchor),
+            Event::SequenceStart(_, anchor, _) => self.start(Value::Array(Vec::new()), anchor),
+            Event::MappingEnd | Event::SequenceEnd => {
+                self.open.pop().map_or(Ok(()), |done| self.add(done.node, done.anchor))
+            }
+            Event::Scalar(raw, style, anchor, tag) => {
+                let text = variables.fill(&raw);
+                let plain = style == ScalarStyle::Plain;
+                let value = scalar(&text, plain, tag.as_deref())?;
+                let is_merge_key = plain && raw == "<<";
+                self.add(Node { value, bytes: text.len() + NODE_BYTES, levels: 0, is_merge_key }, anchor)
+            }
+            Event::Alias(anchor) => {
+                let bytes = self.anchors.get(&anchor).ok_or("an alias refers to itself or to nothing")?.bytes;
+                self.copy(bytes)?;
+                self.add(self.anchors[&anchor].clone(), 0)
+            }
+            Event::UnresolvedAlias(_) => Err("an alias refers to nothing"),
+            _ => Ok(()),
+        }
+    }
+
+    fn copy(&mut self, bytes: usize) -> Result<(), &'static str> {
+        self.copied_bytes += bytes;
+        if self.copied_bytes > MOST_BYTES { Err("its aliases expand to more than 32 MiB") } else { Ok(()) }
+    }
+
+    fn start(&mut self, value: Value, anchor: usize) -> Result<(), &'static str> {
+        let node = Node { value, bytes: NODE_BYTES, levels: 1, is_merge_key: false };
+        self.open.push(Open { node, anchor, key: None });
+        if self.open.len() > MOST_LEVELS { Err(TOO_DEEP) } else { Ok(()) }
+    }
+
+    fn add(&mut self, node: Node, anchor: usize) -> Result<(), &'static str> {
+        if self.open.len() + node.levels > MOST_LEVELS {
+            return Err(TOO_DEEP);
+        }
+        if anchor != 0 {
+            self.copy(node.bytes)?;
+            self.anchors.insert(anchor, node.clone());
+        }
+        let Some(parent) = self.open.last_mut() else {
+            self.root = Some(node.value);
+            return Ok(());
+        };
+        parent.node.bytes += node.bytes;
+        parent.node.levels = parent.node.levels.max(node.levels + 1);
+        match (&mut parent.node.value, parent.key.take()) {
+            (Value::Array(items), _) => items.push(node.value),
+            (Value::Object(fields), Some(key)) if key.is_merge_key => merge(fields, node.value)?,
+            (Value::Object(fields), Some(key)) => drop(fields.insert(key_text(key.value)?, node.value)),
+            _ => parent.key = Some(node),
+        }
+        Ok(())
+    }
+}
+
+fn scalar(text: &str, plain: bool, tag: Option<&Tag>) -> Result<Value, &'static str> {
+    let Some(tag) = tag else { return if plain { scalar::resolve(text) } else { Ok(text.into()) } };
+    match tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref() {
+        Some("int" | "float" | "bool" | "null") => scalar::resolve(text),
+        Some("binary") => {
+            let bytes = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>());
+            Ok(String::from_utf8_lossy(&bytes.map_err(|_| "a !!binary value is not base64")?).into())
+        }
+        _ => Ok(text.into()),
+    }
+}
+
+fn key_text(key: Value) -> Result<String, &'static str> {
+    match key {
+        Value::String(text) => Ok(text),
+        Value::Bool(_) | Value::Number(_) => Ok(key.to_string()),
+        Value::Object(_) => Err("a mapping is used as a key; is this a template that was not rendered?"),
+        _ => Err("a key is empty or a list"),
+    }
+}
+
+/// As in kubectl, a merge overrides the keys written above it, and the first mapping of a list wins.
+fn merge(fields: &mut Map<String, Value>, merged: Value) -> Result<(), &'static str> {
+    let mappings = if let Value::Array(items) = merged { items } else { vec![merged] };
+    for mapping in mappings.into_iter().rev() {
+        let Value::Object(entries) = mapping else {
+            return Err("`<<` takes a mapping or a list of mappings");
+        };
+        fields.extend(entries);
+    }
+    Ok(())
+}

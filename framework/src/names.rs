@@ -1,0 +1,42 @@
+//! Names and digests that Kubernetes accepts.
+
+use std::fmt::Write;
+
+use ring::digest::{Digest, SHA256};
+use serde_json::Value;
+
+/// At most `longest` characters of `text`, as a DNS label or empty.
+pub(crate) fn slug(text: &str, longest: usize) -> String {
+    let words =
+        text.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let mut slug = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
+    slug.truncate(longest);
+    slug.trim_end_matches('-').to_owned()
+}
+
+/// From the API server's own alphabet, which spells no words.
+pub(crate) fn random(length: usize) -> String {
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    // A test may have seeded fastrand's own generator.
+    let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
+    let mut generator = fastrand::Rng::with_seed(seed);
+    (0..length).map(|_| char::from(ALPHABET[generator.usize(..ALPHABET.len())])).collect()
+}
+
+pub(crate) fn hex(digest: &Digest) -> String {
+    digest.as_ref().iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+/// SHA-256 of the value with its keys sorted, which does not depend on `serde_json`'s features.
+pub(crate) fn fingerprint(mut value: Value) -> String {
+    value.sort_all_objects();
+    hex(&ring::digest::digest(&SHA256, value.to_string().as_bytes()))
+}
+
+/// Whether `text` can stand in a label selector as a key or a value, and mean only itself.
+pub(crate) fn is_label_text(text: &str) -> bool {
+    text.chars().all(|character| character.is_ascii_alphanumeric() || "-_./".contains(character))
+}

@@ -1,0 +1,129 @@
+//! Removes what dead test processes left behind.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+use super::teardown::{self, BOUND, foreign_finalizers};
+use super::thread::{KEPT, MANAGED, OWNER};
+use crate::api::{Api, Collection, found};
+use crate::cluster::lock::Claim;
+use crate::cluster::{announce, store};
+use crate::recorder::{Logs, Recorder};
+use crate::timeline::Fields;
+use crate::{Cluster, Result, Wait};
+
+/// How far [`Cluster::sweep`] goes. By default, to the namespaces of dead tests.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Sweep {
+    force: bool,
+    kept: bool,
+}
+
+impl Sweep {
+    /// Also strips the finalizers that hold objects in those namespaces.
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+
+    /// Also removes the namespaces that were kept.
+    pub fn kept(self, kept: bool) -> Self {
+        Self { kept, ..self }
+    }
+}
+
+impl Cluster {
+    /// Empties and deletes the namespaces of this user's dead tests, and returns their names. Those
+    /// of live tests, of other machines and of anything but kindtest are never touched.
+    #[track_caller]
+    pub fn sweep(&self, sweep: Sweep) -> Wait<Vec<String>> {
+        self.wait(async move |cluster, terms| {
+            let api = cluster.api(&terms.context)?;
+            let mut claims: BTreeMap<_, _> =
+                Claim::abandoned(cluster.folder()).into_iter().map(|it| (it.namespace(), Some(it))).collect();
+            let labels =
+                [MANAGED, (OWNER, &store::owner()?)].map(|(key, value)| (key.to_owned(), value.to_owned()));
+            for namespace in
+                api.list_metadata(&Collection::of("Namespace", "").all().labelled(labels.into())).await?
+            {
+                let name = namespace["metadata"]["name"].text();
+                // A claim is made before its namespace, and released after that is kept or emptied.
+                if !Claim::exists(cluster.folder(), name) {
+                    claims.entry(name.to_owned()).or_insert(None);
+                }
+            }
+            let removals = claims.into_iter().map(|(name, claim)| remove(&cluster, &api, name, claim, sweep));
+            join_all(removals.collect::<Vec<_>>()).await.into_iter().filter_map(Result::transpose).collect()
+        })
+    }
+}
+
+/// The sweep that every new namespace makes. It costs one look at a folder when all is well.
+pub(super) async fn abandoned(cluster: Cluster, api: Api) {
+    let sweep =
+        async |claim: Claim| match remove(&cluster, &api, claim.namespace(), Some(claim), Sweep::default())
+            .await
+        {
+            Ok(Some(name)) => announce(&format!("removed namespace {name}, which a dead test had left")),
+            Ok(None) => {}
+            Err(error) => error.to_string().lines().for_each(announce),
+        };
+    join_all(Claim::abandoned(cluster.folder()).into_iter().map(sweep).collect::<Vec<_>>()).await;
+}
+
+async fn remove(
+    cluster: &Cluster,
+    api: &Api,
+    name: String,
+    claim: Option<Claim>,
+    sweep: Sweep,
+) -> Result<Option<String>> {
+    let (api, began) = (api.under(&api.context.with_timeout(BOUND)), tokio::time::Instant::now());
+    let namespace = api.get(&Collection::of("Namespace", ""), &name).await?.unwrap_or_default();
+    let labels = &namespace["metadata"]["labels"];
+    let is_terminating = namespace["status"]["phase"] == "Terminating";
+    let is_spared =
+        labels[OWNER] != store::owner()? || (labels[KEPT] == "true" && !sweep.kept && !is_terminating);
+    let mut outcome = Ok(None);
+    if !is_spared && (!is_terminating || is_held_up(&api, &name, sweep).await?) {
+        let recorder = Recorder::new(&api, &name, true, Logs::None);
+        let stripping = async { if sweep.force { strip_finalizers(&api, &name).await } else { Ok(()) } };
+        outcome = match tokio::try_join!(teardown::empty(cluster, &api, &recorder, true), stripping) {
+            Ok(_) => Ok(Some(name.clone())),
+            Err(cause) => Err(teardown::failure(
+                &name,
+                began.elapsed(),
+                teardown::leftovers(&recorder.timeline()),
+                &cause,
+            )),
+        };
+    }
+    if !is_spared || namespace.is_null() {
+        cluster.drop_hold_for(&name);
+    }
+    // One try is enough: a finalizer would hold up every later test in turn.
+    claim.into_iter().for_each(Claim::release);
+    outcome
+}
+
+/// Whether a namespace that is being deleted needs any help.
+async fn is_held_up(api: &Api, namespace: &str, sweep: Sweep) -> Result<bool> {
+    let is_held = |(_, object): &(Collection, Value)| !foreign_finalizers(object).is_empty();
+    Ok(!api.list_metadata(&Collection::of("Pod", namespace).all()).await?.is_empty()
+        || (sweep.force && api.everything(namespace).await?.iter().any(is_held)))
+}
+
+async fn strip_finalizers(api: &Api, namespace: &str) -> Result {
+    // Once nothing new can be made in it, one pass finds everything.
+    let is_closed = |it: Option<&Value>| it.is_none_or(|it| it["status"]["phase"] == "Terminating");
+    api.poll(&Collection::of("Namespace", ""), namespace, "to be closed", is_closed).await?;
+    for (collection, object) in api.everything(namespace).await? {
+        if !foreign_finalizers(&object).is_empty() {
+            let patch = json!({"metadata": {"finalizers": null}});
+            found(api.patch(&collection, object["metadata"]["name"].text(), "", &patch).await)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,197 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::jiff::Timestamp;
+use kube::runtime::controller::{Action, Controller};
+use kube::runtime::watcher;
+use serde_json::{Value, json};
+
+use crate::api::{Api, Collection, Removal, found};
+use crate::timeline::{Fields, Kind, resource_version};
+use crate::{Context, Error, Result};
+
+/// The pods chosen for deletion. Choosing again after a restart would take the next newest too.
+const CHOSEN: &str = "kindtest/reaped-pods";
+
+/// A controller that reaps the completed Jobs that objects of kind `P` control.
+///
+/// For each it sets the parent's `status.completed` to `true`, publishes the Events `JobCompleted`
+/// and `JobDeleted` on the parent, and deletes the Job. The pods stay, orphaned, unless the pod
+/// template has the label `delete: pod`. Failed Jobs, other owners' Jobs and Jobs whose parent is
+/// missing stay. It may be stopped at any point and started again.
+#[must_use]
+pub struct Reaper<P> {
+    steps: Steps,
+    parent: PhantomData<fn() -> P>,
+}
+
+struct Steps {
+    api: Api,
+    namespace: Option<String>,
+    parent: Kind,
+    all_pods: bool,
+}
+
+impl<P: kube::Resource<DynamicType = ()>> Reaper<P> {
+    /// Reaps in one namespace.
+    pub fn new(client: kube::Client, namespace: &str) -> Self {
+        let mut reaper = Self::all_namespaces(client);
+        reaper.steps.namespace = Some(namespace.to_owned());
+        reaper
+    }
+
+    /// Reaps in every namespace.
+    pub fn all_namespaces(client: kube::Client) -> Self {
+        let parent = Kind::new(&P::api_version(&()), &P::kind(&()));
+        Self {
+            steps: Steps { api: Api::new(client), namespace: None, parent, all_pods: false },
+            parent: PhantomData,
+        }
+    }
+}
+
+impl<P> Reaper<P> {
+    /// Under the label `delete: pod`, deletes all of a Job's pods rather than the newest.
+    pub fn delete_all_pods(mut self, all: bool) -> Self {
+        self.steps.all_pods = all;
+        self
+    }
+
+    /// Runs until the context ends. Failures are logged with `tracing` and tried again.
+    pub fn run(self, context: &Context) -> impl Future<Output = ()> + Send + use<P> {
+        let (context, steps) = (context.clone(), self.steps);
+        async move {
+            let client = steps.api.client.clone();
+            let jobs = match &steps.namespace {
+                Some(namespace) => kube::Api::<Job>::namespaced(client, namespace),
+                None => kube::Api::all(client),
+            };
+            let reconcile = async |job: Arc<Job>, steps: Arc<Steps>| {
+                let api = steps.api.under(&Context::new().with_timeout(Duration::from_secs(30)));
+                steps.reap(&api, &serde_json::to_value(&*job)?).await.map(|()| Action::await_change())
+            };
+            let retry = |_, error: &Error, _| {
+                tracing::warn!(error = error.headline(), "could not reap a Job");
+                Action::requeue(Duration::from_secs(2))
+            };
+            let controller =
+                Controller::new(jobs, watcher::Config::default()).run(reconcile, retry, Arc::new(steps));
+            drop(context.bound("the reaper", Box::pin(controller.for_each(|_| async {}))).await);
+        }
+    }
+}
+
+impl Steps {
+    /// Each step can be repeated, and the Job, which prompts them all, goes last.
+    async fn reap(&self, api: &Api, seen: &Value) -> Result {
+        let group =
+            |api_version: &str| api_version.rsplit_once('/').map_or("", |(group, _)| group).to_owned();
+        let is_parent = |owner: &&Value| {
+            owner["controller"] == true
+                && owner["kind"] == *self.parent.name
+                && group(owner["apiVersion"].text()) == group(&self.parent.api_version)
+        };
+        let metadata = &seen["metadata"];
+        let owner = metadata["ownerReferences"].items().iter().find(is_parent);
+        let Some(owner) = owner.filter(|_| seen.true_condition("Complete").is_some()) else { return Ok(()) };
+        let (namespace, name) = (metadata["namespace"].text(), metadata["name"].text());
+        let (jobs, parents) = (Collection::of("Job", namespace), api.locate(&self.parent, namespace).await?);
+        // The controller's cache may not have this reconciler's own last write yet.
+        let is_current = |job: &Value| {
+            job["metadata"]["uid"] == metadata["uid"] && job["metadata"]["deletionTimestamp"].is_null()
+        };
+        let Some(job) = api.get(&jobs, name).await?.filter(is_current) else { return Ok(()) };
+        let parent = api.get(&parents, owner["name"].text()).await?;
+        let Some(parent) = parent.filter(|parent| parent["metadata"]["uid"] == owner["uid"]) else {
+            return Ok(());
+        };
+
+        mark_completed(api, &parents, &parent).await?;
+        publish(api, &parent, &job, "JobCompleted", &format!("Job {name} has completed")).await?;
+        if job["spec"]["template"]["metadata"]["labels"]["delete"] == "pod" {
+            self.delete_pods(api, &jobs, &job).await?;
+        }
+        publish(api, &parent, &job, "JobDeleted", &format!("Deleting the completed Job {name}")).await?;
+        api.delete(&jobs, name, metadata["uid"].as_str(), Removal::Orphan).await?;
+        tracing::info!(job = name, namespace, "reaped");
+        Ok(())
+    }
+
+    async fn delete_pods(&self, api: &Api, jobs: &Collection, job: &Value) -> Result {
+        let metadata = &job["metadata"];
+        let query = Collection::of("Pod", metadata["namespace"].text())
+            .all()
+            .labelled(job["spec"]["selector"]["matchLabels"].pairs());
+        let mut pods = api.list_metadata(&query).await?;
+        pods.retain(|pod| {
+            pod["metadata"]["ownerReferences"].items().iter().any(|owner| owner["uid"] == metadata["uid"])
+        });
+        if !self.all_pods {
+            let newest = pods
+                .iter()
+                .max_by_key(|pod| (pod["metadata"]["creationTimestamp"].text(), resource_version(pod)));
+            let mut chosen = metadata["annotations"][CHOSEN].clone();
+            if chosen.is_null() {
+                chosen = newest.map_or("", |pod| pod["metadata"]["uid"].text()).into();
+                let patch = json!({"metadata": {"uid": metadata["uid"], "annotations": {CHOSEN: chosen}}});
+                api.patch(jobs, metadata["name"].text(), "", &patch).await?;
+            }
+            pods.retain(|pod| pod["metadata"]["uid"] == chosen);
+        }
+        for pod in &pods {
+            api.delete(
+                &query.collection,
+                pod["metadata"]["name"].text(),
+                pod["metadata"]["uid"].as_str(),
+                Removal::Background,
+            )
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+async fn mark_completed(api: &Api, parents: &Collection, parent: &Value) -> Result {
+    let name = parent["metadata"]["name"].text();
+    let patch = json!({"metadata": {"uid": parent["metadata"]["uid"]}, "status": {"completed": true}});
+    // A kind without the status subresource answers 404 there.
+    if parent["status"]["completed"] != true
+        && found(api.patch(parents, name, "/status", &patch).await)?.is_none()
+    {
+        api.patch(parents, name, "", &patch).await?;
+    }
+    Ok(())
+}
+
+/// Its name follows from the Job and the reason, so publishing it twice makes one Event.
+async fn publish(api: &Api, parent: &Value, job: &Value, reason: &str, message: &str) -> Result {
+    let (metadata, now) = (&parent["metadata"], Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string());
+    let event = json!({
+        "apiVersion": "v1", "kind": "Event",
+        "metadata": {"name": format!("{}.{}", job["metadata"]["uid"].text(), reason.to_lowercase())},
+        "involvedObject": {
+            "apiVersion": parent["apiVersion"], "kind": parent["kind"],
+            "namespace": metadata["namespace"], "name": metadata["name"], "uid": metadata["uid"],
+        },
+        "type": "Normal", "reason": reason, "message": message, "source": {"component": "job-reaper"},
+        "count": 1, "firstTimestamp": now, "lastTimestamp": now,
+    });
+    // The Events of cluster-scoped objects live in `default`.
+    match api
+        .create(&Collection::of("Event", metadata["namespace"].as_str().unwrap_or("default")), &event)
+        .await
+    {
+        Err(error) if !error.already_exists() => Err(error),
+        _ => Ok(()),
+    }
+}
+
+impl<P> fmt::Debug for Reaper<P> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Reaper({})", self.steps.parent.name)
+    }
+}

@@ -1,0 +1,202 @@
+//! Follows each container from its start, since a failure verdict deletes pods and their logs.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::AsyncBufReadExt;
+use k8s_openapi::jiff::Timestamp;
+
+use super::Shared;
+use crate::api::{Call, Collection};
+use crate::timeline::{Fields, Log, RecordId, Timeline};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Logs {
+    None,
+    Whole,
+    /// For pods that were there long before the test.
+    SinceNow,
+}
+
+/// The kubelet sends these as a log, with status 200.
+const KUBELET_EXCUSES: [&[u8]; 2] =
+    [b"unable to retrieve container logs for", b"failed to try resolving symlinks"];
+const TRIES: u32 = 8;
+
+struct Follower {
+    recorder: Arc<Shared>,
+    pod: RecordId,
+    attempt: usize,
+    pods: Collection,
+    name: String,
+    container: String,
+    number: u64,
+}
+
+enum Trouble {
+    Passing(String),
+    Lasting(String),
+}
+
+pub(super) async fn follow(recorder: Arc<Shared>, pod: RecordId, attempt: usize) {
+    let follower = Follower::new(recorder, pod, attempt);
+    let end = follower.run().await;
+    follower.edit(|log| log.end = Some(end));
+}
+
+impl Shared {
+    /// What a running container has printed so far, which its follower may not have yet.
+    pub async fn read_log(self: &Arc<Self>, pod: RecordId, attempt: usize) -> Option<String> {
+        let mut log = Log::default();
+        Follower::new(self.clone(), pod, attempt).read("", |bytes| log.push(bytes)).await.ok()?;
+        Some(log.text())
+    }
+}
+
+impl Follower {
+    fn new(recorder: Arc<Shared>, pod: RecordId, attempt: usize) -> Self {
+        let timeline = recorder.timeline();
+        let (record, pods) = (timeline.get(pod), Collection::of("Pod", &recorder.namespace));
+        let run = &record.pod.attempts[attempt];
+        let (name, container, number) = (record.name.clone(), run.container.clone(), run.number);
+        drop(timeline);
+        Self { recorder, pod, attempt, pods, name, container, number }
+    }
+
+    fn edit<T>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
+        self.recorder.edit(|timeline| change(&mut timeline.get_mut(self.pod).pod.attempts[self.attempt].log))
+    }
+
+    async fn run(&self) -> Result<(), String> {
+        if self.recorder.logs == Logs::None {
+            return Err("it was not recorded".to_owned());
+        }
+        let mut tries = 0;
+        loop {
+            let outcome = tokio::select! {
+                outcome = self.stream() => outcome,
+                () = self.overtaken() => self.tail().await,
+            };
+            tries += u32::from(self.recorder.api.recent_outage().is_none());
+            match outcome {
+                Ok(()) => return Ok(()),
+                Err(Trouble::Passing(_)) if tries < TRIES => {}
+                Err(Trouble::Passing(why) | Trouble::Lasting(why)) => return Err(why),
+            }
+            tokio::time::sleep(Duration::from_millis(50 << tries.min(5))).await;
+        }
+    }
+
+    async fn stream(&self) -> Result<(), Trouble> {
+        let _slot = self.recorder.log_slots.acquire().await;
+        // After a cut connection the log starts over.
+        let mut repeated = self.edit(|log| log.received());
+        self.read("&follow=true", |bytes| {
+            let skipped = bytes.len().min(usize::try_from(repeated).unwrap_or(usize::MAX));
+            repeated -= skipped as u64;
+            self.edit(|log| log.push(&bytes[skipped..]));
+        })
+        .await?;
+        if self.edit(|log| log.is_cut()) {
+            // The kubelet rotates a large log, and its follower can lose the file when it does.
+            self.ended().await;
+            return self.tail().await;
+        }
+        Ok(())
+    }
+
+    async fn ended(&self) {
+        let ended = |timeline: &Timeline| {
+            let pod = timeline.get(self.pod);
+            (pod.pod.attempts[self.attempt].exit.is_some() || !pod.exists()).then_some(())
+        };
+        drop(self.recorder.until_some(&self.recorder.api.context, "the container", ended).await);
+    }
+
+    /// Returns if the container has ended while its follower is far behind.
+    async fn overtaken(&self) {
+        let is_cut = || self.recorder.timeline().get(self.pod).pod.attempts[self.attempt].log.is_cut();
+        while !is_cut() {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        self.ended().await;
+    }
+
+    async fn tail(&self) -> Result<(), Trouble> {
+        let mut tail = Log::default();
+        self.read("&tailLines=1000", |bytes| tail.push(bytes)).await?;
+        // Just after a rotation the current file is empty, and what was followed is all there is.
+        if tail.received() > 0 {
+            self.edit(|log| {
+                log.skip_to_tail();
+                log.push(tail.text().as_bytes());
+            });
+        }
+        Ok(())
+    }
+
+    /// How many times the container has been restarted since this attempt, as the server has it now.
+    async fn restarts_since(&self) -> u64 {
+        let recorded = {
+            let timeline = self.recorder.timeline();
+            let pod = timeline.get(self.pod);
+            let is_sidecar = pod.pod.attempts[self.attempt].role == crate::timeline::Role::Sidecar;
+            if pod.latest["spec"]["restartPolicy"] == "Never" && !is_sidecar {
+                return 0;
+            }
+            pod.latest.clone()
+        };
+        let pod = self.recorder.api.get(&self.pods, &self.name).await.ok().flatten().unwrap_or(recorded);
+        let lists = ["containerStatuses", "initContainerStatuses"].map(|list| pod["status"][list].items());
+        let status = lists.into_iter().flatten().find(|status| status["name"] == self.container);
+        status.map_or(0, |status| status["restartCount"].count().saturating_sub(self.number))
+    }
+
+    async fn read(&self, options: &str, mut take: impl FnMut(&[u8])) -> Result<(), Trouble> {
+        let mut url = format!("{}/log?container={}{options}", self.pods.url_of(&self.name), self.container);
+        let since =
+            Timestamp::try_from(self.recorder.started).ok().filter(|_| self.recorder.logs == Logs::SinceNow);
+        if let Some(since) = since {
+            let _ = write!(url, "&sinceTime={}", since.strftime("%Y-%m-%dT%H:%M:%SZ"));
+        }
+        let restarts = self.restarts_since().await;
+        match restarts {
+            0 => {}
+            1 => url.push_str("&previous=true"),
+            _ => return Err(Trouble::Lasting("the kubelet keeps only the last two attempts".to_owned())),
+        }
+        let call = Call::get(self.pods.what_of("get", "/log"), url);
+        let mut stream =
+            match tokio::time::timeout(Duration::from_secs(10), self.recorder.api.open(&call)).await {
+                Ok(Ok(stream)) => stream,
+                Ok(Err(kube::Error::Api(status))) if matches!(status.code, 401 | 403) => {
+                    return Err(Trouble::Lasting("not allowed to get pods/log".to_owned()));
+                }
+                Ok(Err(kube::Error::Api(status))) if status.code == 404 => {
+                    return Err(Trouble::Lasting("the pod was deleted first".to_owned()));
+                }
+                Ok(Err(kube::Error::Api(status))) => return Err(Trouble::Passing(status.message)),
+                Ok(Err(error)) => return Err(Trouble::Passing(crate::error::causes(&error))),
+                Err(_) => return Err(Trouble::Passing("the API server did not answer".to_owned())),
+            };
+        // A log is asked for by position, so a restart in between would have given another attempt's.
+        if self.restarts_since().await != restarts {
+            return Err(Trouble::Passing("the container was restarted".to_owned()));
+        }
+        let mut is_first = true;
+        loop {
+            let bytes = stream.fill_buf().await.map_err(|error| Trouble::Passing(error.to_string()))?;
+            if bytes.is_empty() {
+                return Ok(());
+            } else if std::mem::take(&mut is_first) && KUBELET_EXCUSES.iter().any(|it| bytes.starts_with(it))
+            {
+                return Err(Trouble::Lasting("the kubelet no longer has it".to_owned()));
+            }
+            take(bytes);
+            let length = bytes.len();
+            stream.consume_unpin(length);
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! A timeline as a folder of files: JSON, YAML, logs and one page.
+
+mod folder;
+pub(crate) mod github;
+
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::jiff::Timestamp;
+use serde::Serialize;
+
+use crate::explain::{self, secrets, text};
+use crate::names;
+use crate::timeline::{Attempt, EVENT, Fields, JOB, Note, POD, Record, STATEFULSET, Stage, Timeline};
+pub(crate) use folder::default_root;
+
+/// Of `report.json`. Fields may be added within a version; none is removed or changes its meaning.
+const VERSION: u32 = 1;
+
+/// Times are seconds since `started`.
+#[derive(Serialize)]
+pub(crate) struct Report {
+    version: u32,
+    generator: &'static str,
+    test: String,
+    namespace: String,
+    outcome: &'static str,
+    started: String,
+    duration: f64,
+    failures: Vec<Finding>,
+    objects: Vec<Object>,
+    events: Vec<Event>,
+    waits: Vec<WaitEntry>,
+    gaps: Vec<GapEntry>,
+}
+
+/// One reason why the test failed.
+#[derive(Clone, Serialize)]
+pub(crate) struct Finding {
+    pub message: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct Object {
+    kind: String,
+    name: String,
+    namespace: String,
+    uid: String,
+    owner: Option<String>,
+    summary: String,
+    phases: Vec<Phase>,
+    attempts: Vec<AttemptEntry>,
+    file: String,
+    #[serde(skip)]
+    yaml: String,
+}
+
+#[derive(Serialize)]
+struct Phase {
+    state: &'static str,
+    from: f64,
+    to: f64,
+}
+
+#[derive(Serialize)]
+struct AttemptEntry {
+    container: String,
+    attempt: u64,
+    from: f64,
+    to: Option<f64>,
+    exit_code: Option<i64>,
+    summary: String,
+    file: String,
+    #[serde(skip)]
+    log: String,
+}
+
+#[derive(Serialize)]
+struct Event {
+    at: f64,
+    warning: bool,
+    reason: String,
+    message: String,
+    count: u64,
+    subject: String,
+    subject_uid: String,
+}
+
+#[derive(Serialize)]
+struct WaitEntry {
+    text: String,
+    location: String,
+    from: f64,
+    to: Option<f64>,
+    met: bool,
+}
+
+#[derive(Serialize)]
+struct GapEntry {
+    kind: String,
+    from: f64,
+    to: f64,
+    cause: &'static str,
+}
+
+fn seconds(time: Duration) -> f64 {
+    (time.as_secs_f64() * 1000.0).round() / 1000.0
+}
+
+impl From<&crate::Error> for Finding {
+    fn from(error: &crate::Error) -> Self {
+        let location = error.location();
+        Self {
+            message: error.to_string(),
+            file: location.map(|location| location.file().to_owned()),
+            line: location.map(std::panic::Location::line),
+        }
+    }
+}
+
+impl Report {
+    pub fn new(test: &str, namespace: &str, started: SystemTime, now: Duration, timeline: &Timeline) -> Self {
+        let event = |note: Note<'_>| Event {
+            at: seconds(note.0.first_seen()),
+            warning: note.is_warning(),
+            reason: text::line(note.reason()),
+            message: text::line(note.message()),
+            count: note.count(),
+            subject: text::line(&note.subject()),
+            subject_uid: note.0.latest["involvedObject"]["uid"].text().to_owned(),
+        };
+        let waits = timeline.spans.iter().map(|span| WaitEntry {
+            text: text::line(&span.text),
+            location: span.location.clone(),
+            from: seconds(span.from),
+            to: span.end.map(|(to, _)| seconds(to)),
+            met: span.end.is_some_and(|(_, met)| met),
+        });
+        let gaps = timeline.gaps.iter().map(|gap| GapEntry {
+            kind: gap.kind.name.to_string(),
+            from: seconds(gap.from),
+            to: seconds(gap.to),
+            cause: gap.cause,
+        });
+        let mut report = Self {
+            version: VERSION,
+            generator: "kindtest",
+            test: test.to_owned(),
+            namespace: namespace.to_owned(),
+            outcome: "passed",
+            started: Timestamp::try_from(started).unwrap_or_default().to_string(),
+            duration: seconds(now),
+            failures: Vec::new(),
+            objects: Vec::new(),
+            events: timeline.of_kind(&EVENT).map(Note).map(event).collect(),
+            waits: waits.collect(),
+            gaps: gaps.collect(),
+        };
+        report.add_objects(timeline, Duration::ZERO);
+        report
+    }
+
+    /// Adds the objects of a timeline that began `offset` after this report's. Known ones are skipped.
+    pub fn add_objects(&mut self, timeline: &Timeline, offset: Duration) {
+        let known: std::collections::HashSet<_> =
+            self.objects.iter().map(|object| object.uid.clone()).collect();
+        for record in timeline.records().iter().filter(|it| it.kind != EVENT && !known.contains(&it.uid)) {
+            let (time, end) = (|at: Duration| seconds(at + offset), self.duration);
+            // The number keeps namesakes apart.
+            let stem = format!("{:04}-{}", self.objects.len() + 1, names::slug(&record.label(), 100));
+            let attempt = |attempt: &Attempt| AttemptEntry {
+                container: attempt.container.clone(),
+                attempt: attempt.number + 1,
+                from: time(attempt.began.at),
+                to: attempt.exit.as_ref().map(|exit| time(exit.at.at)),
+                exit_code: attempt.exit.as_ref().map(|exit| exit.code),
+                summary: text::line(&explain::ending(attempt)),
+                file: format!(
+                    "logs/{stem}.{}.{}.log",
+                    names::slug(&attempt.container, 63),
+                    attempt.number + 1
+                ),
+                log: secrets::hide(&attempt.log.text()).into_owned(),
+            };
+            let starts = phases(record);
+            let ends = starts
+                .iter()
+                .skip(1)
+                .map(|(_, at)| time(*at))
+                .chain([record.deleted.map_or(end, |it| time(it.at))]);
+            self.objects.push(Object {
+                kind: record.kind.name.to_string(),
+                name: record.name.clone(),
+                namespace: record.latest["metadata"]["namespace"].text().to_owned(),
+                uid: record.uid.clone(),
+                owner: record.owner.clone().or_else(|| record.disowned.clone().map(|(former, _)| former)),
+                summary: text::line(&explain::state(record)),
+                phases: starts
+                    .iter()
+                    .zip(ends)
+                    .map(|((phase, from), to)| Phase { state: phase, from: time(*from), to })
+                    .collect(),
+                attempts: record.pod.attempts.iter().map(attempt).collect(),
+                file: format!("objects/{stem}.yaml"),
+                yaml: serde_saphyr::to_string(&secrets::redacted(&record.latest)).unwrap_or_default(),
+            });
+        }
+    }
+
+    pub fn conclude(&mut self, failures: Vec<Finding>) {
+        self.outcome = if failures.is_empty() { "passed" } else { "failed" };
+        self.failures = failures;
+    }
+}
+
+/// When each of pending, running, succeeded, failed and terminating began.
+fn phases(record: &Record) -> Vec<(&'static str, Duration)> {
+    let is_workload = [&JOB, &POD, &STATEFULSET].contains(&&record.kind);
+    let phase = |stage: Stage| match stage {
+        Stage::Created if !is_workload => Some("present"),
+        Stage::Created | Stage::Suspended => Some("pending"),
+        Stage::Started | Stage::Resumed => Some("running"),
+        Stage::Ready if record.kind == STATEFULSET => Some("running"),
+        Stage::Completed => Some("succeeded"),
+        Stage::Failed => Some("failed"),
+        _ => None,
+    };
+    // A pod that is deleted while it runs ends as failed, which would blame it for being stopped.
+    let before_deletion =
+        record.marks.iter().filter(|(_, when)| record.terminating.is_none_or(|it| *when <= it));
+    let mut phases: Vec<_> =
+        before_deletion.filter_map(|(stage, when)| Some((phase(*stage)?, when.at))).collect();
+    phases.extend(record.terminating.map(|when| ("terminating", when.at)));
+    phases.dedup_by_key(|(phase, _)| *phase);
+    phases
+}

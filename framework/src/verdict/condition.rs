@@ -1,0 +1,79 @@
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::timeline::Fields;
+
+/// A status condition: the one to wait for, or the one that was seen.
+///
+/// A `&str` stands for a condition of that type with status `True` and any reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    kind: String,
+    status: bool,
+    reason: Option<String>,
+    message: String,
+}
+
+impl Condition {
+    /// The condition of that type, with status `True`.
+    #[must_use]
+    pub fn is_true(kind: impl Into<String>) -> Self {
+        Self { kind: kind.into(), status: true, reason: None, message: String::new() }
+    }
+
+    /// The condition of that type, with status `False`.
+    #[must_use]
+    pub fn is_false(kind: impl Into<String>) -> Self {
+        Self { status: false, ..Self::is_true(kind) }
+    }
+
+    /// Requires this reason too.
+    #[must_use]
+    pub fn with_reason(self, reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..self }
+    }
+
+    /// Its reason, or an empty string.
+    #[must_use]
+    pub fn reason(&self) -> &str {
+        self.reason.as_deref().unwrap_or_default()
+    }
+
+    /// Its message, or an empty string.
+    #[must_use]
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    fn status(&self) -> &'static str {
+        if self.status { "True" } else { "False" }
+    }
+
+    /// This condition as the object has it, unless it describes an earlier generation.
+    pub(crate) fn find(&self, object: &Value) -> Option<Self> {
+        let seen = object.condition(&self.kind).filter(|seen| seen["status"] == self.status())?;
+        let observed =
+            seen["observedGeneration"].as_u64().or(object["status"]["observedGeneration"].as_u64());
+        let current = observed.is_none_or(|observed| observed >= object["metadata"]["generation"].count());
+        let reason = seen["reason"].text();
+        (current && self.reason.as_ref().is_none_or(|wanted| wanted == reason)).then(|| Self {
+            reason: Some(reason.to_owned()),
+            message: seen["message"].text().to_owned(),
+            ..self.clone()
+        })
+    }
+}
+
+impl From<&str> for Condition {
+    fn from(kind: &str) -> Self {
+        Self::is_true(kind)
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}={}", self.kind, self.status())?;
+        if self.reason().is_empty() { Ok(()) } else { write!(out, " ({})", self.reason()) }
+    }
+}

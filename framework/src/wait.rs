@@ -1,0 +1,217 @@
+//! The future that every call returns, and the terms under which it runs.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use crate::error::Unhandled;
+use crate::sync::locked;
+use crate::{Context, Error, ErrorKind, Result, settings};
+
+/// Something that starts when awaited, and whose deadline and patience can be set first.
+///
+/// Unless told otherwise it runs under its manager's context, for `KINDTEST_TIMEOUT` (two minutes)
+/// at most. Its error names the line that made it.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(job: JobHandle) -> kindtest::Result {
+/// job.completed().within(Duration::from_secs(600)).patient().await?;
+/// # Ok(()) }
+/// ```
+#[must_use = "nothing happens until it is awaited"]
+pub struct Wait<T = ()> {
+    body: Box<dyn FnOnce(Terms) -> BoxFuture<'static, Result<T>> + Send>,
+    options: Options,
+}
+
+/// What a manager hands on to each of its waits.
+#[derive(Clone, Default)]
+pub(crate) struct Defaults {
+    pub context: Context,
+    pub limit: Limit,
+    pub patience: Patience,
+    pub host: Option<Arc<Host>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Limit {
+    #[default]
+    FromSettings,
+    Of(Duration),
+    ContextOnly,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Patience {
+    #[default]
+    FromSettings,
+    Of(Duration),
+    Endless,
+}
+
+struct Options {
+    defaults: Defaults,
+    /// Time that the call takes by design, on top of the default limit.
+    allowance: Duration,
+    location: &'static Location<'static>,
+}
+
+/// The thread of a test's namespace. Waits run there, with a client that the test cannot block.
+pub(crate) struct Host {
+    pub runtime: tokio::runtime::Handle,
+    pub namespace: String,
+    /// Ends each of its errors.
+    pub footer: Vec<String>,
+    /// Its caller is a program, whose users have no line of a test to look at.
+    pub standalone: bool,
+    pub closed: Context,
+    /// The panics of its spawned tasks.
+    pub crashes: Mutex<Vec<String>>,
+    pub errors: Mutex<Unhandled>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Terms {
+    pub context: Context,
+    pub patience: Option<Duration>,
+    pub location: &'static Location<'static>,
+    pub began: Instant,
+}
+
+impl Terms {
+    /// For work that no line of a test asked for.
+    #[track_caller]
+    pub fn background(context: Context) -> Self {
+        Self { context, patience: None, location: Location::caller(), began: Instant::now() }
+    }
+}
+
+impl<T: Send + 'static> Wait<T> {
+    #[track_caller]
+    pub(crate) fn new<F>(defaults: &Defaults, body: impl FnOnce(Terms) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let options =
+            Options { defaults: defaults.clone(), allowance: Duration::ZERO, location: Location::caller() };
+        Self { body: Box::new(|terms| Box::pin(body(terms))), options }
+    }
+
+    /// Allows this much time in place of the default. The context's own deadline still holds.
+    pub fn within(mut self, timeout: Duration) -> Self {
+        self.options.defaults.limit = Limit::Of(timeout);
+        self
+    }
+
+    /// Runs under `context` in place of the manager's, and without the default timeout.
+    pub fn under(mut self, context: &Context) -> Self {
+        let defaults = &mut self.options.defaults;
+        defaults.context = context.clone();
+        if matches!(defaults.limit, Limit::FromSettings) {
+            defaults.limit = Limit::ContextOnly;
+        }
+        self
+    }
+
+    /// How long an obstacle that might heal may stand before the workload counts as stuck.
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.options.defaults.patience = Patience::Of(patience);
+        self
+    }
+
+    /// Counts a workload as stuck only for causes that cannot heal.
+    pub fn patient(mut self) -> Self {
+        self.options.defaults.patience = Patience::Endless;
+        self
+    }
+
+    /// Runs it with its own default timeout, under `context`, leaving the location to the caller.
+    pub(crate) async fn nested_in(mut self, context: &Context) -> Result<T> {
+        self.options.defaults.context = context.clone();
+        (self.body)(self.options.terms()?).await
+    }
+
+    pub(crate) fn allowing(mut self, allowance: Duration) -> Self {
+        self.options.allowance = allowance;
+        self
+    }
+
+    /// Runs it as one step of another wait.
+    pub(crate) fn on(self, terms: &Terms) -> BoxFuture<'static, Result<T>> {
+        (self.body)(terms.clone())
+    }
+}
+
+impl Options {
+    fn terms(&self) -> Result<Terms> {
+        let (settings, defaults) = (settings::get()?, &self.defaults);
+        let context = match defaults.limit {
+            Limit::FromSettings => {
+                defaults.context.with_timeout(settings.timeout.saturating_add(self.allowance))
+            }
+            Limit::Of(timeout) => defaults.context.with_timeout(timeout),
+            Limit::ContextOnly => defaults.context.clone(),
+        };
+        let patience = match defaults.patience {
+            Patience::FromSettings => settings.patience,
+            Patience::Of(patience) => Some(patience),
+            Patience::Endless => None,
+        };
+        let patience = patience.map(settings::scaled);
+        Ok(Terms { context, patience, location: self.location, began: Instant::now() })
+    }
+}
+
+impl Host {
+    async fn run<T: Send + 'static>(&self, work: BoxFuture<'static, Result<T>>) -> Result<T> {
+        if !self.closed.is_cancelled() {
+            match AbortOnDropHandle::new(self.runtime.spawn(work.in_current_span())).await {
+                Ok(result) => return result,
+                // An assertion in the test's own predicate.
+                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                Err(_) => {}
+            }
+        }
+        let message = format!("namespace {} was torn down before this call", self.namespace);
+        Err(Error::new(ErrorKind::Closed, message)
+            .advise("keep the `TestNamespace` alive while its handles are used"))
+    }
+
+    /// Readies an error for the test that will hold it.
+    pub fn deliver(&self, error: Error) -> Error {
+        let error = error.details(locked(&self.crashes).iter()).footer(&self.footer);
+        let error = if self.standalone { error.nowhere() } else { error };
+        locked(&self.errors).add(&error);
+        error
+    }
+}
+
+impl<T: Send + 'static> IntoFuture for Wait<T> {
+    type Output = Result<T>;
+    type IntoFuture = BoxFuture<'static, Result<T>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { body, options } = self;
+        Box::pin(async move {
+            let work = body(options.terms()?);
+            let locate = |error: Error| error.at(options.location);
+            match &options.defaults.host {
+                Some(host) => host.run(work).await.map_err(|error| host.deliver(locate(error))),
+                None => work.await.map_err(locate),
+            }
+        })
+    }
+}
+
+impl<T> fmt::Debug for Wait<T> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Wait({})", self.options.location)
+    }
+}

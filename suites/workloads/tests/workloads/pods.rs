@@ -1,0 +1,168 @@
+use std::io::{Read, Write};
+
+use k8s_openapi::api::core::v1::Pod;
+use kindtest::prelude::*;
+use kube::api::{Patch, PatchParams};
+use rstest::rstest;
+use support::{FOREVER, assert_says, case, pod_names, raw};
+
+fn idle(name: &str) -> PodBuilder {
+    PodBuilder::new(name).shell(FOREVER)
+}
+
+#[rstest]
+#[tokio::test]
+async fn the_shortest_pod_has_all_its_stages(ns: TestNamespace) -> kindtest::Result {
+    use Stage::{Completed, Created, Deleted, Scheduled, Started};
+    let pod = ns.pods().create(case("short-lived-pod")).await?;
+    pod.succeeded().await?;
+    pod.delete().await?;
+    pod.started().await?;
+    assert_eq!(pod.logs().await?, "hello\n");
+    assert_eq!(pod.ready().await.unwrap_err().kind(), ErrorKind::Completed);
+    pod.lifecycle().await?.expect_stages([Created, Scheduled, Started, Completed, Deleted])?;
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_failed_pod_says_why(ns: TestNamespace) -> kindtest::Result {
+    let pod = ns
+        .pods()
+        .create(PodBuilder::new("pod").shell("echo $((6 * 7)) $WORD; exit 9").env("WORD", "$(HOME)"))
+        .await?;
+    let failure = pod.failed().await?;
+    assert_eq!((failure.reason(), failure.exit_codes()), ("Error", &[9][..]));
+    assert_says(&failure, &["| 42 $(HOME)"]);
+    assert_eq!(pod.succeeded().await.unwrap_err().kind(), ErrorKind::Failed);
+    assert_eq!(ns.pods().all().ready().await.unwrap_err().kind(), ErrorKind::Failed);
+    ns.pods().all().failed().await
+}
+
+#[rstest]
+#[tokio::test]
+async fn pods_are_selected_by_label_and_by_owner(ns: TestNamespace) -> kindtest::Result {
+    ns.pods().create(idle("red").label("colour", "red")).await?;
+    let job = ns.jobs().create(JobBuilder::new("blue").command(["true"]).label("colour", "blue")).await?;
+    let red = ns.pods().labelled([("colour", "red")]);
+    red.ready().await?;
+    ns.pods().owned_by(&job.object().await?).succeeded().await?;
+    red.delete().await?;
+    red.gone().await?;
+    assert_eq!(pod_names(ns.cluster(), ns.name()).await, [job.pods().first().await?.name()]);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn nothing_passes_on_an_empty_selection(ns: TestNamespace) -> kindtest::Result {
+    let none = ns.pods().labelled([("colour", "none")]);
+    assert_says(
+        &none.ready().within(Duration::from_millis(300)).await.unwrap_err(),
+        &["timed out", "no pod matches"],
+    );
+    assert_eq!(none.gone().await.unwrap_err().kind(), ErrorKind::NeverSeen);
+    assert_eq!(none.stays(|_| true, Duration::ZERO).await.unwrap_err().kind(), ErrorKind::NeverSeen);
+    assert_eq!(ns.pods().named("typo").gone().await.unwrap_err().kind(), ErrorKind::NeverSeen);
+    ns.pods().named("typo").absent().await?;
+    none.absent().await
+}
+
+#[rstest]
+#[tokio::test]
+async fn text_is_never_read_as_a_selector(ns: TestNamespace) -> kindtest::Result {
+    ns.pods().create(idle("safe").label("a", "b")).await?;
+    let bare = PodManager::new(ns.client(), ns.name());
+    assert_eq!(bare.labelled([("a", "b,c!=d")]).delete().await.unwrap_err().kind(), ErrorKind::Usage);
+    for name in ["", "..", "safe,metadata.name=safe", "../pods/safe", "safe?x"] {
+        assert!(bare.named(name).delete().await.is_err(), "{name:?}");
+    }
+    assert_eq!(raw::<Pod>(&ns).get("safe").await?.metadata.deletion_timestamp, None);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn logs_are_read_by_container_and_awaited_by_line(ns: TestNamespace) -> kindtest::Result {
+    let pod = ns.jobs().create(case("yaml-anchors")).await?.pods().first().await?;
+    assert_eq!(pod.log_line("seco").await?, "second");
+    assert_eq!(pod.log_line("third").await.unwrap_err().kind(), ErrorKind::Completed);
+    assert_eq!(pod.container_logs("first").await?, "first\n");
+    assert_says(
+        &pod.container_logs("typo").await.unwrap_err(),
+        &["has not run container typo", "first (attempt 1)"],
+    );
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_command_has_input_outputs_and_an_exit_code(ns: TestNamespace) -> kindtest::Result {
+    let pod = ns.pods().create(idle("pod")).await?;
+    let input: Vec<u8> = (0..=255).cycle().take(300_000).collect();
+    let output = pod.exec(Exec::new(["sh", "-c", "cat; seq 30000 >&2; exit 7"]).stdin(input.clone())).await?;
+    assert!(output.stdout_bytes() == input);
+    assert_eq!((output.stderr().lines().count(), output.exit_code()), (30000, 7));
+    assert_eq!(pod.exec(["echo", "a; b & $c"]).await?.stdout(), "a; b & $c\n");
+    assert_says(&pod.exec(["/no/such"]).await.unwrap_err(), &["could not run `/no/such`"]);
+    assert_says(
+        &pod.exec(Exec::new(["true"]).container("typo")).await.unwrap_err(),
+        &["has no container typo"],
+    );
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_port_is_forwarded_even_to_a_test_that_blocks(ns: TestNamespace) -> kindtest::Result {
+    let server = PodBuilder::new("web").shell("echo served > /tmp/index.html; exec httpd -f -p 80 -h /tmp");
+    let pod = ns
+        .pods()
+        .create(server.container(json!({"readinessProbe": {"tcpSocket": {"port": 80}, "periodSeconds": 1}})))
+        .await?;
+    pod.ready().await?;
+    let forward = pod.port_forward(80).await?;
+    for _ in 0..2 {
+        let (mut socket, mut reply) = (std::net::TcpStream::connect(forward.address())?, String::new());
+        socket.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+        socket.read_to_string(&mut reply)?;
+        assert!(reply.ends_with("served\n"), "{reply}");
+    }
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn an_eviction_respects_a_budget(ns: TestNamespace) -> kindtest::Result {
+    let pod = ns.pods().create(idle("pod").label("app", "a")).await?;
+    pod.ready().await?;
+    let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "all"},
+        "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "a"}}}});
+    let budget = ns.dynamic("policy/v1", "PodDisruptionBudget").create(budget).await?;
+    budget.condition(Condition::is_false("DisruptionAllowed")).await?;
+    assert_says(&pod.evict().within(Duration::from_secs(3)).await.unwrap_err(), &["disruption budget"]);
+    budget.delete().await?;
+    pod.evict().await?;
+    assert_eq!(pod_names(ns.cluster(), ns.name()).await, [""; 0]);
+    pod.was_ready().await
+}
+
+#[rstest]
+#[tokio::test]
+async fn stays_sees_a_state_that_lasts_no_time(ns: TestNamespace) -> kindtest::Result {
+    let pod = ns.pods().create(idle("pod")).await?;
+    let (begun, mut has_begun) = tokio::sync::mpsc::unbounded_channel();
+    let stays =
+        pod.stays(move |pod| begun.send(()).is_ok() && pod.metadata.labels.is_none(), Duration::from_mins(1));
+    let flicker = async {
+        has_begun.recv().await;
+        for labels in [json!({"blink": "1"}), json!(null)] {
+            raw::<Pod>(&ns)
+                .patch("pod", &PatchParams::default(), &Patch::Merge(json!({"metadata": {"labels": labels}})))
+                .await
+                .unwrap();
+        }
+    };
+    assert_eq!(tokio::join!(stays, flicker).0.unwrap_err().kind(), ErrorKind::Mismatch);
+    ns.pods().all().stays(|pod| pod.metadata.labels.is_none(), Duration::from_millis(200)).await
+}
