@@ -71,4 +71,4 @@ impl<T> Verdict<T> {
 }
 
 #[cfg(test)]
-pub(crate) mod recordings;
+mod recordings;

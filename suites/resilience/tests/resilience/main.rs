@@ -1,1 +1,54 @@
-//! x
+//! Harms real child test processes and the way to the API server, then looks at the cluster and its
+//! nodes without kindtest's help.
+
+mod admission;
+mod clusters;
+mod faults;
+mod output;
+mod processes;
+mod victims;
+
+use std::process::Command;
+
+use kindtest::Cluster;
+use support::child;
+
+fn victim(name: &str) -> Command {
+    child::test(&format!("victims::{name}"))
+}
+
+/// Another machine on the same cluster: it has its own state, so no other test sweeps what it leaves.
+struct Machine {
+    home: tempfile::TempDir,
+    cluster: Cluster,
+}
+
+impl Machine {
+    async fn new() -> Self {
+        Self { home: tempfile::tempdir().unwrap(), cluster: Cluster::shared().await.unwrap() }
+    }
+
+    fn victim(&self, name: &str) -> Command {
+        let mut command = victim(name);
+        command
+            .env("KINDTEST_HOME", self.home.path())
+            .env("KINDTEST_KUBECONFIG", self.cluster.kubeconfig().unwrap());
+        command
+    }
+
+    /// Runs a victim that must pass, and returns its output.
+    async fn passes(&self, name: &str) -> String {
+        passes(&mut self.victim(name)).await
+    }
+
+    fn claims(&self) -> usize {
+        let clusters = std::fs::read_dir(self.home.path().join("live")).unwrap();
+        clusters.map(|cluster| std::fs::read_dir(cluster.unwrap().path()).unwrap().count()).sum()
+    }
+}
+
+async fn passes(command: &mut Command) -> String {
+    let (status, output) = child::Child::run(command).await;
+    assert!(status.success() && output.contains("1 passed"), "{output}");
+    output
+}

@@ -1,0 +1,88 @@
+use std::os::unix::fs::PermissionsExt;
+
+use kindtest::prelude::*;
+use rstest::rstest;
+use support::assert_says;
+
+use crate::{exits, kindtest};
+
+#[tokio::test]
+async fn up_status_and_kubeconfig_agree_and_down_spares_a_cluster_in_use() {
+    let cluster = Cluster::shared().await.unwrap();
+    assert!(
+        exits(0, &mut kindtest(&["up"]))
+            .await
+            .starts_with(&format!("{} is running at https://", cluster.name()))
+    );
+    assert_says(
+        &exits(0, &mut kindtest(&["status"])).await,
+        &[&format!("{}  running  1 node", cluster.name())],
+    );
+    assert_eq!(
+        exits(0, &mut kindtest(&["kubeconfig"])).await.trim_end(),
+        cluster.kubeconfig().unwrap().to_str().unwrap()
+    );
+    assert_says(&exits(1, &mut kindtest(&["down", cluster.name()])).await, &["is in use"]);
+    assert_says(&exits(2, &mut kindtest(&["down", "kind"])).await, &["no cluster named kind"]);
+    assert_says(
+        &exits(0, &mut kindtest(&["doctor"])).await,
+        &["ok    kind: kind v", "ok    engine", "ok    disk"],
+    );
+}
+
+#[rstest]
+#[case("status", 3, "no cluster")]
+#[case("kubeconfig", 3, "`kindtest up` starts it")]
+#[case("down", 0, "no cluster")]
+#[case("sweep", 0, "nothing to sweep")]
+#[tokio::test]
+async fn without_a_cluster_none_is_created(#[case] command: &str, #[case] code: i32, #[case] message: &str) {
+    let home = tempfile::tempdir().unwrap();
+    assert_says(&exits(code, kindtest(&[command]).env("KINDTEST_HOME", home.path())).await, &[message]);
+}
+
+const KIND: (&str, &str) = ("kind", "echo kind v0");
+const DAEMON_DOWN: (&str, &str) = ("docker", "echo Cannot connect to the Docker daemon >&2; exit 1");
+
+/// The programs are stand-ins: a machine cannot lose its engine on demand.
+#[rstest]
+#[case::no_kind(&[], ("", ""), 3, &["kind is not installed", "https://kind.sigs.k8s.io"])]
+#[case::no_engine(&[KIND], ("", ""), 3, &["no container engine is installed", "install Docker"])]
+#[case::daemon_down(&[KIND, DAEMON_DOWN], ("", ""), 3, &["docker is installed but does not answer", "Cannot connect", "start docker"])]
+#[case::bad_value(&[], ("KINDTEST_KEEP", "yes"), 2, &["KINDTEST_KEEP is \"yes\"; set it to never or failed or always"])]
+#[case::unwritable_home(&[], ("KINDTEST_HOME", "/dev/null/state"), 3, &["/dev/null/state", "set KINDTEST_HOME"])]
+#[case::absent_kubeconfig(&[], ("KINDTEST_KUBECONFIG", "/absent"), 3, &["cannot use /absent"])]
+#[tokio::test]
+async fn a_broken_machine_gets_one_message_with_cause_and_fix(
+    #[case] programs: &[(&str, &str)],
+    #[case] variable: (&str, &str),
+    #[case] code: i32,
+    #[case] message: &[&str],
+) {
+    let machine = tempfile::tempdir().unwrap();
+    for (name, script) in programs {
+        std::fs::write(machine.path().join(name), format!("#!/bin/sh\n{script}")).unwrap();
+        std::fs::set_permissions(machine.path().join(name), PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    for arguments in [&["run", "succeeds.yaml"][..], &["doctor"]] {
+        let mut command = kindtest(arguments);
+        command
+            .env_clear()
+            .env("PATH", machine.path())
+            .env("HOME", machine.path())
+            .envs((!variable.0.is_empty()).then_some(variable));
+        assert_says(&exits(code, &mut command).await, message);
+    }
+}
+
+#[tokio::test]
+async fn a_context_alone_names_a_cluster_of_kubectls_own_file() {
+    let (cluster, home) = (Cluster::shared().await.unwrap(), tempfile::tempdir().unwrap());
+    let mut doctor = kindtest(&["doctor"]);
+    doctor.env("KINDTEST_HOME", home.path()).env("KUBECONFIG", cluster.kubeconfig().unwrap());
+    assert_says(
+        &exits(0, doctor.env("KINDTEST_CONTEXT", format!("kind-{}", cluster.name()))).await,
+        &["ok    cluster"],
+    );
+    assert_says(&exits(3, doctor.env("KINDTEST_CONTEXT", "typo")).await, &["typo"]);
+}

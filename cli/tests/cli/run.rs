@@ -1,0 +1,108 @@
+use std::os::unix::process::ExitStatusExt;
+
+use kindtest::prelude::*;
+use rstest::rstest;
+use serde_json::Value;
+use support::child::{Child, Signal};
+use support::{assert_emptied, assert_says, fixture_path};
+
+use crate::{BINARY, exits, kindtest};
+
+#[test]
+fn json_is_alone_on_standard_output_and_the_folder_has_junit() {
+    let folder = tempfile::tempdir().unwrap();
+    let output =
+        kindtest(&["run", "succeeds.yaml", "-", "--json", "--report-dir", folder.path().to_str().unwrap()])
+            .stdin(std::fs::File::open(fixture_path("cases/fails.yaml")).unwrap())
+            .output()
+            .unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!((output.status.code(), &report["outcome"]), (Some(1), &json!("failed")));
+    assert_says(
+        &String::from_utf8_lossy(&output.stderr),
+        &["PASS job succeeds completed", "FAIL job fails failed", "/main | hello"],
+    );
+    let junit = std::fs::read_to_string(folder.path().join("junit.xml")).unwrap();
+    assert_says(&junit, &[r#"tests="2""#, r#"failures="1""#, r#"<testcase name="job fails""#, "exit code 3"]);
+    assert!(folder.path().join("index.html").exists());
+}
+
+#[rstest]
+#[case::no_workload(&["../operator/crd.yaml"], "no workload to wait for")]
+#[case::no_file(&["absent.yaml"], "absent.yaml: No such file")]
+#[case::not_a_manifest(&["expected.tsv"], "expected.tsv:")]
+#[case::bad_timeout(&["succeeds.yaml", "--timeout", "30"], "such as 30s")]
+#[case::bad_report_dir(&["succeeds.yaml", "--report-dir", "succeeds.yaml/out"], "cannot use succeeds.yaml/out")]
+#[tokio::test]
+async fn bad_input_is_refused_before_any_cluster_is_needed(
+    #[case] arguments: &[&str],
+    #[case] message: &str,
+) {
+    assert_says(
+        &exits(2, kindtest(&["run"]).args(arguments).env("KINDTEST_KUBECONFIG", "absent")).await,
+        &[message],
+    );
+}
+
+#[tokio::test]
+async fn a_pod_that_always_restarts_must_be_ready() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: ${NAME}, namespace: prod}, spec: {containers: [{name: a, image: 'busybox:1.37', command: [sleep, '600']}]}}";
+    std::fs::write(&file, pod).unwrap();
+    let mut run = kindtest(&["run", file.path().to_str().unwrap(), "--var", "NAME=server"]);
+    assert_says(&exits(2, &mut run).await, &["metadata.namespace prod", "--override-namespace"]);
+    assert_says(&exits(0, run.arg("--override-namespace")).await, &["PASS pod server is ready"]);
+}
+
+#[tokio::test]
+async fn a_signal_cleans_up_and_is_raised_again() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let job = JobBuilder::new("job")
+        .shell("cat /var/run/secrets/kubernetes.io/serviceaccount/namespace; echo; sleep 600");
+    std::fs::write(&file, json!(Manifest::from(job).objects().unwrap()[0]).to_string()).unwrap();
+    let mut child = Child::start(&mut kindtest(&["run", file.path().to_str().unwrap()]));
+    let namespace = child.says("/main | ").await;
+    child.signal(Signal::INT);
+    assert_eq!(child.finish().await.0.signal(), Some(2));
+    assert_emptied(&Cluster::shared().await.unwrap(), &namespace).await;
+}
+
+#[rstest]
+#[case::in_colour("", true)]
+#[case::no_color("1", false)]
+#[tokio::test]
+async fn a_terminal_gets_live_progress(#[case] no_color: &str, #[case] has_colour: bool) {
+    let mut command = support::child::program("script");
+    command.args(["-qec", r#"stty cols 100 rows 24; "$BINARY" run "$FILE""#, "/dev/null"]);
+    command
+        .env("BINARY", BINARY)
+        .env("FILE", fixture_path("cases/succeeds.yaml"))
+        .env("TERM", "xterm")
+        .env("NO_COLOR", no_color);
+    let output = exits(0, &mut command).await;
+    assert_says(&output, &["job succeeds: 0/1 succeeded, 1 active", "\x1b[2K", "hello", "PASS"]);
+    assert_eq!(output.contains("\x1b[0m"), has_colour, "{output:?}");
+}
+
+#[tokio::test]
+async fn a_pipe_gets_plain_lines() {
+    let output = exits(0, &mut kindtest(&["run", "succeeds.yaml"])).await;
+    assert!(
+        output.contains("job succeeds: 0/1 succeeded, 1 active\n") && !output.contains(['\x1b', '\r']),
+        "{output:?}"
+    );
+}
+
+#[tokio::test]
+async fn help_has_examples_and_completions_know_the_flags() {
+    insta::assert_snapshot!(
+        exits(0, &mut kindtest(&["--help"])).await + &exits(0, &mut kindtest(&["run", "--help"])).await
+    );
+    let script = exits(0, &mut kindtest(&["completions", "bash"])).await;
+    let complete =
+        "COMP_WORDS=(kindtest run --rep); COMP_CWORD=2; _kindtest kindtest --rep run; echo $COMPREPLY";
+    assert_eq!(
+        duct::cmd!("bash").stdin_bytes(format!("{script}\n{complete}")).read().unwrap(),
+        "--report-dir"
+    );
+}

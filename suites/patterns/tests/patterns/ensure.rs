@@ -1,0 +1,104 @@
+use kindtest::patterns::{Ensure, Ensured, JobState};
+use kindtest::prelude::*;
+use rstest::rstest;
+use support::proxy::{Fault, Proxy};
+use support::{FOREVER, assert_says, pod_names};
+
+fn addon(script: &str) -> JobBuilder {
+    JobBuilder::new("addon").shell(script)
+}
+
+fn ensure(ns: &TestNamespace, script: &str) -> Ensure {
+    Ensure::new(ns.client(), addon(script)).namespace(ns.name())
+}
+
+async fn uid(ns: &TestNamespace) -> Option<String> {
+    ns.jobs().named("addon").object().await.unwrap().metadata.uid
+}
+
+#[rstest]
+#[tokio::test]
+async fn it_is_created_then_left_alone(ns: TestNamespace) -> kindtest::Result {
+    assert_eq!(ensure(&ns, "true").state().await?, JobState::Absent);
+    assert_eq!(ensure(&ns, "true").run().await?, Ensured::Created);
+    let first = uid(&ns).await;
+    assert_eq!(ensure(&ns, "true").state().await?, JobState::Complete);
+    assert_eq!((ensure(&ns, "true").run().await?, uid(&ns).await), (Ensured::Unchanged, first));
+    Ok(())
+}
+
+#[rstest]
+#[case::changed("echo new", false)]
+#[case::forced("true", true)]
+#[tokio::test]
+async fn a_complete_one_is_replaced_when(
+    ns: TestNamespace,
+    #[case] script: &str,
+    #[case] force: bool,
+) -> kindtest::Result {
+    ensure(&ns, "true").run().await?;
+    let first = uid(&ns).await;
+    assert_eq!(ensure(&ns, script).force(force).run().await?, Ensured::Replaced);
+    assert_ne!(uid(&ns).await, first);
+    assert_eq!(pod_names(ns.cluster(), ns.name()).await.len(), 1);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_failed_one_is_reported_and_replaced(ns: TestNamespace) -> kindtest::Result {
+    assert_says(&ensure(&ns, "exit 3").run().await.unwrap_err(), &["exit code 3", "was created"]);
+    assert_eq!(ensure(&ns, "exit 3").state().await?, JobState::Failed);
+    assert_says(&ensure(&ns, "exit 3").run().await.unwrap_err(), &["exit code 3", "was replaced"]);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn an_unfinished_one_is_replaced_once_its_pods_are_gone(ns: TestNamespace) -> kindtest::Result {
+    let old = ns
+        .jobs()
+        .create_and_run(addon(FOREVER).pod_spec(json!({"terminationGracePeriodSeconds": 4})))
+        .await?;
+    assert_eq!(ensure(&ns, "true").state().await?, JobState::Unfinished);
+    let proxy = Proxy::to(ns.cluster());
+    let (run, old_pods) = (Ensure::new(proxy.client(), addon("true")).namespace(ns.name()).run(), old.pods());
+    let (outcome, at_creation) = tokio::try_join!(run, async {
+        proxy.sees(&["POST", "/jobs"], 1).await;
+        old_pods.list().await
+    })?;
+    assert_eq!((outcome, at_creation.len()), (Ensured::Replaced, 0));
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn losing_the_race_to_create_it_still_waits_for_the_verdict(ns: TestNamespace) -> kindtest::Result {
+    let proxy = Proxy::to(ns.cluster());
+    proxy.harm(&["POST", "/jobs"], usize::MAX, Fault::Status(429));
+    let loser = async {
+        let outcome = Ensure::new(proxy.client(), addon("true")).namespace(ns.name()).run().await?;
+        Ok((outcome, ensure(&ns, "true").state().await?))
+    };
+    let winner = async {
+        proxy.sees(&["POST", "/jobs"], 1).await;
+        let heal = async { ns.jobs().named("addon").created().await.map(|()| proxy.heal()) };
+        tokio::try_join!(ensure(&ns, "true").run(), heal)
+    };
+    assert_eq!(
+        tokio::try_join!(loser, winner)?,
+        ((Ensured::Unchanged, JobState::Complete), (Ensured::Created, ()))
+    );
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn two_callers_of_one_manifest_both_see_it_complete(ns: TestNamespace) -> kindtest::Result {
+    let second = async {
+        ns.jobs().named("addon").running().await?;
+        ensure(&ns, "sleep 5").run().await
+    };
+    assert_eq!(tokio::try_join!(ensure(&ns, "sleep 5").run(), second)?.1, Ensured::Replaced);
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! Signals, crashes, kept namespaces and finalizers.
+
+use std::os::unix::process::ExitStatusExt;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use kindtest::prelude::*;
+use rstest::rstest;
+use support::child::{Child, Signal, told};
+use support::{FOREVER, assert_emptied, assert_says, node, pod_names};
+
+use crate::{Machine, passes, victim};
+
+#[rstest]
+#[tokio::test]
+async fn a_signal_tears_down_a_blocked_test_and_is_raised_again(
+    #[values(Signal::INT, Signal::TERM)] signal: Signal,
+) {
+    let (cluster, mut child) = (Cluster::shared().await.unwrap(), Child::start(&mut victim("blocks")));
+    let namespace = child.says("namespace=").await;
+    child.signal(signal);
+    assert_eq!(child.finish().await.0.signal(), Some(signal.as_raw()));
+    assert_emptied(&cluster, &namespace).await;
+}
+
+#[tokio::test]
+async fn after_a_signal_every_namespace_goes_and_no_new_one_comes() {
+    let (cluster, mut child) =
+        (Cluster::shared().await.unwrap(), Child::start(&mut victim("waits_and_then_asks_for_more")));
+    let namespaces = [child.says("second=").await, child.says("both=").await];
+    child.signal(Signal::TERM);
+    let (status, output) = child.finish().await;
+    assert_eq!((status.signal(), told(&output, "further").as_str()), (Some(15), "Err(Cancelled)"));
+    for namespace in namespaces {
+        assert_emptied(&cluster, &namespace).await;
+    }
+}
+
+#[tokio::test]
+async fn a_second_signal_does_not_wait_for_teardown() {
+    let machine = Machine::new().await;
+    let mut child = Child::start(machine.victim("is_held_by_a_finalizer").env("ENDING", "block"));
+    let namespace = child.says("namespace=").await;
+    child.signal(Signal::TERM);
+    let maps = kube::Api::<ConfigMap>::namespaced(machine.cluster.client().unwrap(), &namespace);
+    let has_begun = async || Ok(maps.get("held").await?.metadata.deletion_timestamp);
+    Context::new().poll_until("teardown", Duration::from_millis(10), has_begun).await.unwrap();
+    child.signal(Signal::INT);
+    assert_eq!(child.finish().await.0.signal(), Some(2));
+    passes(machine.victim("sweeps").env("ALL", "1")).await;
+    assert_emptied(&machine.cluster, &namespace).await;
+}
+
+#[rstest]
+#[case::killed("blocks", Some(Signal::KILL), "only_asks_for_a_namespace")]
+#[case::aborted("aborts", None, "sweeps")]
+#[case::with_the_handler_off("blocks", Some(Signal::TERM), "sweeps")]
+#[tokio::test]
+async fn what_a_dead_test_left_is_removed(
+    #[case] test: &str,
+    #[case] signal: Option<Signal>,
+    #[case] next: &str,
+) {
+    let machine = Machine::new().await;
+    let mut child = Child::start(machine.victim(test).env("KINDTEST_SIGNALS", "off"));
+    let namespace = child.says("namespace=").await;
+    signal.inspect(|signal| child.signal(*signal));
+    child.finish().await;
+    assert_eq!(node::containers(&machine.cluster, &namespace).len(), 2);
+    assert_says(&machine.passes(next).await, &[&namespace]);
+    assert_emptied(&machine.cluster, &namespace).await;
+    assert_eq!(machine.claims(), 0);
+}
+
+#[tokio::test]
+async fn a_sweep_spares_the_living_the_kept_and_other_machines() {
+    let (ours, theirs) = (Machine::new().await, Machine::new().await);
+    let (mut living, mut foreign) =
+        (Child::start(&mut ours.victim("blocks")), Child::start(&mut theirs.victim("aborts")));
+    let kept = passes(ours.victim("ends_as_told").env("ENDING", "pass").env("KINDTEST_KEEP", "always")).await;
+    let spared =
+        [living.says("namespace=").await, told(&kept, "namespace"), foreign.says("namespace=").await];
+    foreign.finish().await;
+    assert_eq!(told(&ours.passes("sweeps").await, "swept"), "");
+    for namespace in &spared {
+        assert_eq!(node::containers(&ours.cluster, namespace).len(), 2, "{namespace}");
+    }
+    assert_eq!(told(&passes(ours.victim("sweeps").env("ALL", "1")).await, "swept"), spared[1]);
+    drop(living);
+    tokio::join!(ours.passes("sweeps"), theirs.passes("sweeps"));
+}
+
+#[rstest]
+#[case("pass", false)]
+#[case("error", true)]
+#[case("panic", true)]
+#[tokio::test]
+async fn keep_failed_keeps_only_what_failed(#[case] ending: &str, #[case] is_kept: bool) {
+    let machine = Machine::new().await;
+    let (status, output) =
+        Child::run(machine.victim("ends_as_told").env("ENDING", ending).env("KINDTEST_KEEP", "failed")).await;
+    let namespace = told(&output, "namespace");
+    assert_eq!(status.success(), !is_kept, "{output}");
+    assert_eq!(pod_names(&machine.cluster, &namespace).await.len(), usize::from(is_kept));
+    if is_kept {
+        let look = output.split_once("look:").unwrap().1.lines().next().unwrap();
+        assert_says(&duct::cmd!("sh", "-c", look).read().unwrap(), &["job.batch/endless"]);
+        passes(machine.victim("sweeps").env("ALL", "1")).await;
+    }
+}
+
+#[rstest]
+#[case::in_a_passing_test("pass", &[])]
+#[case::while_panicking("panic", &["on purpose"])]
+#[tokio::test]
+async fn a_finalizer_fails_the_test_and_force_strips_it(#[case] ending: &str, #[case] also: &[&str]) {
+    let machine = Machine::new().await;
+    let (status, output) = Child::run(machine.victim("is_held_by_a_finalizer").env("ENDING", ending)).await;
+    assert_eq!(status.code(), Some(101), "{output}");
+    assert_says(&output, also);
+    assert_says(
+        &output,
+        &[
+            "pod stuck-finalizer-",
+            "held by finalizer example.com/hold",
+            "configmap held is held by finalizer example.com/map",
+        ],
+    );
+    passes(machine.victim("sweeps").env("ALL", "1")).await;
+    let namespaces = kindtest::Manager::<Namespace>::new(machine.cluster.client().unwrap(), "");
+    namespaces.named(&told(&output, "namespace")).absent().await.unwrap();
+}
+
+#[rstest]
+#[case::already_terminating(600)]
+#[case::deleted_by_force(0)]
+#[tokio::test]
+async fn a_pod_that_the_test_deleted_itself_does_not_outlive_it(
+    ns: TestNamespace,
+    #[case] grace: u32,
+) -> kindtest::Result {
+    ns.pods()
+        .create(PodBuilder::new("pod").shell(FOREVER).pod_spec(json!({"terminationGracePeriodSeconds": 600})))
+        .await?
+        .started()
+        .await?;
+    support::raw::<k8s_openapi::api::core::v1::Pod>(&ns)
+        .delete("pod", &kube::api::DeleteParams::default().grace_period(grace))
+        .await?;
+    let (cluster, name) = (ns.cluster().clone(), ns.name().to_owned());
+    ns.close().await?;
+    let filter = format!(
+        r#"labels."io.kubernetes.pod.namespace"=={name},labels."io.kubernetes.container.name"==main"#
+    );
+    assert_eq!(node::running(&node::nodes(cluster.name())[0], &filter), [""; 0]);
+    Ok(())
+}

@@ -1,0 +1,174 @@
+//! Tests that the others run as child processes.
+
+use std::path::Path;
+
+use kindtest::Sweep;
+use kindtest::prelude::*;
+use rstest::rstest;
+use support::child::tell;
+use support::{FOREVER, case};
+
+async fn run_a_pod(ns: &TestNamespace) -> kindtest::Result {
+    let stubborn =
+        JobBuilder::new("endless").shell(FOREVER).pod_spec(json!({"terminationGracePeriodSeconds": 600}));
+    ns.jobs().create_and_run(stubborn).await?;
+    tell("namespace", ns.name());
+    Ok(())
+}
+
+fn block() -> ! {
+    loop {
+        std::thread::park();
+    }
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn passes(ns: TestNamespace) -> kindtest::Result {
+    tell("cluster", ns.cluster().name());
+    tell("namespace", ns.name());
+    ns.jobs()
+        .create_and_complete(JobBuilder::new("dns").shell("nslookup kubernetes.default.svc.cluster.local"))
+        .await
+        .map(drop)
+}
+
+#[rstest]
+#[ignore = "a child process"]
+fn only_asks_for_a_namespace(ns: TestNamespace) {
+    tell("cluster", ns.cluster().name());
+    tell("namespace", ns.name());
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn blocks(ns: TestNamespace) {
+    tell("cluster", ns.cluster().name());
+    run_a_pod(&ns).await.unwrap();
+    block();
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn waits_and_then_asks_for_more(ns: TestNamespace) {
+    let second = TestNamespace::create().await.unwrap();
+    tell("second", second.name());
+    tokio::try_join!(run_a_pod(&second), run_a_pod(&ns)).unwrap();
+    tell("both", ns.name());
+    let _ = ns.jobs().named("endless").completed().await;
+    tell("further", &format!("{:?}", TestNamespace::create().await.map_err(|error| error.kind())));
+    block();
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn aborts(ns: TestNamespace) {
+    run_a_pod(&ns).await.unwrap();
+    std::process::abort();
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn ends_as_told(ns: TestNamespace) -> kindtest::Result {
+    run_a_pod(&ns).await?;
+    let expected = ns.jobs().named("typo").gone().await.unwrap_err();
+    match std::env::var("ENDING").unwrap().as_str() {
+        "panic" => panic!("on purpose"),
+        "error" => Err(expected),
+        _ => Ok(()),
+    }
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn is_held_by_a_finalizer(ns: TestNamespace) {
+    let held = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "held", "finalizers": ["example.com/map"]}});
+    ns.jobs().create_and_complete(case("stuck-finalizer").and(held)).await.unwrap();
+    tell("namespace", ns.name());
+    match std::env::var("ENDING").unwrap().as_str() {
+        "panic" => panic!("on purpose"),
+        "block" => block(),
+        _ => {}
+    }
+}
+
+#[tokio::test]
+#[ignore = "a child process"]
+async fn sweeps() -> kindtest::Result {
+    let all = std::env::var_os("ALL").is_some();
+    tell("swept", &Cluster::shared().await?.sweep(Sweep::default().force(all).kept(all)).await?.join(" "));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "a child process"]
+async fn deletes_its_clusters() -> kindtest::Result {
+    for cluster in Cluster::list().await? {
+        cluster.delete().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "a child process"]
+async fn starts_from_a_config() -> kindtest::Result {
+    let start = || {
+        tokio::task::spawn(
+            Cluster::builder().kind_config(std::env::var("CONFIG").unwrap()).start().into_future(),
+        )
+    };
+    let (one, other) = tokio::try_join!(start(), start()).unwrap();
+    assert_eq!(one?.name(), other?.name());
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn floods_its_log(ns: TestNamespace) -> kindtest::Result {
+    let job = ns.jobs().create(JobBuilder::new("flood").shell(&std::env::var("SCRIPT").unwrap())).await?;
+    let error = job.completed().within(Duration::from_mins(5)).await.unwrap_err();
+    std::fs::write(std::env::var("LOG").unwrap(), job.logs().await?)?;
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    tell("peak", status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim());
+    Err(error)
+}
+
+/// Says that it has its namespace, and holds it until the file `RELEASE` exists.
+#[tokio::test]
+#[ignore = "a child process"]
+async fn holds_a_namespace() -> kindtest::Result {
+    let builder = TestNamespace::builder();
+    let builder = if std::env::var_os("EXCLUSIVE").is_some() { builder.exclusive() } else { builder };
+    tell("asking", "");
+    let ns = builder.create().await?;
+    tell("namespace", ns.name());
+    let release = std::env::var("RELEASE").unwrap();
+    let released = || std::future::ready(Ok(Path::new(&release).exists().then_some(())));
+    Context::new().poll_until("release", Duration::from_millis(10), released).await
+}
+
+#[rstest]
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "a child process"]
+async fn needs_more_namespaces_and_a_child(ns: TestNamespace) -> kindtest::Result {
+    let _same_thread = TestNamespace::create().await?;
+    let _in_a_task = tokio::spawn(async { TestNamespace::create().await }).await.unwrap()?;
+    let _on_a_thread = std::thread::spawn(|| TestNamespace::builder().create_blocking()).join().unwrap()?;
+    crate::passes(&mut crate::victim("only_asks_for_a_namespace")).await;
+    assert_eq!(TestNamespace::builder().exclusive().create().await.unwrap_err().kind(), ErrorKind::Usage);
+    ns.close().await
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn waits_a_tenth_of_a_second(ns: TestNamespace) -> kindtest::Result {
+    ns.jobs().create_and_complete(case("succeeds")).within(Duration::from_millis(100)).await.map(drop)
+}
