@@ -41,7 +41,7 @@ fn laughs() -> String {
 #[rstest]
 #[case::syntax(format!("{MAP}---\na: b: c").into(), "m.yaml:10, document 2")]
 #[case::no_kind("apiVersion: v1".into(), "m.yaml:1, document 1: kind is missing")]
-#[case::no_name("{apiVersion: v1, kind: Pod, metadata: 3}".into(), "metadata.name is missing")]
+#[case::no_name("{apiVersion: v1, kind: Pod, metadata: {}}".into(), "metadata.name is missing")]
 #[case::numeric_label(MAP.replace("name: a", "name: a\n  labels: {v: 1.0}").into(), "metadata.labels.v is not a string")]
 #[case::in_a_list("{apiVersion: v1, kind: List, items: [3]}".into(), "document 1, item 1: expected an object")]
 #[case::template("name: {{ .Values.name }}".into(), "a template that was not rendered")]

@@ -56,6 +56,7 @@ async fn a_pod_that_always_restarts_must_be_ready() {
 
 #[tokio::test]
 async fn a_signal_cleans_up_and_is_raised_again() {
+    let _alone = support::alone();
     let file = tempfile::NamedTempFile::new().unwrap();
     let job = JobBuilder::new("job")
         .shell("cat /var/run/secrets/kubernetes.io/serviceaccount/namespace; echo; sleep 600");

@@ -83,6 +83,14 @@ impl Call {
     }
 }
 
+/// The refusal of a patch quotes the whole object, which is long and may be a Secret.
+fn without_echo(message: &str) -> String {
+    let parts = message.split_once("patch: Invalid value: ");
+    parts
+        .map_or(message, |(_, rest)| rest.rsplit_once("}\": ").map_or("the patch is invalid", |(_, why)| why))
+        .to_owned()
+}
+
 /// Turns a 404 into `None`.
 pub(crate) fn found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
@@ -181,7 +189,7 @@ impl Api {
                 ));
             }
         };
-        let (code, message) = (status.code, &status.message);
+        let (code, message) = (status.code, &without_echo(&status.message));
         // Admission answers 403 too, for a quota say, and server-side apply 500 for a wrong field.
         let unauthorized =
             code == 401 || (code == 403 && (message.contains(" cannot ") || !message.contains(": ")));

@@ -75,11 +75,10 @@ impl Api {
     }
 
     /// Makes an existing object match `body`, dropping the fields that kindtest set and `body` lacks.
-    pub async fn update(&self, collection: &Collection, body: &Value) -> Result<Value> {
+    pub async fn update(&self, collection: &Collection, existing: &Value, body: &Value) -> Result<Value> {
         let name = body["metadata"]["name"].text();
         // Server-side apply drops only what an apply has set, so the create is relabelled as one.
-        let mut managers =
-            self.get(collection, name).await?.unwrap_or_default()["metadata"]["managedFields"].take();
+        let mut managers = existing["metadata"]["managedFields"].clone();
         let is_create = |entry: &&mut Value| entry["manager"].text().starts_with(&format!("{MANAGER}-"));
         if let Some(create) = managers.as_array_mut().into_iter().flatten().find(is_create) {
             (create["manager"], create["operation"]) = (MANAGER.into(), "Apply".into());

@@ -22,9 +22,15 @@ pub(crate) struct Test {
     thread: ThreadId,
     runtime: Option<tokio::runtime::Id>,
     namespaces: AtomicUsize,
-    /// `None` within the cell: it runs on an ancestor process's slot.
-    slot: OnceCell<Option<File>>,
+    slot: OnceCell<Slot>,
     stays: Mutex<HashMap<String, Weak<Stay>>>,
+}
+
+/// A slot's file holds its process's id, and a line for each cluster that the test is on.
+enum Slot {
+    Own(File),
+    /// The text of the slots that this process's ancestors hold.
+    Ancestors(String),
 }
 
 /// A test's presence on one cluster.
@@ -45,16 +51,9 @@ impl Test {
             alive().find(|test| test.thread == thread.id() || (runtime.is_some() && test.runtime == runtime));
         // A harness names its threads, so one without a name was started by some test.
         let starter = || alive().find(|test| thread.name().is_none() && test.slot.initialized());
-        let borrowed = same.is_none() && starter().is_some();
-        same.unwrap_or_else(|| {
-            let slot = OnceCell::new_with(borrowed.then_some(None));
-            let test = Arc::new(Self {
-                thread: thread.id(),
-                runtime,
-                namespaces: 0.into(),
-                slot,
-                stays: Mutex::default(),
-            });
+        same.or_else(starter).unwrap_or_else(|| {
+            let (slot, stays) = (OnceCell::new(), Mutex::default());
+            let test = Arc::new(Self { thread: thread.id(), runtime, namespaces: 0.into(), slot, stays });
             tests.push(Arc::downgrade(&test));
             test
         })
@@ -67,7 +66,9 @@ impl Test {
 
     /// Queues for a slot, and then for the cluster.
     pub async fn admit(&self, context: &Context, cluster: &Cluster, access: Access) -> Result<Arc<Stay>> {
-        let is_guest = self.slot.get_or_try_init(|| slot(context)).await?.is_none();
+        let slot = self.slot.get_or_try_init(|| slot(context)).await?;
+        let entry = |access| format!("{} {access:?}\n", cluster.name());
+        let inherits = |access| matches!(slot, Slot::Ancestors(entries) if entries.contains(&entry(access)));
         let stay = {
             let mut stays = locked(&self.stays);
             let known = stays.get(cluster.name()).and_then(Weak::upgrade);
@@ -75,7 +76,7 @@ impl Test {
             stays.insert(cluster.name().to_owned(), Arc::downgrade(&stay));
             stay
         };
-        if access == Access::Exclusive && stay.access == Access::Shared {
+        if access == Access::Exclusive && (stay.access == Access::Shared || inherits(Access::Shared)) {
             return Err(Error::new(
                 ErrorKind::Usage,
                 "this test already shares the cluster that it asks for exclusively",
@@ -83,53 +84,56 @@ impl Test {
             .advise("make its first namespace the exclusive one"));
         }
         let enter = async || {
+            if inherits(Access::Exclusive) {
+                return Ok(None);
+            }
             let path = cluster.folder().lock("tests");
-            let lock = match access {
-                // Its parent may be the one who has the cluster to itself.
-                Access::Shared if is_guest => lock::try_acquire(&path, access)?,
-                _ => Some(lock::acquire(context, "other tests to leave the cluster", &path, access).await?),
-            };
-            if lock.is_some() {
-                // A test that was killed may have left them disturbed.
+            let lock = lock::acquire(context, "other tests to leave the cluster", &path, access).await?;
+            if let Slot::Own(file) = slot {
+                file.write_all_at(entry(access).as_bytes(), file.metadata()?.len())?;
+            }
+            // A killed test may have left them disturbed. In anybody else's cluster, they may have been changed since.
+            if cluster.is_own() {
                 cluster.restore_nodes(context).await?;
             }
             if access == Access::Exclusive {
                 cluster.remember_nodes(context).await?;
             }
-            Ok::<_, Error>(lock)
+            Ok::<_, Error>(Some(lock))
         };
         stay.lock.get_or_try_init(enter).await?;
         Ok(stay)
     }
 }
 
-async fn slot(context: &Context) -> Result<Option<File>> {
+async fn slot(context: &Context) -> Result<Slot> {
     let settings = settings::get()?;
     let folder = settings.home.join("locks");
     let ancestors = ancestors();
     // The lock shows that its holder lives; the number only shows whose child this is.
-    let is_ancestors = |entry: std::fs::DirEntry| {
-        let holder = std::fs::read_to_string(entry.path()).ok()?.trim().parse().ok()?;
-        Some(ancestors.contains(&holder) && File::open(entry.path()).ok()?.try_lock_shared().is_err())
+    let of_ancestor = |entry: std::fs::DirEntry| {
+        let text = std::fs::read_to_string(entry.path()).ok()?;
+        let is_kin = ancestors.contains(&text.lines().next()?.parse().ok()?);
+        (is_kin && File::open(entry.path()).ok()?.try_lock_shared().is_err()).then_some(text)
     };
     let entries = std::fs::read_dir(&folder).into_iter().flatten().flatten();
-    if entries
-        .filter(|it| it.file_name().as_encoded_bytes().starts_with(b"slot-"))
-        .any(|it| is_ancestors(it) == Some(true))
-    {
-        return Ok(None);
+    let slots = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"slot-"));
+    let inherited: String = slots.filter_map(of_ancestor).collect();
+    if !inherited.is_empty() {
+        return Ok(Slot::Ancestors(inherited));
     }
     let try_each = || {
         for number in 0..settings.parallel {
-            if let Some(slot) = lock::try_acquire(&folder.join(format!("slot-{number}")), Access::Exclusive)?
+            if let Some(file) = lock::try_acquire(&folder.join(format!("slot-{number}")), Access::Exclusive)?
             {
-                slot.write_all_at(format!("{:<10}", std::process::id()).as_bytes(), 0)?;
-                return Ok(Some(slot));
+                file.set_len(0)?;
+                file.write_all_at(format!("{}\n", std::process::id()).as_bytes(), 0)?;
+                return Ok(Some(Slot::Own(file)));
             }
         }
         Ok(None)
     };
-    context.poll("another test to end", lock::RETRY, || ready(try_each())).await.map(Some)
+    context.poll("another test to end", lock::RETRY, || ready(try_each())).await
 }
 
 /// Where there is no `/proc`, only the parent.

@@ -11,7 +11,7 @@ use crate::{Context, Result};
 
 pub(super) const RETRY: Duration = Duration::from_millis(20);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
     Shared,
     Exclusive,
@@ -73,8 +73,12 @@ impl Claim {
         named.filter_map(|entry| take(entry.path())).collect()
     }
 
-    pub fn exists(folder: &Folder, namespace: &str) -> bool {
-        folder.claims().join(namespace).exists()
+    /// Whether anybody holds a claim on it. One cluster can be known under several names.
+    pub fn is_held(folder: &Folder, namespace: &str) -> bool {
+        let clusters = std::fs::read_dir(folder.claims().with_file_name("")).into_iter().flatten().flatten();
+        clusters
+            .filter_map(|it| File::open(it.path().join(namespace)).ok())
+            .any(|claim| claim.try_lock_shared().is_err())
     }
 
     pub fn namespace(&self) -> String {

@@ -44,6 +44,13 @@ pub(super) async fn named(
     kube_context: Option<String>,
 ) -> Result<Cluster> {
     let path = path.map(|path| std::path::absolute(&path).unwrap_or(path));
+    // As with KINDTEST_KUBECONFIG=$(kindtest kubeconfig). The watchdog must know of this use too.
+    if let Some(own) =
+        Folder::all()?.into_iter().find(|own| Some(own.kubeconfig()) == path && kube_context.is_none())
+        && let Ok(cluster) = existing(context, own).await?
+    {
+        return Ok(cluster);
+    }
     let config = connect::config(path.as_deref(), kube_context.as_deref()).await?;
     let url = config.cluster_url.to_string();
     let api = connect::api(config.clone())?.under(&context.with_timeout(Duration::from_secs(15)));
@@ -112,9 +119,13 @@ async fn examine(context: &Context, folder: &Folder) -> Result<Result<(kube::Con
             return Ok(Some(found));
         };
         // A restarted node has a new address, which its certificates do not cover.
-        let unchanged =
-            state.engine.node_states(context, folder).await.is_ok_and(|nodes| nodes == state.nodes);
-        Ok((!unchanged).then_some(Err(Absence::Dead("a node has stopped or restarted"))))
+        match state.engine.node_states(context, folder).await {
+            Ok(nodes) => {
+                Ok((nodes != state.nodes).then_some(Err(Absence::Dead("a node has stopped or restarted"))))
+            }
+            // That says nothing of the nodes, unless the engine itself is down.
+            Err(_) => Engine::detect(context).await.map(|_| None),
+        }
     };
     context.poll("the cluster to answer", Duration::from_millis(500), check).await
 }

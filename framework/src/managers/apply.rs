@@ -5,11 +5,12 @@ use std::sync::Arc;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
+use super::subject::Attachment;
 use super::{Created, Handle, Scope, Subject};
 use crate::api::{Api, Collection};
 use crate::manifest::{Document, Elsewhere, invalid};
 use crate::sync::locked;
-use crate::timeline::{Fields, Kind, POD, Via};
+use crate::timeline::{Fields, Kind, POD, RecordId, Via};
 use crate::wait::Terms;
 use crate::{Error, ErrorKind, Result, names};
 
@@ -87,7 +88,7 @@ impl Scope {
         }
         let subject = Subject::named(scope.clone(), kind.clone(), metadata["name"].text());
         let attachment = subject.place(context).await?.clone();
-        let (recorder, collection) = (&attachment.recorder, &attachment.collection);
+        let collection = &attachment.collection;
         metadata["namespace"] = collection.namespace.clone().into();
         let is_shared = scope.shared_recorder(collection).is_some();
         if kind.owns_pods() || kind == POD || (is_shared && kind.is_custom()) {
@@ -95,44 +96,8 @@ impl Scope {
             subject.attach(context).await.map(drop).or_else(ignoring(ErrorKind::Forbidden))?;
         }
 
-        let mut new = document.body.clone();
-        if let Some(ledger) = self.ledger.as_ref().filter(|_| !is_shared) {
-            // If the test is killed, this goes when its namespace is swept.
-            let (name, uid) = (&ledger.recorder.namespace, &ledger.namespace_uid);
-            let mut owners = new["metadata"]["ownerReferences"].items().to_vec();
-            owners.push(json!({"apiVersion": "v1", "kind": "Namespace", "name": name, "uid": uid}));
-            new["metadata"]["ownerReferences"] = owners.into();
-        }
-        let earlier = recorder.timeline().records().len();
-        let recall = || {
-            let timeline = recorder.timeline();
-            timeline
-                .named(&kind, subject.name())
-                .filter(|it| it.id >= earlier && !it.exists())
-                .map(|it| it.latest.clone())
-        };
         let must_be_new = is_generated || matches!(mode, Mode::Create(wanted) if *wanted == kind);
-        let id = match api.create_or_recall(collection, &new, &recall).await {
-            Err(error) if error.already_exists() && !must_be_new => {
-                let updated = api.update(collection, &document.body).await?;
-                let known = recorder
-                    .timeline()
-                    .find(&kind, subject.name(), updated["metadata"]["uid"].text())
-                    .map(|it| it.id);
-                // Recorded from here, the reply could overtake states that the watch has yet to deliver.
-                known.unwrap_or_else(|| recorder.record(&kind, updated, Via::Snapshot))
-            }
-            created => {
-                let created = created?;
-                tracing::info!(object = subject.label(), namespace = collection.namespace, "created");
-                if let Some(ledger) = &self.ledger {
-                    let (name, uid) =
-                        (subject.name().to_owned(), created["metadata"]["uid"].text().to_owned());
-                    locked(&ledger.created).push(Created { collection: collection.clone(), name, uid });
-                }
-                recorder.record(&kind, created, Via::Change)
-            }
-        };
+        let id = scope.write(api, &attachment, &document.body, must_be_new).await?;
         subject.bind(id);
         if !is_shared || kind.name == "ResourceQuota" {
             await_usable(api, collection, &document.body).await?;
@@ -143,6 +108,81 @@ impl Scope {
         }
         Ok(subject)
     }
+
+    /// Creates or updates the object, and enters it in the timeline and the test's ledger.
+    async fn write(
+        &self,
+        api: &Api,
+        attachment: &Attachment,
+        body: &Value,
+        must_be_new: bool,
+    ) -> Result<RecordId> {
+        let Attachment { recorder, collection } = attachment;
+        let (kind, name) = (&collection.kind, body["metadata"]["name"].text());
+        let earlier = recorder.timeline().records().len();
+        let recall = || {
+            let timeline = recorder.timeline();
+            timeline
+                .named(kind, name)
+                .filter(|it| it.id >= earlier && !it.exists())
+                .map(|it| it.latest.clone())
+        };
+        let (object, id, is_ours) = match api
+            .create_or_recall(collection, &self.owned(collection, body, &Value::Null), &recall)
+            .await
+        {
+            Err(error) if error.already_exists() && !must_be_new => {
+                let existing = api.get(collection, name).await?.unwrap_or_default();
+                // What one test has put outside its namespace, the next to apply it shares.
+                let is_ours = test_owners(&existing).next().is_some();
+                let body = if is_ours { self.owned(collection, body, &existing) } else { body.clone() };
+                let updated = api.update(collection, &existing, &body).await?;
+                let known =
+                    recorder.timeline().find(kind, name, updated["metadata"]["uid"].text()).map(|it| it.id);
+                // Recorded from here, the reply could overtake states that the watch has yet to deliver.
+                let id = known.unwrap_or_else(|| recorder.record(kind, updated.clone(), Via::Snapshot));
+                (updated, id, is_ours)
+            }
+            created => {
+                let created = created?;
+                tracing::info!(object = kind.label(name), namespace = collection.namespace, "created");
+                (created.clone(), recorder.record(kind, created, Via::Change), true)
+            }
+        };
+        if let Some(ledger) = self.ledger.as_ref().filter(|_| is_ours) {
+            let (name, uid) = (name.to_owned(), object["metadata"]["uid"].text().to_owned());
+            locked(&ledger.created).push(Created { collection: collection.clone(), name, uid });
+        }
+        Ok(id)
+    }
+
+    /// Makes the test's namespace an owner of an object outside it, which so goes even if the test is killed.
+    fn owned(&self, collection: &Collection, body: &Value, existing: &Value) -> Value {
+        let mut body = body.clone();
+        if let Some(ledger) = self.ledger.as_ref().filter(|_| self.shared_recorder(collection).is_none()) {
+            let (name, uid) = (&ledger.recorder.namespace, &ledger.namespace_uid);
+            let mut owners = body["metadata"]["ownerReferences"].items().to_vec();
+            owners.extend(test_owners(existing).filter(|owner| owner["uid"] != *uid).cloned());
+            owners.push(json!({"apiVersion": "v1", "kind": "Namespace", "name": name, "uid": uid}));
+            body["metadata"]["ownerReferences"] = owners.into();
+        }
+        body
+    }
+}
+
+/// The references to the namespaces of the tests that have applied an object. One that kindtest did
+/// not create has none, whoever owns it.
+pub(crate) fn test_owners(object: &Value) -> impl Iterator<Item = &Value> {
+    let metadata = &object["metadata"];
+    let is_kindtests = |entry: &Value| {
+        entry["manager"].text().starts_with("kindtest")
+            && entry["fieldsV1"]["f:metadata"]["f:ownerReferences"].is_object()
+    };
+    let is_set_by_kindtest = metadata["managedFields"].items().iter().any(is_kindtests);
+    metadata["ownerReferences"]
+        .items()
+        .iter()
+        .filter(move |owner| is_set_by_kindtest && owner["kind"] == "Namespace")
 }
 
 fn ignoring(kind: ErrorKind) -> impl Fn(Error) -> Result {

@@ -18,6 +18,9 @@ use crate::{Context, Error, ErrorKind, Result};
 /// The most time spent on evidence once the answer is known.
 const SETTLING: Duration = Duration::from_secs(2);
 
+/// The most time spent on a fresh read once the deadline has passed.
+const LAST_LOOK: Duration = Duration::from_secs(5);
+
 #[derive(Clone)]
 pub(crate) struct Goal {
     /// Such as `to complete`.
@@ -104,6 +107,24 @@ impl Subject {
         }
     }
 
+    /// As `ask_timeline`, for a goal that a workload's end rules out. That end can arrive before its
+    /// pods' last states, so it counts only after a fresh read of those.
+    pub async fn ask_surely<T: Send>(
+        &self,
+        terms: &Terms,
+        goal: Goal,
+        mut judge: impl FnMut(&Timeline, Duration) -> Verdict<T> + Send,
+    ) -> Result<T> {
+        let first = |timeline: &Timeline, now| match judge(timeline, now) {
+            Verdict::Never(..) => Verdict::Met(None),
+            verdict => verdict.map(Some),
+        };
+        match self.ask_timeline(terms, goal.clone().of_pods(), first).await? {
+            Some(value) => Ok(value),
+            None => self.ask_timeline(terms, goal.of_pods(), judge).await,
+        }
+    }
+
     /// Asks, and leaves a trace of the wait in the timeline and in `tracing`.
     pub(super) async fn answer(&self, terms: &Terms, goal: &Goal, judge: &mut Judge<'_>) -> Result<Answer> {
         let (subject, location) =
@@ -154,6 +175,7 @@ impl Subject {
         }
         let mut patient_from = recorder.now();
         loop {
+            let mut rests_on_time = false;
             let ask = |timeline: &Timeline, now| {
                 let mut wake = match judge(timeline, now) {
                     Verdict::Met(()) => return ControlFlow::Break(Ok(Answer::Met)),
@@ -163,6 +185,7 @@ impl Subject {
                     Verdict::PendingUntil(time) => Some(time),
                     Verdict::Pending => None,
                 };
+                rests_on_time = wake.is_some() && goal.needs == Needs::Readiness;
                 if let Err(refusal) = self.permitted(recorder, goal) {
                     return ControlFlow::Break(Err(refusal));
                 }
@@ -177,6 +200,8 @@ impl Subject {
                 ControlFlow::Continue(wake)
             };
             match recorder.until(context, "a verdict", ask).await?? {
+                // That a container has stayed up is not proved by a watch that may be hanging.
+                Answer::Met if rests_on_time => self.refresh(context, goal).await?,
                 Answer::Stuck(obstacle) if self.has_healed(context, goal, &obstacle).await? => {
                     patient_from = recorder.now();
                     context.bound("a verdict", tokio::time::sleep(Duration::from_millis(100))).await?;
@@ -227,7 +252,7 @@ impl Subject {
         judge: &mut Judge<'_>,
         cause: Error,
     ) -> Result<Answer> {
-        let overtime = terms.context.overtime(SETTLING);
+        let overtime = terms.context.overtime(LAST_LOOK);
         let refreshed = Box::pin(self.refresh(&overtime, goal)).await.is_ok();
         if let Some(attachment) = self.attached().filter(|_| refreshed) {
             let recorder = &attachment.recorder;

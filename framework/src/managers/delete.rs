@@ -88,12 +88,14 @@ impl Subject {
 
     /// Waits until the object is gone, and every pod that it controls.
     pub async fn gone(&self, terms: &Terms) -> Result {
+        self.bind_replica(&terms.context).await?;
         let goal = Goal::present("to be gone");
         let goal = if self.kind.owns_pods() { goal.of_pods() } else { goal };
         self.ask_of_remains(terms, goal, |timeline, record, _| Verdict::when(is_gone(timeline, record))).await
     }
 
     pub async fn absent(&self, terms: &Terms) -> Result {
+        self.bind_replica(&terms.context).await?;
         let goal = Goal::present("to be absent");
         let goal = if self.kind.owns_pods() { goal.of_pods() } else { goal };
         let judge = |timeline: &Timeline, _| {

@@ -52,6 +52,9 @@ impl<K> Handle<K> {
     }
 
     /// Its last recorded state in one line, such as `3/4 succeeded, 1 active`. For people to read.
+    ///
+    /// # Panics
+    /// If called from a predicate, which runs while the recording is locked.
     #[must_use]
     pub fn summary(&self) -> String {
         let known = self.subject.attached().zip(self.subject.bound());
@@ -144,7 +147,8 @@ impl<K: DeserializeOwned + Send + 'static> Handle<K> {
     /// Checks that the current state and every later one satisfy `predicate`, for `duration`.
     ///
     /// Fails at the first that does not, if the object is deleted, and with
-    /// [`ErrorKind::Unknown`] if any state may have been missed.
+    /// [`ErrorKind::Unknown`] if any state may have been missed. Making sure of that takes one more
+    /// second, whose states count too.
     #[track_caller]
     pub fn stays(&self, mut predicate: impl FnMut(&K) -> bool + Send + 'static, duration: Duration) -> Wait {
         let wait = self.wait(async move |subject, terms| {
@@ -214,8 +218,11 @@ impl Subject {
         check: &mut Check<'_, Option<T>>,
     ) -> Result<T> {
         // If it does not exist yet, its first state is still to come.
-        let current =
-            |timeline: &Timeline, _| Verdict::Met(self.record(timeline).map_or(0, |it| it.history.len() - 1));
+        let current = |timeline: &Timeline, _| {
+            // The last state of a deleted object is no longer so, unless it is a verdict.
+            let first = |it: &Record| it.history.len() - usize::from(it.exists() || it.finished().is_some());
+            Verdict::Met(self.record(timeline).map_or(0, first))
+        };
         let mut next = self.ask_timeline(terms, Goal::present(&goal).unrecorded(), current).await?;
         let judge = |_: &Timeline, record: &Record, _| {
             let from = std::mem::replace(&mut next, record.history.len());

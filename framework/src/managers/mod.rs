@@ -25,7 +25,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::DynamicObject;
 
 pub use apply::Applied;
-pub(crate) use apply::Mode;
+pub(crate) use apply::{Mode, test_owners};
 pub(crate) use ask::Goal;
 #[cfg(feature = "exec")]
 pub use exec::{Exec, ExecOutput, PortForward};

@@ -97,7 +97,15 @@ impl Scope {
     pub async fn learn_secrets(&self, context: &Context) {
         if let Some(ledger) = &self.ledger {
             let query = Collection::of("Secret", &ledger.recorder.namespace).all();
-            self.api.under(context).list(&query).await.iter().flatten().for_each(secrets::learn);
+            // A cancelled wait shows logs too.
+            let brief = Context::new().with_timeout(std::time::Duration::from_millis(500));
+            self.api
+                .under(if context.is_done() { &brief } else { context })
+                .list(&query)
+                .await
+                .iter()
+                .flatten()
+                .for_each(secrets::learn);
         }
     }
 }

@@ -222,19 +222,11 @@ async fn ask<T: Send>(
             _ => None,
         }
     };
-    // The owner's end can arrive before its pods' last states, so it counts only after a fresh read.
-    let first = |timeline: &Timeline, now| match judge(timeline, now) {
-        Verdict::Pending if owner_has_ended(timeline).is_some() => Verdict::Met(None),
-        verdict => verdict.map(Some),
-    };
-    if let Some(value) = subject.ask_timeline(terms, goal.clone().of_pods(), first).await? {
-        return Ok(value);
-    }
-    let last = |timeline: &Timeline, now| match judge(timeline, now) {
+    let judge = |timeline: &Timeline, now| match judge(timeline, now) {
         Verdict::Pending => owner_has_ended(timeline).unwrap_or(Verdict::Pending),
         verdict => verdict,
     };
-    subject.ask_timeline(terms, goal.of_pods(), last).await
+    subject.ask_surely(terms, goal, judge).await
 }
 
 impl fmt::Debug for PodSelection {

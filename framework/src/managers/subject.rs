@@ -172,6 +172,16 @@ impl Subject {
         self.bound().map(|id| timeline.get(id))
     }
 
+    /// Where its end is awaited, a replica is the pod that has its name now, even if that is going.
+    pub async fn bind_replica(&self, context: &Context) -> Result {
+        if let (Target::Replica(name), None) = (&self.target, self.bound()) {
+            self.catch_up(context).await?;
+            let timeline = self.attach(context).await?.recorder.timeline();
+            timeline.named(&POD, name).inspect(|pod| self.bind(pod.id));
+        }
+        Ok(())
+    }
+
     /// The workload that the subject is, or whose pods it is.
     pub fn workload<'a>(&self, timeline: &'a Timeline) -> Option<&'a Record> {
         self.owner().unwrap_or(self).record(timeline)

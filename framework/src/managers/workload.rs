@@ -10,11 +10,12 @@ use k8s_openapi::api::core::v1::Pod;
 use super::ask::Answer;
 use super::{Goal, Handle, Subject};
 use crate::explain::{self, text};
-use crate::timeline::{Attempt, Fields, JOB, POD, Record, Timeline};
+use crate::recorder::Recorder;
+use crate::timeline::{Attempt, JOB, POD, Record, RecordId, Timeline};
 use crate::verdict::stuck::Needs;
 use crate::verdict::{Verdict, job, lifecycle, pod, statefulset};
 use crate::wait::Terms;
-use crate::{ErrorKind, Result, Wait};
+use crate::{Context, Error, ErrorKind, Result, Wait};
 
 /// The kinds that run containers: `Job`, `Pod` and `StatefulSet`.
 pub trait Workload: sealed::Sealed {}
@@ -158,27 +159,8 @@ impl Subject {
         }
         let mut logs = Vec::new();
         for (pod, index) in attempts {
-            let is_running = {
-                let timeline = recorder.timeline();
-                timeline.get(pod).exists() && timeline.get(pod).pod.attempts[index].exit.is_none()
-            };
-            if is_running && let Some(text) = context.bound("logs", recorder.read_log(pod, index)).await? {
-                logs.push(text);
-                continue;
-            }
-            let ended = |timeline: &Timeline| {
-                let (pod, attempt) = (timeline.get(pod), &timeline.get(pod).pod.attempts[index]);
-                let never_ran = attempt.exit.as_ref().is_some_and(|exit| exit.reason == "StartError");
-                match &attempt.log.end {
-                    Some(Err(why)) if attempt.log.received() == 0 && !never_ran => {
-                        let message =
-                            format!("the log of {} is unknown: {why}", explain::attempt_name(pod, attempt));
-                        Some(Err(crate::Error::new(ErrorKind::Unknown, message)))
-                    }
-                    end => (end.is_some() || is_running).then(|| Ok(attempt.log.text())),
-                }
-            };
-            logs.push(recorder.until_some(context, &format!("the logs of {}", self.label()), ended).await??);
+            let what = format!("the logs of {}", self.label());
+            logs.push(context.bound(&what, log_now(recorder, pod, index)).await??);
         }
         Ok(logs)
     }
@@ -201,14 +183,6 @@ impl Subject {
             let silent = pods.iter().all(|pod| pod.finished().is_some() || !pod.exists())
                 && logs().all(|it| it.end.is_some());
             let Some(workload) = self.workload(timeline).filter(|_| silent) else { return Verdict::Pending };
-            // A Job's verdict can arrive before any of its pods.
-            if pods.is_empty()
-                && workload.latest["status"]["succeeded"].count()
-                    + workload.latest["status"]["failed"].count()
-                    > 0
-            {
-                return Verdict::Pending;
-            }
             match unfinished(workload).unless_deleted(timeline, workload) {
                 Verdict::Never(..) if logs().any(|log| log.is_cut() || log.end != Some(Ok(()))) => {
                     Verdict::never(ErrorKind::Unknown, "ended with part of its log unknown")
@@ -216,11 +190,32 @@ impl Subject {
                 verdict => verdict,
             }
         };
-        self.ask_timeline(
-            terms,
-            Goal::present(format!("to print {text:?}")).of_pods().needing(Needs::Readiness),
-            judge,
-        )
-        .await
+        self.ask_surely(terms, Goal::present(format!("to print {text:?}")).needing(Needs::Readiness), judge)
+            .await
+    }
+}
+
+/// The log of an attempt that has ended, once it is in; of one that runs, as it stands.
+async fn log_now(recorder: &Recorder, pod: RecordId, index: usize) -> Result<String> {
+    let look = |timeline: &Timeline| {
+        let (pod, attempt) = (timeline.get(pod), &timeline.get(pod).pod.attempts[index]);
+        let never_ran = attempt.exit.as_ref().is_some_and(|exit| exit.reason == "StartError");
+        match &attempt.log.end {
+            Some(Err(why)) if !never_ran => {
+                let message =
+                    format!("the log of {} is not known in full: {why}", explain::attempt_name(pod, attempt));
+                Some(Some(Err(Error::new(ErrorKind::Unknown, message))))
+            }
+            Some(_) => Some(Some(Ok(attempt.log.text()))),
+            None => (pod.exists() && attempt.exit.is_none()).then_some(None),
+        }
+    };
+    loop {
+        if let Some(log) = recorder.until_some(&Context::new(), "a log", look).await? {
+            return log;
+        } else if let Some(text) = recorder.read_log(pod, index).await {
+            return Ok(text);
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }

@@ -87,7 +87,7 @@ macro_rules! pod_options {
 
         /// Merges any other fields into the pod's spec. A `null` removes one.
         pub fn pod_spec(mut self, fields: Value) -> Self {
-            merge(&mut self.pod()["spec"], fields);
+            merge(self.pod(), json!({"spec": fields}));
             self
         }
     };
@@ -101,6 +101,7 @@ impl JobBuilder {
     }
 
     fn pod(&mut self) -> &mut Value {
+        merge(&mut self.0, json!({"spec": {"template": {}}}));
         &mut self.0["spec"]["template"]
     }
 

@@ -125,6 +125,9 @@ fn open(part: &Part, origin: String, mut body: Value, into: &mut Vec<Document>) 
         });
     }
     let metadata = &body["metadata"];
+    if !metadata.is_object() && !metadata.is_null() {
+        return refuse("metadata is not a mapping");
+    }
     let mut strings = vec![];
     for field in ["name", "generateName", "namespace"] {
         strings.push((format!("metadata.{field}"), &metadata[field]));

@@ -1,5 +1,6 @@
 //! YAML events to JSON values, within limits.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -46,6 +47,7 @@ struct Builder {
 /// One value for each document, empty ones too.
 pub(super) fn parse(name: &str, text: &str, variables: &Variables<'_>) -> Result<Vec<Parsed>> {
     let text = variables.mark(text);
+    let text = quote_lone_dashes(&text);
     let (mut builder, mut documents, mut first_line) = (Builder::default(), Vec::new(), None);
     for event in Parser::new_from_str(&text) {
         let number = documents.len() + 1;
@@ -66,6 +68,24 @@ pub(super) fn parse(name: &str, text: &str, variables: &Variables<'_>) -> Result
         }
     }
     Ok(documents)
+}
+
+/// kubectl takes `[cat, -]`, which YAML 1.2 forbids.
+fn quote_lone_dashes(text: &str) -> Cow<'_, str> {
+    let mut text = Cow::from(text);
+    // Each costs a pass over the text.
+    for _ in 0..(MOST_BYTES / text.len().max(1)).min(1000) {
+        if !text.contains("-]") && !text.contains("-,") && !text.contains("-}") {
+            break;
+        }
+        let error = Parser::new_from_str(&text).find_map(Result::err);
+        let at = error
+            .filter(|error| error.info().contains("cannot start with '-'"))
+            .and_then(|error| error.marker().byte_offset());
+        let Some(at) = at.filter(|at| text.as_bytes().get(*at) == Some(&b'-')) else { break };
+        text.to_mut().replace_range(at..=at, "'-'");
+    }
+    text
 }
 
 impl Builder {

@@ -42,9 +42,9 @@ impl Ending {
 pub(super) async fn conclude(site: &Site, mut ending: Ending, claim: Claim) -> Result {
     let plan = &site.plan;
     locked(&site.host.errors).collect_into(&mut ending.errors);
-    site.plan.context.cancel();
-    if !ending.by_signal {
-        site.host.closed.cancel();
+    // Otherwise it stays open through teardown, for the controllers that run under it.
+    if ending.by_signal {
+        plan.context.cancel();
     }
     let failed =
         ending.panic.is_some() || !ending.errors.is_empty() || !locked(&site.host.crashes).is_empty();
@@ -52,6 +52,9 @@ pub(super) async fn conclude(site: &Site, mut ending: Ending, claim: Claim) -> R
     if !ending.by_signal && (failed || plan.report.applies(false)) {
         gather_evidence(site).await;
         report = Some(snapshot(site));
+    } else if plan.report.applies(true) && !ending.by_signal {
+        // Should teardown fail, its report is written after they are gone.
+        site.scope.learn_secrets(&Context::new().with_timeout(Duration::from_secs(2))).await;
     }
     let mut failures = findings(site, &ending);
 
@@ -61,6 +64,8 @@ pub(super) async fn conclude(site: &Site, mut ending: Ending, claim: Claim) -> R
         teardown::tear_down(site, claim).await
     };
     site.tasks.stop().await;
+    site.host.closed.cancel();
+    plan.context.cancel();
     // Other namespaces of the test may still depend on what it did to the nodes.
     let is_last = site.stay.access == Access::Exclusive && Arc::strong_count(&site.stay) == 1;
     let restored = if is_last { site.cluster.restore_nodes(&Context::new()).await } else { Ok(()) };

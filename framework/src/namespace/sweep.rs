@@ -50,7 +50,7 @@ impl Cluster {
             {
                 let name = namespace["metadata"]["name"].text();
                 // A claim is made before its namespace, and released after that is kept or emptied.
-                if !Claim::exists(cluster.folder(), name) {
+                if !Claim::is_held(cluster.folder(), name) {
                     claims.entry(name.to_owned()).or_insert(None);
                 }
             }

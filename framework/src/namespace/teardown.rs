@@ -10,7 +10,7 @@ use super::thread::Site;
 use crate::api::{Api, Collection, Removal};
 use crate::cluster::lock::Claim;
 use crate::explain::{self, text::seconds};
-use crate::managers::{Created, Scope, Subject};
+use crate::managers::{Created, Scope, Subject, test_owners};
 use crate::recorder::{Logs, Recorder};
 use crate::sync::locked;
 use crate::timeline::{Fields, JOB, POD, Record, STATEFULSET, Timeline};
@@ -19,7 +19,9 @@ use crate::wait::Terms;
 use crate::{Cluster, Context, Error, ErrorKind, Result, signals};
 
 pub(super) const BOUND: Duration = Duration::from_secs(30);
-/// The part of it for controllers to clear their finalizers, and the same after a signal.
+/// The server deletes pods one by one.
+const EACH_POD: Duration = Duration::from_millis(100);
+/// The part of the bound for controllers to clear their finalizers, and the same after a signal.
 const FINALIZING: Duration = Duration::from_secs(24);
 const FINALIZING_IN_A_HURRY: Duration = Duration::from_secs(2);
 
@@ -34,7 +36,9 @@ pub(super) fn foreign_finalizers(object: &Value) -> Vec<&str> {
 
 pub(super) async fn tear_down(site: &Site, claim: Claim) -> Result {
     let (recorder, began) = (&site.ledger.recorder, tokio::time::Instant::now());
-    let api = site.scope.api.under(&Context::new().with_timeout(BOUND));
+    let pods = recorder.timeline().of_kind(&POD).filter(|pod| pod.exists()).count();
+    let bound = BOUND + EACH_POD * u32::try_from(pods).unwrap_or(u32::MAX);
+    let api = site.scope.api.under(&Context::new().with_timeout(bound));
     let mut held = Vec::new();
     let finalizing = api.under(&api.context.with_timeout(FINALIZING));
     tokio::select! {
@@ -51,7 +55,9 @@ pub(super) async fn tear_down(site: &Site, claim: Claim) -> Result {
     }
     let creates_pods = !locked(&site.ledger.witnesses).is_empty();
     let emptied = async {
-        tokio::try_join!(empty(&site.cluster, &api, recorder, creates_pods), remove_outsiders(site, &api))?;
+        let (inside, outside) =
+            tokio::join!(empty(&site.cluster, &api, recorder, creates_pods), remove_outsiders(site, &api));
+        inside.and(outside)?;
         try_join_all(held.iter().map(|object| await_gone(&api, object))).await
     };
     let Err(cause) = emptied.await else {
@@ -152,33 +158,45 @@ async fn await_gone(api: &Api, object: &Created) -> Result {
     api.poll(&object.collection, &object.name, "to be gone", is_gone).await
 }
 
-/// Removes what the test created outside its namespace, newest first.
+/// Removes what the test created outside its namespace, newest first, and as much as it can.
 async fn remove_outsiders(site: &Site, api: &Api) -> Result {
     let created = locked(&site.ledger.created).clone();
-    let terms = Terms::background(api.context.clone());
+    let mut outcome = Ok(());
     for object in created.iter().rev().filter(|it| site.scope.shared_recorder(&it.collection).is_none()) {
-        let Created { collection, name, uid } = object;
-        if api.get(collection, name).await?.is_none_or(|state| state["metadata"]["uid"] != *uid) {
-            continue;
-        }
-        if let Some(namespace) = &collection.namespace {
-            let subject = Subject::named(
-                Scope::on(api.clone(), namespace).without_logs(),
-                collection.kind.clone(),
-                name,
-            );
-            // Any other kind's pods are found only by the garbage collector.
-            subject.delete(&terms, !collection.kind.owns_pods() && collection.kind != POD).await?;
-        } else if collection.kind.name == "Namespace" {
-            empty(&site.cluster, api, &Recorder::new(api, name, true, Logs::None), true).await?;
-            // The next test may want the same name.
-            await_gone(api, object).await?;
-        } else {
-            api.delete(collection, name, Some(uid), Removal::Background).await?;
-            await_gone(api, object).await?;
+        outcome = outcome.and(Box::pin(remove_outsider(site, api, object)).await);
+    }
+    outcome
+}
+
+async fn remove_outsider(site: &Site, api: &Api, object: &Created) -> Result {
+    let Created { collection, name, uid } = object;
+    let Some(state) = api.get(collection, name).await?.filter(|state| state["metadata"]["uid"] == *uid)
+    else {
+        return Ok(());
+    };
+    // It stays while another test that has applied it lives.
+    for owner in test_owners(&state).filter(|owner| owner["uid"] != site.ledger.namespace_uid) {
+        let namespace = api.get(&Collection::of("Namespace", ""), owner["name"].text()).await?;
+        if namespace.is_some_and(|namespace| namespace["status"]["phase"] == "Active") {
+            return Ok(());
         }
     }
-    Ok(())
+    if let Some(namespace) = &collection.namespace {
+        let subject =
+            Subject::named(Scope::on(api.clone(), namespace).without_logs(), collection.kind.clone(), name);
+        // Any other kind's pods are found only by the garbage collector.
+        let gracefully = !collection.kind.owns_pods() && collection.kind != POD;
+        return match subject.delete(&Terms::background(api.context.clone()), gracefully).await {
+            Err(error) if error.kind() == ErrorKind::NeverSeen => Ok(()),
+            outcome => outcome,
+        };
+    } else if collection.kind.name == "Namespace" {
+        empty(&site.cluster, api, &Recorder::new(api, name, true, Logs::None), true).await?;
+    } else {
+        api.delete(collection, name, Some(uid), Removal::Background).await?;
+    }
+    // The next test may want the same name.
+    await_gone(api, object).await
 }
 
 /// Deletes the recorder's namespace, so that nothing new can start in it, and at once its pods.
@@ -186,7 +204,8 @@ async fn remove_outsiders(site: &Site, api: &Api) -> Result {
 pub(super) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, creates_pods: bool) -> Result {
     let (namespace, context) = (&recorder.namespace, &api.context);
     let pods = Collection::of("Pod", namespace).all();
-    recorder.attend(context, pods.clone()).await?;
+    // The pods' own grace periods must be on record first. A refusal shows below, after the deletes.
+    drop(recorder.attend(context, pods.clone()).await);
     api.delete(&Collection::of("Namespace", ""), namespace, None, Removal::Background).await?;
     let is_active = |it: &Record| {
         it.exists() && (it.kind == STATEFULSET || (it.kind == JOB && !job::is_final(&it.latest)))

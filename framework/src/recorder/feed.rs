@@ -27,7 +27,8 @@ pub(crate) struct Feed {
 
 #[derive(Default)]
 struct State {
-    listed: bool,
+    /// The version of its last list.
+    listed: Option<u64>,
     /// Kept as text: a live `Error` would mark the test as failed.
     refusal: Option<(ErrorKind, String)>,
     flushes_asked: u64,
@@ -55,7 +56,11 @@ impl Feed {
 
     pub(super) fn listed(&self) -> Option<Result> {
         let permitted = self.permitted();
-        (permitted.is_err() || locked(&self.state).listed).then_some(permitted)
+        (permitted.is_err() || locked(&self.state).listed.is_some()).then_some(permitted)
+    }
+
+    pub(super) fn listed_version(&self) -> u64 {
+        locked(&self.state).listed.unwrap_or_default()
     }
 
     pub(super) fn reconnect(&self) {
@@ -98,7 +103,8 @@ pub(super) async fn run(recorder: Arc<Shared>, feed: Arc<Feed>) {
             }
         };
         feed.update(&recorder, |state| {
-            (state.listed, state.refusal, state.flushes_done) = (true, None, asked);
+            (state.listed, state.refusal, state.flushes_done) =
+                (Some(version.parse().unwrap_or_default()), None, asked);
         });
         let mut heard = recorder.now();
         gap = loop {

@@ -90,27 +90,42 @@ impl Follower {
 
     async fn stream(&self) -> Result<(), Trouble> {
         let _slot = self.recorder.log_slots.acquire().await;
-        // After a cut connection the log starts over.
-        let mut repeated = self.edit(|log| log.received());
-        self.read("&follow=true", |bytes| {
-            let skipped = bytes.len().min(usize::try_from(repeated).unwrap_or(usize::MAX));
-            repeated -= skipped as u64;
-            self.edit(|log| log.push(&bytes[skipped..]));
-        })
-        .await?;
+        // The stream also ends cleanly when the kubelet or the API server shuts down.
+        let had_ended = loop {
+            self.resume("&follow=true").await?;
+            let had_ended = self.has_ended(&self.recorder.timeline());
+            if tokio::time::timeout(Duration::from_secs(3), self.ended()).await.is_ok() {
+                break had_ended;
+            }
+        };
         if self.edit(|log| log.is_cut()) {
             // The kubelet rotates a large log, and its follower can lose the file when it does.
-            self.ended().await;
             return self.tail().await;
+        } else if !had_ended {
+            // Mostly the exit was just slow to be reported, so it is no loss if the pod is gone by now.
+            drop(self.resume("").await);
         }
         Ok(())
     }
 
+    /// Reads the log from its start, and keeps what is new.
+    async fn resume(&self, options: &str) -> Result<(), Trouble> {
+        let mut repeated = self.edit(|log| log.received());
+        self.read(options, |bytes| {
+            let skipped = bytes.len().min(usize::try_from(repeated).unwrap_or(usize::MAX));
+            repeated -= skipped as u64;
+            self.edit(|log| log.push(&bytes[skipped..]));
+        })
+        .await
+    }
+
+    fn has_ended(&self, timeline: &Timeline) -> bool {
+        let pod = timeline.get(self.pod);
+        pod.pod.attempts[self.attempt].exit.is_some() || !pod.exists()
+    }
+
     async fn ended(&self) {
-        let ended = |timeline: &Timeline| {
-            let pod = timeline.get(self.pod);
-            (pod.pod.attempts[self.attempt].exit.is_some() || !pod.exists()).then_some(())
-        };
+        let ended = |timeline: &Timeline| self.has_ended(timeline).then_some(());
         drop(self.recorder.until_some(&self.recorder.api.context, "the container", ended).await);
     }
 

@@ -3,6 +3,7 @@
 mod feed;
 mod logs;
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -72,6 +73,7 @@ impl Recorder {
 
 impl Shared {
     pub fn timeline(&self) -> MutexGuard<'_, Timeline> {
+        assert!(!ASKING.get(), "a predicate must not use kindtest's handles");
         locked(&self.timeline)
     }
 
@@ -165,7 +167,10 @@ impl Shared {
             loop {
                 changes.mark_unchanged();
                 let began = Instant::now();
-                let answer = ask(&self.timeline(), self.now());
+                let answer = {
+                    let (timeline, _asking) = (self.timeline(), Asking::begin());
+                    ask(&timeline, self.now())
+                };
                 let wake = match answer {
                     ControlFlow::Break(answer) => return answer,
                     ControlFlow::Continue(wake) => wake,
@@ -205,20 +210,22 @@ impl Shared {
     /// Returns once the timeline is as new as a read made now.
     pub async fn catch_up(self: &Arc<Self>, context: &Context, query: &Query) -> Result {
         self.attend(context, query.clone()).await?;
-        let kind = &query.collection.kind;
+        let (kind, feed) = (&query.collection.kind, self.follow(query.clone()));
         let mut listing: Listing = self.api.under(context).json(&query.list().metadata_only()).await?;
         let mut behind: Vec<_> =
             listing.items.take().into_iter().flatten().map(|item| item.metadata).collect();
         behind.retain(|item| query.admits(&item.name));
         let listed: HashSet<_> = behind.iter().map(|item| item.uid.clone()).collect();
-        let mut nudge = self.now() + Duration::from_secs(1);
+        let mut nudge = self.now() + Duration::from_millis(500);
         let ask = |timeline: &Timeline, now| {
             if let Err(refusal) = self.permitted(kind) {
                 return ControlFlow::Break(Err(refusal));
             }
-            behind.retain(|item| {
-                let record = timeline.find(kind, &item.name, &item.uid);
-                record.is_none_or(|record| record.exists() && record.version < item.version())
+            // After a later list, what is still missing has come and gone unseen.
+            let is_overtaken = feed.listed_version() > listing.metadata.version();
+            behind.retain(|item| match timeline.find(kind, &item.name, &item.uid) {
+                Some(record) => record.exists() && record.version < item.version(),
+                None => !is_overtaken,
             });
             let lingers = |record: &Record| {
                 record.exists()
@@ -257,6 +264,26 @@ impl Shared {
             attempts.all(|attempt| attempt.exit.is_none() || attempt.log.end.is_some()).then_some(())
         };
         self.until_some(context, "logs", drained).await
+    }
+}
+
+thread_local! {
+    static ASKING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Turns what would be a deadlock in a test's predicate into a panic.
+struct Asking;
+
+impl Asking {
+    fn begin() -> Self {
+        ASKING.set(true);
+        Self
+    }
+}
+
+impl Drop for Asking {
+    fn drop(&mut self) {
+        ASKING.set(false);
     }
 }
 

@@ -88,7 +88,8 @@ impl PodFacts {
         }
         if !waiting {
             let ended = &state["terminated"];
-            let id = if ended.is_object() { &ended["containerID"] } else { &status["containerID"] };
+            let id =
+                if ended["containerID"].is_string() { &ended["containerID"] } else { &status["containerID"] };
             self.run(name, role, restarts, id, ended, moment);
         }
         let reason = state["waiting"]["reason"].text();

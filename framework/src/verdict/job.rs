@@ -47,7 +47,9 @@ pub(crate) fn running(timeline: &Timeline, job: &Record) -> Verdict {
     if let never @ Verdict::Never(..) = unfinished(&job.latest) {
         return never;
     }
-    let running = timeline.live_pods_of(job).filter(|pod| pod.terminating.is_none() && pod.pod.is_running());
+    let running = timeline
+        .live_pods_of(job)
+        .filter(|pod| pod.terminating.or(pod.finished()).is_none() && pod.pod.is_running());
     let wanted = wanted_pods(&job.latest);
     Verdict::when(job.terminating.is_none() && wanted > 0 && running.count() as u64 == wanted)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::timeline::{Fields, JOB, Kind, Record, Role, SECRET, Timeline, wanted_replicas};
+use crate::timeline::{Fields, JOB, Kind, Note, Record, Role, SECRET, Timeline, wanted_replicas};
 
 /// Which obstacles stand in the way of a goal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +43,11 @@ impl Obstacle {
         }
     }
 
+    /// Dates it by the first Event that tells of it.
+    fn first_told(self, note: Option<Note<'_>>) -> Self {
+        Self { not_before: note.map_or("", |note| note.0.latest["firstTimestamp"].text()).to_owned(), ..self }
+    }
+
     /// The object whose absence is the cause. Kubernetes retries with a growing delay, so its
     /// complaint can outlast the absence.
     pub fn missing(&self) -> Option<(Kind, &str)> {
@@ -68,7 +73,7 @@ pub(crate) fn obstacle(timeline: &Timeline, workload: &Record, needs: Needs) -> 
         timeline.live_pods_of(workload).filter(|pod| pod.terminating.is_none() && pod.finished().is_none());
     let of_pods = pods.filter_map(|pod| {
         unschedulable(pod)
-            .or_else(|| held(pod))
+            .or_else(|| held(timeline, pod))
             .or_else(|| unmounted(timeline, pod))
             .or_else(|| crashing(pod, needs))
     });
@@ -87,7 +92,7 @@ fn waits_for_room(message: &str) -> bool {
         && ["No preemption victims found", "not eligible"].iter().any(|sign| message.contains(sign))
 }
 
-fn held(pod: &Record) -> Option<Obstacle> {
+fn held(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
     let obstacles = pod.pod.holds.iter().map(|hold| {
         let spec = &pod.latest["spec"];
         let mut containers = spec["containers"].items().iter().chain(spec["initContainers"].items());
@@ -117,7 +122,8 @@ fn held(pod: &Record) -> Option<Obstacle> {
             ..Obstacle::new(pod, &hold.reason, &message, hold.since.at, advice)
         }
     });
-    obstacles.min_by_key(|obstacle| obstacle.can_heal)
+    let told = timeline.notes_about(pod).find(|note| note.reason() == "Failed");
+    obstacles.min_by_key(|obstacle| obstacle.can_heal).map(|obstacle| obstacle.first_told(told))
 }
 
 fn unmounted(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
@@ -132,7 +138,19 @@ fn unmounted(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
     // These two come from a kubelet that is busy, not from the pod.
     let lasting = |message: &str| !message.contains("failed to sync") && !message.contains("not registered");
     let last = failures().filter(|note| lasting(note.message())).max_by_key(|note| note.last())?;
-    Some(Obstacle::new(pod, last.reason(), last.message(), last.0.first_seen(), SUPPLY))
+    if last.reason() != "FailedCreatePodSandBox" {
+        return Some(
+            Obstacle::new(pod, last.reason(), last.message(), last.0.first_seen(), SUPPLY)
+                .first_told(Some(last)),
+        );
+    }
+    // The kubelet's second try comes only after most of the patience, and each has an Event of its own.
+    let tries: Vec<_> = failures().filter(|note| note.reason() == last.reason()).collect();
+    let advice = "check the node's runtime and network plugin";
+    (tries.iter().map(|note| note.count()).sum::<u64>() > 1).then(|| {
+        Obstacle::new(pod, last.reason(), last.message(), tries[0].0.first_seen(), advice)
+            .first_told(Some(tries[0]))
+    })
 }
 
 fn crashing(pod: &Record, needs: Needs) -> Option<Obstacle> {
@@ -175,6 +193,6 @@ fn uncreated(timeline: &Timeline, workload: &Record) -> Option<Obstacle> {
     let newest = timeline.pods_of(workload).map(|pod| pod.history[0].0).max();
     (wants_more && newest.is_none_or(|created| created < last.last())).then(|| {
         let since = last.0.first_seen().max(progress.unwrap_or_default().at);
-        Obstacle::new(workload, "FailedCreate", last.message(), since, advice)
+        Obstacle::new(workload, "FailedCreate", last.message(), since, advice).first_told(Some(last))
     })
 }

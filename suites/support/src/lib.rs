@@ -70,3 +70,11 @@ pub fn assert_says(text: &impl std::fmt::Display, needles: &[&str]) {
 pub fn three_nodes() -> TestNamespace {
     TestNamespace::builder().cluster(Cluster::builder().workers(2)).exclusive().create_blocking().unwrap()
 }
+
+/// Keeps apart the tests that use up two cores, and those that depend on a deadline of a few seconds.
+/// `.config/nextest.toml` lists them too, so that they do not take up its threads while they wait.
+pub fn alone() -> std::fs::File {
+    let turn = std::fs::File::create(std::env::current_exe().unwrap().with_file_name("alone.lock")).unwrap();
+    turn.lock().unwrap();
+    turn
+}

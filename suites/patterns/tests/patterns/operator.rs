@@ -186,8 +186,8 @@ async fn a_controller_lives_until_its_finalizers_have_cleared(ns: TestNamespace)
     raw::<Errand>(&ns).create(&PostParams::default(), &held).await?;
     let (farewells, theirs) = (Arc::new(AtomicUsize::new(0)), raw::<Errand>(&ns));
     let count = farewells.clone();
+    let held = ns.objects::<Errand>().named("held");
     ns.spawn(async move |client| {
-        let held = kindtest::Manager::<Errand>::new(client.clone(), client.default_namespace()).named("held");
         held.until(|errand| errand.metadata.deletion_timestamp.is_some()).await.unwrap();
         // Its namespace must still take new objects.
         let note = serde_json::from_value(json!({"metadata": {"name": "farewell"}})).unwrap();

@@ -157,6 +157,7 @@ async fn the_page_shows_lanes_and_logs_and_keeps_text_as_text() -> kindtest::Res
 
 #[tokio::test]
 async fn the_page_filters_a_thousand_pods() -> kindtest::Result {
+    let _alone = support::alone();
     let folder = tempfile::tempdir()?;
     let ns = TestNamespace::builder().report(When::Always).report_dir(folder.path()).exclusive();
     // On the other cluster, so that the load delays no other test's controllers.

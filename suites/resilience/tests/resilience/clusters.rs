@@ -19,10 +19,7 @@ struct Fresh {
 
 impl Fresh {
     fn new() -> Self {
-        // One creation keeps two cores busy.
-        let turn = File::create(PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("cold.lock")).unwrap();
-        turn.lock().unwrap();
-        Self { folder: tempfile::tempdir().unwrap(), _turn: turn }
+        Self { folder: tempfile::tempdir().unwrap(), _turn: support::alone() }
     }
 
     fn home(&self) -> PathBuf {

@@ -8,10 +8,11 @@ use support::child::{Child, told};
 use crate::victim;
 
 #[rstest]
-#[case::a_gibibyte("yes $(printf %01023d 0) | head -c 1073741824; sleep 1")]
+#[case::a_gibibyte("yes $(printf %016000d 0) | head -c 1073741824; sleep 1")]
 #[case::one_endless_line("head -c 8000000 /dev/zero | tr '\\0' x")]
 #[tokio::test]
 async fn a_flood_keeps_head_and_tail_in_bounded_memory(#[case] flood: &str) {
+    let _alone = support::alone();
     let log = tempfile::NamedTempFile::new().unwrap();
     let script = format!("echo first; sleep 3; {flood}; echo; echo last; exit 1");
     let (_, output) = Child::run(victim("floods_its_log").env("SCRIPT", script).env("LOG", log.path())).await;

@@ -15,6 +15,7 @@ use crate::{Machine, passes, victim};
 async fn a_signal_tears_down_a_blocked_test_and_is_raised_again(
     #[values(Signal::INT, Signal::TERM)] signal: Signal,
 ) {
+    let _alone = support::alone();
     let (cluster, mut child) = (Cluster::shared().await.unwrap(), Child::start(&mut victim("blocks")));
     let namespace = child.says("namespace=").await;
     child.signal(signal);
@@ -24,6 +25,7 @@ async fn a_signal_tears_down_a_blocked_test_and_is_raised_again(
 
 #[tokio::test]
 async fn after_a_signal_every_namespace_goes_and_no_new_one_comes() {
+    let _alone = support::alone();
     let (cluster, mut child) =
         (Cluster::shared().await.unwrap(), Child::start(&mut victim("waits_and_then_asks_for_more")));
     let namespaces = [child.says("second=").await, child.says("both=").await];

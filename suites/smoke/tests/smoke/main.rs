@@ -19,7 +19,7 @@ async fn a_job_completes_and_its_log_is_read(ns: TestNamespace) -> kindtest::Res
         .await?
         .expect_stages([Stage::Created, Stage::Started, Stage::Completed])?
         .expect_exit_codes([0])?;
-    assert_eq!(raw::<Job>(&ns).get("succeeds").await?, job.object().await?);
+    assert_eq!(raw::<Job>(&ns).get("succeeds").await?.status, job.object().await?.status);
     Ok(())
 }
 

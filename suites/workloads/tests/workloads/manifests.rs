@@ -38,7 +38,7 @@ async fn an_unknown_field_is_refused_in_an_update_too(ns: TestNamespace) -> kind
     ns.apply(Manifest::text(SETTINGS)).await?;
     let error = ns.apply(Manifest::text(SETTINGS.replace("---", "dta: {a: b}"))).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Manifest);
-    assert_says(&error, &["document 1", ".dta"]);
+    assert_says(&error, &["document 1", "unknown field \"dta\""]);
     Ok(())
 }
 

@@ -21,7 +21,6 @@ fn assert_reads(name: &str, error: &kindtest::Error) {
 
 #[rstest]
 #[case("fails")]
-#[case("ttl-zero-fails")]
 #[case("init-container-fails")]
 #[case("non-utf8-log")]
 #[case("missing-secret-volume")]
@@ -31,6 +30,15 @@ fn assert_reads(name: &str, error: &kindtest::Error) {
 async fn of_a_job(ns: TestNamespace, #[case] name: &str) {
     let error = ns.jobs().create_and_complete(case(name)).patience(Duration::from_secs(2)).await.unwrap_err();
     assert_reads(name, &error);
+}
+
+#[rstest]
+#[tokio::test]
+async fn of_a_job_whose_pod_is_gone(ns: TestNamespace) -> kindtest::Result {
+    let job = ns.jobs().create(case("ttl-zero-fails")).await?;
+    job.gone().await?;
+    assert_reads("ttl-zero-fails", &job.completed().await.unwrap_err());
+    Ok(())
 }
 
 #[rstest]

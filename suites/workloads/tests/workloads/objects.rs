@@ -21,7 +21,7 @@ async fn a_typed_object_is_applied_patched_and_deleted(ns: TestNamespace) -> kin
     assert_eq!(json!(map.object().await?.data), json!({"a": "3", "c": "4"}));
     assert_says(&map.patch(json!({"dta": {}})).await.unwrap_err(), &["unknown field", "dta"]);
     map.delete().await?;
-    assert_eq!(map.until(|map| map.immutable.is_some()).await.unwrap_err().kind(), ErrorKind::Deleted);
+    assert_eq!(map.until(|_| true).await.unwrap_err().kind(), ErrorKind::Deleted);
     maps.named("settings").gone().await
 }
 
@@ -58,12 +58,16 @@ async fn an_unknown_kind_is_an_error_at_once(ns: TestNamespace) {
 async fn cluster_scoped_objects_go_with_the_test_that_created_them(ns: TestNamespace) -> kindtest::Result {
     let role = |name: &str| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}});
     let inner = TestNamespace::create().await?;
-    let (earlier, own) = (ns.name().to_owned(), inner.name().to_owned());
-    ns.apply(role(&earlier)).await?;
-    inner.apply(Manifest::from(role(&earlier)).and(role(&own))).await?;
-    inner.close().await?;
+    let [foreign, shared, own] = ["foreign", "shared", "own"].map(|whose| format!("{whose}-{}", ns.name()));
     let roles = kube::Api::<ClusterRole>::all(ns.client());
-    assert!(roles.get_opt(&earlier).await?.is_some() && roles.get_opt(&own).await?.is_none());
+    roles.create(&kube::api::PostParams::default(), &serde_json::from_value(role(&foreign))?).await?;
+    inner.apply(Manifest::from(role(&foreign)).and(role(&shared)).and(role(&own)).and(role(&own))).await?;
+    ns.apply(role(&shared)).await?;
+    inner.close().await?;
+    assert!(roles.get_opt(&shared).await?.is_some() && roles.get_opt(&own).await?.is_none());
+    ns.close().await?;
+    assert_eq!(roles.get_opt(&shared).await?, None);
+    roles.delete(&foreign, &kube::api::DeleteParams::default()).await?;
     Ok(())
 }
 

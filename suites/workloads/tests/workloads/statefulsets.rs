@@ -161,7 +161,8 @@ async fn claims_are_retained(
     let claims = web.claims().await?;
     assert_eq!(claims.iter().map(kindtest::Handle::name).collect::<Vec<_>>(), ["data-web-0", "data-web-1"]);
     web.scale(1).await?;
-    web.ready().await?;
+    web.pod(1).absent().await?;
+    assert_eq!(pod_names(ns.cluster(), ns.name()).await, ["web-0"]);
     web.delete().await?;
     for claim in &claims[left..] {
         claim.gone().await?;

@@ -1,0 +1,54 @@
+//! The work that has to start in a new process.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use kindtest::prelude::*;
+
+pub fn dns_job() -> Manifest {
+    let resolve = "until timeout 1 nslookup kubernetes.default.svc.cluster.local; do sleep 0.1; done";
+    JobBuilder::new("dns").shell(resolve).into()
+}
+
+/// Runs a role, and returns the seconds until its first line and that line.
+pub fn spawn(role: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> (f64, String) {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    prepare(command.arg(format!("--child={role}")).stdout(Stdio::piped()));
+    let (began, mut line) = (Instant::now(), String::new());
+    let mut child = command.spawn().unwrap();
+    BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).unwrap();
+    let took = began.elapsed().as_secs_f64();
+    assert!(child.wait().unwrap().success());
+    (took, line)
+}
+
+pub async fn run(role: &str) -> kindtest::Result {
+    let ns = TestNamespace::create().await?;
+    match role {
+        "namespace" => println!(),
+        "cold" => {
+            ns.jobs().create_and_complete(dns_job()).await?;
+            println!();
+            ns.close().await?;
+            Cluster::list().await?.remove(0).delete().await?;
+        }
+        pods => {
+            let pending = JobBuilder::new("many")
+                .parallelism(pods.parse().unwrap())
+                .pod_spec(json!({"nodeSelector": {"no": "node"}}));
+            let job = ns.jobs().create(pending).await?;
+            job.pods().count(pods.parse().unwrap()).patient().await?;
+            assert_eq!(job.completed().patience(Duration::ZERO).await.unwrap_err().kind(), ErrorKind::Stuck);
+            ns.close().await?;
+            let [stat, status] =
+                ["stat", "status"].map(|file| std::fs::read_to_string(format!("/proc/self/{file}")).unwrap());
+            let ticks: f64 =
+                stat.split(' ').skip(13).take(2).map(|field| field.parse::<f64>().unwrap()).sum();
+            let peak =
+                status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+            println!("{} {}", ticks / 100.0, peak.trim().parse::<f64>().unwrap() / 1024.0);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! Times kindtest beside its baselines, interleaved on one cluster. `scripts/bench [ROW…]` runs it.
+
+mod baselines;
+mod children;
+mod floor;
+mod rows;
+mod samples;
+
+use std::time::{Duration, Instant};
+
+use kindtest::Cluster;
+
+type Row = (&'static str, fn(&Cluster));
+
+const ROWS: [Row; 8] = [
+    ("pass", rows::pass),
+    ("fail", rows::fail),
+    ("teardown", rows::teardown),
+    ("warm", rows::warm),
+    ("scale", rows::scale),
+    ("quiet", rows::quiet),
+    ("many", rows::many),
+    ("cold", rows::cold),
+];
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    if let Some(role) = arguments.first().and_then(|first| first.strip_prefix("--child=")) {
+        return block_on(children::run(role)).unwrap();
+    }
+    let names = ROWS.map(|(name, _)| name);
+    assert!(arguments.iter().all(|row| names.contains(&row.as_str())), "the rows are {names:?}");
+    let cluster = block_on(Cluster::shared()).unwrap();
+    for (name, row) in
+        ROWS.iter().filter(|(name, _)| arguments.is_empty() || arguments.iter().any(|it| it == name))
+    {
+        println!("\n{name}");
+        baselines::await_quiet(&cluster);
+        row(&cluster);
+    }
+}
+
+/// Runs it as `#[tokio::test]` would.
+fn block_on<F: IntoFuture>(future: F) -> F::Output {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(async { future.await })
+}
+
+fn rounds(default: usize) -> usize {
+    std::env::var("ROUNDS").map_or(default, |rounds| rounds.parse().expect("ROUNDS is a number"))
+}
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    let began = Instant::now();
+    work();
+    began.elapsed().as_secs_f64()
+}
+
+/// The kubelet ticks once a second, so each round starts anywhere within a tick.
+fn random_offset() {
+    std::thread::sleep(Duration::from_millis(fastrand::u64(..1000)));
+}
