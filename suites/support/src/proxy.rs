@@ -58,7 +58,7 @@ impl Proxy {
         std::thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             runtime.block_on(async {
-                drop(theirs.stop.run("the proxy", serve(listener, &cluster, &theirs)).await)
+                drop(theirs.stop.run("the proxy", serve(listener, &cluster, &theirs)).await);
             });
         });
         let config = json!({

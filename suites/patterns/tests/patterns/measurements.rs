@@ -85,9 +85,9 @@ async fn a_terminated_one_is_never_successful(ns: TestNamespace, #[case] script:
     let started = series.run(1, probe(script)).await?;
     let job = ns.jobs().named(started.job());
     if script == FOREVER {
-        job.running().await?
+        job.running().await?;
     } else {
-        job.completed().await?
+        job.completed().await?;
     }
     let terminated = series.terminate(&started).await?;
     assert_eq!((terminated.phase(), terminated.message()), (Phase::Error, "terminated"));

@@ -62,7 +62,7 @@ async fn the_service_goes_first_so_that_a_restart_loses_nothing(ns: TestNamespac
     let first = Monitor::new(proxy.client(), ns.name(), "launcher", "web").run().under(&context);
     let (first, ()) = tokio::join!(first, async {
         proxy.sees(&["DELETE", "/statefulsets/"], 1).await;
-        context.cancel()
+        context.cancel();
     });
     assert_eq!((first.unwrap_err().kind(), left(&ns).await), (ErrorKind::Cancelled, [false, true, true]));
     monitor(&ns).run().await?;

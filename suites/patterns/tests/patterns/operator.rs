@@ -124,7 +124,7 @@ async fn set_up_runs_once_across_processes_and_again_when_its_input_changes(
     ns: TestNamespace,
 ) -> kindtest::Result {
     for (input, receipts) in [("a", 1), ("a", 1), ("b", 2)] {
-        let start = |_| {
+        let start = |()| {
             Child::start(
                 child::test("operator::child_sets_up").env("NAMESPACE", ns.name()).env("INPUT", input),
             )

@@ -151,7 +151,7 @@ async fn cancelling_ends_a_call_whose_request_hangs(
     let create = JobManager::new(proxy.client(), "none").with_context(&context).create(case("succeeds"));
     let (created, ()) = tokio::join!(create, async {
         proxy.sees(&[method], 1).await;
-        context.cancel()
+        context.cancel();
     });
     assert_eq!(created.unwrap_err().kind(), ErrorKind::Cancelled);
 }

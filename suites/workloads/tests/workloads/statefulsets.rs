@@ -29,7 +29,7 @@ fn with_data(spec: &mut Value) {
 
 fn set_version(web: &StatefulSetHandle, version: &'static str) -> kindtest::Wait {
     web.update_template(move |pod| {
-        pod.spec.as_mut().unwrap().containers[0].env.as_mut().unwrap()[0].value = Some(version.into())
+        pod.spec.as_mut().unwrap().containers[0].env.as_mut().unwrap()[0].value = Some(version.into());
     })
 }
 

@@ -63,7 +63,7 @@ pub fn fail(cluster: &Cluster) {
                         .unwrap_err()
                         .to_string()
                         .contains("| something broke")
-                )
+                );
             });
             samples.add("kindtest", took);
             samples.add("floor", floor.of(ns.name()));
@@ -159,7 +159,7 @@ pub fn cold(cluster: &Cluster) {
                 &name,
                 &children::dns_job(),
                 &format!("FOLDER='{}'\n{text}", folder.path().display()),
-            )
+            );
         };
         samples.add("stock kind", seconds(|| run(stock)));
         run(&format!(
@@ -182,7 +182,7 @@ fn thirty_two(threads: usize, test: impl Fn(usize) + Sync) -> f64 {
                 drop(thread::Builder::new().name(format!("many-{number}")).spawn_scoped(scope, {
                     let test = &test;
                     move || test(number)
-                }))
+                }));
             });
         }
     };

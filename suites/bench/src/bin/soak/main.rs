@@ -32,7 +32,7 @@ async fn test(number: usize, ending: Ending, name: &Mutex<String>) -> kindtest::
             format!("test {number}\n")
         ),
         Ending::Failed => {
-            drop(ns.jobs().create_and_complete(job(&format!("exit {}", exit_code(number)))).await?)
+            drop(ns.jobs().create_and_complete(job(&format!("exit {}", exit_code(number)))).await?);
         }
         Ending::Panicked => {
             ns.jobs().create_and_run(job(FOREVER)).await?;
