@@ -84,9 +84,11 @@ pub async fn sweep(force: bool, kept: bool) -> Result<u8> {
     // The named cluster, if there is one.
     let default = Cluster::builder().find().await?;
     clusters.extend(default.filter(|default| own.iter().all(|status| status.name() != default.name())));
+    let sweep = if force { Sweep::default().force() } else { Sweep::default() };
+    let sweep = if kept { sweep.kept() } else { sweep };
     let mut removed = 0;
     for cluster in clusters {
-        for namespace in cluster.sweep(Sweep::default().force(force).kept(kept)).await? {
+        for namespace in cluster.sweep(sweep).await? {
             say(format_args!("removed namespace {namespace}"));
             removed += 1;
         }

@@ -25,7 +25,8 @@ pub async fn monitor(options: Monitor) -> Result<u8> {
     let Monitor { namespace, job, statefulset, .. } = &options;
     let monitor = patterns::Monitor::new(patterns::client().await?, namespace, job, statefulset);
     let monitor = options.service.iter().fold(monitor, |monitor, service| monitor.service(service));
-    options.limits.on(monitor.remove_on_any_ending(options.remove_on_any_ending).run()).await?;
+    let monitor = if options.remove_on_any_ending { monitor.remove_on_any_ending() } else { monitor };
+    options.limits.on(monitor.run()).await?;
     say(format_args!("job {job} completed; statefulset {statefulset} is gone"));
     Ok(0)
 }
@@ -34,7 +35,8 @@ pub async fn ensure(options: Ensure) -> Result<u8> {
     exit_on_signals()?;
     let manifest = arguments::manifest(&options.file)?;
     manifest.objects()?;
-    let ensure = patterns::Ensure::new(patterns::client().await?, manifest).force(options.force);
+    let ensure = patterns::Ensure::new(patterns::client().await?, manifest);
+    let ensure = if options.force { ensure.force() } else { ensure };
     let ensure = options.namespace.iter().fold(ensure, |ensure, namespace| ensure.namespace(namespace));
     say(options.limits.on(ensure.run()).await?);
     Ok(0)

@@ -40,8 +40,10 @@ pub use {k8s_openapi, kube, serde_json};
 
 /// What most tests need: `use kindtest::prelude::*;`.
 pub mod prelude {
+    #[doc(no_inline)]
     pub use std::time::Duration;
 
+    #[doc(no_inline)]
     pub use serde_json::json;
 
     #[cfg(feature = "exec")]

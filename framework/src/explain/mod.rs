@@ -65,7 +65,11 @@ pub(crate) fn attempts(pods: &[&Record]) -> Vec<String> {
         attempt.failed() && (attempt.role != Role::Sidecar || pod.finished().is_none())
     };
     let mut shown: Vec<_> = all().filter(|(pod, attempt)| is_culprit(pod, attempt)).collect();
-    let others = all().filter(|(pod, attempt)| !is_culprit(pod, attempt) && attempt.log.received() > 0);
+    // Beside a failure, what has ended well only distracts.
+    let has_culprit = !shown.is_empty();
+    let others = all().filter(|(pod, attempt)| {
+        !is_culprit(pod, attempt) && attempt.log.received() > 0 && !(has_culprit && attempt.exit.is_some())
+    });
     let room = MOST_ATTEMPTS.saturating_sub(shown.len());
     shown.extend(others.take(room));
 
@@ -112,9 +116,9 @@ pub(crate) fn ending(attempt: &Attempt) -> String {
 }
 
 fn warnings<'a>(notes: impl Iterator<Item = Note<'a>>) -> Vec<String> {
-    // The first two repeat the Job's condition. The third is a busy kubelet's, and passes.
+    // A Job's other Warnings repeat its condition. A failure to sync is a busy kubelet's, and passes.
     let is_news = |note: &Note<'_>| {
-        !matches!(note.reason(), "BackoffLimitExceeded" | "DeadlineExceeded")
+        (!note.subject().starts_with("job ") || note.reason().starts_with("FailedCreate"))
             && !note.message().contains("failed to sync")
     };
     let mut distinct = BTreeMap::new();

@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Result, explain};
 ///     .await?
 ///     .expect_stages([Stage::Created, Stage::Started, Stage::Completed])?
 ///     .expect_exit_codes([1, 0])?
-///     .expect_no_event("FailedMount")?;
+///     .expect_no_event("FailedCreate")?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]

@@ -11,7 +11,6 @@ mod teardown;
 mod thread;
 
 use std::fmt;
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use kube::api::DynamicObject;
@@ -82,12 +81,6 @@ impl TestNamespace {
     #[must_use]
     pub fn context(&self) -> &Context {
         &self.site.scope.defaults.context
-    }
-
-    /// Where its report goes, if one is written.
-    #[must_use]
-    pub fn report_dir(&self) -> &Path {
-        &self.site.plan.report_dir
     }
 
     /// The raw client, with this as its default namespace. It belongs to the runtime that first asks

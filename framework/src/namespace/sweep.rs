@@ -24,13 +24,13 @@ pub struct Sweep {
 
 impl Sweep {
     /// Also strips the finalizers that hold objects in those namespaces.
-    pub fn force(self, force: bool) -> Self {
-        Self { force, ..self }
+    pub fn force(self) -> Self {
+        Self { force: true, ..self }
     }
 
     /// Also removes the namespaces that were kept.
-    pub fn kept(self, kept: bool) -> Self {
-        Self { kept, ..self }
+    pub fn kept(self) -> Self {
+        Self { kept: true, ..self }
     }
 }
 

@@ -78,8 +78,8 @@ impl Ensure {
     }
 
     /// Replaces the Job even if it is complete and unchanged.
-    pub fn force(self, force: bool) -> Self {
-        Self { force, ..self }
+    pub fn force(self) -> Self {
+        Self { force: true, ..self }
     }
 
     /// How the Job stands now. Changes nothing.

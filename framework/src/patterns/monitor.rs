@@ -43,8 +43,8 @@ impl Monitor {
     }
 
     /// Removes the workers also when the Job fails, is stuck or is deleted. That is still an error.
-    pub fn remove_on_any_ending(self, remove: bool) -> Self {
-        Self { on_any_ending: remove, ..self }
+    pub fn remove_on_any_ending(self) -> Self {
+        Self { on_any_ending: true, ..self }
     }
 
     /// Waits for the Job, deletes the headless Service that the StatefulSet names and then the

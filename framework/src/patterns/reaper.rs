@@ -31,7 +31,7 @@ pub struct Reaper<P> {
 
 struct Steps {
     api: Api,
-    namespace: Option<String>,
+    namespace: String,
     parent: Kind,
     all_pods: bool,
 }
@@ -39,16 +39,9 @@ struct Steps {
 impl<P: kube::Resource<DynamicType = ()>> Reaper<P> {
     /// Reaps in one namespace.
     pub fn new(client: kube::Client, namespace: &str) -> Self {
-        let mut reaper = Self::all_namespaces(client);
-        reaper.steps.namespace = Some(namespace.to_owned());
-        reaper
-    }
-
-    /// Reaps in every namespace.
-    pub fn all_namespaces(client: kube::Client) -> Self {
         let parent = Kind::new(&P::api_version(&()), &P::kind(&()));
         Self {
-            steps: Steps { api: Api::new(client), namespace: None, parent, all_pods: false },
+            steps: Steps { api: Api::new(client), namespace: namespace.to_owned(), parent, all_pods: false },
             parent: PhantomData,
         }
     }
@@ -56,8 +49,8 @@ impl<P: kube::Resource<DynamicType = ()>> Reaper<P> {
 
 impl<P> Reaper<P> {
     /// Under the label `delete: pod`, deletes all of a Job's pods rather than the newest.
-    pub fn delete_all_pods(mut self, all: bool) -> Self {
-        self.steps.all_pods = all;
+    pub fn delete_all_pods(mut self) -> Self {
+        self.steps.all_pods = true;
         self
     }
 
@@ -65,11 +58,7 @@ impl<P> Reaper<P> {
     pub fn run(self, context: &Context) -> impl Future<Output = ()> + Send + use<P> {
         let (context, steps) = (context.clone(), self.steps);
         async move {
-            let client = steps.api.client.clone();
-            let jobs = match &steps.namespace {
-                Some(namespace) => kube::Api::<Job>::namespaced(client, namespace),
-                None => kube::Api::all(client),
-            };
+            let jobs = kube::Api::<Job>::namespaced(steps.api.client.clone(), &steps.namespace);
             let reconcile = async |job: Arc<Job>, steps: Arc<Steps>| {
                 let api = steps.api.under(&Context::new().with_timeout(Duration::from_secs(30)));
                 steps.reap(&api, &serde_json::to_value(&*job)?).await.map(|()| Action::await_change())

@@ -38,7 +38,8 @@ async fn a_complete_one_is_replaced_when(
 ) -> kindtest::Result {
     ensure(&ns, "true").run().await?;
     let first = uid(&ns).await;
-    assert_eq!(ensure(&ns, script).force(force).run().await?, Ensured::Replaced);
+    let again = if force { ensure(&ns, script).force() } else { ensure(&ns, script) };
+    assert_eq!(again.run().await?, Ensured::Replaced);
     assert_ne!(uid(&ns).await, first);
     assert_eq!(pod_names(ns.cluster(), ns.name()).await.len(), 1);
     Ok(())

@@ -90,10 +90,7 @@ async fn a_failed_launcher_keeps_the_workers_unless_asked(ns: TestNamespace) -> 
         &["job launcher failed", "exit code 3", "statefulset web is kept"],
     );
     assert_eq!(left(&ns).await, [true; 3]);
-    assert_says(
-        &monitor(&ns).remove_on_any_ending(true).run().await.unwrap_err(),
-        &["failed", "was removed"],
-    );
+    assert_says(&monitor(&ns).remove_on_any_ending().run().await.unwrap_err(), &["failed", "was removed"]);
     assert_eq!(left(&ns).await, [false; 3]);
     Ok(())
 }
@@ -102,8 +99,7 @@ async fn a_failed_launcher_keeps_the_workers_unless_asked(ns: TestNamespace) -> 
 #[tokio::test]
 async fn running_out_of_time_is_no_ending(ns: TestNamespace) -> kindtest::Result {
     tokio::try_join!(workers(&ns), launch(&ns, FOREVER))?;
-    let error =
-        monitor(&ns).remove_on_any_ending(true).run().within(Duration::from_secs(1)).await.unwrap_err();
+    let error = monitor(&ns).remove_on_any_ending().run().within(Duration::from_secs(1)).await.unwrap_err();
     assert_eq!((error.kind(), left(&ns).await), (ErrorKind::TimedOut, [true; 3]));
     Ok(())
 }

@@ -11,7 +11,8 @@ use support::raw;
 use crate::{controlled_by, errand};
 
 fn reaper(client: kube::Client, namespace: &str, all_pods: bool) -> impl Future<Output = ()> + use<> {
-    Reaper::<Errand>::new(client, namespace).delete_all_pods(all_pods).run(&Context::new())
+    let reaper = Reaper::<Errand>::new(client, namespace);
+    if all_pods { reaper.delete_all_pods() } else { reaper }.run(&Context::new())
 }
 
 fn spawn_reaper(ns: &TestNamespace, all_pods: bool) {

@@ -123,6 +123,23 @@ async fn a_failed_create_reports_the_command_its_output_and_the_node_logs() {
 }
 
 #[tokio::test]
+async fn two_tasks_get_one_cluster_whose_own_config_wins_over_the_tuning() {
+    let fresh = Fresh::new();
+    let config = support::fixture_path("kind-config.yaml");
+    let output = passes(fresh.victim("starts_from_a_config").env("CONFIG", config)).await;
+    assert_eq!(output.matches("creating cluster").count(), 1);
+    let node = &node::nodes(&told(&output, "cluster"))[0];
+    let flags =
+        |part: &str| node::run(&["exec", node, "cat", &format!("/etc/kubernetes/manifests/{part}.yaml")]);
+    assert_says(&flags("kube-scheduler"), &["--kube-api-qps=77", "--leader-elect=false"]);
+    assert_says(
+        &flags("kube-controller-manager"),
+        &["--kube-api-qps=500", "--enable-hostpath-provisioner=true"],
+    );
+    assert_says(&flags("etcd"), &["--unsafe-no-fsync=true"]);
+}
+
+#[tokio::test]
 async fn the_users_own_settings_are_left_alone_and_an_idle_cluster_is_deleted() {
     let fresh = Fresh::new();
     // Whoever opened these pipes would hang, and whoever replaced them would show.

@@ -101,8 +101,9 @@ async fn is_held_by_a_finalizer(ns: TestNamespace) {
 #[tokio::test]
 #[ignore = "a child process"]
 async fn sweeps() -> kindtest::Result {
-    let all = std::env::var_os("ALL").is_some();
-    tell("swept", &Cluster::shared().await?.sweep(Sweep::default().force(all).kept(all)).await?.join(" "));
+    let sweep =
+        if std::env::var_os("ALL").is_some() { Sweep::default().force().kept() } else { Sweep::default() };
+    tell("swept", &Cluster::shared().await?.sweep(sweep).await?.join(" "));
     Ok(())
 }
 
@@ -124,7 +125,9 @@ async fn starts_from_a_config() -> kindtest::Result {
         )
     };
     let (one, other) = tokio::try_join!(start(), start()).unwrap();
-    assert_eq!(one?.name(), other?.name());
+    let one = one?;
+    assert_eq!(one.name(), other?.name());
+    tell("cluster", one.name());
     Ok(())
 }
 
