@@ -69,6 +69,7 @@ Examples:
     /// Wait for a Job to complete, then delete a StatefulSet and its headless Service
     #[command(after_help = "\
 Uses the cluster that KINDTEST_KUBECONFIG or KINDTEST_CONTEXT names, or else the one that it runs in.
+Unlike the other commands, it has no timeout and endless patience unless given them.
 
 Example:
   kindtest monitor --namespace training --job launcher --statefulset workers")]
@@ -134,10 +135,10 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Limits {
-    /// Give up after this long, such as 30s or 5m (default: 2m, but none for monitor)
+    /// Give up after this long, such as 30s or 5m (default: 2m)
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub timeout: Option<Duration>,
-    /// How long a pod may be unable to start before it counts as stuck (default: 15s, but endless for monitor)
+    /// How long a pod may be unable to start before it counts as stuck (default: 15s)
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub patience: Option<Duration>,
 }

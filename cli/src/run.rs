@@ -64,6 +64,7 @@ pub async fn run(options: Run) -> Result<u8> {
         verdicts.push(Verdict { subject: "cleanup".to_owned(), time: began.elapsed(), outcome: Err(error) });
         screen.verdict(&verdicts[verdicts.len() - 1]);
     }
+    screen.tally(&verdicts);
     if let Some(folder) = report_dir {
         publish(&options, folder, &title, &verdicts)?;
     }
@@ -76,6 +77,12 @@ fn read(options: &Run) -> Result<Manifest> {
         manifest = manifest.and(arguments::manifest(file)?);
     }
     manifest = options.var.iter().fold(manifest, |manifest, (name, value)| manifest.var(name, value));
+    for (name, value) in &options.var {
+        let other = manifest.clone().var(name, format!("{value}x")).objects();
+        if other.ok() == Some(manifest.objects()?) {
+            warn(format_args!("warning: no manifest uses ${{{}}}", name.escape_debug()));
+        }
+    }
     Ok(match (options.override_namespace, options.allow_other_namespaces) {
         (true, _) => manifest.override_namespace(),
         (_, true) => manifest.allow_other_namespaces(),

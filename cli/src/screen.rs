@@ -89,6 +89,13 @@ impl Screen {
         self.print(&format!("{mark} {}\n", verdict.text()));
     }
 
+    pub fn tally(&self, verdicts: &[Verdict]) {
+        if verdicts.len() > 1 {
+            let passed = verdicts.iter().filter(|verdict| verdict.outcome.is_ok()).count();
+            self.print(&format!("{passed} of {} passed\n", verdicts.len()));
+        }
+    }
+
     fn paint(&self, style: &str, text: &str) -> String {
         if self.has_color { format!("\x1b[{style}m{text}\x1b[0m") } else { text.to_owned() }
     }

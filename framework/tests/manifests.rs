@@ -45,6 +45,7 @@ fn laughs() -> String {
 #[case::numeric_label(MAP.replace("name: a", "name: a\n  labels: {v: 1.0}").into(), "metadata.labels.v is not a string")]
 #[case::in_a_list("{apiVersion: v1, kind: List, items: [3]}".into(), "document 1, item 1: expected an object")]
 #[case::template("name: {{ .Values.name }}".into(), "a template that was not rendered")]
+#[case::no_break_space(MAP.replacen(' ', "\u{a0}", 1).into(), "document 1: mapping values are not allowed in this context; line 1 has a no-break")]
 #[case::empty("# nothing".into(), "there is no object in it")]
 #[case::latin1(b"a: b\nc: gr\xfc".into(), "m.yaml:2: not valid UTF-8")]
 #[case::too_large(vec![b' '; (32 << 20) + 1], "larger than 32 MiB")]
@@ -68,6 +69,12 @@ fn a_folder_is_its_manifests_by_name() -> kindtest::Result {
         Manifest::file(folder.path())?.objects()?.into_iter().filter_map(|it| it.metadata.name).collect();
     assert_eq!(names, ["first", "second"]);
     Ok(())
+}
+
+#[test]
+fn a_whole_number_in_json_loses_its_point() {
+    let json = r#"{"apiVersion": "v1", "kind": "A", "metadata": {"name": "a"}, "x": [2.0, 2.5]}"#;
+    assert_eq!(read(json).unwrap()[0]["x"].to_string(), "[2,2.5]");
 }
 
 #[test]

@@ -49,9 +49,13 @@ async fn a_pod_that_always_restarts_must_be_ready() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let pod = "{apiVersion: v1, kind: Pod, metadata: {name: ${NAME}, namespace: prod}, spec: {containers: [{name: a, image: 'busybox:1.37', command: [sleep, '600']}]}}";
     std::fs::write(&file, pod).unwrap();
-    let mut run = kindtest(&["run", file.path().to_str().unwrap(), "--var", "NAME=server"]);
+    let mut run =
+        kindtest(&["run", file.path().to_str().unwrap(), "--var", "NAME=server", "--var", "TYPO=1"]);
     assert_says(&exits(2, &mut run).await, &["metadata.namespace prod", "--override-namespace"]);
-    assert_says(&exits(0, run.arg("--override-namespace")).await, &["PASS pod server is ready"]);
+    assert_says(
+        &exits(0, run.arg("--override-namespace")).await,
+        &["PASS pod server is ready", "no manifest uses ${TYPO}"],
+    );
 }
 
 #[tokio::test]

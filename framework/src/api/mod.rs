@@ -83,8 +83,9 @@ impl Call {
     }
 }
 
-/// The refusal of a patch quotes the whole object, which is long and may be a Secret.
+/// A refusal's cause alone. That of a patch quotes the whole object, which is long and may be a Secret.
 fn without_echo(message: &str) -> String {
+    let message = message.rsplit_once("strict decoding error: ").map_or(message, |(_, fields)| fields);
     let parts = message.split_once("patch: Invalid value: ");
     parts
         .map_or(message, |(_, rest)| rest.rsplit_once("}\": ").map_or("the patch is invalid", |(_, why)| why))

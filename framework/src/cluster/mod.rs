@@ -134,6 +134,9 @@ pub(crate) fn announce(message: &str) {
     // libtest captures only the print macros. nextest captures the descriptor, but not the terminal.
     let _ = std::io::stderr().write_all(line.as_bytes());
     if std::env::var_os("NEXTEST").is_some() && !std::io::stderr().is_terminal() {
-        let _ = std::fs::write("/dev/tty", line);
+        let _ = std::fs::File::options()
+            .write(true)
+            .open("/dev/tty")
+            .and_then(|mut tty| tty.write_all(line.as_bytes()));
     }
 }

@@ -7,7 +7,7 @@ pub(crate) mod text;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use crate::timeline::{Attempt, EVENT, Fields, JOB, Note, POD, Record, Role, Timeline};
+use crate::timeline::{Attempt, EVENT, Fields, JOB, Note, POD, Record, Role, Stage, Timeline};
 use crate::verdict::{job, stuck::Obstacle};
 pub(crate) use state::{state, why_pending};
 
@@ -31,20 +31,26 @@ pub(crate) fn evidence(timeline: &Timeline, subjects: &[&Record]) -> Vec<String>
     let pods: Vec<_> = subjects.iter().flat_map(|subject| timeline.pods_of(subject)).collect();
     lines.extend(attempts(&pods));
     let owners = subjects.iter().filter(|subject| subject.kind != POD);
-    lines.extend(warnings(owners.chain(&pods).flat_map(|record| timeline.notes_about(record))));
+    lines.extend(warnings(timeline, owners.chain(&pods).flat_map(|record| timeline.notes_about(record))));
     lines
 }
 
 /// Everything in a namespace, for a test that failed for reasons of its own.
 pub(crate) fn summary(timeline: &Timeline) -> Vec<String> {
-    let mut shown: Vec<_> = timeline.records().iter().filter(|it| it.kind != EVENT).collect();
+    let has_state = |it: &&Record| {
+        it.kind.owns_pods()
+            || it.kind.is_custom()
+            || it.latest["status"]["conditions"].is_array()
+            || it.kind == POD
+    };
+    let mut shown: Vec<_> = timeline.records().iter().filter(has_state).collect();
     shown.sort_by_key(|record| record.kind == POD);
     let mut lines = abridged(shown.iter().map(|it| format!("{}: {}", it.label(), state(it))), MOST_OBJECTS);
     if lines.is_empty() {
         lines.push("no Job, Pod or StatefulSet was ever created in it".to_owned());
     }
     lines.extend(attempts(&timeline.of_kind(&POD).collect::<Vec<_>>()));
-    lines.extend(warnings(timeline.of_kind(&EVENT).map(Note)));
+    lines.extend(warnings(timeline, timeline.of_kind(&EVENT).map(Note)));
     lines
 }
 
@@ -115,14 +121,24 @@ pub(crate) fn ending(attempt: &Attempt) -> String {
     text
 }
 
-fn warnings<'a>(notes: impl Iterator<Item = Note<'a>>) -> Vec<String> {
+fn warnings<'a>(timeline: &Timeline, notes: impl Iterator<Item = Note<'a>>) -> Vec<String> {
     // A Job's other Warnings repeat its condition. A failure to sync is a busy kubelet's, and passes.
     let is_news = |note: &Note<'_>| {
         (!note.subject().starts_with("job ") || note.reason().starts_with("FailedCreate"))
             && !note.message().contains("failed to sync")
     };
+    let is_overcome = |note: &Note<'_>| {
+        let subject = &note.0.latest["involvedObject"];
+        timeline.find(&POD, subject["name"].text(), subject["uid"].text()).is_some_and(|pod| {
+            match note.reason() {
+                "FailedScheduling" => pod.reached(Stage::Scheduled),
+                "FailedMount" | "FailedCreatePodSandBox" => !pod.pod.attempts.is_empty(),
+                _ => false,
+            }
+        })
+    };
     let mut distinct = BTreeMap::new();
-    for note in notes.filter(|note| note.is_warning()).filter(is_news) {
+    for note in notes.filter(|note| note.is_warning() && !is_overcome(note)).filter(is_news) {
         // A controller names a new pod in each of its complaints.
         let message = if note.reason() == "FailedCreate" { "" } else { note.message() };
         distinct.entry((note.reason(), message)).or_insert(note);

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::panic::Location;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
@@ -11,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Goal, Handle, Subject};
-use crate::explain::text::command_line;
+use crate::explain::text::{command_line, last_lines};
 use crate::timeline::{Fields, Record};
 use crate::verdict::stuck::Needs;
 use crate::verdict::{Verdict, pod};
@@ -77,6 +78,22 @@ impl ExecOutput {
     #[must_use]
     pub fn stderr(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.stderr)
+    }
+
+    /// Itself, if the exit code is zero.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Failed`], with the exit code and the end of standard error.
+    #[track_caller]
+    pub fn success(self) -> Result<Self> {
+        if self.exit_code == 0 {
+            return Ok(self);
+        }
+        let error =
+            Error::new(ErrorKind::Failed, format!("the command ended with exit code {}", self.exit_code));
+        Err(error
+            .details(last_lines(&self.stderr(), 10).map(|line| format!("| {line}")))
+            .at(Location::caller()))
     }
 
     /// The exit code. One other than zero is a result, not an error.

@@ -3,6 +3,7 @@
 mod apply;
 mod ask;
 mod delete;
+mod evidence;
 #[cfg(feature = "exec")]
 mod exec;
 mod handle;

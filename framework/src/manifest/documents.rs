@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::source::{MOST_BYTES, too_large};
 use super::variables::Variables;
 use super::yaml::{self, MOST_LEVELS, Parsed, TOO_DEEP};
-use super::{Content, Elsewhere, Part, invalid};
+use super::{Content, Elsewhere, Part, invalid, scalar};
 use crate::Result;
 use crate::explain::secrets;
 use crate::timeline::{Fields, Kind, SECRET};
@@ -80,7 +80,10 @@ fn json_stream(text: &str, variables: &Variables<'_>) -> Option<Vec<Parsed>> {
 
 fn fill(value: Value, variables: &Variables<'_>) -> Value {
     match value {
-        _ if variables.is_empty() => value,
+        // As in YAML, `2.0` is a whole number.
+        Value::Number(number) if number.is_f64() => {
+            scalar::resolve(&number.to_string()).unwrap_or(Value::Number(number))
+        }
         Value::String(text) => variables.fill(&text).into(),
         Value::Array(items) => items.into_iter().map(|item| fill(item, variables)).collect(),
         Value::Object(fields) => fields

@@ -16,10 +16,6 @@ impl<'a> Variables<'a> {
         Self(variables.iter().collect())
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn mark<'t>(&self, text: &'t str) -> Cow<'t, str> {
         self.0.iter().enumerate().fold(text.into(), |text, (index, (name, _))| {
             text.replace(&format!("${{{name}}}"), &format!("{OPEN}{index}{CLOSE}")).into()
@@ -27,7 +23,7 @@ impl<'a> Variables<'a> {
     }
 
     pub fn fill<'t>(&self, scalar: &'t str) -> Cow<'t, str> {
-        if self.is_empty() || !scalar.contains(OPEN) {
+        if self.0.is_empty() || !scalar.contains(OPEN) {
             return scalar.into();
         }
         let mut pieces = scalar.split(OPEN);

@@ -56,13 +56,20 @@ pub(super) fn parse(name: &str, text: &str, variables: &Variables<'_>) -> Result
             why if why.contains("recursion") || why.contains("nesting") => {
                 refuse(error.marker().line(), TOO_DEEP)
             }
-            why => refuse(error.marker().line(), &why),
+            // It looks like a space, and comes with text copied from a web page.
+            why => match text.lines().take(error.marker().line()).position(|line| line.contains('\u{a0}')) {
+                Some(index) => {
+                    refuse(error.marker().line(), &format!("{why}; line {} has a no-break space", index + 1))
+                }
+                None => refuse(error.marker().line(), &why),
+            },
         })?;
         if event.is_node() {
             first_line.get_or_insert(span.start.line());
         }
+        let is_end = matches!(event, Event::DocumentEnd);
         builder.take(event, variables).map_err(|why| refuse(span.start.line(), why))?;
-        if let Some(value) = builder.root.take() {
+        if let Some(value) = builder.root.take_if(|_| is_end) {
             documents.push(Parsed { line: first_line.take().unwrap_or(1), value });
             builder.anchors.clear();
         }

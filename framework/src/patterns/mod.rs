@@ -25,7 +25,7 @@ use crate::wait::Defaults;
 use crate::{Cluster, Error, ErrorKind, Wait, settings};
 
 /// A client for the cluster that `KINDTEST_KUBECONFIG` or `KINDTEST_CONTEXT` names, or else for the
-/// one that this process runs in. Never creates a cluster, and writes no file.
+/// one that this process runs in. Never creates a cluster.
 #[track_caller]
 pub fn client() -> Wait<kube::Client> {
     Wait::new(&Defaults::default(), async |terms| {

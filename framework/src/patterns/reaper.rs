@@ -11,7 +11,7 @@ use kube::runtime::watcher;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Collection, Removal, found};
-use crate::timeline::{Fields, Kind, resource_version};
+use crate::timeline::{Fields, Kind};
 use crate::{Context, Error, Result};
 
 /// The pods chosen for deletion. Choosing again after a restart would take the next newest too.
@@ -120,9 +120,12 @@ impl Steps {
             pod["metadata"]["ownerReferences"].items().iter().any(|owner| owner["uid"] == metadata["uid"])
         });
         if !self.all_pods {
-            let newest = pods
-                .iter()
-                .max_by_key(|pod| (pod["metadata"]["creationTimestamp"].text(), resource_version(pod)));
+            let newest = pods.iter().max_by_key(|pod| {
+                (
+                    pod["metadata"]["creationTimestamp"].text(),
+                    pod["metadata"]["resourceVersion"].text().parse::<u64>().ok(),
+                )
+            });
             let mut chosen = metadata["annotations"][CHOSEN].clone();
             if chosen.is_null() {
                 chosen = newest.map_or("", |pod| pod["metadata"]["uid"].text()).into();

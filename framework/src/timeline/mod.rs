@@ -17,7 +17,7 @@ pub(crate) use fields::Fields;
 pub(crate) use log::Log;
 pub(crate) use note::Note;
 pub(crate) use pod::{Attempt, Role};
-pub(crate) use record::{Record, resource_version};
+pub(crate) use record::Record;
 pub use stage::Stage;
 pub(crate) use stage::{replicas_ready, wanted_replicas};
 

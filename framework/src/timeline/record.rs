@@ -30,7 +30,7 @@ pub(crate) struct Record {
 }
 
 /// Zero where the server does not number its versions.
-pub(crate) fn resource_version(object: &Value) -> u64 {
+fn resource_version(object: &Value) -> u64 {
     object["metadata"]["resourceVersion"].text().parse().unwrap_or_default()
 }
 

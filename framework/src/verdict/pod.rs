@@ -10,7 +10,14 @@ const PROVING_TIME: Duration = Duration::from_millis(2500);
 
 /// The verdict on any goal that a finished pod can no longer meet.
 pub(crate) fn unfinished<T>(pod: &Record) -> Verdict<T> {
-    if pod.reached(Stage::Failed) {
+    // However a pod ends after its deletion has begun, the deletion is the cause.
+    if pod.finished().is_some_and(|end| pod.terminating.is_some_and(|deletion| deletion <= end)) {
+        if pod.exists() {
+            Verdict::never(ErrorKind::Deleted, "was stopped by its deletion")
+        } else {
+            Verdict::Pending
+        }
+    } else if pod.reached(Stage::Failed) {
         Verdict::never(ErrorKind::Failed, "failed")
     } else if pod.reached(Stage::Completed) {
         Verdict::never(ErrorKind::Completed, "succeeded")

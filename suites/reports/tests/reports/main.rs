@@ -71,6 +71,16 @@ async fn a_failed_test_writes_a_report_and_tells_github(
     assert_says(&fs::read_to_string(root.path().join("summary.md")).unwrap(), &[message]);
 
     let (job, pod) = (&report["objects"][0], &report["objects"][1]);
+    let (namespace, name) = (report["namespace"].as_str().unwrap(), pod["name"].as_str().unwrap());
+    let summary = format!(
+        "namespace {namespace} when the test failed:
+  job fails: 0/1 succeeded, 1 failed
+  pod {name}: failed
+  pod {name}, container main: exit code 3
+    | something broke
+"
+    );
+    assert_eq!(output.contains(&summary), ending == "assert", "{output}");
     let file = |entry: &Value| folder.join(entry["file"].as_str().unwrap());
     assert_eq!(
         Manifest::file(file(job)).unwrap().objects().unwrap()[0].data["status"]["conditions"][0]["reason"],

@@ -103,7 +103,8 @@ async fn a_command_has_input_outputs_and_an_exit_code(ns: TestNamespace) -> kind
     let output = pod.exec(Exec::new(["sh", "-c", "cat; seq 30000 >&2; exit 7"]).stdin(input.clone())).await?;
     assert!(output.stdout_bytes() == input);
     assert_eq!((output.stderr().lines().count(), output.exit_code()), (30000, 7));
-    assert_eq!(pod.exec(["echo", "a; b & $c"]).await?.stdout(), "a; b & $c\n");
+    assert_says(&output.success().unwrap_err(), &["exit code 7", "| 30000"]);
+    assert_eq!(pod.exec(["echo", "a; b & $c"]).await?.success()?.stdout(), "a; b & $c\n");
     assert_says(&pod.exec(["/no/such"]).await.unwrap_err(), &["could not run `/no/such`"]);
     assert_says(
         &pod.exec(Exec::new(["true"]).container("typo")).await.unwrap_err(),

@@ -142,7 +142,7 @@ async fn identity_and_data_survive_a_restart(ns: TestNamespace) -> kindtest::Res
     before.exec(["sh", "-c", "hostname > /data/name"]).await?;
     web.restart().await?;
     web.rolled_out().await?;
-    before.gone().await?;
+    assert_says(&before.exec(["true"]).await.unwrap_err(), &["pod web-0 was replaced", "take a new one"]);
     assert_eq!(web.pod(0).exec(["sh", "-c", "cat /data/name; hostname"]).await?.stdout(), "web-0\nweb-0\n");
     Ok(())
 }

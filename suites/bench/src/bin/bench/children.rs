@@ -23,6 +23,11 @@ pub fn spawn(role: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> 
     (took, line)
 }
 
+/// The user and system seconds in a process's `/proc/PID/stat`.
+pub fn cpu(stat: &str) -> f64 {
+    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
+
 pub async fn run(role: &str) -> kindtest::Result {
     let ns = TestNamespace::create().await?;
     match role {
@@ -43,11 +48,9 @@ pub async fn run(role: &str) -> kindtest::Result {
             ns.close().await?;
             let [stat, status] =
                 ["stat", "status"].map(|file| std::fs::read_to_string(format!("/proc/self/{file}")).unwrap());
-            let ticks: f64 =
-                stat.split(' ').skip(13).take(2).map(|field| field.parse::<f64>().unwrap()).sum();
             let peak =
                 status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
-            println!("{} {}", ticks / 100.0, peak.trim().parse::<f64>().unwrap() / 1024.0);
+            println!("{} {}", cpu(&stat), peak.trim().parse::<f64>().unwrap() / 1024.0);
         }
     }
     Ok(())

@@ -189,6 +189,27 @@ fn thirty_two(threads: usize, test: impl Fn(usize) + Sync) -> f64 {
     seconds(|| thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work)))))
 }
 
+/// CPU seconds so far of the machine's processes with one of these names.
+fn cpu(names: &[&str]) -> f64 {
+    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let stats = processes.filter_map(|process| std::fs::read_to_string(process.path().join("stat")).ok());
+    stats
+        .filter(|stat| names.iter().any(|name| stat.contains(&format!("({name})"))))
+        .map(|stat| children::cpu(&stat))
+        .sum()
+}
+
+/// Adds the time that `work` returns, and who used the CPU meanwhile.
+fn profiled(samples: &mut Samples, name: &str, work: impl FnOnce() -> f64) {
+    let users: [(&str, &[&str]); 2] =
+        [("control plane", &["kube-apiserver", "etcd", "kube-controller"]), ("test", &["bench"])];
+    let before = users.map(|(_, names)| cpu(names));
+    samples.add(name, work());
+    for ((user, names), before) in users.iter().zip(before) {
+        samples.add(&format!("{name}: CPU s, {user}"), cpu(names) - before);
+    }
+}
+
 pub fn many(cluster: &Cluster) {
     assert_eq!(
         std::env::var("KINDTEST_PARALLEL").as_deref(),
@@ -198,14 +219,16 @@ pub fn many(cluster: &Cluster) {
     let (mut samples, job) = (Samples::default(), case("succeeds"));
     for _ in 0..rounds(10) {
         // All 32 start at once, and admission lets 8 run.
-        samples.add("kindtest", thirty_two(32, |_| drop(block_on(passing_test(&job)).unwrap())));
+        profiled(&mut samples, "kindtest", || {
+            thirty_two(32, |_| drop(block_on(passing_test(&job)).unwrap()))
+        });
         await_quiet(cluster);
         let namespace = block_on(async { baselines::create_namespace(&cluster.client().unwrap()).await });
         let bare = |number| {
             let job = JobBuilder::new(&format!("job-{number}")).shell("echo hello").into();
             block_on(async { baselines::complete(&cluster.client().unwrap(), &namespace, &job, None).await });
         };
-        samples.add("floor", thirty_two(8, bare));
+        profiled(&mut samples, "floor", || thirty_two(8, bare));
         block_on(async { baselines::delete_namespace(&cluster.client().unwrap(), &namespace).await });
         await_quiet(cluster);
         samples.add("kubectl", thirty_two(8, |_| baselines::kubectl_test(cluster, &job)));
