@@ -157,7 +157,7 @@ pub struct Monitor {
     /// The Service to delete, even if the StatefulSet is gone already
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     pub service: Option<String>,
-    /// Remove the workers also when the Job fails or is deleted
+    /// Remove the workers also when the Job fails, is stuck or is deleted
     #[arg(long)]
     pub remove_on_any_ending: bool,
     #[command(flatten)]

@@ -44,7 +44,16 @@ async fn without_a_cluster_none_is_created(#[case] command: &str, #[case] code: 
 const KIND: (&str, &str) = ("kind", "echo kind v0");
 const DAEMON_DOWN: (&str, &str) = ("docker", "echo Cannot connect to the Docker daemon >&2; exit 1");
 
-/// The programs are stand-ins: a machine cannot lose its engine on demand.
+/// A folder of stand-in programs, since a real machine cannot lose its engine on demand.
+fn machine(programs: &[(&str, &str)]) -> tempfile::TempDir {
+    let machine = tempfile::tempdir().unwrap();
+    for (name, script) in programs {
+        std::fs::write(machine.path().join(name), format!("#!/bin/sh\n{script}")).unwrap();
+        std::fs::set_permissions(machine.path().join(name), PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    machine
+}
+
 #[rstest]
 #[case::no_kind(&[], ("", ""), 3, &["kind is not installed", "https://kind.sigs.k8s.io"])]
 #[case::no_engine(&[KIND], ("", ""), 3, &["no container engine is installed", "install Docker"])]
@@ -59,11 +68,7 @@ async fn a_broken_machine_gets_one_message_with_cause_and_fix(
     #[case] code: i32,
     #[case] message: &[&str],
 ) {
-    let machine = tempfile::tempdir().unwrap();
-    for (name, script) in programs {
-        std::fs::write(machine.path().join(name), format!("#!/bin/sh\n{script}")).unwrap();
-        std::fs::set_permissions(machine.path().join(name), PermissionsExt::from_mode(0o755)).unwrap();
-    }
+    let machine = machine(programs);
     for arguments in [&["run", "succeeds.yaml"][..], &["doctor"]] {
         let mut command = kindtest(arguments);
         command
@@ -73,6 +78,15 @@ async fn a_broken_machine_gets_one_message_with_cause_and_fix(
             .envs((!variable.0.is_empty()).then_some(variable));
         assert_says(&exits(code, &mut command).await, message);
     }
+}
+
+#[tokio::test]
+async fn a_full_disk_is_named() {
+    let machine =
+        machine(&[("kind", "echo write /var/lib: no space left on device >&2; exit 1"), ("docker", "")]);
+    let mut up = kindtest(&["up"]);
+    up.env_clear().env("PATH", machine.path()).env("HOME", machine.path()).env("KINDTEST_IDLE", "off");
+    assert_says(&exits(3, &mut up).await, &["no space left on device", "next: free disk space"]);
 }
 
 #[tokio::test]

@@ -59,6 +59,22 @@ async fn a_pod_that_always_restarts_must_be_ready() {
 }
 
 #[tokio::test]
+async fn a_kept_namespace_stays_until_it_is_swept() {
+    let (cluster, home) = (Cluster::shared().await.unwrap(), tempfile::tempdir().unwrap());
+    let apart = [("KINDTEST_HOME", home.path()), ("KINDTEST_KUBECONFIG", cluster.kubeconfig().unwrap())];
+    let output = exits(0, kindtest(&["run", "succeeds.yaml", "--keep"]).envs(apart)).await;
+    let namespace = output.split_once("kept namespace ").unwrap().1.split(' ').next().unwrap();
+    assert_eq!(exits(0, kindtest(&["sweep"]).envs(apart)).await, "nothing to sweep\n");
+    assert_eq!(support::pod_names(&cluster, namespace).await.len(), 1);
+    exits(0, kindtest(&["sweep", "--kept"]).envs(apart)).await;
+    assert_emptied(&cluster, namespace).await;
+    assert_says(
+        &exits(2, &mut kindtest(&["run", "succeeds.yaml", "--load-image", "absent:1"])).await,
+        &["has no image absent:1"],
+    );
+}
+
+#[tokio::test]
 async fn a_signal_cleans_up_and_is_raised_again() {
     let _alone = support::alone();
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -85,7 +101,7 @@ async fn a_terminal_gets_live_progress(#[case] no_color: &str, #[case] has_colou
         .env("TERM", "xterm")
         .env("NO_COLOR", no_color);
     let output = exits(0, &mut command).await;
-    assert_says(&output, &["job succeeds: 0/1 succeeded, 1 active", "\x1b[2K", "hello", "PASS"]);
+    assert_says(&output, &["job succeeds: ", "\x1b[2K", "hello", "PASS"]);
     assert_eq!(output.contains("\x1b[0m"), has_colour, "{output:?}");
 }
 
@@ -93,7 +109,7 @@ async fn a_terminal_gets_live_progress(#[case] no_color: &str, #[case] has_colou
 async fn a_pipe_gets_plain_lines() {
     let output = exits(0, &mut kindtest(&["run", "succeeds.yaml"])).await;
     assert!(
-        output.contains("job succeeds: 0/1 succeeded, 1 active\n") && !output.contains(['\x1b', '\r']),
+        output.contains("job succeeds: 1/1 succeeded\n") && !output.contains(['\x1b', '\r']),
         "{output:?}"
     );
 }

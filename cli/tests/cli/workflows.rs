@@ -43,6 +43,29 @@ async fn monitor_reports_a_launcher_that_fails(ns: TestNamespace) -> kindtest::R
     workers.ready().await
 }
 
+#[rstest]
+#[tokio::test]
+async fn monitor_has_no_deadline_and_takes_a_service_on_any_ending(ns: TestNamespace) -> kindtest::Result {
+    let service = fixture("web.yaml").objects()?.remove(0);
+    ns.jobs()
+        .create(Manifest::from(service).and(JobBuilder::new("launcher").shell("sleep 3; exit 1")))
+        .await?;
+    let mut monitor = kindtest(&[
+        "monitor",
+        "--job=launcher",
+        "--statefulset=gone",
+        "--service=web",
+        "--remove-on-any-ending",
+    ]);
+    monitor
+        .env("NAMESPACE", ns.name())
+        .env("KINDTEST_TIMEOUT", "2s")
+        .env("KINDTEST_KUBECONFIG", ns.cluster().kubeconfig().unwrap());
+    assert_says(&exits(1, &mut monitor).await, &["job launcher failed"]);
+    assert_eq!(raw::<Service>(&ns).get_opt("web").await?, None);
+    Ok(())
+}
+
 #[tokio::test]
 async fn monitor_names_what_is_missing_and_never_creates_a_cluster() {
     let mut monitor = kindtest(&["monitor", "--namespace", "a"]);

@@ -20,7 +20,8 @@ struct Done {
 
 impl Cluster {
     /// Runs `setup` unless it has succeeded on this cluster with this `key` and `input`, and returns
-    /// whether it ran. Other callers with the key wait meanwhile.
+    /// whether it ran. Other callers with the key wait meanwhile. It has no deadline of its own:
+    /// [`Context::run`] gives it one.
     ///
     /// # Errors
     /// That of `setup`, which is then tried again by the next caller.

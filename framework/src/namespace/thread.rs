@@ -70,7 +70,10 @@ impl Thread {
         let subscriber = tracing::dispatcher::get_default(Clone::clone);
         let life = live(plan, name, set_up.clone(), ready, ending).instrument(span);
         let run = move || {
-            let outcome = tracing::dispatcher::with_default(&subscriber, || runtime.block_on(Box::pin(life)));
+            // Setting "none" here would switch call sites off for a subscriber that a later test installs.
+            let is_set = !subscriber.is::<tracing::subscriber::NoSubscriber>();
+            let _subscribed = is_set.then(|| tracing::dispatcher::set_default(&subscriber));
+            let outcome = runtime.block_on(Box::pin(life));
             runtime.shutdown_background();
             drop(done.send(outcome));
         };

@@ -96,10 +96,17 @@ async fn losing_the_race_to_create_it_still_waits_for_the_verdict(ns: TestNamesp
 #[rstest]
 #[tokio::test]
 async fn two_callers_of_one_manifest_both_see_it_complete(ns: TestNamespace) -> kindtest::Result {
+    let gated = "until [ -e /tmp/go ]; do sleep 0.2; done";
     let second = async {
-        ns.jobs().named("addon").running().await?;
-        ensure(&ns, "sleep 5").run().await
+        let first = ns.jobs().named("addon");
+        first.running().await?;
+        let release = async {
+            first.gone().await?;
+            ns.pods().all().first().await?.exec(["touch", "/tmp/go"]).await
+        };
+        tokio::try_join!(ensure(&ns, gated).run(), release)
     };
-    assert_eq!(tokio::try_join!(ensure(&ns, "sleep 5").run(), second)?.1, Ensured::Replaced);
+    let (_, (second, _)) = tokio::try_join!(ensure(&ns, gated).run(), second)?;
+    assert_eq!(second, Ensured::Replaced);
     Ok(())
 }

@@ -237,7 +237,7 @@ async fn a_job_on_a_drained_node_finishes_elsewhere_and_the_node_is_restored() -
         .patch(
             &drained,
             &PatchParams::default(),
-            &Patch::Merge(json!({"metadata": {"labels": {"stray": "1"}}})),
+            &Patch::Merge(json!({"metadata": {"labels": {"stray": "1"}}, "spec": {"taints": [{"key": "stray", "effect": "NoSchedule"}]}})),
         )
         .await?;
     ns.drain(&drained).await?;
@@ -246,7 +246,6 @@ async fn a_job_on_a_drained_node_finishes_elsewhere_and_the_node_is_restored() -
     job.completed().await?;
     assert_ne!(node_of(&second).await?, drained);
     ns.close().await?;
-    let _alone_again = support::three_nodes();
     let after = nodes.get(&drained).await?;
     assert_eq!((after.spec, after.metadata.labels), (before.spec, before.metadata.labels));
     Ok(())

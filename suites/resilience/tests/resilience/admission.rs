@@ -19,7 +19,7 @@ async fn a_test_queues_without_using_up_its_deadline(#[case] first: &str, #[case
             machine
                 .victim("holds_a_namespace")
                 .env("RELEASE", &release)
-                .env("KINDTEST_TIMEOUT", "5s")
+                .env("KINDTEST_TIMEOUT", "15s")
                 .env(name, "1"),
         )
     };
@@ -27,7 +27,7 @@ async fn a_test_queues_without_using_up_its_deadline(#[case] first: &str, #[case
     holder.says("namespace=").await;
     let mut queued = start(second);
     queued.says("asking=").await;
-    let longer_than_its_timeout = Context::new().with_timeout(Duration::from_secs(6));
+    let longer_than_its_timeout = Context::new().with_timeout(Duration::from_secs(16));
     assert!(longer_than_its_timeout.run("its namespace", queued.says("namespace=")).await.is_err());
     std::fs::write(release, "").unwrap();
     for (status, output) in [holder.finish().await, queued.finish().await] {

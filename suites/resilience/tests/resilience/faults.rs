@@ -200,9 +200,18 @@ async fn a_role_without_watch_pods_or_events_is_served_by_polling(ns: TestNamesp
 #[tokio::test]
 async fn waits_carry_on_across_a_restart_of_the_api_server() -> kindtest::Result {
     let ns = support::three_nodes();
+    // It fails while the server is away.
+    let connects = "nc -w 2 $KUBERNETES_SERVICE_HOST 443 </dev/null";
+    let until_outage = format!(
+        "until {connects}; do sleep 0.1; done; echo connected; while {connects}; do sleep 0.1; done; exit 3"
+    );
     let endless = ns.jobs().create_and_run(JobBuilder::new("endless").shell(FOREVER)).await?;
-    let job = ns.jobs().create_and_run(JobBuilder::new("job").shell("sleep 4; echo late; exit 3")).await?;
-    node::kill_api_server(ns.cluster());
-    assert_says(&job.completed().await.unwrap_err(), &["BackoffLimitExceeded", "exit code 3"]);
+    let job = ns.jobs().create_and_run(JobBuilder::new("job").shell(&until_outage)).await?;
+    job.log_line("connected").await?;
+    let cluster = ns.cluster().clone();
+    let (verdict, killed) =
+        tokio::join!(job.completed(), tokio::task::spawn_blocking(move || node::kill_api_server(&cluster)));
+    killed.unwrap();
+    assert_says(&verdict.unwrap_err(), &["BackoffLimitExceeded", "exit code 3"]);
     endless.running().await
 }

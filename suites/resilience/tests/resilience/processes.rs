@@ -38,6 +38,17 @@ async fn after_a_signal_every_namespace_goes_and_no_new_one_comes() {
 }
 
 #[tokio::test]
+async fn a_signal_ends_even_a_blocked_teardown_before_nextest_would() {
+    let machine = Machine::new().await;
+    let mut child = Child::start(machine.victim("is_held_by_a_finalizer").env("ENDING", "block"));
+    child.says("namespace=").await;
+    child.signal(Signal::TERM);
+    let before_sigkill = Context::new().with_deadline(std::time::Instant::now() + Duration::from_secs(10));
+    assert_eq!(before_sigkill.run("its end", child.finish()).await.unwrap().0.signal(), Some(15));
+    passes(machine.victim("sweeps").env("ALL", "1")).await;
+}
+
+#[tokio::test]
 async fn a_second_signal_does_not_wait_for_teardown() {
     let machine = Machine::new().await;
     let mut child = Child::start(machine.victim("is_held_by_a_finalizer").env("ENDING", "block"));
@@ -116,12 +127,16 @@ async fn keep_failed_keeps_only_what_failed(#[case] ending: &str, #[case] is_kep
 #[tokio::test]
 async fn a_finalizer_fails_the_test_and_force_strips_it(#[case] ending: &str, #[case] also: &[&str]) {
     let machine = Machine::new().await;
-    let (status, output) = Child::run(machine.victim("is_held_by_a_finalizer").env("ENDING", ending)).await;
+    let (status, output) = Child::run(
+        machine.victim("is_held_by_a_finalizer").env("ENDING", ending).env("KINDTEST_TIMEOUT_SCALE", "1"),
+    )
+    .await;
     assert_eq!(status.code(), Some(101), "{output}");
     assert_says(&output, also);
     assert_says(
         &output,
         &[
+            "could not be emptied in 3",
             "pod stuck-finalizer-",
             "held by finalizer example.com/hold",
             "configmap held is held by finalizer example.com/map",
