@@ -12,8 +12,9 @@ use kindtest::Cluster;
 
 type Row = (&'static str, fn(&Cluster));
 
-const ROWS: [Row; 8] = [
+const ROWS: [Row; 9] = [
     ("pass", rows::pass),
+    ("phases", rows::phases),
     ("fail", rows::fail),
     ("teardown", rows::teardown),
     ("warm", rows::warm),

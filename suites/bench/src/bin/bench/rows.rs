@@ -49,6 +49,22 @@ pub fn pass(cluster: &Cluster) {
     samples.ratio("kubectl", "kindtest", "at least 2.5");
 }
 
+/// Where a passing test spends what it takes above the floor.
+pub fn phases(cluster: &Cluster) {
+    let (mut samples, floor, job) = (Samples::default(), Floor::watch(cluster), case("succeeds"));
+    for _ in 0..rounds(10) {
+        random_offset();
+        let (mut ns, mut handle) = (None, None);
+        samples.add("namespace", seconds(|| ns = TestNamespace::builder().create_blocking().ok()));
+        let ns = ns.unwrap();
+        let verdict = seconds(|| handle = block_on(ns.jobs().create_and_complete(&job)).ok());
+        samples.add("create and verdict, less the floor", verdict - floor.of(ns.name()));
+        samples.add("logs", seconds(|| drop(block_on(handle.unwrap().logs()).unwrap())));
+        samples.add("teardown", seconds(|| drop(ns)));
+    }
+    samples.print();
+}
+
 pub fn fail(cluster: &Cluster) {
     let (mut samples, floor, job) = (Samples::default(), Floor::watch(cluster), case("fails"));
     // kubectl only sits out its timeout, so the next round need not wait for that.
