@@ -137,10 +137,7 @@ impl Scope {
                 let is_ours = test_owners(&existing).next().is_some();
                 let body = if is_ours { self.owned(collection, body, &existing) } else { body.clone() };
                 let updated = api.update(collection, &existing, &body).await?;
-                let known =
-                    recorder.timeline().find(kind, name, updated["metadata"]["uid"].text()).map(|it| it.id);
-                // Recorded from here, the reply could overtake states that the watch has yet to deliver.
-                let id = known.unwrap_or_else(|| recorder.record(kind, updated.clone(), Via::Snapshot));
+                let id = recorder.find_or_record(kind, &updated);
                 (updated, id, is_ours)
             }
             created => {

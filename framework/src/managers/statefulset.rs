@@ -8,7 +8,7 @@ use super::subject::Target;
 use super::{Goal, Handle, PodHandle, PodSelection, Subject};
 use crate::Wait;
 use crate::api::{Collection, Removal};
-use crate::timeline::{Fields, POD, Via};
+use crate::timeline::{Fields, POD};
 use crate::verdict::statefulset;
 use crate::verdict::stuck::Needs;
 
@@ -105,11 +105,7 @@ impl Handle<StatefulSet> {
                 if templates.iter().any(made) {
                     let handle = Subject::named(scope.clone(), query.collection.kind.clone(), name);
                     let recorder = &handle.attach(&terms.context).await?.recorder;
-                    let known = recorder
-                        .timeline()
-                        .find(&handle.kind, name, claim["metadata"]["uid"].text())
-                        .map(|it| it.id);
-                    handle.bind(known.unwrap_or_else(|| recorder.record(&handle.kind, claim, Via::Snapshot)));
+                    handle.bind(recorder.find_or_record(&handle.kind, &claim));
                     claims.push(Handle::new(handle));
                 }
             }

@@ -117,6 +117,15 @@ impl Shared {
         id
     }
 
+    /// The record of an object that was read outside the watch. A known one is left as it is, since
+    /// the read could overtake states that the watch has yet to deliver.
+    pub fn find_or_record(self: &Arc<Self>, kind: &Kind, object: &Value) -> RecordId {
+        let metadata = &object["metadata"];
+        let known =
+            self.timeline().find(kind, metadata["name"].text(), metadata["uid"].text()).map(|it| it.id);
+        known.unwrap_or_else(|| self.record(kind, object.clone(), Via::Snapshot))
+    }
+
     /// At least the pods of a workload. A pod stands for itself.
     pub fn pods_of(&self, workload: &Record) -> Query {
         let pods = Collection::of("Pod", &self.namespace).all();
