@@ -13,11 +13,13 @@ use super::unusable;
 use crate::explain::text::{command_line, last_lines};
 use crate::{Context, Result};
 
+type Progress = Box<dyn Fn(&str) + Send + Sync>;
+
 pub(super) struct Command {
     words: Vec<OsString>,
     env: Vec<(&'static str, OsString)>,
     stdin: Option<File>,
-    progress: Option<fn(&str)>,
+    progress: Option<Progress>,
 }
 
 /// duct neither kills on drop nor reaches grandchildren.
@@ -59,8 +61,8 @@ impl Command {
     }
 
     /// Calls `progress` with each line of standard error as it appears.
-    pub fn reporting(self, progress: fn(&str)) -> Self {
-        Self { progress: Some(progress), ..self }
+    pub fn reporting(self, progress: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Box::new(progress)), ..self }
     }
 
     /// Returns standard output. An error holds the command, ready to paste, and what it printed.
@@ -84,7 +86,7 @@ impl Command {
         let mut reported = 0;
         let check = || {
             let status = group.0.try_wait().map(|output| output.map(|output| output.status));
-            if let Some(progress) = self.progress {
+            if let Some(progress) = &self.progress {
                 let said = contents(&stderr);
                 let whole = said.rfind('\n').map_or(0, |last| last + 1);
                 said.get(std::mem::replace(&mut reported, whole)..whole)

@@ -2,6 +2,7 @@
 
 pub(crate) mod admission;
 mod command;
+mod create;
 mod doctor;
 mod images;
 mod inventory;

@@ -26,11 +26,11 @@ pub(super) async fn answers(api: &Api) -> bool {
     matches!(api.context.with_timeout(Duration::from_secs(3)).bound("", check).await, Ok(Some(())))
 }
 
-/// Returns once a pod has started and reached the API server by its Service's name.
+/// Creates the pod for `prove`, unless it exists.
 ///
 /// No image can be assumed but the control plane's own, so the pod runs the node's kubectl in the
 /// API server's image, as a proxy that resolves the name anew for each request.
-pub(super) async fn prove(api: &Api) -> Result {
+pub(super) async fn create_probe(api: &Api) -> Result {
     let settings =
         api.get(&Collection::of("ConfigMap", "kube-system"), "kubeadm-config").await?.unwrap_or_default();
     let settings = manifest::plain_yaml("kubeadm-config", settings["data"]["ClusterConfiguration"].text())?;
@@ -50,10 +50,17 @@ pub(super) async fn prove(api: &Api) -> Result {
             }],
         },
     });
-    let pods = Collection::of("Pod", "kube-system");
     api.poll(&Collection::of("ServiceAccount", "kube-system"), "default", "to exist", |it| it.is_some())
         .await?;
-    api.create(&pods, &pod).await?;
+    match api.create(&Collection::of("Pod", "kube-system"), &pod).await {
+        Err(error) if !error.already_exists() => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Returns once the probe has started and reached the API server by its Service's name.
+pub(super) async fn prove(api: &Api) -> Result {
+    let pods = Collection::of("Pod", "kube-system");
 
     let call = Call::get(String::new(), format!("{}:8001/proxy/version", pods.url_of(PROBE)));
     let resolves = async || {

@@ -8,15 +8,16 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tracing::Instrument;
 
+use super::create::{abandon, create};
 use super::lock::{self, Access};
 use super::spec::Spec;
-use super::store::{self, Folder, State};
+use super::store::{Folder, State};
 use super::tools::{Engine, kind_program};
 use super::watchdog::Usage;
-use super::{Cluster, Inner, announce, readiness, tuning, unusable};
+use super::{Cluster, Inner, announce, readiness};
 use crate::api::{Call, connect};
 use crate::explain::text::seconds;
-use crate::{Context, Error, ErrorKind, Result, names, signals};
+use crate::{Context, ErrorKind, Result, names, signals};
 
 /// How long running nodes may go without an answer, as when the API server restarts.
 const RECOVERY: Duration = Duration::from_secs(90);
@@ -200,73 +201,4 @@ async fn replace(
     folder.set_state(&state)?;
     announce(&format!("cluster {} is ready after {}", spec.name, seconds(began.elapsed())));
     Ok((config, engine))
-}
-
-async fn create(
-    context: &Context,
-    spec: &Spec,
-    folder: &Folder,
-    lock: &File,
-    engine: Engine,
-) -> Result<kube::Config> {
-    let kubeconfig = folder.kubeconfig();
-    let config_file = store::draft(&kubeconfig, spec.config.to_string().as_bytes())?;
-    let command = engine.kind(folder, &["create", "cluster", "--retain"])?;
-    let command = command.arg("--kubeconfig").arg(&kubeconfig).arg("--config").arg(config_file.path());
-    let progress = |line: &str| {
-        if let Some(step) = line.strip_prefix(" • ") {
-            announce(&format!(
-                "  {}",
-                step.trim_end_matches(|it: char| !it.is_ascii_alphanumeric() && it != ')')
-            ));
-        }
-    };
-    // An orphaned kind finds its nodes by name, so nobody may replace them until it has exited.
-    command.holding(lock)?.reporting(progress).run(context).await?;
-
-    let config = connect::config(Some(&kubeconfig), None).await?;
-    let api = connect::api(config.clone())?.under(&context.with_timeout(Duration::from_mins(3)));
-    if spec.tuned {
-        tuning::trim_dns(&api).await?;
-    }
-    if spec.has_network() {
-        announce("  Waiting for a pod to start and resolve a Service name");
-        readiness::prove(&api).await?;
-    }
-    Ok(config)
-}
-
-/// Saves the nodes' logs, removes the nodes, and says so in the error.
-async fn abandon(folder: &Folder, engine: Engine, error: Error) -> Error {
-    let cleanup = Context::new().with_timeout(Duration::from_mins(1));
-    if error.kind() == ErrorKind::Cancelled {
-        drop(engine.destroy(&cleanup, folder).await);
-        return error;
-    }
-    let logs = folder.node_logs();
-    let export = async {
-        if engine.nodes(&cleanup, folder).await?.is_empty() {
-            return Err(unusable("no node was started"));
-        }
-        let _ = std::fs::remove_dir_all(&logs);
-        store::make_private(&logs)?;
-        let exported = engine.kind(folder, &["export", "logs"])?.arg(&logs).run(&cleanup).await;
-        // It fails if any one of its commands does, having saved the rest.
-        if logs.read_dir()?.next().is_some() { Ok(()) } else { exported.map(drop) }
-    };
-    let saved = match export.await {
-        Ok(()) => format!("node logs: {}", logs.display()),
-        Err(why) => format!("no node logs: {}", why.headline()),
-    };
-    drop(engine.destroy(&cleanup, folder).await);
-    let is_full = error.findings().any(|line| line.to_lowercase().contains("no space left"));
-    let advice = if is_full {
-        format!("free disk space: `{} system df` shows what uses it", engine.name())
-    } else {
-        "run `kindtest doctor`".to_owned()
-    };
-    error
-        .because(ErrorKind::Cluster, format!("could not create cluster {}", folder.name))
-        .detail(saved)
-        .advise(advice)
 }

@@ -21,6 +21,7 @@ use crate::{Cluster, Context, Error, ErrorKind, Result, signals};
 pub(super) const BOUND: Duration = Duration::from_secs(30);
 /// The server deletes pods one by one.
 const EACH_POD: Duration = Duration::from_millis(100);
+const FEW_PODS: usize = 8;
 /// The part of the bound for controllers to clear their finalizers, and the same after a signal.
 const FINALIZING: Duration = Duration::from_secs(24);
 const FINALIZING_IN_A_HURRY: Duration = Duration::from_secs(2);
@@ -213,7 +214,7 @@ pub(super) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
     let mut may_grow = creates_pods || recorder.timeline().records().iter().any(is_active);
     let mut killed = HashSet::new();
     loop {
-        api.delete_pods(namespace).await?;
+        delete_pods(api, recorder).await?;
         recorder.catch_up(context, &pods).await?;
         let longest_grace = kill_stragglers(cluster, context, recorder, &mut killed).await;
         if std::mem::take(&mut may_grow) {
@@ -238,6 +239,20 @@ pub(super) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
             return Ok(());
         }
     }
+}
+
+/// Deletes a few recorded pods by name. Deleting the collection begins with a list, for which the API
+/// server's cache can take 0.1 s to catch up; after a pod's own deletion it is up to date.
+async fn delete_pods(api: &Api, recorder: &Recorder) -> Result {
+    let pods = Collection::of("Pod", &recorder.namespace);
+    let names: Vec<_> =
+        recorder.timeline().of_kind(&POD).filter(|pod| pod.exists()).map(|pod| pod.name.clone()).collect();
+    if (1..=FEW_PODS).contains(&names.len())
+        && try_join_all(names.iter().map(|name| api.delete(&pods, name, None, Removal::Quick))).await.is_ok()
+    {
+        return Ok(());
+    }
+    api.delete_pods(&recorder.namespace).await
 }
 
 /// A pod whose deletion began with a longer grace period ignores a shorter one, and one deleted with

@@ -1,6 +1,7 @@
 //! The work that has to start in a new process.
 
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -12,15 +13,32 @@ pub fn dns_job() -> Manifest {
 }
 
 /// Runs a role, and returns the seconds until its first line and that line.
-pub fn spawn(role: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> (f64, String) {
+pub fn spawn(role: &str) -> (f64, String) {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    prepare(command.arg(format!("--child={role}")).stdout(Stdio::piped()));
+    command.arg(format!("--child={role}")).stdout(Stdio::piped());
     let (began, mut line) = (Instant::now(), String::new());
     let mut child = command.spawn().unwrap();
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).unwrap();
     let took = began.elapsed().as_secs_f64();
     assert!(child.wait().unwrap().success());
     (took, line)
+}
+
+/// Runs the role `cold`, and returns the seconds of each step that its progress lines name.
+pub fn cold_start(home: &Path) -> Vec<(String, f64)> {
+    let command = duct::cmd!(std::env::current_exe().unwrap(), "--child=cold").env("KINDTEST_HOME", home);
+    let (mut steps, mut current) = (Vec::new(), ("before kind".to_owned(), Instant::now()));
+    for line in BufReader::new(command.stderr_to_stdout().reader().unwrap()).lines().map(Result::unwrap) {
+        let next = match line.strip_prefix("kindtest:   ") {
+            Some(step) => step.split(' ').take(2).collect::<Vec<_>>().join(" "),
+            None if line.contains("is ready after") => "namespace and Job".to_owned(),
+            None if line.is_empty() => String::new(),
+            None => continue,
+        };
+        let (step, began) = std::mem::replace(&mut current, (next, Instant::now()));
+        steps.push((step, began.elapsed().as_secs_f64()));
+    }
+    steps
 }
 
 /// The user and system seconds in a process's `/proc/PID/stat`.

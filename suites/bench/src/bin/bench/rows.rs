@@ -145,7 +145,7 @@ pub fn warm(cluster: &Cluster) {
     kubectl.run().unwrap();
     for _ in 0..rounds(20) {
         random_offset();
-        samples.add("kindtest", children::spawn("namespace", |command| command).0);
+        samples.add("kindtest", children::spawn("namespace").0);
         random_offset();
         samples.add("kubectl", seconds(|| drop(kubectl.run().unwrap())));
     }
@@ -162,13 +162,11 @@ pub fn cold(cluster: &Cluster) {
         kubectl wait --for=condition=complete job/dns --timeout=300s"#;
     for _ in 0..rounds(3) {
         let (folder, name) = (tempfile::tempdir().unwrap(), unique());
-        samples.add(
-            "kindtest",
-            children::spawn("cold", |command| {
-                command.env("KINDTEST_HOME", folder.path()).stderr(std::process::Stdio::null())
-            })
-            .0,
-        );
+        let steps = children::cold_start(folder.path());
+        samples.add("kindtest", steps.iter().map(|(_, took)| took).sum());
+        for (step, took) in steps {
+            samples.add(&format!("  {step}"), took);
+        }
         let run = |text: &str| {
             script(
                 cluster,
@@ -215,15 +213,28 @@ fn cpu(names: &[&str]) -> f64 {
         .sum()
 }
 
+/// Seconds so far that the machine's cores have had nothing to do.
+fn idle() -> f64 {
+    let stat = std::fs::read_to_string("/proc/stat").unwrap();
+    stat.split_whitespace().nth(4).unwrap().parse::<f64>().unwrap() / 100.0
+}
+
 /// Adds the time that `work` returns, and who used the CPU meanwhile.
 fn profiled(samples: &mut Samples, name: &str, work: impl FnOnce() -> f64) {
-    let users: [(&str, &[&str]); 2] =
-        [("control plane", &["kube-apiserver", "etcd", "kube-controller"]), ("test", &["bench"])];
+    let users: [(&str, &[&str]); 5] = [
+        ("API server", &["kube-apiserver"]),
+        ("etcd", &["etcd"]),
+        ("controller manager", &["kube-controller"]),
+        ("kubelet, containerd", &["kubelet", "containerd"]),
+        ("test", &["bench"]),
+    ];
+    let idle_before = idle();
     let before = users.map(|(_, names)| cpu(names));
     samples.add(name, work());
     for ((user, names), before) in users.iter().zip(before) {
-        samples.add(&format!("{name}: CPU s, {user}"), cpu(names) - before);
+        samples.add(&format!("  {name}: CPU s, {user}"), cpu(names) - before);
     }
+    samples.add(&format!("  {name}: CPU s, idle"), idle() - idle_before);
 }
 
 pub fn many(cluster: &Cluster) {
@@ -258,7 +269,7 @@ pub fn scale(_: &Cluster) {
     let mut samples = Samples::default();
     for _ in 0..rounds(10) {
         for pods in ["100", "1000"] {
-            let (_, line) = children::spawn(pods, |command| command);
+            let (_, line) = children::spawn(pods);
             for (what, value) in ["CPU s", "MiB"].iter().zip(line.split_whitespace()) {
                 samples.add(&format!("{what}, {pods} pods"), value.parse().unwrap());
             }

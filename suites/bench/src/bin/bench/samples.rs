@@ -25,7 +25,7 @@ impl Samples {
         for (name, _) in &self.0 {
             let values = self.sorted(name);
             let (least, most, count) = (values[0], values[values.len() - 1], values.len());
-            println!("  {name:32} {:8.3}  ({least:.3} to {most:.3}, {count} rounds)", self.median(name));
+            println!("  {name:40} {:8.3}  ({least:.3} to {most:.3}, {count} rounds)", self.median(name));
         }
     }
 
