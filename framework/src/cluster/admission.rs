@@ -16,6 +16,8 @@ use crate::sync::locked;
 use crate::{Context, Error, ErrorKind, Result, settings};
 
 static TESTS: Mutex<Vec<Weak<Test>>> = Mutex::new(Vec::new());
+/// Only the first of a process's queueing tests polls the slots. Dozens would take CPU from those that run.
+static QUEUE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 /// What the namespaces of one test share, so that none of them queues behind another.
 pub(crate) struct Test {
@@ -133,7 +135,9 @@ async fn slot(context: &Context) -> Result<Slot> {
         }
         Ok(None)
     };
-    context.poll("another test to end", lock::RETRY, || ready(try_each())).await
+    let what = "another test to end";
+    let _first_in_line = context.bound(what, QUEUE.lock()).await?;
+    context.poll(what, lock::RETRY, || ready(try_each())).await
 }
 
 /// Where there is no `/proc`, only the parent.

@@ -28,6 +28,8 @@ pub(crate) struct Goal {
 }
 
 impl Goal {
+    pub const FAILURE: &str = "to fail";
+
     pub fn past(text: impl Into<String>) -> Self {
         Self { text: text.into(), fresh: false, pods: false, needs: Needs::Nothing, recorded: true }
     }

@@ -1,5 +1,6 @@
 //! Turns any answer but yes into an error that explains itself.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::ask::{Answer, Judge};
@@ -12,7 +13,7 @@ use crate::wait::Terms;
 use crate::{Context, Error, ErrorKind, Result};
 
 /// The most time spent on evidence once the answer is known.
-const SETTLING: Duration = Duration::from_secs(2);
+pub(crate) const SETTLING: Duration = Duration::from_secs(2);
 
 /// The most time spent on a fresh read once the deadline has passed.
 const LAST_LOOK: Duration = Duration::from_secs(5);
@@ -100,7 +101,7 @@ impl Subject {
         };
         let error = error.details(obstacle.as_ref().map(explain::obstacle)).details(evidence);
         match obstacle {
-            Some(_) if goal.text == "to fail" => {
+            Some(_) if goal.text == Goal::FAILURE => {
                 error.advise("what cannot start does not fail: await `stuck()` if that is the point")
             }
             Some(obstacle) => error.advise(obstacle.advice),
@@ -109,12 +110,18 @@ impl Subject {
     }
 
     /// A Job's verdict can arrive before its pods' last states and lines. This waits for those, briefly.
-    pub async fn settle(&self, context: &Context) {
+    /// Returns whether the pods could be read.
+    async fn settle(&self, context: &Context) -> bool {
         let context = context.overtime(SETTLING);
-        let Some(attachment) = self.attached() else { return };
-        drop(self.catch_up_on_pods(&context).await);
+        let Some(attachment) = self.attached() else { return false };
+        let is_current = self.catch_up_on_pods(&context).await.is_ok();
         let pods: Vec<_> = self.pods(&attachment.recorder.timeline()).iter().map(|pod| pod.id).collect();
         drop(attachment.recorder.drain(&context, &pods).await);
+        is_current
+    }
+
+    pub(super) async fn settle_after_success(&self, context: &Context) {
+        self.is_settled.fetch_or(self.settle(context).await, Ordering::Relaxed);
     }
 
     pub(super) async fn evidence(&self, context: &Context) -> Vec<String> {

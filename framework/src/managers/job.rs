@@ -53,7 +53,7 @@ impl Handle<Job> {
         self.wait(async |subject, terms| {
             let goal = Goal::past("to complete").needing(Needs::Start);
             subject.ask(&terms, goal, |_, record, _| job::completed(record)).await?;
-            subject.settle(&terms.context).await;
+            subject.settle_after_success(&terms.context).await;
             Ok(())
         })
     }
@@ -62,7 +62,7 @@ impl Handle<Job> {
     #[track_caller]
     pub fn failed(&self) -> Wait<Failure> {
         self.wait(async |subject, terms| {
-            let goal = Goal::past("to fail");
+            let goal = Goal::past(Goal::FAILURE);
             let has_deadline = |_: &_, record: &crate::timeline::Record, _| {
                 crate::verdict::Verdict::Met(record.latest["spec"]["activeDeadlineSeconds"].is_number())
             };

@@ -28,6 +28,7 @@ use kube::api::DynamicObject;
 pub use apply::Applied;
 pub(crate) use apply::{Mode, test_owners};
 pub(crate) use ask::Goal;
+pub(crate) use evidence::SETTLING;
 #[cfg(feature = "exec")]
 pub use exec::{Exec, ExecOutput, PortForward};
 pub use handle::Handle;

@@ -64,7 +64,7 @@ impl Handle<Pod> {
             // Restarts in place have no limit without a Job.
             let goal = Goal::past("to succeed").needing(Needs::Readiness);
             subject.ask(&terms, goal, |_, record, _| pod::reached(record, Stage::Completed)).await?;
-            subject.settle(&terms.context).await;
+            subject.settle_after_success(&terms.context).await;
             Ok(())
         })
     }
@@ -73,7 +73,7 @@ impl Handle<Pod> {
     #[track_caller]
     pub fn failed(&self) -> Wait<Failure> {
         self.wait(async |subject, terms| {
-            let goal = Goal::past("to fail").needing(Needs::Readiness);
+            let goal = Goal::past(Goal::FAILURE).needing(Needs::Readiness);
             let judge =
                 |_: &_, record: &Record, _| pod::reached(record, Stage::Failed).map(|()| cause(record));
             let (reason, message) = subject.ask(&terms, goal, judge).await?;

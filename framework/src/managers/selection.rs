@@ -106,7 +106,7 @@ impl PodSelection {
     /// Waits until each has failed.
     #[track_caller]
     pub fn failed(&self) -> Wait {
-        self.each("to fail", Needs::Start, |it, _| pod::reached(it, Stage::Failed))
+        self.each(Goal::FAILURE, Needs::Start, |it, _| pod::reached(it, Stage::Failed))
     }
 
     /// Waits until each satisfies `predicate` at the same time.

@@ -1,6 +1,7 @@
 //! What a wait is about: one object, or a selection of pods.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use tokio::sync::OnceCell;
@@ -18,6 +19,8 @@ pub(crate) struct Subject {
     attachment: OnceCell<Attachment>,
     /// Once it has seen an object, a handle stays with that UID.
     binding: OnceLock<RecordId>,
+    /// It has succeeded, and its pods were read after that, so no container is yet to be seen.
+    pub(super) is_settled: AtomicBool,
 }
 
 pub(crate) enum Target {
@@ -43,7 +46,8 @@ pub(crate) struct Attachment {
 
 impl Subject {
     pub fn new(scope: Scope, kind: Kind, target: Target) -> Arc<Self> {
-        Arc::new(Self { scope, kind, target, attachment: OnceCell::new(), binding: OnceLock::new() })
+        let (attachment, binding) = (OnceCell::new(), OnceLock::new());
+        Arc::new(Self { scope, kind, target, attachment, binding, is_settled: AtomicBool::new(false) })
     }
 
     pub fn named(scope: Scope, kind: Kind, name: &str) -> Arc<Self> {

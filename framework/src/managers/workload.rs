@@ -1,6 +1,7 @@
 //! What Jobs, pods and StatefulSets have in common.
 
 use std::fmt;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
@@ -8,7 +9,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::ask::Answer;
-use super::{Goal, Handle, Subject};
+use super::{Goal, Handle, SETTLING, Subject};
 use crate::explain::{self, text};
 use crate::recorder::Recorder;
 use crate::timeline::{Attempt, JOB, POD, Record, RecordId, Timeline};
@@ -74,7 +75,10 @@ impl<K: Workload> Handle<K> {
     #[track_caller]
     pub fn logs(&self) -> Wait<String> {
         self.wait(async |subject, terms| {
-            subject.read(&terms, Goal::present("to have logs").of_pods(), |_, _| ()).await?;
+            // A second read so soon after the first can wait 0.1 s for the API server's cache.
+            if !subject.is_settled.load(Ordering::Relaxed) {
+                subject.read(&terms, Goal::present("to have logs").of_pods(), |_, _| ()).await?;
+            }
             Ok(join(subject.logs(&terms, &|_, _| true).await?))
         })
     }
@@ -112,7 +116,7 @@ fn unfinished<T>(workload: &Record) -> Verdict<T> {
 
 impl Subject {
     pub(super) async fn failure(&self, terms: &Terms, reason: &str, message: &str) -> Result<Failure> {
-        let evidence = self.evidence(&terms.context.overtime(Duration::from_secs(2))).await;
+        let evidence = self.evidence(&terms.context.overtime(SETTLING)).await;
         let exit_codes = self.read(terms, Goal::past("to exist"), lifecycle::exit_codes).await?;
         let evidence = evidence.iter().map(|line| text::line(line)).collect();
         Ok(Failure { reason: reason.to_owned(), message: text::line(message), exit_codes, evidence })

@@ -12,6 +12,7 @@ use crate::cluster::announce;
 use crate::cluster::lock::{Access, Claim};
 use crate::error::Unhandled;
 use crate::explain::{self, text};
+use crate::managers::SETTLING;
 use crate::report::{Finding, Report, github};
 use crate::sync::locked;
 use crate::timeline::POD;
@@ -54,7 +55,7 @@ pub(super) async fn conclude(site: &Site, mut ending: Ending, claim: Claim) -> R
         report = Some(snapshot(site));
     } else if plan.report.applies(true) && !ending.by_signal {
         // Should teardown fail, its report is written after they are gone.
-        site.scope.learn_secrets(&Context::new().with_timeout(Duration::from_secs(2))).await;
+        site.scope.learn_secrets(&Context::new().with_timeout(SETTLING)).await;
     }
     let mut failures = findings(site, &ending);
 
@@ -110,7 +111,7 @@ fn findings(site: &Site, ending: &Ending) -> Vec<Finding> {
 }
 
 async fn gather_evidence(site: &Site) {
-    let (recorder, context) = (&site.ledger.recorder, &Context::new().with_timeout(Duration::from_secs(2)));
+    let (recorder, context) = (&site.ledger.recorder, &Context::new().with_timeout(SETTLING));
     let catch_up =
         async |kind| drop(recorder.catch_up(context, &Collection::of(kind, &recorder.namespace).all()).await);
     tokio::join!(
