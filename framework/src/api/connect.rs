@@ -43,7 +43,10 @@ fn is_local(server: &str) -> bool {
 pub(crate) fn client(config: Config) -> Result<Client> {
     // rustls panics if two providers are compiled in and none is installed. One installed earlier stays.
     #[allow(deprecated, reason = "ring is kube's own default, and the only provider sure to be compiled in")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut provider = rustls::crypto::ring::default_provider();
+    // Its first choice, P-384, takes a fifth of a test's CPU time when built without optimisation.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    let _ = provider.install_default();
     Client::try_from(config)
         .map_err(|error| Error::new(ErrorKind::Cluster, format!("cannot build a client: {}", causes(&error))))
 }
