@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Call, Collection, Removal};
@@ -63,13 +65,18 @@ pub(super) async fn prove(api: &Api) -> Result {
     let pods = Collection::of("Pod", "kube-system");
 
     let call = Call::get(String::new(), format!("{}:8001/proxy/version", pods.url_of(PROBE)));
-    let resolves = async || {
-        Ok(matches!(tokio::time::timeout(Duration::from_secs(2), api.once(&call)).await, Ok(Ok(_)))
-            .then_some(()))
+    // A query sent before DNS is routed hangs, so the next does not wait for it.
+    let resolves = async {
+        let (mut tries, mut ticks) =
+            (FuturesUnordered::new(), tokio::time::interval(Duration::from_millis(200)));
+        loop {
+            tokio::select! {
+                _ = ticks.tick() => tries.push(tokio::time::timeout(Duration::from_secs(2), api.once(&call))),
+                Some(answer) = tries.next() => if matches!(answer, Ok(Ok(_))) { break },
+            }
+        }
     };
-    api.context
-        .poll("a pod to start and resolve a Service name", Duration::from_millis(100), resolves)
-        .await?;
+    api.context.bound("a pod to start and resolve a Service name", resolves).await?;
     api.delete(&pods, PROBE, None, Removal::Quick).await?;
 
     let nodes = Collection::of("Node", "").all();

@@ -258,11 +258,15 @@ pub fn many(cluster: &Cluster) {
         profiled(&mut samples, "floor", || thirty_two(8, bare));
         block_on(async { baselines::delete_namespace(&cluster.client().unwrap(), &namespace).await });
         await_quiet(cluster);
+        let in_a_namespace = |_| block_on(baselines::kube_rs_test(cluster, &job, None));
+        profiled(&mut samples, "kube-rs", || thirty_two(8, in_a_namespace));
+        await_quiet(cluster);
         samples.add("kubectl", thirty_two(8, |_| baselines::kubectl_test(cluster, &job)));
     }
     samples.print();
     samples.ratio("kubectl", "kindtest", "at least 1.5");
     samples.ratio("kindtest", "floor", "at most 1.15");
+    samples.ratio("kube-rs", "floor", "none; what a namespace for each test costs");
 }
 
 pub fn scale(_: &Cluster) {
