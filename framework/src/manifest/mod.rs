@@ -222,6 +222,8 @@ impl From<&Manifest> for Manifest {
 macro_rules! from_objects {
     ($($kind:ty),*) => {$(
         impl From<$kind> for Manifest {
+            // Compiled only where it is used: a pod's serialiser would be a seventh of this crate's code.
+            #[inline]
             fn from(object: $kind) -> Self {
                 Self::object(&object)
             }

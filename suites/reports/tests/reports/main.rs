@@ -106,7 +106,8 @@ async fn reporting_to(folder: &Path) -> kindtest::Result<TestNamespace> {
 }
 
 #[tokio::test]
-async fn secrets_appear_in_no_message_and_no_report() -> kindtest::Result {
+#[tracing_test::traced_test]
+async fn secrets_appear_in_no_message_report_or_trace() -> kindtest::Result {
     let folder = tempfile::tempdir()?;
     let ns = reporting_to(folder.path()).await?;
     let secret = |name: &str, data: Value| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data});
@@ -128,7 +129,9 @@ async fn secrets_appear_in_no_message_and_no_report() -> kindtest::Result {
     let text = format!("{leak}{refusal}{}", all_text(folder.path()));
     assert_says(&text, &["| [secret] [secret]", "kind: Secret", "PIN"]);
     // In plain, and in base64.
-    assert!(!["hunter2", "aHVudGVyM", "azl6"].iter().any(|value| text.contains(value)), "{refusal}");
+    let values = ["hunter2", "aHVudGVyM", "azl6"];
+    assert!(!values.iter().any(|value| text.contains(value)), "{refusal}");
+    assert!(logs_contain("secret applied") && !values.into_iter().any(logs_contain));
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use kindtest::prelude::*;
@@ -41,6 +41,14 @@ impl Drop for Fresh {
     fn drop(&mut self) {
         let _ = self.victim("deletes_its_clusters").output();
     }
+}
+
+/// The command with a locked file open, which its children inherit, as under `make` or a shell.
+fn under_lock(lock: &Path, command: &Command) -> Command {
+    let mut locked = support::child::program("flock");
+    locked.arg(lock).arg(command.get_program()).args(command.get_args());
+    locked.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    locked
 }
 
 async fn name_being_created(child: &mut Child) -> String {
@@ -137,6 +145,8 @@ async fn two_tasks_get_one_cluster_whose_own_config_wins_over_the_tuning() {
         &["--kube-api-qps=500", "--enable-hostpath-provisioner=true"],
     );
     assert_says(&flags("etcd"), &["--unsafe-no-fsync=true"]);
+    let kubelet = node::run(&["exec", node, "cat", "/var/lib/kubelet/config.yaml"]);
+    assert_says(&kubelet, &["kubeAPIQPS: 500", "configMapAndSecretChangeDetectionStrategy: Get"]);
 }
 
 #[tokio::test]
@@ -155,15 +165,21 @@ async fn the_users_own_settings_are_left_alone_and_an_idle_cluster_is_deleted() 
         command.env("KINDTEST_IDLE", "1s");
         command
     };
-    let mut test = Child::start(&mut run("blocks"));
+    let mut test = Child::start(run("blocks").env("KINDTEST_IDLE", "off"));
     let name = test.says("cluster=").await;
     test.says("namespace=").await;
     assert!(production.iter().all(|pipe| !pipe.metadata().unwrap().is_file()));
     let mode = |file: &str| fresh.file(&name, file).metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!([mode("kubeconfig"), mode("")], [0o600, 0o700]);
 
+    // This run starts the watchdog. With pipes for its output, it returns only if that holds neither.
+    let lock = fresh.folder.path().join("lock");
+    assert!(under_lock(&lock, &run("only_asks_for_a_namespace")).output().unwrap().status.success());
+    let is_free = || std::future::ready(Ok(File::open(&lock).unwrap().try_lock().ok()));
+    let context = Context::new().with_timeout(Duration::from_mins(1));
+    context.poll_until("the inherited lock", Duration::from_millis(10), is_free).await.unwrap();
+
     assert!(until_deleted(&name, Duration::from_secs(3)).await.is_err(), "deleted under a running test");
-    // With pipes for its output, this returns only if the watchdog holds neither.
     let kept = run("only_asks_for_a_namespace").env("KINDTEST_KEEP", "always").output().unwrap();
     drop(test);
     assert!(until_deleted(&name, Duration::from_secs(3)).await.is_err(), "deleted with a kept namespace");
