@@ -42,7 +42,7 @@ pub(super) async fn create(
     let meanwhile = async {
         kubeadm.notified().await;
         drop(head_start(context, spec, folder, engine).await);
-        std::future::pending().await
+        std::future::pending::<()>().await;
     };
     // An orphaned kind finds its nodes by name, so nobody may replace them until it has exited.
     tokio::select! {
@@ -81,8 +81,8 @@ async fn head_start(context: &Context, spec: &Spec, folder: &Folder, engine: Eng
     let api = connect::api(connect::config(Some(file.path()), None).await?)?.under(context);
     // Until kubeadm gets this far, the server is away or refuses.
     let dns = Call::get(String::new(), Collection::of("Deployment", "kube-system").url_of("coredns"));
-    let exists = async || Ok(api.once(&dns).await.ok());
-    context.poll("CoreDNS to be deployed", Duration::from_millis(100), || exists()).await?;
+    let exists = || async { Ok(api.once(&dns).await.ok()) };
+    context.poll("CoreDNS to be deployed", Duration::from_millis(100), exists).await?;
     equip(&api, spec).await
 }
 

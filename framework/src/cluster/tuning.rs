@@ -36,11 +36,7 @@ pub(super) fn add_to(config: &mut Value) {
             "apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration",
             "controllerManager": list(&manager), "scheduler": list(&scheduler), "etcd": {"local": list(&etcd)},
         }),
-        // By default the kubelet opens a watch for each ConfigMap, and fails the mount if that takes a second.
-        json!({
-            "kind": "KubeletConfiguration", "kubeAPIQPS": 500, "kubeAPIBurst": 1000,
-            "configMapAndSecretChangeDetectionStrategy": "Get",
-        }),
+        json!({"kind": "KubeletConfiguration", "kubeAPIQPS": 500, "kubeAPIBurst": 1000}),
     ];
     // kind's own switches end up among the same arguments.
     let has_gates = config["featureGates"].as_object().is_some_and(|gates| !gates.is_empty());

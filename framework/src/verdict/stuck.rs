@@ -52,7 +52,8 @@ impl Obstacle {
     /// complaint can outlast the absence.
     pub fn missing(&self) -> Option<(Kind, &str)> {
         let (before, name) = self.message.strip_suffix("\" not found")?.rsplit_once(" \"")?;
-        let kind = match before.rsplit(' ').next()? {
+        // A kubelet that reads rather than watches them passes on the API server's plural.
+        let kind = match before.rsplit(' ').next()?.trim_end_matches('s') {
             "secret" => SECRET.clone(),
             "configmap" => Kind::known("v1", "ConfigMap"),
             "serviceaccount" => Kind::known("v1", "ServiceAccount"),
@@ -195,4 +196,24 @@ fn uncreated(timeline: &Timeline, workload: &Record) -> Option<Obstacle> {
         let since = last.0.first_seen().max(progress.unwrap_or_default().at);
         Obstacle::new(workload, "FailedCreate", last.message(), since, advice).first_told(Some(last))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::timeline::{POD, Via};
+
+    #[rstest::rstest]
+    #[case(r#"MountVolume.SetUp failed for volume "v" : secret "absent" not found"#, Some("Secret"))]
+    #[case(r#"MountVolume.SetUp failed for volume "v" : secrets "absent" not found"#, Some("Secret"))]
+    #[case(r#"configmaps "absent" not found"#, Some("ConfigMap"))]
+    #[case(r#"persistentvolumeclaim "absent" not found"#, None)]
+    fn what_is_missing(#[case] message: &str, #[case] kind: Option<&str>) {
+        let (mut timeline, pod) =
+            (Timeline::default(), serde_json::json!({"metadata": {"name": "pod", "uid": "1"}}));
+        let pod = timeline.record(&POD, pod, Via::Snapshot, Duration::ZERO);
+        let obstacle = Obstacle::new(timeline.get(pod), "FailedMount", message, Duration::ZERO, SUPPLY);
+        let missing = obstacle.missing().map(|(kind, name)| format!("{} {name}", kind.name));
+        assert_eq!(missing, kind.map(|kind| format!("{kind} absent")));
+    }
 }

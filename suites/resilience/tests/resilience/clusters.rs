@@ -146,7 +146,7 @@ async fn two_tasks_get_one_cluster_whose_own_config_wins_over_the_tuning() {
     );
     assert_says(&flags("etcd"), &["--unsafe-no-fsync=true"]);
     let kubelet = node::run(&["exec", node, "cat", "/var/lib/kubelet/config.yaml"]);
-    assert_says(&kubelet, &["kubeAPIQPS: 500", "configMapAndSecretChangeDetectionStrategy: Get"]);
+    assert_says(&kubelet, &["kubeAPIQPS: 500"]);
 }
 
 #[tokio::test]
