@@ -47,8 +47,15 @@ pub(crate) fn client(config: Config) -> Result<Client> {
     // Its first choice, P-384, takes a fifth of a test's CPU time when built without optimisation.
     provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     let _ = provider.install_default();
-    Client::try_from(config)
-        .map_err(|error| Error::new(ErrorKind::Cluster, format!("cannot build a client: {}", causes(&error))))
+    Client::try_from(config).map_err(|cause| {
+        let error = Error::new(ErrorKind::Cluster, format!("cannot build a client: {}", causes(&cause)));
+        match cause {
+            kube::Error::ProxyProtocolDisabled { protocol_feature: "kube/http-proxy", .. } => {
+                error.advise("enable kindtest's feature `http-proxy`, or unset HTTPS_PROXY")
+            }
+            _ => error,
+        }
+    })
 }
 
 pub(crate) fn api(mut config: Config) -> Result<Api> {
