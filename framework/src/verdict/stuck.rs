@@ -94,7 +94,7 @@ fn waits_for_room(message: &str) -> bool {
 }
 
 fn held(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
-    let obstacles = pod.pod.holds.iter().map(|hold| {
+    let obstacles = pod.pod.holds.iter().filter(|hold| !is_lag(&hold.message)).map(|hold| {
         let spec = &pod.latest["spec"];
         let mut containers = spec["containers"].items().iter().chain(spec["initContainers"].items());
         let container = containers.find(|it| it["name"] == hold.container).unwrap_or(&Value::Null);
@@ -132,26 +132,36 @@ fn unmounted(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
     if !pod.pod.attempts.is_empty() || pod.latest.true_condition("PodReadyToStartContainers").is_some() {
         return None;
     }
-    let failures = || {
-        let reasons = ["FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"];
-        timeline.notes_about(pod).filter(move |note| reasons.contains(&note.reason()))
+    let notes = || timeline.notes_about(pod);
+    // The kubelet tells of a container a second or more before the pod's status does.
+    let progress = notes().filter(|note| matches!(note.reason(), "Pulling" | "Pulled")).map(Note::last).max();
+    let failures = notes().filter(|note| {
+        matches!(note.reason(), "FailedMount" | "FailedAttachVolume" | "FailedCreatePodSandBox")
+            && !is_lag(note.message())
+            && Some(note.last()) > progress
+    });
+    // After these the kubelet leaves the pod alone for 10 to 15 s, so the first proves nothing.
+    let (setbacks, others): (Vec<_>, Vec<_>) = failures.partition(|note| {
+        note.reason() == "FailedCreatePodSandBox" || note.message().starts_with("Unable to attach or mount")
+    });
+    let has_recurred = setbacks.iter().map(|note| note.count()).sum::<u64>() > 1;
+    let dated_by_first = setbacks.iter().filter(|_| has_recurred).map(|note| (setbacks[0], *note));
+    let (first, last) =
+        others.into_iter().map(|note| (note, note)).chain(dated_by_first).max_by_key(|(_, it)| it.last())?;
+    let advice = match last.reason() {
+        "FailedCreatePodSandBox" => "check the node's runtime and network plugin",
+        _ => SUPPLY,
     };
-    // These two come from a kubelet that is busy, not from the pod.
-    let lasting = |message: &str| !message.contains("failed to sync") && !message.contains("not registered");
-    let last = failures().filter(|note| lasting(note.message())).max_by_key(|note| note.last())?;
-    if last.reason() != "FailedCreatePodSandBox" {
-        return Some(
-            Obstacle::new(pod, last.reason(), last.message(), last.0.first_seen(), SUPPLY)
-                .first_told(Some(last)),
-        );
-    }
-    // The kubelet's second try comes only after most of the patience, and each has an Event of its own.
-    let tries: Vec<_> = failures().filter(|note| note.reason() == last.reason()).collect();
-    let advice = "check the node's runtime and network plugin";
-    (tries.iter().map(|note| note.count()).sum::<u64>() > 1).then(|| {
-        Obstacle::new(pod, last.reason(), last.message(), tries[0].0.first_seen(), advice)
-            .first_told(Some(tries[0]))
-    })
+    Some(
+        Obstacle::new(pod, last.reason(), last.message(), first.0.first_seen(), advice)
+            .first_told(Some(first)),
+    )
+}
+
+/// Whether a kubelet's complaint comes from a cache that lags, its own or the API server's, and not
+/// from the pod.
+pub(crate) fn is_lag(message: &str) -> bool {
+    ["failed to sync", "not registered", "no relationship found"].iter().any(|sign| message.contains(sign))
 }
 
 fn crashing(pod: &Record, needs: Needs) -> Option<Obstacle> {
@@ -200,8 +210,54 @@ fn uncreated(timeline: &Timeline, workload: &Record) -> Option<Obstacle> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
-    use crate::timeline::{POD, Via};
+    use crate::timeline::{EVENT, POD, Via};
+
+    const NO_SECRET: &str = r#"MountVolume.SetUp failed for volume "v" : secret "absent" not found"#;
+    const NO_SYNC: &str = "failed to sync configmap cache: timed out waiting for the condition";
+    const NO_RELATIONSHIP: &str = "Unable to attach or mount volumes: unmounted volumes=[data], unattached \
+        volumes=[], failed to process volumes=[data]: error processing PVC a/data-web-0: failed to fetch PVC \
+        from API server: no relationship found between node 'a' and this object";
+    const UNBOUND: &str = "Unable to attach or mount volumes: error processing PVC a/b: PVC is not bound";
+
+    /// What a pending pod is stuck on, after these Events with their counts.
+    fn reason(status: &Value, events: &[(&str, &str, u64)]) -> Option<String> {
+        let mut timeline = Timeline::default();
+        let pod = json!({"metadata": {"name": "pod", "uid": "pod"}, "status": status});
+        let pod = timeline.record(&POD, pod, Via::Change, Duration::ZERO);
+        for (index, (reason, message, count)) in events.iter().enumerate() {
+            let event = json!({
+                "metadata": {"name": index.to_string(), "uid": index.to_string()},
+                "involvedObject": {"uid": "pod"}, "reason": reason, "message": message, "count": count,
+            });
+            timeline.record(&EVENT, event, Via::Change, Duration::ZERO);
+        }
+        obstacle(&timeline, timeline.get(pod), Needs::Start).map(|obstacle| obstacle.reason)
+    }
+
+    #[rstest::rstest]
+    #[case::a_missing_secret(&[("FailedMount", NO_SECRET, 1)], Some("FailedMount"))]
+    #[case::and_a_busy_cluster(&[("FailedMount", NO_SECRET, 1), ("FailedMount", NO_SYNC, 1)], Some("FailedMount"))]
+    #[case::a_lagging_authorizer(&[("FailedMount", NO_RELATIONSHIP, 2), ("FailedMount", NO_SYNC, 1)], None)]
+    #[case::one_try_of_the_whole_pod(&[("FailedMount", UNBOUND, 1)], None)]
+    #[case::two_tries(&[("FailedMount", UNBOUND, 2)], Some("FailedMount"))]
+    #[case::one_sandbox(&[("FailedCreatePodSandBox", "a", 1)], None)]
+    #[case::two_sandboxes(&[("FailedCreatePodSandBox", "a", 1), ("FailedCreatePodSandBox", "b", 1)], Some("FailedCreatePodSandBox"))]
+    #[case::overcome_before_the_status_shows_it(&[("FailedMount", NO_SECRET, 5), ("Pulling", "", 1)], None)]
+    fn what_events_prove(#[case] events: &[(&str, &str, u64)], #[case] expected: Option<&str>) {
+        assert_eq!(reason(&Value::Null, events).as_deref(), expected);
+    }
+
+    #[rstest::rstest]
+    #[case(r#"configmap "absent" not found"#, true)]
+    #[case(NO_SYNC, false)]
+    fn a_busy_cluster_does_not_hold_a_container(#[case] message: &str, #[case] is_held: bool) {
+        let waiting = json!({"reason": "CreateContainerConfigError", "message": message});
+        let status = json!({"containerStatuses": [{"name": "main", "state": {"waiting": waiting}}]});
+        assert_eq!(reason(&status, &[]).is_some(), is_held);
+    }
 
     #[rstest::rstest]
     #[case(r#"MountVolume.SetUp failed for volume "v" : secret "absent" not found"#, Some("Secret"))]
@@ -209,8 +265,7 @@ mod tests {
     #[case(r#"configmaps "absent" not found"#, Some("ConfigMap"))]
     #[case(r#"persistentvolumeclaim "absent" not found"#, None)]
     fn what_is_missing(#[case] message: &str, #[case] kind: Option<&str>) {
-        let (mut timeline, pod) =
-            (Timeline::default(), serde_json::json!({"metadata": {"name": "pod", "uid": "1"}}));
+        let (mut timeline, pod) = (Timeline::default(), json!({"metadata": {"name": "pod", "uid": "1"}}));
         let pod = timeline.record(&POD, pod, Via::Snapshot, Duration::ZERO);
         let obstacle = Obstacle::new(timeline.get(pod), "FailedMount", message, Duration::ZERO, SUPPLY);
         let missing = obstacle.missing().map(|(kind, name)| format!("{} {name}", kind.name));
