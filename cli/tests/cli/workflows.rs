@@ -48,7 +48,7 @@ async fn monitor_reports_a_launcher_that_fails(ns: TestNamespace) -> kindtest::R
 async fn monitor_has_no_deadline_and_takes_a_service_on_any_ending(ns: TestNamespace) -> kindtest::Result {
     let service = fixture("web.yaml").objects()?.remove(0);
     ns.jobs()
-        .create(Manifest::from(service).and(JobBuilder::new("launcher").shell("sleep 3; exit 1")))
+        .create(Manifest::from(service).and(JobBuilder::new("launcher").shell("sleep 11; exit 1")))
         .await?;
     let mut monitor = kindtest(&[
         "monitor",
@@ -59,7 +59,7 @@ async fn monitor_has_no_deadline_and_takes_a_service_on_any_ending(ns: TestNames
     ]);
     monitor
         .env("NAMESPACE", ns.name())
-        .env("KINDTEST_TIMEOUT", "2s")
+        .env("KINDTEST_TIMEOUT", "10s")
         .env("KINDTEST_KUBECONFIG", ns.cluster().kubeconfig().unwrap());
     assert_says(&exits(1, &mut monitor).await, &["job launcher failed"]);
     assert_eq!(raw::<Service>(&ns).get_opt("web").await?, None);

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use crate::timeline::{Attempt, EVENT, Fields, JOB, Note, POD, Record, Role, Stage, Timeline};
-use crate::verdict::{job, stuck::Obstacle};
+use crate::verdict::job;
+use crate::verdict::stuck::{self, Obstacle};
 pub(crate) use state::{state, why_pending};
 
 const LOG_LINES: usize = 10;
@@ -30,6 +31,12 @@ pub(crate) fn evidence(timeline: &Timeline, subjects: &[&Record]) -> Vec<String>
     }
     let pods: Vec<_> = subjects.iter().flat_map(|subject| timeline.pods_of(subject)).collect();
     lines.extend(attempts(&pods));
+    // A deadline can pass before a pod has started, and then no attempt speaks for it.
+    if subjects.iter().any(|subject| conclusion(subject).is_some()) {
+        let unstarted = pods.iter().filter(|pod| pod.pod.attempts.is_empty());
+        let line = |pod: &&Record| format!("{}: no container was seen to start", pod.label());
+        lines.extend(abridged(unstarted.map(line).collect::<Vec<_>>().into_iter(), MOST_ATTEMPTS));
+    }
     let owners = subjects.iter().filter(|subject| subject.kind != POD);
     lines.extend(warnings(timeline, owners.chain(&pods).flat_map(|record| timeline.notes_about(record))));
     lines
@@ -122,10 +129,10 @@ pub(crate) fn ending(attempt: &Attempt) -> String {
 }
 
 fn warnings<'a>(timeline: &Timeline, notes: impl Iterator<Item = Note<'a>>) -> Vec<String> {
-    // A Job's other Warnings repeat its condition. A failure to sync is a busy kubelet's, and passes.
+    // A Job's other Warnings repeat its condition. A cache's lag is news only if it goes on.
     let is_news = |note: &Note<'_>| {
         (!note.subject().starts_with("job ") || note.reason().starts_with("FailedCreate"))
-            && !note.message().contains("failed to sync")
+            && (!stuck::is_lag(note.message()) || note.count() > 4)
     };
     let is_overcome = |note: &Note<'_>| {
         let subject = &note.0.latest["involvedObject"];

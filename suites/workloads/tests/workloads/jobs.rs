@@ -261,6 +261,7 @@ async fn its_parallelism_is_changed(ns: TestNamespace) -> kindtest::Result {
 async fn a_missed_deadline_is_known_before_its_pod_stops(ns: TestNamespace) -> kindtest::Result {
     let slow_to_stop = job(FOREVER).pod_spec(json!({"terminationGracePeriodSeconds": 600}));
     let job = ns.jobs().create_and_run(slow_to_stop).await?;
+    job.log_line("up").await?;
     job.patch(json!({"spec": {"activeDeadlineSeconds": 1}})).await?;
     assert_says(&job.completed().await.unwrap_err(), &["DeadlineExceeded", "| up"]);
     assert_eq!(pod_names(ns.cluster(), ns.name()).await.len(), 1);

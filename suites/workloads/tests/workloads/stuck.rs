@@ -139,10 +139,11 @@ async fn a_crash_loop_without_a_probe_is_never_ready(ns: TestNamespace) -> kindt
 #[rstest]
 #[tokio::test]
 async fn a_stuck_job_with_a_deadline_still_fails(ns: TestNamespace) -> kindtest::Result {
-    let job = ns
-        .jobs()
-        .create(JobBuilder::new("job").image("BAD::").spec(json!({"activeDeadlineSeconds": 3})))
-        .await?;
-    assert_eq!(job.failed().await?.reason(), "DeadlineExceeded");
+    let job = JobBuilder::new("job").image("BAD::").spec(json!({"activeDeadlineSeconds": 600}));
+    let job = ns.jobs().create(job).await?;
+    job.stuck().await?;
+    let (failure, ()) =
+        tokio::try_join!(job.failed(), job.patch(json!({"spec": {"activeDeadlineSeconds": 3}})))?;
+    assert_says(&failure, &["DeadlineExceeded", "no container was seen to start"]);
     Ok(())
 }
