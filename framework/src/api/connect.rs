@@ -1,6 +1,7 @@
 //! The one place that reads a kubeconfig and builds a client.
 
 use std::path::Path;
+use std::sync::Once;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -41,12 +42,8 @@ fn is_local(server: &str) -> bool {
 
 /// A client that belongs to the current runtime.
 pub(crate) fn client(config: Config) -> Result<Client> {
-    // rustls panics if two providers are compiled in and none is installed. One installed earlier stays.
-    #[allow(deprecated, reason = "ring is kube's own default, and the only provider sure to be compiled in")]
-    let mut provider = rustls::crypto::ring::default_provider();
-    // Its first choice, P-384, takes a fifth of a test's CPU time when built without optimisation.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
-    let _ = provider.install_default();
+    static PROVIDER: Once = Once::new();
+    PROVIDER.call_once(install_provider);
     Client::try_from(config).map_err(|cause| {
         let error = Error::new(ErrorKind::Cluster, format!("cannot build a client: {}", causes(&cause)));
         match cause {
@@ -56,6 +53,15 @@ pub(crate) fn client(config: Config) -> Result<Client> {
             _ => error,
         }
     })
+}
+
+/// rustls panics if two providers are compiled in and none is installed. One installed earlier stays.
+fn install_provider() {
+    #[allow(deprecated, reason = "ring is kube's own default, and the only provider sure to be compiled in")]
+    let mut provider = rustls::crypto::ring::default_provider();
+    // Its first choice, P-384, takes a fifth of a test's CPU time when built without optimisation.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    let _ = provider.install_default();
 }
 
 pub(crate) fn api(mut config: Config) -> Result<Api> {

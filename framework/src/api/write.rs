@@ -1,5 +1,6 @@
 //! Writes that are safe to send again when their reply was lost.
 
+use futures::{StreamExt, TryStreamExt};
 use http::Method;
 use serde_json::{Value, json};
 
@@ -142,7 +143,16 @@ impl Api {
         self.remove(&Call::send(Method::DELETE, what, url, JSON, &how.options(uid))).await
     }
 
-    pub async fn delete_pods(&self, namespace: &str) -> Result {
+    /// Deletes pods by name and UID, with a short grace period.
+    pub async fn delete_pods(&self, namespace: &str, pods: Vec<(String, String)>) -> Result {
+        let collection = &Collection::of("Pod", namespace);
+        let delete = |(name, uid): (String, String)| async move {
+            self.delete(collection, &name, Some(&uid), Removal::Quick).await
+        };
+        futures::stream::iter(pods).map(delete).buffer_unordered(16).try_collect().await
+    }
+
+    pub async fn delete_all_pods(&self, namespace: &str) -> Result {
         let pods = Collection::of("Pod", namespace);
         let options = Removal::Quick.options(None);
         self.remove(&Call::send(Method::DELETE, pods.what("deletecollection"), pods.url(), JSON, &options))

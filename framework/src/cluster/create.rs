@@ -39,9 +39,10 @@ pub(super) async fn create(
             has_begun.notify_one();
         }
     };
+    let mut is_equipped = false;
     let meanwhile = async {
         kubeadm.notified().await;
-        drop(head_start(context, spec, folder, engine).await);
+        is_equipped = head_start(context, spec, folder, engine).await.is_ok();
         std::future::pending::<()>().await;
     };
     // An orphaned kind finds its nodes by name, so nobody may replace them until it has exited.
@@ -52,7 +53,9 @@ pub(super) async fn create(
 
     let config = connect::config(Some(&kubeconfig), None).await?;
     let api = connect::api(config.clone())?.under(&context.with_timeout(Duration::from_mins(3)));
-    equip(&api, spec).await?;
+    if !is_equipped {
+        equip(&api, spec).await?;
+    }
     if spec.has_network() {
         announce("  Waiting for a pod to start and resolve a Service name");
         readiness::prove(&api).await?;
@@ -69,7 +72,7 @@ async fn equip(api: &Api, spec: &Spec) -> Result {
 }
 
 /// Equips the cluster while kind is still at work, so that the stock CoreDNS never starts and the
-/// probe starts beside its replacement. It may fail or be cut off: `create` does it again.
+/// probe starts beside its replacement. It may fail or be cut off: then `create` does it again.
 async fn head_start(context: &Context, spec: &Spec, folder: &Folder, engine: Engine) -> Result {
     let text = loop {
         tokio::time::sleep(KUBECONFIG_INTERVAL).await;

@@ -25,17 +25,33 @@ pub(crate) struct Goal {
     needs: Needs,
     /// It shows among the test's waits in a report.
     recorded: bool,
+    /// What to try if the workload is stuck, in place of the obstacle's own advice.
+    pub(super) advice_if_stuck: Option<&'static str>,
 }
 
 impl Goal {
-    pub const FAILURE: &str = "to fail";
-
     pub fn past(text: impl Into<String>) -> Self {
-        Self { text: text.into(), fresh: false, pods: false, needs: Needs::Nothing, recorded: true }
+        Self {
+            text: text.into(),
+            fresh: false,
+            pods: false,
+            needs: Needs::Nothing,
+            recorded: true,
+            advice_if_stuck: None,
+        }
     }
 
     pub fn present(text: impl Into<String>) -> Self {
-        Self { fresh: true, ..Self::past(text) }
+        Self::past(text).fresh()
+    }
+
+    pub fn failure() -> Self {
+        let advice = "what cannot start does not fail: await `stuck()` if that is the point";
+        Self { advice_if_stuck: Some(advice), ..Self::past("to fail") }
+    }
+
+    pub fn fresh(self) -> Self {
+        Self { fresh: true, ..self }
     }
 
     pub fn of_pods(self) -> Self {

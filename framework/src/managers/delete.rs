@@ -1,7 +1,5 @@
 //! The one delete path.
 
-use futures::{StreamExt, TryStreamExt};
-
 use super::{Goal, Subject};
 use crate::api::{Collection, Removal};
 use crate::timeline::{Fields, POD, Record, RecordId, STATEFULSET, Timeline};
@@ -70,20 +68,9 @@ impl Subject {
     }
 
     pub async fn delete_pods(&self, terms: &Terms, pods: &[RecordId]) -> Result {
-        let (api, recorder) =
-            (self.scope.api.under(&terms.context), &self.attach(&terms.context).await?.recorder);
-        let collection = Collection::of("Pod", &self.scope.namespace);
-        let identify = |id: &RecordId| {
-            let timeline = recorder.timeline();
-            let pod = timeline.get(*id);
-            pod.exists().then(|| (pod.name.clone(), pod.uid.clone()))
-        };
-        let (api, collection) = (&api, &collection);
-        let delete = |(name, uid): (String, String)| async move {
-            api.delete(collection, &name, Some(&uid), Removal::Quick).await
-        };
-        let deletions: Vec<_> = pods.iter().filter_map(identify).map(delete).collect();
-        futures::stream::iter(deletions).buffer_unordered(16).try_collect().await
+        let recorder = &self.attach(&terms.context).await?.recorder;
+        let pods = pods.iter().filter_map(|id| recorder.timeline().get(*id).identity()).collect();
+        self.scope.api.under(&terms.context).delete_pods(&self.scope.namespace, pods).await
     }
 
     /// Waits until the object is gone, and every pod that it controls.

@@ -100,13 +100,7 @@ impl Subject {
             _ => "compare the states above with what the test expects",
         };
         let error = error.details(obstacle.as_ref().map(explain::obstacle)).details(evidence);
-        match obstacle {
-            Some(_) if goal.text == Goal::FAILURE => {
-                error.advise("what cannot start does not fail: await `stuck()` if that is the point")
-            }
-            Some(obstacle) => error.advise(obstacle.advice),
-            None => error.advise(advice),
-        }
+        error.advise(obstacle.map_or(advice, |obstacle| goal.advice_if_stuck.unwrap_or(obstacle.advice)))
     }
 
     /// A Job's verdict can arrive before its pods' last states and lines. This waits for those, briefly.

@@ -62,7 +62,7 @@ impl Handle<Job> {
     #[track_caller]
     pub fn failed(&self) -> Wait<Failure> {
         self.wait(async |subject, terms| {
-            let goal = Goal::past(Goal::FAILURE);
+            let goal = Goal::failure();
             let has_deadline = |_: &_, record: &crate::timeline::Record, _| {
                 crate::verdict::Verdict::Met(record.latest["spec"]["activeDeadlineSeconds"].is_number())
             };

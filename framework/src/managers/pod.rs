@@ -73,7 +73,7 @@ impl Handle<Pod> {
     #[track_caller]
     pub fn failed(&self) -> Wait<Failure> {
         self.wait(async |subject, terms| {
-            let goal = Goal::past(Goal::FAILURE).needing(Needs::Readiness);
+            let goal = Goal::failure().needing(Needs::Readiness);
             let judge =
                 |_: &_, record: &Record, _| pod::reached(record, Stage::Failed).map(|()| cause(record));
             let (reason, message) = subject.ask(&terms, goal, judge).await?;

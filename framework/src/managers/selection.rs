@@ -69,8 +69,8 @@ impl PodSelection {
     }
 
     #[track_caller]
-    fn each(&self, goal: &str, needs: Needs, judge: fn(&Record, Duration) -> Verdict) -> Wait {
-        let goal = Goal::present(goal).needing(needs);
+    fn each(&self, goal: Goal, needs: Needs, judge: fn(&Record, Duration) -> Verdict) -> Wait {
+        let goal = goal.needing(needs);
         self.0.wait(async move |subject, terms| {
             let judge = |pods: &[&Record], now| {
                 let of_pod = |pod: &&Record| match judge(pod, now) {
@@ -88,25 +88,25 @@ impl PodSelection {
     /// Waits until each has [`started`](Handle::started).
     #[track_caller]
     pub fn started(&self) -> Wait {
-        self.each("to start", Needs::Start, |it, _| pod::reached(it, Stage::Started))
+        self.each(Goal::present("to start"), Needs::Start, |it, _| pod::reached(it, Stage::Started))
     }
 
     /// Waits until each is [ready](Handle#method.ready).
     #[track_caller]
     pub fn ready(&self) -> Wait {
-        self.each("to be ready", Needs::Readiness, pod::ready)
+        self.each(Goal::present("to be ready"), Needs::Readiness, pod::ready)
     }
 
     /// Waits until each has succeeded.
     #[track_caller]
     pub fn succeeded(&self) -> Wait {
-        self.each("to succeed", Needs::Start, |it, _| pod::reached(it, Stage::Completed))
+        self.each(Goal::present("to succeed"), Needs::Start, |it, _| pod::reached(it, Stage::Completed))
     }
 
     /// Waits until each has failed.
     #[track_caller]
     pub fn failed(&self) -> Wait {
-        self.each(Goal::FAILURE, Needs::Start, |it, _| pod::reached(it, Stage::Failed))
+        self.each(Goal::failure().fresh(), Needs::Start, |it, _| pod::reached(it, Stage::Failed))
     }
 
     /// Waits until each satisfies `predicate` at the same time.

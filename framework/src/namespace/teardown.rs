@@ -244,15 +244,11 @@ pub(super) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
 /// Deletes a few recorded pods by name. Deleting the collection begins with a list, for which the API
 /// server's cache can take 0.1 s to catch up; after a pod's own deletion it is up to date.
 async fn delete_pods(api: &Api, recorder: &Recorder) -> Result {
-    let pods = Collection::of("Pod", &recorder.namespace);
-    let names: Vec<_> =
-        recorder.timeline().of_kind(&POD).filter(|pod| pod.exists()).map(|pod| pod.name.clone()).collect();
-    if (1..=FEW_PODS).contains(&names.len())
-        && try_join_all(names.iter().map(|name| api.delete(&pods, name, None, Removal::Quick))).await.is_ok()
-    {
+    let pods: Vec<_> = recorder.timeline().of_kind(&POD).filter_map(Record::identity).collect();
+    if (1..=FEW_PODS).contains(&pods.len()) && api.delete_pods(&recorder.namespace, pods).await.is_ok() {
         return Ok(());
     }
-    api.delete_pods(&recorder.namespace).await
+    api.delete_all_pods(&recorder.namespace).await
 }
 
 /// A pod whose deletion began with a longer grace period ignores a shorter one, and one deleted with

@@ -108,6 +108,11 @@ impl Record {
         self.deleted.is_none()
     }
 
+    /// Its name and UID, while it exists.
+    pub fn identity(&self) -> Option<(String, String)> {
+        self.exists().then(|| (self.name.clone(), self.uid.clone()))
+    }
+
     pub fn first(&self, stage: Stage) -> Option<Moment> {
         self.marks.iter().find(|(marked, _)| *marked == stage).map(|(_, moment)| *moment)
     }
