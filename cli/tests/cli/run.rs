@@ -75,6 +75,14 @@ async fn a_kept_namespace_stays_until_it_is_swept() {
 }
 
 #[tokio::test]
+async fn a_remote_cluster_is_reached_through_a_proxy() {
+    let (proxy, kubeconfig) = support::tunnel::to(&Cluster::shared().await.unwrap());
+    let mut run = kindtest(&["run", "succeeds.yaml"]);
+    run.env("KINDTEST_KUBECONFIG", kubeconfig.path()).env("HTTPS_PROXY", proxy);
+    assert_says(&exits(0, &mut run).await, &["| hello", "PASS job succeeds"]);
+}
+
+#[tokio::test]
 async fn a_signal_cleans_up_and_is_raised_again() {
     let _alone = support::alone();
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -7,6 +7,7 @@ pub mod image;
 pub mod node;
 pub mod proxy;
 pub mod rbac;
+pub mod tunnel;
 
 use std::path::{Path, PathBuf};
 

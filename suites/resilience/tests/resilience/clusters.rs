@@ -150,7 +150,7 @@ async fn two_tasks_get_one_cluster_whose_own_config_wins_over_the_tuning() {
 }
 
 #[tokio::test]
-async fn the_users_own_settings_are_left_alone_and_an_idle_cluster_is_deleted() {
+async fn an_untuned_cluster_leaves_the_users_settings_alone_and_is_deleted_when_idle() {
     let fresh = Fresh::new();
     // Whoever opened these pipes would hang, and whoever replaced them would show.
     let production = [fresh.folder.path().join(".kube/config"), fresh.folder.path().join("production")];
@@ -162,7 +162,7 @@ async fn the_users_own_settings_are_left_alone_and_an_idle_cluster_is_deleted() 
             .env("HOME", fresh.folder.path())
             .env("KUBECONFIG", &production[1])
             .env("HTTPS_PROXY", "http://127.0.0.1:1");
-        command.env("KINDTEST_IDLE", "1s");
+        command.env("KINDTEST_IDLE", "1s").env("KINDTEST_TUNING", "off");
         command
     };
     let mut test = Child::start(run("blocks").env("KINDTEST_IDLE", "off"));
@@ -171,6 +171,14 @@ async fn the_users_own_settings_are_left_alone_and_an_idle_cluster_is_deleted() 
     assert!(production.iter().all(|pipe| !pipe.metadata().unwrap().is_file()));
     let mode = |file: &str| fresh.file(&name, file).metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!([mode("kubeconfig"), mode("")], [0o600, 0o700]);
+    let in_node = |script: &str| node::run(&["exec", &node::nodes(&name)[0], "sh", "-c", script]);
+    let settings = in_node("cat /etc/kubernetes/manifests/* /var/lib/kubelet/config.yaml");
+    assert!(
+        !["qps", "QPS", "fsync", "leader-elect=false"].iter().any(|it| settings.contains(it)),
+        "{settings}"
+    );
+    let dns = "kubectl --kubeconfig /etc/kubernetes/admin.conf -n kube-system get deploy coredns -o yaml";
+    assert_says(&in_node(dns), &["replicas: 2"]);
 
     // This run starts the watchdog. With pipes for its output, it returns only if that holds neither.
     let lock = fresh.folder.path().join("lock");

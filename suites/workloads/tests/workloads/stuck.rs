@@ -54,6 +54,15 @@ async fn a_test_can_wait_for_stuck(
 
 #[rstest]
 #[tokio::test]
+async fn waiting_for_a_stuck_job_to_fail_points_to_stuck(ns: TestNamespace) -> kindtest::Result {
+    let job = ns.jobs().create(case("image-invalid-name")).await?;
+    assert_says(&job.failed().await.unwrap_err(), &["is stuck", "await `stuck()`"]);
+    assert_says(&job.pods().failed().await.unwrap_err(), &["are stuck", "await `stuck()`"]);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
 async fn waiting_for_stuck_ends_when_it_completes(ns: TestNamespace) -> kindtest::Result {
     let job = ns.jobs().create(case("succeeds")).await?;
     assert_eq!(job.stuck().await.unwrap_err().kind(), ErrorKind::Completed);
