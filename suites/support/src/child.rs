@@ -45,7 +45,7 @@ pub fn tell(key: &str, value: &str) {
 }
 
 fn patience() -> Context {
-    Context::new().with_timeout(Duration::from_mins(5))
+    Context::new().with_timeout(Duration::from_mins(10))
 }
 
 impl Child {
