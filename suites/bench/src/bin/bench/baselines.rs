@@ -1,9 +1,10 @@
 //! The same work without kindtest.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Namespace, Pod, ServiceAccount};
+use k8s_openapi::jiff::Timestamp;
 use kindtest::{Cluster, Context, Manifest};
 use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
 use kube::runtime::wait::{Condition, await_condition, conditions};
@@ -93,8 +94,19 @@ pub fn await_quiet(cluster: &Cluster) {
     block_on(async {
         let namespaces = Api::<Namespace>::all(cluster.client().unwrap());
         let terminating = ListParams::default().fields("status.phase=Terminating");
-        until("quiet", Duration::from_millis(200), async || {
-            namespaces.list(&terminating).await.unwrap().items.is_empty()
+        let began = Instant::now();
+        until("deleted namespaces to go", Duration::from_millis(200), async || {
+            let left = namespaces.list(&terminating).await.unwrap().items;
+            for namespace in &left {
+                let since = namespace.metadata.deletion_timestamp.as_ref().unwrap().0;
+                // Even an old one takes Kubernetes some seconds once it has been swept.
+                assert!(
+                    Timestamp::now().duration_since(since).as_mins() < 4 || began.elapsed().as_secs() < 30,
+                    "namespace {} has been terminating since {since}; try `kindtest sweep --force`",
+                    namespace.name_any()
+                );
+            }
+            left.is_empty()
         })
         .await;
     });
