@@ -3,7 +3,8 @@
 use kindtest::{Cluster, Result, Sweep};
 
 use crate::arguments::Spec;
-use crate::{BAD_INPUT, NO_CLUSTER, complain, describe, exit_code, say, warn};
+use crate::exit::{BAD_INPUT, FAILED, NO_CLUSTER, exit_code};
+use crate::output::{complain, describe, say, warn};
 
 pub async fn up(spec: &Spec) -> Result<u8> {
     let cluster = spec.builder().start().await?;
@@ -31,7 +32,7 @@ pub async fn down(names: &[String]) -> Result<u8> {
             Ok(()) => say(format_args!("deleted {name}")),
             Err(error) => {
                 complain(&error);
-                code = crate::FAILED;
+                code = FAILED;
             }
         }
     }

@@ -3,7 +3,7 @@
 use kindtest::{Error, Result};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use crate::run::Verdict;
+use crate::verdict::Verdict;
 
 pub fn render(title: &str, verdicts: &[Verdict]) -> Result<String> {
     let mut suite = TestSuite::new(title);

@@ -2,22 +2,22 @@
 
 mod arguments;
 mod cluster;
+mod exit;
 mod junit;
+mod output;
 mod run;
 mod screen;
+mod verdict;
 mod workflows;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use kindtest::{Error, ErrorKind, Result};
+use kindtest::Result;
 
 use arguments::{Arguments, Command};
-
-const FAILED: u8 = 1;
-const BAD_INPUT: u8 = 2;
-const NO_CLUSTER: u8 = 3;
+use exit::exit_code;
+use output::{complain, say};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -48,45 +48,4 @@ async fn dispatch(command: Command) -> Result<u8> {
             Ok(0)
         }
     }
-}
-
-fn exit_code(error: &Error) -> u8 {
-    match error.kind() {
-        ErrorKind::Manifest | ErrorKind::Usage => BAD_INPUT,
-        ErrorKind::Cluster | ErrorKind::Forbidden => NO_CLUSTER,
-        _ => FAILED,
-    }
-}
-
-/// The library's advice, with this program's flags for its methods.
-fn describe(error: &Error) -> String {
-    const FLAGS: [(&str, &str); 6] = [
-        ("`.within(..)`", "--timeout"),
-        ("wait with `.patient()`", "raise --patience"),
-        (", or await `failed()` if this failure is the point", ""),
-        (
-            "the manifest's `override_namespace` or `allow_other_namespaces`",
-            "--override-namespace or --allow-other-namespaces",
-        ),
-        ("`Cluster::load_image`", "--load-image"),
-        ("; a handle stays with one UID, so take a new one for a successor", ""),
-    ];
-    let translate = |line: &str| match line.strip_prefix("  next: ") {
-        Some(_) => FLAGS.iter().fold(line.to_owned(), |line, (method, flag)| line.replace(method, flag)),
-        None => line.to_owned(),
-    };
-    format!("{error:#}").lines().map(translate).collect::<Vec<_>>().join("\n")
-}
-
-/// Not `println!`, which panics when a reader such as `head` has left.
-fn say(text: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{text}");
-}
-
-fn warn(text: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "kindtest: {text}");
-}
-
-fn complain(error: &Error) {
-    warn(describe(error));
 }

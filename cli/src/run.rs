@@ -1,7 +1,7 @@
 //! `kindtest run`.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -12,16 +12,11 @@ use k8s_openapi::api::core::v1::Pod;
 use kindtest::{Applied, Handle, Manifest, Result, TestNamespace, When};
 
 use crate::arguments::{self, Limits, Run};
+use crate::exit::{BAD_INPUT, exit_code};
+use crate::junit;
+use crate::output::{say, warn};
 use crate::screen::Screen;
-use crate::{BAD_INPUT, describe, exit_code, junit, say, warn};
-
-/// The verdict on one workload, or on a step of the run itself.
-pub struct Verdict {
-    pub subject: String,
-    pub time: Duration,
-    /// What it did, such as `completed after 3.0s (1/1 succeeded)`.
-    pub outcome: Result<String>,
-}
+use crate::verdict::Verdict;
 
 const WORKLOADS: [(&str, &str); 3] = [("batch/v1", "Job"), ("apps/v1", "StatefulSet"), ("v1", "Pod")];
 
@@ -182,10 +177,4 @@ fn publish(options: &Run, folder: &Path, title: &str, verdicts: &[Verdict]) -> R
         warn(format_args!("report: {}", folder.join("index.html").display()));
     }
     Ok(())
-}
-
-impl Verdict {
-    pub fn text(&self) -> String {
-        self.outcome.as_ref().map_or_else(describe, |did| format!("{} {did}", self.subject))
-    }
 }

@@ -2,21 +2,22 @@
 
 use std::collections::HashMap;
 use std::fmt::Write as _;
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::time::Duration;
 
+use console::{Style, StyledObject, Term};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use kindtest::Update;
 
-use crate::run::Verdict;
+use crate::verdict::Verdict;
 
-const DIM: &str = "2";
-const RED: &str = "1;31";
-const GREEN: &str = "1;32";
-const YELLOW: &str = "33";
+const DIM: Style = Style::new().dim();
+const RED: Style = Style::new().red().bold();
+const GREEN: Style = Style::new().green().bold();
+const YELLOW: Style = Style::new().yellow();
 
 pub struct Screen {
-    to_stderr: bool,
+    term: Term,
     is_live: bool,
     has_color: bool,
     bars: MultiProgress,
@@ -25,22 +26,16 @@ pub struct Screen {
 
 impl Screen {
     pub fn new(to_stderr: bool) -> Self {
-        let is_terminal =
-            if to_stderr { std::io::stderr().is_terminal() } else { std::io::stdout().is_terminal() };
-        let is_live = is_terminal && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-        let target = match (is_live, to_stderr) {
-            (false, _) => ProgressDrawTarget::hidden(),
-            (true, false) => ProgressDrawTarget::stdout(),
-            (true, true) => ProgressDrawTarget::stderr(),
+        let (term, target) = if to_stderr {
+            (Term::stderr(), ProgressDrawTarget::stderr())
+        } else {
+            (Term::stdout(), ProgressDrawTarget::stdout())
         };
+        let is_live = !target.is_hidden();
+        // By convention an empty NO_COLOR counts as unset, but console takes it for set.
         let has_color = is_live && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Self {
-            to_stderr,
-            is_live,
-            has_color,
-            bars: MultiProgress::with_draw_target(target),
-            workloads: HashMap::new(),
-        }
+        let bars = MultiProgress::with_draw_target(target);
+        Self { term, is_live, has_color, bars, workloads: HashMap::new() }
     }
 
     pub fn track(&mut self, workload: &str) {
@@ -96,21 +91,13 @@ impl Screen {
         }
     }
 
-    fn paint(&self, style: &str, text: &str) -> String {
-        if self.has_color { format!("\x1b[{style}m{text}\x1b[0m") } else { text.to_owned() }
+    fn paint<'a>(&self, style: Style, text: &'a str) -> StyledObject<&'a str> {
+        style.force_styling(self.has_color).apply_to(text)
     }
 
     fn print(&self, text: &str) {
         if !text.is_empty() {
-            let bytes = text.as_bytes();
-            let write = || {
-                if self.to_stderr {
-                    std::io::stderr().write_all(bytes)
-                } else {
-                    std::io::stdout().write_all(bytes)
-                }
-            };
-            let _ = self.bars.suspend(write);
+            let _ = self.bars.suspend(|| (&self.term).write_all(text.as_bytes()));
         }
     }
 }

@@ -4,7 +4,7 @@ use kindtest::{Result, patterns};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::arguments::{self, Ensure, Monitor};
-use crate::say;
+use crate::output::say;
 
 /// As a container's first process, a program without handlers would ignore these.
 fn exit_on_signals() -> Result {
