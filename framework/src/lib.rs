@@ -10,6 +10,7 @@ mod manifest;
 mod names;
 mod namespace;
 pub mod patterns;
+mod process;
 mod recorder;
 mod report;
 mod settings;

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use super::command::Command;
-use super::tools::{Engine, kind_program};
-use super::{Cluster, store, unusable};
+use super::files;
+use super::handle::Cluster;
+use super::kind::engine::{Engine, kind_command};
+use super::messages::unusable;
 use crate::wait::Defaults;
 use crate::{Context, Error, Result, Wait, settings};
 
@@ -42,8 +43,8 @@ pub async fn doctor() -> Vec<Check> {
         Err(error) => return vec![check("settings", Err(error))],
     };
     let mut checks = vec![check("settings", Ok("every KINDTEST_* value is valid".to_owned()))];
-    let writable = store::draft(&settings.home.join("locks/doctor"), b"doctor");
-    checks.push(check("state", writable.and_then(|_| room(&settings.home, 10 * MIB))));
+    let writable = files::temporary_beside(&settings.home.join("locks/doctor"), b"doctor");
+    checks.push(check("state", writable.and_then(|_| free_space(&settings.home, 10 * MIB))));
     if settings.kubeconfig.is_some() || settings.context.is_some() {
         let found =
             Cluster::shared().await.map(|cluster| format!("{} answers", cluster.config().cluster_url));
@@ -51,7 +52,7 @@ pub async fn doctor() -> Vec<Check> {
         return checks;
     }
     let kind = Wait::new(&Defaults::default(), async |terms| {
-        Ok(Command::new(kind_program()?).arg("version").run(&terms.context).await?.trim().to_owned())
+        Ok(kind_command()?.arg("version").run(&terms.context).await?.trim().to_owned())
     });
     checks.push(check("kind", kind.await));
     let context = Context::new().with_timeout(settings.timeout);
@@ -64,18 +65,16 @@ pub async fn doctor() -> Vec<Check> {
 }
 
 async fn disk(context: &Context, engine: Engine) -> Result<String> {
-    let format = if engine == Engine::Docker { "{{.DockerRootDir}}" } else { "{{.Store.GraphRoot}}" };
-    let root = engine.command().args(["info", "--format", format]).run(context).await?;
-    let root = Path::new(root.trim());
+    let root = engine.storage(context).await?;
     if root.exists() {
-        room(root, 2048 * MIB)
+        free_space(&root, 2048 * MIB)
     } else {
         Ok("not checked: the engine stores images on another machine".to_owned())
     }
 }
 
-fn room(folder: &Path, needed: u64) -> Result<String> {
-    let disk = rustix::fs::statvfs(folder).map_err(|error| store::trouble(folder, &error.into()))?;
+fn free_space(folder: &Path, needed: u64) -> Result<String> {
+    let disk = rustix::fs::statvfs(folder).map_err(|error| files::cannot_use(folder, &error.into()))?;
     let free = disk.f_bavail.saturating_mul(disk.f_frsize);
     let found = format!("{} has {} MiB free", folder.display(), free / MIB);
     if free < needed {

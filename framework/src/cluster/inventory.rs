@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::lock::{self, Access};
-use super::store::Folder;
-use super::tools::Engine;
-use super::{Cluster, start, unusable};
+use super::handle::Cluster;
+use super::kind::engine::Engine;
+use super::messages::unusable;
+use super::sharing::folder::Folder;
+use super::sharing::lock::{self, Access};
+use super::start;
 use crate::Wait;
 use crate::wait::Defaults;
 
@@ -29,8 +31,8 @@ impl Cluster {
                 let is_busy = lock::try_acquire(&folder.lock("create"), Access::Shared)?.is_none();
                 let name = folder.name.clone();
                 let running = start::existing(&terms.context, folder).await?;
-                let running =
-                    running.map_err(|absence| if is_busy { "it is being created" } else { absence.why() });
+                let running = running
+                    .map_err(|unavailable| if is_busy { "it is being created" } else { unavailable.why() });
                 all.push(ClusterStatus { name, description: description.unwrap_or_default(), running });
             }
             Ok(all)
@@ -81,9 +83,10 @@ impl ClusterStatus {
                 Some(state) => state.engine,
                 None => Engine::detect(context).await?,
             };
-            engine.destroy(context, &folder).await?;
+            folder.delete_cluster(context, engine).await?;
+            // The watchdog exits when its lock file is gone.
             let _ = std::fs::remove_file(folder.lock("watchdog"));
-            let _ = std::fs::remove_dir_all(folder.claims());
+            let _ = std::fs::remove_dir_all(folder.namespace_locks());
             Ok(())
         })
     }

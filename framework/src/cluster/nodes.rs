@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Cluster, store};
+use super::handle::Cluster;
+use super::sharing::json;
 use crate::api::{Collection, found};
 use crate::timeline::Fields;
 use crate::{Context, Error, ErrorKind, Result};
@@ -36,7 +37,7 @@ impl Cluster {
             taints: node["spec"]["taints"].clone(),
             unschedulable: node["spec"]["unschedulable"].clone(),
         };
-        store::write(
+        json::write(
             &self.folder().file("nodes.json"),
             &Remembered { nodes: nodes.iter().map(remember).collect() },
         )
@@ -45,7 +46,7 @@ impl Cluster {
     /// Puts back the labels, taints and cordons that were remembered, if any were.
     pub(crate) async fn restore_nodes(&self, context: &Context) -> Result {
         let path = self.folder().file("nodes.json");
-        let Some(Remembered { nodes }) = store::read(&path)? else { return Ok(()) };
+        let Some(Remembered { nodes }) = json::read(&path)? else { return Ok(()) };
         let (api, collection) = (self.api(&context.with_timeout(RESTORING))?, Collection::of("Node", ""));
         for node in nodes {
             let current = api.get(&collection, &node.name).await?.unwrap_or_default();
@@ -67,20 +68,7 @@ impl Cluster {
         Ok(())
     }
 
-    pub(crate) fn is_own(&self) -> bool {
-        self.0.engine.is_some()
-    }
-
-    pub(super) fn engine(&self, in_order_to: &str) -> Result<super::Engine> {
-        self.0.engine.ok_or_else(|| {
-            Error::new(
-                ErrorKind::Usage,
-                format!("cannot {in_order_to} in a cluster that kindtest did not make"),
-            )
-        })
-    }
-
-    /// Sends SIGKILL to every process of a container, past the kubelet.
+    /// Sends SIGKILL to every process of a container, without the kubelet's knowledge.
     pub(crate) async fn kill_container(&self, context: &Context, node: &str, runtime_id: &str) -> Result {
         if !node.starts_with(self.name()) {
             return Err(Error::new(
@@ -88,9 +76,6 @@ impl Cluster {
                 format!("cannot kill a container on {node}, which kindtest did not make"),
             ));
         }
-        let ctr = [
-            "exec", node, "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", "--all", runtime_id,
-        ];
-        self.engine("kill a container")?.command().args(ctr).run(context).await.map(drop)
+        self.kind_cluster("kill a container")?.kill_container(context, node, runtime_id).await
     }
 }

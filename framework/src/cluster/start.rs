@@ -2,19 +2,20 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tracing::Instrument;
 
-use super::create::{abandon, create};
-use super::lock::{self, Access};
-use super::spec::Spec;
-use super::store::{Folder, State};
-use super::tools::{Engine, kind_program};
-use super::watchdog::Usage;
-use super::{Cluster, Inner, announce, readiness};
+use super::handle::Cluster;
+use super::kind::create::create;
+use super::kind::engine::{Engine, kind_command};
+use super::kind::readiness;
+use super::kind::spec::Spec;
+use super::messages::announce;
+use super::sharing::folder::{Folder, State};
+use super::sharing::lock::{self, Access};
+use super::sharing::use_lock::UseLock;
 use crate::api::{Call, connect};
 use crate::explain::text::seconds;
 use crate::{Context, ErrorKind, Result, names, signals};
@@ -23,18 +24,20 @@ use crate::{Context, ErrorKind, Result, names, signals};
 const RECOVERY: Duration = Duration::from_secs(90);
 
 /// Why there is no cluster to use.
-pub(super) enum Absence {
+pub(super) enum Unavailable {
     NoState,
     HalfMade,
-    Dead(&'static str),
+    NoAnswer,
+    NodeStopped,
 }
 
-impl Absence {
+impl Unavailable {
     pub fn why(&self) -> &'static str {
         match self {
             Self::NoState => "its state files are missing or damaged",
             Self::HalfMade => "it is only half made",
-            Self::Dead(why) => why,
+            Self::NoAnswer => "it does not answer",
+            Self::NodeStopped => "a node has stopped or restarted",
         }
     }
 }
@@ -66,64 +69,43 @@ pub(super) async fn named(
     // A cluster made anew at the same address has a new certificate authority.
     let folder =
         Folder::new(&format!("named-{}", &names::fingerprint(json!([url, config.root_cert]))[..10]))?;
-    Ok(Cluster(Arc::new(Inner {
-        folder,
-        config,
-        kubeconfig: path,
-        context: kube_context,
-        engine: None,
-        _usage: None,
-    })))
-}
-
-fn handle(folder: Folder, config: kube::Config, engine: Engine, usage: Usage) -> Cluster {
-    let kubeconfig = Some(folder.kubeconfig());
-    Cluster(Arc::new(Inner {
-        folder,
-        config,
-        kubeconfig,
-        context: None,
-        engine: Some(engine),
-        _usage: Some(usage),
-    }))
+    Ok(Cluster::named(folder, config, path, kube_context))
 }
 
 /// The cluster if it answers at the first try.
-pub(super) async fn existing(context: &Context, folder: Folder) -> Result<Result<Cluster, Absence>> {
-    let usage = Usage::begin(context, &folder).await?;
-    Ok(probe(context, &folder).await?.map(|(config, engine)| handle(folder, config, engine, usage)))
+pub(super) async fn existing(context: &Context, folder: Folder) -> Result<Result<Cluster, Unavailable>> {
+    let use_lock = UseLock::acquire(context, &folder).await?;
+    Ok(probe(context, &folder).await?.map(|(config, engine)| Cluster::own(folder, config, engine, use_lock)))
 }
 
-async fn probe(context: &Context, folder: &Folder) -> Result<Result<(kube::Config, Engine), Absence>> {
+async fn probe(context: &Context, folder: &Folder) -> Result<Result<(kube::Config, Engine), Unavailable>> {
     let engine = match folder.state()? {
         Some(state) if state.ready => state.engine,
-        Some(_) => return Ok(Err(Absence::HalfMade)),
-        None => return Ok(Err(Absence::NoState)),
+        Some(_) => return Ok(Err(Unavailable::HalfMade)),
+        None => return Ok(Err(Unavailable::NoState)),
     };
     let config = connect::config(Some(&folder.kubeconfig()), None).await.ok();
     let config = config.filter(|config| config.auth_info.client_key_data.is_some());
     let Some((api, config)) = config.and_then(|config| Some((connect::api(config.clone()).ok()?, config)))
     else {
-        return Ok(Err(Absence::NoState));
+        return Ok(Err(Unavailable::NoState));
     };
     let answers = readiness::answers(&api.under(context)).await;
-    Ok(if answers { Ok((config, engine)) } else { Err(Absence::Dead("it does not answer")) })
+    Ok(if answers { Ok((config, engine)) } else { Err(Unavailable::NoAnswer) })
 }
 
 /// As `probe`, but gives a cluster whose nodes still run the time to come back.
-async fn examine(context: &Context, folder: &Folder) -> Result<Result<(kube::Config, Engine), Absence>> {
+async fn examine(context: &Context, folder: &Folder) -> Result<Result<(kube::Config, Engine), Unavailable>> {
     let patience = Context::new().with_timeout(RECOVERY);
     let check = async || {
         let found = probe(context, folder).await?;
-        let (Err(Absence::Dead(_)), Some(state), false) = (&found, folder.state()?, patience.is_done())
+        let (Err(Unavailable::NoAnswer), Some(state), false) = (&found, folder.state()?, patience.is_done())
         else {
             return Ok(Some(found));
         };
         // A restarted node has a new address, which its certificates do not cover.
-        match state.engine.node_states(context, folder).await {
-            Ok(nodes) => {
-                Ok((nodes != state.nodes).then_some(Err(Absence::Dead("a node has stopped or restarted"))))
-            }
+        match folder.kind_cluster(state.engine).node_states(context).await {
+            Ok(nodes) => Ok((nodes != state.nodes).then_some(Err(Unavailable::NodeStopped))),
             // That says nothing of the nodes, unless the engine itself is down.
             Err(_) => Engine::detect(context).await.map(|_| None),
         }
@@ -133,21 +115,21 @@ async fn examine(context: &Context, folder: &Folder) -> Result<Result<(kube::Con
 
 pub(super) async fn own(context: &Context, spec: &Spec) -> Result<Cluster> {
     let folder = Folder::new(&spec.name)?;
-    let mut usage = Usage::begin(context, &folder).await?;
+    let mut use_lock = UseLock::acquire(context, &folder).await?;
     let (config, engine) = if let Ok(warm) = probe(context, &folder).await? {
         warm
     } else {
         let lock = wait_for_turn(context, &folder).await?;
         match examine(context, &folder).await? {
             Ok(found) => found,
-            Err(absence) => {
+            Err(unavailable) => {
                 let span = tracing::info_span!("create_cluster", name = spec.name);
-                replace(context, spec, &folder, &lock, &mut usage, &absence).instrument(span).await?
+                replace(context, spec, &folder, &lock, &mut use_lock, &unavailable).instrument(span).await?
             }
         }
     };
-    usage.watch(engine)?;
-    Ok(handle(folder, config, engine, usage))
+    use_lock.watch(engine)?;
+    Ok(Cluster::own(folder, config, engine, use_lock))
 }
 
 async fn wait_for_turn(context: &Context, folder: &Folder) -> Result<File> {
@@ -168,36 +150,37 @@ async fn replace(
     spec: &Spec,
     folder: &Folder,
     lock: &File,
-    usage: &mut Usage,
-    absence: &Absence,
+    use_lock: &mut UseLock,
+    unavailable: &Unavailable,
 ) -> Result<(kube::Config, Engine)> {
-    kind_program()?;
+    kind_command()?;
     let engine = Engine::detect(context).await?;
+    let cluster = folder.kind_cluster(engine);
     let former = folder.state()?.map(|state| state.engine);
-    if former.is_some() || !engine.nodes(context, folder).await?.is_empty() {
-        announce(&format!("replacing cluster {}: {}", spec.name, absence.why()));
+    if former.is_some() || !cluster.nodes(context).await?.is_empty() {
+        announce(&format!("replacing cluster {}: {}", spec.name, unavailable.why()));
     }
     if let Some(former) = former.filter(|former| *former != engine) {
-        drop(former.destroy(context, folder).await);
+        drop(folder.delete_cluster(context, former).await);
     }
-    engine.destroy(context, folder).await?;
+    folder.delete_cluster(context, engine).await?;
 
     let _guard = signals::guard()?;
     let mut state = State { engine, description: spec.description(), ready: false, nodes: String::new() };
     folder.set_state(&state)?;
     // From here on, the watchdog removes what a killed process leaves.
-    usage.watch(engine)?;
+    use_lock.watch(engine)?;
     announce(&format!("creating cluster {} ({}); later runs reuse it", spec.name, state.description));
     let began = Instant::now();
-    let created = tokio::select! {
-        created = create(context, spec, folder, lock, engine) => created,
-        () = signals::received() => Err(signals::interrupted()),
-    };
-    let config = match created {
+    let config = match create(context, spec, &cluster, lock, &folder.node_logs()).await {
         Ok(config) => config,
-        Err(error) => return Err(abandon(folder, engine, error).await),
+        Err(error) => {
+            let cleanup = Context::new().with_timeout(Duration::from_mins(1));
+            drop(folder.delete_cluster(&cleanup, engine).await);
+            return Err(error);
+        }
     };
-    (state.ready, state.nodes) = (true, engine.node_states(context, folder).await?);
+    (state.ready, state.nodes) = (true, cluster.node_states(context).await?);
     folder.set_state(&state)?;
     announce(&format!("cluster {} is ready after {}", spec.name, seconds(began.elapsed())));
     Ok((config, engine))

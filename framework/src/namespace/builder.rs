@@ -3,8 +3,8 @@ use std::sync::Arc;
 
 use super::TestNamespace;
 use super::thread::Thread;
-use crate::cluster::admission::Test;
-use crate::cluster::lock::Access;
+use crate::cluster::Access;
+use crate::cluster::Test;
 use crate::wait::{Defaults, Limit};
 use crate::{ClusterBuilder, Context, Error, ErrorKind, Result, Wait, When, names, report, settings};
 

@@ -9,7 +9,7 @@ use super::thread::{KEPT, Site};
 use super::{panics, teardown};
 use crate::api::Collection;
 use crate::cluster::announce;
-use crate::cluster::lock::{Access, Claim};
+use crate::cluster::{Access, NamespaceLock};
 use crate::error::Unhandled;
 use crate::explain::{self, text};
 use crate::managers::SETTLING;
@@ -40,7 +40,7 @@ impl Ending {
     }
 }
 
-pub(super) async fn conclude(site: &Site, mut ending: Ending, claim: Claim) -> Result {
+pub(super) async fn conclude(site: &Site, mut ending: Ending, claim: NamespaceLock) -> Result {
     let plan = &site.plan;
     locked(&site.host.errors).collect_into(&mut ending.errors);
     // Otherwise it stays open through teardown, for the controllers that run under it.
@@ -140,12 +140,12 @@ fn snapshot(site: &Site) -> Report {
     report
 }
 
-async fn keep(site: &Site, claim: Claim) -> Result {
+async fn keep(site: &Site, claim: NamespaceLock) -> Result {
     let name = &site.scope.namespace;
     let api = site.scope.api.under(&Context::new().with_timeout(Duration::from_secs(30)));
     api.patch(&Collection::of("Namespace", ""), name, "", &json!({"metadata": {"labels": {KEPT: "true"}}}))
         .await?;
-    site.cluster.hold_for(name)?;
+    site.cluster.mark_kept(name)?;
     claim.release();
     let kubectl = text::command_line(&site.cluster.kubectl());
     announce(&format!("kept namespace {name} of {}", site.plan.title));

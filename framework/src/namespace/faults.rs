@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::TestNamespace;
 use crate::api::Collection;
-use crate::cluster::lock::Access;
+use crate::cluster::Access;
 use crate::managers::Goal;
 use crate::timeline::{Fields, Record};
 use crate::verdict::stuck::Needs;

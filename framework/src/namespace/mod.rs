@@ -4,6 +4,7 @@ mod activity;
 mod builder;
 mod conclusion;
 mod faults;
+mod install;
 mod panics;
 mod sweep;
 mod tasks;

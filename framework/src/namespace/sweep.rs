@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::teardown::{self, BOUND, foreign_finalizers};
 use super::thread::{KEPT, MANAGED, OWNER};
 use crate::api::{Api, Collection, found};
-use crate::cluster::lock::Claim;
-use crate::cluster::{announce, store};
+use crate::cluster::NamespaceLock;
+use crate::cluster::{announce, owner_id};
 use crate::recorder::{Logs, Recorder};
 use crate::timeline::Fields;
 use crate::{Cluster, Result, Wait};
@@ -41,16 +41,18 @@ impl Cluster {
     pub fn sweep(&self, sweep: Sweep) -> Wait<Vec<String>> {
         self.wait(async move |cluster, terms| {
             let api = cluster.api(&terms.context)?;
-            let mut claims: BTreeMap<_, _> =
-                Claim::abandoned(cluster.folder()).into_iter().map(|it| (it.namespace(), Some(it))).collect();
+            let mut claims: BTreeMap<_, _> = NamespaceLock::abandoned(cluster.folder())
+                .into_iter()
+                .map(|it| (it.namespace(), Some(it)))
+                .collect();
             let labels =
-                [MANAGED, (OWNER, &store::owner()?)].map(|(key, value)| (key.to_owned(), value.to_owned()));
+                [MANAGED, (OWNER, &owner_id()?)].map(|(key, value)| (key.to_owned(), value.to_owned()));
             for namespace in
                 api.list_metadata(&Collection::of("Namespace", "").all().labelled(labels.into())).await?
             {
                 let name = namespace["metadata"]["name"].text();
                 // A claim is made before its namespace, and released after that is kept or emptied.
-                if !Claim::is_held(cluster.folder(), name) {
+                if !NamespaceLock::is_held(cluster.folder(), name) {
                     claims.entry(name.to_owned()).or_insert(None);
                 }
             }
@@ -62,22 +64,27 @@ impl Cluster {
 
 /// The sweep that every new namespace makes. It costs one look at a folder when all is well.
 pub(super) async fn abandoned(cluster: Cluster, api: Api) {
-    let sweep =
-        async |claim: Claim| match remove(&cluster, &api, claim.namespace(), Some(claim), Sweep::default())
-            .await
-        {
-            Ok(Some(name)) => announce(&format!("removed namespace {name}, which a dead test had left")),
-            Ok(None) => {}
-            Err(error) => error.to_string().lines().for_each(announce),
-        };
-    join_all(Claim::abandoned(cluster.folder()).into_iter().map(sweep).collect::<Vec<_>>()).await;
+    let sweep = async |claim: NamespaceLock| match remove(
+        &cluster,
+        &api,
+        claim.namespace(),
+        Some(claim),
+        Sweep::default(),
+    )
+    .await
+    {
+        Ok(Some(name)) => announce(&format!("removed namespace {name}, which a dead test had left")),
+        Ok(None) => {}
+        Err(error) => error.to_string().lines().for_each(announce),
+    };
+    join_all(NamespaceLock::abandoned(cluster.folder()).into_iter().map(sweep).collect::<Vec<_>>()).await;
 }
 
 async fn remove(
     cluster: &Cluster,
     api: &Api,
     name: String,
-    claim: Option<Claim>,
+    claim: Option<NamespaceLock>,
     sweep: Sweep,
 ) -> Result<Option<String>> {
     let (api, began) = (api.under(&api.context.with_timeout(BOUND)), tokio::time::Instant::now());
@@ -85,7 +92,7 @@ async fn remove(
     let labels = &namespace["metadata"]["labels"];
     let is_terminating = namespace["status"]["phase"] == "Terminating";
     let is_spared =
-        labels[OWNER] != store::owner()? || (labels[KEPT] == "true" && !sweep.kept && !is_terminating);
+        labels[OWNER] != owner_id()? || (labels[KEPT] == "true" && !sweep.kept && !is_terminating);
     let mut outcome = Ok(None);
     if !is_spared && (!is_terminating || is_held_up(&api, &name, sweep).await?) {
         let recorder = Recorder::new(&api, &name, true, Logs::None);
@@ -101,10 +108,10 @@ async fn remove(
         };
     }
     if !is_spared || namespace.is_null() {
-        cluster.drop_hold_for(&name);
+        cluster.unmark_kept(&name);
     }
     // One try is enough: a finalizer would hold up every later test in turn.
-    claim.into_iter().for_each(Claim::release);
+    claim.into_iter().for_each(NamespaceLock::release);
     outcome
 }
 

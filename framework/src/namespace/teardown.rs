@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::thread::Site;
 use crate::api::{Api, Collection, Removal};
-use crate::cluster::lock::Claim;
+use crate::cluster::NamespaceLock;
 use crate::explain::{self, text::seconds};
 use crate::managers::{Created, Scope, Subject, test_owners};
 use crate::recorder::{Logs, Recorder};
@@ -35,7 +35,7 @@ pub(super) fn foreign_finalizers(object: &Value) -> Vec<&str> {
     object["metadata"]["finalizers"].items().iter().map(Fields::text).filter(|it| !is_built_in(it)).collect()
 }
 
-pub(super) async fn tear_down(site: &Site, claim: Claim) -> Result {
+pub(super) async fn tear_down(site: &Site, claim: NamespaceLock) -> Result {
     let (recorder, began) = (&site.ledger.recorder, tokio::time::Instant::now());
     let pods = recorder.timeline().of_kind(&POD).filter(|pod| pod.exists()).count();
     let bound = BOUND + EACH_POD * u32::try_from(pods).unwrap_or(u32::MAX);

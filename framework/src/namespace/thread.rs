@@ -13,9 +13,9 @@ use super::conclusion::{self, Ending};
 use super::tasks::Tasks;
 use super::{panics, sweep};
 use crate::api::{Api, Collection, Removal, connect};
-use crate::cluster::admission::Stay;
-use crate::cluster::lock::Claim;
-use crate::cluster::store;
+use crate::cluster::Admission;
+use crate::cluster::NamespaceLock;
+use crate::cluster::owner_id;
 use crate::managers::{Ledger, Scope};
 use crate::recorder::{Logs, Recorder};
 use crate::timeline::Fields;
@@ -33,7 +33,7 @@ pub(super) struct Site {
     pub scope: Scope,
     pub ledger: Arc<Ledger>,
     pub host: Arc<Host>,
-    pub stay: Arc<Stay>,
+    pub stay: Arc<Admission>,
     pub tasks: Tasks,
 }
 
@@ -154,14 +154,18 @@ async fn live(
     outcome
 }
 
-async fn open(plan: Plan, name: String, set_up: &Context) -> Result<(Arc<Site>, Claim, signals::Guard)> {
+async fn open(
+    plan: Plan,
+    name: String,
+    set_up: &Context,
+) -> Result<(Arc<Site>, NamespaceLock, signals::Guard)> {
     let cluster = plan.cluster.clone().start().nested_in(set_up).await?;
     let stay = tokio::select! {
         stay = plan.test.admit(set_up, &cluster, plan.access) => stay?,
         () = signals::received() => return Err(signals::interrupted()),
     };
     let guard = signals::guard()?;
-    let claim = Claim::new(cluster.folder(), &name)?;
+    let claim = NamespaceLock::new(cluster.folder(), &name)?;
     let api = cluster.api(&set_up.with_timeout(settings::get()?.timeout))?;
     let recorder = Recorder::new(&api, &name, true, Logs::Whole);
     let prepared = tokio::select! {
@@ -199,7 +203,7 @@ async fn open(plan: Plan, name: String, set_up: &Context) -> Result<(Arc<Site>, 
 /// Creates the namespace, and returns its UID once it takes pods and is being recorded.
 async fn prepare(api: &Api, recorder: &Recorder, title: &str) -> Result<String> {
     let name = &recorder.namespace;
-    let labels = json!({MANAGED.0: MANAGED.1, OWNER: store::owner()?});
+    let labels = json!({MANAGED.0: MANAGED.1, OWNER: owner_id()?});
     let metadata = json!({"name": name, "labels": labels, "annotations": {"kindtest/test": title}});
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
     let namespaces = Collection::of("Namespace", "");

@@ -13,12 +13,12 @@ use crate::{Result, manifest};
 const PROBE: &str = "kindtest-probe";
 
 /// One try, without retries: do the API server and every kubelet answer?
-pub(super) async fn answers(api: &Api) -> bool {
+pub(crate) async fn answers(api: &Api) -> bool {
     let nodes = Collection::of("Node", "");
     let check = async {
         let listing = api.once(&nodes.clone().all().list().metadata_only()).await.ok()?;
         let listing: Value = serde_json::from_slice(&listing).ok()?;
-        // A lone node is the one that has just answered.
+        // A single node needs no check of its own, since the API server that has just answered runs on it.
         for node in listing["items"].items().iter().filter(|_| listing["items"].items().len() > 1) {
             let url = format!("{}/proxy/healthz", nodes.url_of(node["metadata"]["name"].text()));
             api.once(&Call::get(String::new(), url)).await.ok()?;
@@ -28,7 +28,7 @@ pub(super) async fn answers(api: &Api) -> bool {
     matches!(api.context.with_timeout(Duration::from_secs(3)).bound("", check).await, Ok(Some(())))
 }
 
-/// Creates the pod for `prove`, unless it exists.
+/// Creates the pod for `await_probe`, unless it exists.
 ///
 /// No image can be assumed but the control plane's own, so the pod runs the node's kubectl in the
 /// API server's image, as a proxy that resolves the name anew for each request.
@@ -61,11 +61,11 @@ pub(super) async fn create_probe(api: &Api) -> Result {
 }
 
 /// Returns once the probe has started and reached the API server by its Service's name.
-pub(super) async fn prove(api: &Api) -> Result {
+pub(super) async fn await_probe(api: &Api) -> Result {
     let pods = Collection::of("Pod", "kube-system");
 
     let call = Call::get(String::new(), format!("{}:8001/proxy/version", pods.url_of(PROBE)));
-    // A query sent before DNS is routed hangs, so the next does not wait for it.
+    // A query sent before DNS is routed hangs, so each try starts without waiting for the last.
     let resolves = async {
         let (mut tries, mut ticks) =
             (FuturesUnordered::new(), tokio::time::interval(Duration::from_millis(200)));

@@ -10,7 +10,7 @@ use std::thread::ThreadId;
 
 use tokio::sync::OnceCell;
 
-use super::Cluster;
+use super::folder::Folder;
 use super::lock::{self, Access};
 use crate::sync::locked;
 use crate::{Context, Error, ErrorKind, Result, settings};
@@ -25,7 +25,7 @@ pub(crate) struct Test {
     runtime: Option<tokio::runtime::Id>,
     namespaces: AtomicUsize,
     slot: OnceCell<Slot>,
-    stays: Mutex<HashMap<String, Weak<Stay>>>,
+    admissions: Mutex<HashMap<String, Weak<Admission>>>,
 }
 
 /// A slot's file holds its process's id, and a line for each cluster that the test is on.
@@ -35,8 +35,8 @@ enum Slot {
     Ancestors(String),
 }
 
-/// A test's presence on one cluster.
-pub(crate) struct Stay {
+/// A test's right to be on one cluster, which all its namespaces there share.
+pub(crate) struct Admission {
     pub access: Access,
     lock: OnceCell<Option<File>>,
 }
@@ -54,8 +54,9 @@ impl Test {
         // A harness names its threads, so one without a name was started by some test.
         let starter = || alive().find(|test| thread.name().is_none() && test.slot.initialized());
         same.or_else(starter).unwrap_or_else(|| {
-            let (slot, stays) = (OnceCell::new(), Mutex::default());
-            let test = Arc::new(Self { thread: thread.id(), runtime, namespaces: 0.into(), slot, stays });
+            let (slot, admissions) = (OnceCell::new(), Mutex::default());
+            let test =
+                Arc::new(Self { thread: thread.id(), runtime, namespaces: 0.into(), slot, admissions });
             tests.push(Arc::downgrade(&test));
             test
         })
@@ -66,19 +67,25 @@ impl Test {
         self.namespaces.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    /// Queues for a slot, and then for the cluster.
-    pub async fn admit(&self, context: &Context, cluster: &Cluster, access: Access) -> Result<Arc<Stay>> {
+    /// Queues for a slot, and then for the cluster. `on_entry` runs if the test was not on it yet.
+    pub(in crate::cluster) async fn queue(
+        &self,
+        context: &Context,
+        folder: &Folder,
+        access: Access,
+        on_entry: impl Future<Output = Result>,
+    ) -> Result<Arc<Admission>> {
         let slot = self.slot.get_or_try_init(|| slot(context)).await?;
-        let entry = |access| format!("{} {access:?}\n", cluster.name());
+        let entry = |access| format!("{} {access:?}\n", folder.name);
         let inherits = |access| matches!(slot, Slot::Ancestors(entries) if entries.contains(&entry(access)));
-        let stay = {
-            let mut stays = locked(&self.stays);
-            let known = stays.get(cluster.name()).and_then(Weak::upgrade);
-            let stay = known.unwrap_or_else(|| Arc::new(Stay { access, lock: OnceCell::new() }));
-            stays.insert(cluster.name().to_owned(), Arc::downgrade(&stay));
-            stay
+        let admission = {
+            let mut admissions = locked(&self.admissions);
+            let known = admissions.get(&folder.name).and_then(Weak::upgrade);
+            let admission = known.unwrap_or_else(|| Arc::new(Admission { access, lock: OnceCell::new() }));
+            admissions.insert(folder.name.clone(), Arc::downgrade(&admission));
+            admission
         };
-        if access == Access::Exclusive && (stay.access == Access::Shared || inherits(Access::Shared)) {
+        if access == Access::Exclusive && (admission.access == Access::Shared || inherits(Access::Shared)) {
             return Err(Error::new(
                 ErrorKind::Usage,
                 "this test already shares the cluster that it asks for exclusively",
@@ -89,22 +96,16 @@ impl Test {
             if inherits(Access::Exclusive) {
                 return Ok(None);
             }
-            let path = cluster.folder().lock("tests");
+            let path = folder.lock("tests");
             let lock = lock::acquire(context, "other tests to leave the cluster", &path, access).await?;
             if let Slot::Own(file) = slot {
                 file.write_all_at(entry(access).as_bytes(), file.metadata()?.len())?;
             }
-            // A killed test may have left them disturbed. In anybody else's cluster, they may have been changed since.
-            if cluster.is_own() {
-                cluster.restore_nodes(context).await?;
-            }
-            if access == Access::Exclusive {
-                cluster.remember_nodes(context).await?;
-            }
+            on_entry.await?;
             Ok::<_, Error>(Some(lock))
         };
-        stay.lock.get_or_try_init(enter).await?;
-        Ok(stay)
+        admission.lock.get_or_try_init(enter).await?;
+        Ok(admission)
     }
 }
 

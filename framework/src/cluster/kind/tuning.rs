@@ -38,7 +38,7 @@ pub(super) fn add_to(config: &mut Value) {
         }),
         json!({"kind": "KubeletConfiguration", "kubeAPIQPS": 500, "kubeAPIBurst": 1000}),
     ];
-    // kind's own switches end up among the same arguments.
+    // kind puts feature gates among the same arguments, where a list of ours would replace them.
     let has_gates = config["featureGates"].as_object().is_some_and(|gates| !gates.is_empty());
     let usable =
         patches.iter().filter(|patch| !(has_gates && patch["apiVersion"] == "kubeadm.k8s.io/v1beta4"));

@@ -12,14 +12,16 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::folder::Folder;
+use super::json;
 use super::lock::{self, Access};
-use super::store::{self, Folder};
-use super::tools::Engine;
-use super::{Cluster, announce};
+use crate::cluster::kind::engine::Engine;
+use crate::cluster::messages::announce;
 use crate::{Context, Result, settings};
 
 const ROLE: &str = "KINDTEST_WATCHDOG_FOR";
-const LONGEST_HOLD: Duration = Duration::from_hours(24);
+/// How long a kept namespace keeps its cluster alive.
+const LONGEST_KEEP: Duration = Duration::from_hours(24);
 
 /// `used.json`. Its modification time is the last use.
 #[derive(Serialize, Deserialize)]
@@ -28,55 +30,18 @@ struct Used {
     idle_ms: Option<u64>,
 }
 
-/// A shared lock that keeps the cluster from being deleted.
-pub(super) struct Usage {
-    folder: Folder,
-    is_watched: bool,
-    _lock: File,
-}
-
-impl Usage {
-    pub async fn begin(context: &Context, folder: &Folder) -> Result<Self> {
-        let lock =
-            lock::acquire(context, "the cluster's deletion to end", &folder.lock("use"), Access::Shared)
-                .await?;
-        Ok(Self { folder: folder.clone(), is_watched: false, _lock: lock })
+/// Notes a use of the cluster, and starts a watchdog unless there is one.
+pub(super) fn ensure(folder: &Folder, engine: Engine) -> Result {
+    let settings = settings::get()?;
+    let idle_ms = settings.idle.map(|idle| u64::try_from(idle.as_millis()).unwrap_or(u64::MAX));
+    json::write(&folder.file("used.json"), &Used { engine, idle_ms })?;
+    if idle_ms.is_some()
+        && lock::try_acquire(&folder.lock("watchdog"), Access::Exclusive)?.is_some()
+        && let Err(error) = spawn(folder, &settings.home)
+    {
+        announce(&format!("cluster {} will not be deleted when idle: {error}", folder.name));
     }
-
-    /// Counts this as a use, and makes sure of a watchdog.
-    pub fn watch(&mut self, engine: Engine) -> Result {
-        let (settings, folder) = (settings::get()?, &self.folder);
-        let idle_ms = settings.idle.map(|idle| u64::try_from(idle.as_millis()).unwrap_or(u64::MAX));
-        store::write(&folder.file("used.json"), &Used { engine, idle_ms })?;
-        self.is_watched = true;
-        if idle_ms.is_some()
-            && lock::try_acquire(&folder.lock("watchdog"), Access::Exclusive)?.is_some()
-            && let Err(error) = spawn(folder, &settings.home)
-        {
-            announce(&format!("cluster {} will not be deleted when idle: {error}", folder.name));
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Usage {
-    fn drop(&mut self) {
-        if self.is_watched {
-            let _ = File::open(self.folder.file("used.json"))
-                .and_then(|file| file.set_modified(SystemTime::now()));
-        }
-    }
-}
-
-impl Cluster {
-    /// Holds off the watchdog for as long as the namespace is kept, and a day at most.
-    pub(crate) fn hold_for(&self, namespace: &str) -> Result {
-        store::write(&self.folder().file("kept").join(namespace), &serde_json::json!({}))
-    }
-
-    pub(crate) fn drop_hold_for(&self, namespace: &str) {
-        let _ = std::fs::remove_file(self.folder().file("kept").join(namespace));
-    }
+    Ok(())
 }
 
 fn spawn(folder: &Folder, home: &Path) -> std::io::Result<()> {
@@ -143,21 +108,22 @@ fn guard(folder: &Folder) -> Result {
     // `kindtest down` dismisses the watchdog by removing its lock file.
     while is_current(&duty, &duty_path) == Some(true) && is_current(&usage, &use_path) == Some(true) {
         let is_free = lock::try_lock(&usage, &use_path, Access::Exclusive)?;
-        terms = store::read(&used_path)?.or(terms);
+        terms = json::read(&used_path)?.or(terms);
         let Some(Used { engine, idle_ms: Some(idle_ms) }) = terms else { return Ok(()) };
         let idle = Duration::from_millis(idle_ms);
         if !is_free {
             last_use = SystemTime::now();
         }
         let unused = last_use.elapsed().unwrap_or_default().min(age(&used_path).unwrap_or(Duration::MAX));
-        let mut holds = std::fs::read_dir(folder.file("kept")).into_iter().flatten().flatten();
+        let mut kept = std::fs::read_dir(folder.file("kept")).into_iter().flatten().flatten();
         if is_free
             && unused >= idle
-            && !holds.any(|hold| age(&hold.path()).is_some_and(|age| age < LONGEST_HOLD))
+            && !kept.any(|mark| age(&mark.path()).is_some_and(|age| age < LONGEST_KEEP))
         {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let deleted = runtime
-                .block_on(engine.destroy(&Context::new().with_timeout(Duration::from_mins(2)), folder));
+            let deleted = runtime.block_on(
+                folder.delete_cluster(&Context::new().with_timeout(Duration::from_mins(2)), engine),
+            );
             // Before the cluster's lock, so that its next user sees that there is no watchdog.
             drop(duty);
             return deleted;

@@ -1,0 +1,73 @@
+//! The commands that act on one cluster's nodes.
+
+use std::path::PathBuf;
+
+use super::engine::{Engine, PROVIDER, kind_command};
+use crate::cluster::files;
+use crate::process::Command;
+use crate::{Context, Result};
+
+/// What kind and the engine need to know of a cluster. It need not exist.
+pub(crate) struct KindCluster {
+    pub engine: Engine,
+    pub name: String,
+    pub kubeconfig: PathBuf,
+}
+
+impl KindCluster {
+    /// `kind WORDS --name NAME`, kept away from the user's own kubeconfig.
+    pub(super) fn kind(&self, words: &[&str]) -> Result<Command> {
+        let command = kind_command()?.args(words).args(["--name", &self.name]);
+        Ok(command.env(PROVIDER, self.engine.name()).env("KUBECONFIG", &self.kubeconfig))
+    }
+
+    /// containerd's own client, inside a node.
+    pub(super) fn ctr(&self, node: &str) -> Command {
+        self.engine.command().args(["exec", node, "ctr", "-n", "k8s.io"])
+    }
+
+    /// The names of its containers, stopped ones too.
+    pub async fn nodes(&self, context: &Context) -> Result<Vec<String>> {
+        let filter = format!("label=io.x-k8s.kind.cluster={}", self.name);
+        let listing =
+            self.engine.command().args(["ps", "--all", "--filter", &filter, "--format", "{{.Names}}"]);
+        let mut nodes: Vec<_> = listing.run(context).await?.lines().map(str::to_owned).collect();
+        nodes.sort();
+        Ok(nodes)
+    }
+
+    /// A text that changes when any node is stopped, paused or restarted.
+    pub async fn node_states(&self, context: &Context) -> Result<String> {
+        let nodes = self.nodes(context).await?;
+        if nodes.is_empty() {
+            return Ok(String::new());
+        }
+        let format = "{{.State.Running}} {{.State.Paused}} {{.State.StartedAt}}";
+        self.engine.command().args(["inspect", "--format", format]).args(nodes).run(context).await
+    }
+
+    /// Sends SIGKILL to every process of a pod's container, without the kubelet's knowledge.
+    pub async fn kill_container(&self, context: &Context, node: &str, runtime_id: &str) -> Result {
+        let kill = ["tasks", "kill", "--signal", "SIGKILL", "--all", runtime_id];
+        self.ctr(node).args(kill).run(context).await.map(drop)
+    }
+
+    /// Removes its nodes, if it has any.
+    pub async fn delete(&self, context: &Context) -> Result {
+        let nodes = self.nodes(context).await?;
+        if nodes.is_empty() {
+            return Ok(());
+        }
+        // Podman would give each node ten seconds to shut down. Killing one that has stopped fails.
+        drop(self.engine.command().arg("kill").args(nodes).run(context).await);
+        // kind needs the kubeconfig's folder, and would fail on a kubeconfig that is damaged.
+        files::make_private(self.kubeconfig.parent().unwrap_or(&self.kubeconfig))?;
+        let _ = std::fs::remove_file(&self.kubeconfig);
+        self.kind(&["delete", "cluster"])?
+            .arg("--kubeconfig")
+            .arg(&self.kubeconfig)
+            .run(context)
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,162 @@
+//! Runs `kind create`, makes the new cluster ready, and explains a failure.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use super::cluster::KindCluster;
+use super::spec::Spec;
+use super::{readiness, tuning};
+use crate::api::{Api, Call, Collection, connect};
+use crate::cluster::files;
+use crate::cluster::messages::{announce, unusable};
+use crate::process::Output;
+use crate::{Context, Error, ErrorKind, Result, signals};
+
+/// Asking kind for the kubeconfig takes CPU from a control plane that is starting.
+const KUBECONFIG_INTERVAL: Duration = Duration::from_secs(3);
+
+/// Returns once the cluster works. After a failure, the nodes' logs are in `node_logs`, and the caller
+/// deletes the nodes.
+///
+/// kind inherits `lock`. Should this process be killed, kind runs on and finds its nodes by name, so
+/// nobody may replace them until it has exited.
+pub(crate) async fn create(
+    context: &Context,
+    spec: &Spec,
+    cluster: &KindCluster,
+    lock: &File,
+    node_logs: &Path,
+) -> Result<kube::Config> {
+    let mut is_disk_full = false;
+    let attempt = async {
+        let (output, is_prepared) = run_kind(context, spec, cluster, lock).await?;
+        is_disk_full =
+            [&output.stdout, &output.stderr].iter().any(|it| it.to_lowercase().contains("no space left"));
+        output.success()?;
+        make_ready(context, spec, cluster, is_prepared).await
+    };
+    let error = tokio::select! {
+        created = attempt => match created {
+            Ok(config) => return Ok(config),
+            Err(error) => error,
+        },
+        () = signals::received() => signals::interrupted(),
+    };
+
+    if error.kind() == ErrorKind::Cancelled {
+        return Err(error);
+    }
+    let saved = export_logs(&Context::new().with_timeout(Duration::from_mins(1)), cluster, node_logs).await;
+    Err(explain(error, cluster, saved.map(|()| node_logs), is_disk_full))
+}
+
+/// Also returns whether `prepare` was done while kind ran.
+async fn run_kind(
+    context: &Context,
+    spec: &Spec,
+    cluster: &KindCluster,
+    lock: &File,
+) -> Result<(Output, bool)> {
+    let config_file = files::temporary_beside(&cluster.kubeconfig, spec.config.to_string().as_bytes())?;
+    let command = cluster.kind(&["create", "cluster", "--retain"])?;
+    let command =
+        command.arg("--kubeconfig").arg(&cluster.kubeconfig).arg("--config").arg(config_file.path());
+    let kubeadm = Arc::new(Notify::new());
+    let has_begun = kubeadm.clone();
+    let progress = move |line: &str| {
+        let Some(step) = line.strip_prefix(" • ") else { return };
+        announce(&format!(
+            "  {}",
+            step.trim_end_matches(|it: char| !it.is_ascii_alphanumeric() && it != ')')
+        ));
+        if step.starts_with("Starting control-plane") {
+            has_begun.notify_one();
+        }
+    };
+    let mut is_prepared = false;
+    let meanwhile = async {
+        kubeadm.notified().await;
+        is_prepared = prepare_early(context, spec, cluster).await.is_ok();
+        std::future::pending().await
+    };
+    let output = tokio::select! {
+        output = command.stdin(lock.try_clone()?).on_stderr_line(progress).output(context) => output?,
+        never = meanwhile => never,
+    };
+    Ok((output, is_prepared))
+}
+
+async fn make_ready(
+    context: &Context,
+    spec: &Spec,
+    cluster: &KindCluster,
+    is_prepared: bool,
+) -> Result<kube::Config> {
+    let config = connect::config(Some(&cluster.kubeconfig), None).await?;
+    let api = connect::api(config.clone())?.under(&context.with_timeout(Duration::from_mins(3)));
+    if !is_prepared {
+        prepare(&api, spec).await?;
+    }
+    if spec.has_network() {
+        announce("  Waiting for a pod to start and resolve a Service name");
+        readiness::await_probe(&api).await?;
+    }
+    Ok(config)
+}
+
+/// Tunes CoreDNS and creates the probe pod. Doing it twice changes nothing.
+async fn prepare(api: &Api, spec: &Spec) -> Result {
+    if spec.tuned {
+        tuning::trim_dns(api).await?;
+    }
+    if spec.has_network() { readiness::create_probe(api).await } else { Ok(()) }
+}
+
+/// Prepares the cluster while kind is still at work, so that the stock CoreDNS never starts and the
+/// probe starts beside its replacement. If this fails or kind ends first, `make_ready` does it again.
+async fn prepare_early(context: &Context, spec: &Spec, cluster: &KindCluster) -> Result {
+    let text = loop {
+        tokio::time::sleep(KUBECONFIG_INTERVAL).await;
+        if let Ok(text) = cluster.kind(&["get", "kubeconfig"])?.run(context).await {
+            break text;
+        }
+    };
+    let file = files::temporary_beside(&cluster.kubeconfig, text.as_bytes())?;
+    let api = connect::api(connect::config(Some(file.path()), None).await?)?.under(context);
+    // Until kubeadm gets this far, the server is away or refuses.
+    let dns = Call::get(String::new(), Collection::of("Deployment", "kube-system").url_of("coredns"));
+    let exists = || async { Ok(api.once(&dns).await.ok()) };
+    context.poll("CoreDNS to be deployed", Duration::from_millis(100), exists).await?;
+    prepare(&api, spec).await
+}
+
+async fn export_logs(context: &Context, cluster: &KindCluster, folder: &Path) -> Result {
+    if cluster.nodes(context).await?.is_empty() {
+        return Err(unusable("no node was started"));
+    }
+    let _ = std::fs::remove_dir_all(folder);
+    files::make_private(folder)?;
+    let exported = cluster.kind(&["export", "logs"])?.arg(folder).run(context).await;
+    // kind fails if any one of its commands does, but has then saved the rest.
+    if folder.read_dir()?.next().is_some() { Ok(()) } else { exported.map(drop) }
+}
+
+fn explain(error: Error, cluster: &KindCluster, node_logs: Result<&Path>, is_disk_full: bool) -> Error {
+    let node_logs = match node_logs {
+        Ok(folder) => format!("node logs: {}", folder.display()),
+        Err(why) => format!("no node logs: {}", why.headline()),
+    };
+    let advice = if is_disk_full {
+        format!("free disk space: `{} system df` shows what uses it", cluster.engine.name())
+    } else {
+        "run `kindtest doctor`".to_owned()
+    };
+    error
+        .because(ErrorKind::Cluster, format!("could not create cluster {}", cluster.name))
+        .detail(node_logs)
+        .advise(advice)
+}

@@ -1,0 +1,12 @@
+//! The only code that runs kind or the container engine. It knows nothing of other processes.
+//!
+//! Each module uses only those before it: `engine`, `cluster`, `archive`, `tuning`, `spec`, `readiness`,
+//! `create`.
+
+pub(super) mod archive;
+pub(super) mod cluster;
+pub(super) mod create;
+pub(super) mod engine;
+pub(super) mod readiness;
+pub(super) mod spec;
+mod tuning;

@@ -1,0 +1,24 @@
+//! Errors and progress lines about clusters.
+
+use std::io::{IsTerminal, Write};
+
+use crate::{Error, ErrorKind};
+
+/// An error which means that there is no usable cluster.
+pub(super) fn unusable(message: impl AsRef<str>) -> Error {
+    Error::new(ErrorKind::Cluster, message)
+}
+
+/// Tells the user something even while the test's output is captured.
+pub(crate) fn announce(message: &str) {
+    let line = format!("kindtest: {}\n", crate::explain::text::line(message));
+    tracing::info!("{}", line.trim_end());
+    // libtest captures only the print macros. nextest captures the descriptor, but not the terminal.
+    let _ = std::io::stderr().write_all(line.as_bytes());
+    if std::env::var_os("NEXTEST").is_some() && !std::io::stderr().is_terminal() {
+        let _ = std::fs::File::options()
+            .write(true)
+            .open("/dev/tty")
+            .and_then(|mut tty| tty.write_all(line.as_bytes()));
+    }
+}

@@ -1,0 +1,47 @@
+//! File locks, which the system releases when their process dies.
+
+use std::fs::{File, TryLockError};
+use std::future::ready;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::cluster::files::{self, cannot_use};
+use crate::{Context, Result};
+
+/// How often a lock that is taken is tried again.
+pub(super) const RETRY: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Shared,
+    Exclusive,
+}
+
+pub(crate) fn open(path: &Path) -> Result<File> {
+    files::make_private(path.parent().unwrap_or(path))?;
+    let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path);
+    file.map_err(|error| cannot_use(path, &error))
+}
+
+pub(crate) fn try_lock(file: &File, path: &Path, access: Access) -> Result<bool> {
+    match if access == Access::Shared { file.try_lock_shared() } else { file.try_lock() } {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(cannot_use(path, &error)),
+    }
+}
+
+pub(crate) fn try_acquire(path: &Path, access: Access) -> Result<Option<File>> {
+    let file = open(path)?;
+    Ok(try_lock(&file, path, access)?.then_some(file))
+}
+
+/// Polls, since a blocking lock could not be cancelled.
+pub(crate) async fn acquire(context: &Context, what: &str, path: &Path, access: Access) -> Result<File> {
+    let file = open(path)?;
+    context
+        .poll(what, RETRY, || ready(try_lock(&file, path, access).map(|locked| locked.then_some(()))))
+        .await?;
+    Ok(file)
+}

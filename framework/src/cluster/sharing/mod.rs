@@ -1,0 +1,14 @@
+//! What lets the test processes of one user share clusters: a state folder, and file locks in it.
+//!
+//! Each module uses only those before it: `json`, `lock`, `folder`, `owner`, `namespace_lock`,
+//! `admission`, `once`, `watchdog`, `use_lock`.
+
+pub(super) mod admission;
+pub(super) mod folder;
+pub(super) mod json;
+pub(super) mod lock;
+pub(super) mod namespace_lock;
+pub(super) mod once;
+pub(super) mod owner;
+pub(super) mod use_lock;
+mod watchdog;

@@ -1,0 +1,181 @@
+//! Runs an external program under a [`Context`], and never leaves it or its children running.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::explain::text::{command_line, last_lines};
+use crate::{Context, Error, ErrorKind, Result};
+
+type LineHandler = Box<dyn Fn(&str) + Send + Sync>;
+
+/// A program to run, in a process group of its own.
+pub(crate) struct Command {
+    words: Vec<OsString>,
+    error_kind: ErrorKind,
+    env: Vec<(&'static str, OsString)>,
+    stdin: Option<File>,
+    on_stderr_line: Option<LineHandler>,
+}
+
+/// A program that has exited, successfully or not.
+pub(crate) struct Output {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    command_line: String,
+    error_kind: ErrorKind,
+}
+
+/// Kills the whole process group when dropped. duct neither kills on drop nor reaches grandchildren.
+struct Group(duct::Handle);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if matches!(self.0.try_wait(), Ok(None)) {
+            for leader in self.0.pids().into_iter().filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+                let _ = kill_process_group(leader, Signal::KILL);
+            }
+            let _ = self.0.wait();
+        }
+    }
+}
+
+impl Command {
+    /// `error_kind` is the kind of the error if the program cannot be started or fails.
+    pub fn new(program: impl AsRef<OsStr>, error_kind: ErrorKind) -> Self {
+        let words = vec![program.as_ref().to_owned()];
+        Self { words, error_kind, env: Vec::new(), stdin: None, on_stderr_line: None }
+    }
+
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.words.extend(arguments.into_iter().map(|argument| argument.as_ref().to_owned()));
+        self
+    }
+
+    pub fn arg(self, argument: impl AsRef<OsStr>) -> Self {
+        self.args([argument])
+    }
+
+    pub fn env(mut self, name: &'static str, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name, value.as_ref().to_owned()));
+        self
+    }
+
+    /// Without this, standard input is empty.
+    pub fn stdin(self, file: File) -> Self {
+        Self { stdin: Some(file), ..self }
+    }
+
+    /// Calls `handler` with each line of standard error as it appears.
+    pub fn on_stderr_line(self, handler: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { on_stderr_line: Some(Box::new(handler)), ..self }
+    }
+
+    /// Returns standard output if the program succeeds.
+    pub async fn run(self, context: &Context) -> Result<String> {
+        self.output(context).await?.success()
+    }
+
+    /// Waits for the program to exit. It is killed if the context ends or this future is dropped.
+    pub async fn output(self, context: &Context) -> Result<Output> {
+        let (line, error_kind) = (command_line(&self.words), self.error_kind);
+        tracing::debug!(command = line, "running");
+        let cannot_run = |error| Error::new(error_kind, format!("cannot run `{line}`: {error}"));
+        // The output goes to files, since a pipe that nobody drains would block the program.
+        let temporary_file = || {
+            tempfile::tempfile().map_err(|error| {
+                let folder = std::env::temp_dir();
+                Error::new(error_kind, format!("cannot use {}: {error}", folder.display()))
+                    .advise("set TMPDIR to a folder that you can write to")
+            })
+        };
+        let (stdout, stderr) = (temporary_file()?, temporary_file()?);
+        let command = duct::cmd(&self.words[0], &self.words[1..]).unchecked();
+        let command = self.env.iter().fold(command, |command, (name, value)| command.env(name, value));
+        let command = self.stdin.map_or_else(|| command.stdin_null(), |file| command.stdin_file(file));
+        let command =
+            command.stdout_file(stdout.try_clone()?).stderr_file(stderr.try_clone()?).before_spawn(|child| {
+                child.process_group(0);
+                Ok(())
+            });
+        let group = Group(command.start().map_err(cannot_run)?);
+
+        let mut reported = 0;
+        let check = || {
+            let status = group.0.try_wait().map(|output| output.map(|output| output.status));
+            if let Some(handler) = &self.on_stderr_line {
+                let text = contents(&stderr);
+                let end_of_last_line = text.rfind('\n').map_or(0, |newline| newline + 1);
+                text.get(reported..end_of_last_line).unwrap_or_default().lines().for_each(handler);
+                reported = end_of_last_line;
+            }
+            std::future::ready(status.map_err(Into::into))
+        };
+        let status = context.poll(&format!("`{line}`"), Duration::from_millis(10), check).await;
+        let (stdout, stderr) = (contents(&stdout), contents(&stderr));
+        match status {
+            Ok(status) => Ok(Output { status, stdout, stderr, command_line: line, error_kind }),
+            Err(error) => Err(with_output(error, &stdout, &stderr)),
+        }
+    }
+}
+
+impl Output {
+    /// Standard output, or an error with the command, ready to paste, and the end of what it printed.
+    pub fn success(self) -> Result<String> {
+        if self.status.success() {
+            return Ok(self.stdout);
+        }
+        let message = format!("`{}` failed with {}", self.command_line, self.status);
+        Err(with_output(Error::new(self.error_kind, message), &self.stdout, &self.stderr))
+    }
+}
+
+fn with_output(error: Error, stdout: &str, stderr: &str) -> Error {
+    error.details(last_lines(&format!("{stdout}{stderr}"), 30).map(|line| format!("| {line}")))
+}
+
+/// Reads by position, because moving the file's cursor would move the program's too.
+fn contents(file: &File) -> String {
+    let length = file.metadata().map_or(0, |metadata| metadata.len());
+    let mut bytes = vec![0; usize::try_from(length).unwrap_or_default()];
+    let _ = file.read_exact_at(&mut bytes, 0);
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(script: &str) -> Command {
+        Command::new("sh", ErrorKind::Other).args(["-c", script])
+    }
+
+    #[tokio::test]
+    async fn a_failure_has_the_command_and_its_output() {
+        let error = shell("echo out; echo err >&2; exit 3").run(&Context::new()).await.unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "`sh -c 'echo out; echo err >&2; exit 3'` failed with exit status: 3\n  | out\n  | err"
+        );
+    }
+
+    #[tokio::test]
+    async fn cancelling_kills_grandchildren() {
+        // The program and its child both get the pipe's writing end, so it closes when both are dead.
+        let (mut reader, writer) = std::io::pipe().unwrap();
+        let context = Context::new();
+        let canceller = context.clone();
+        let command = shell("exec 3>&0; sleep 600 & echo started >&2; wait")
+            .stdin(std::os::fd::OwnedFd::from(writer).into())
+            .on_stderr_line(move |_| canceller.cancel());
+        assert_eq!(command.run(&context).await.unwrap_err().kind(), ErrorKind::Cancelled);
+        std::io::copy(&mut reader, &mut std::io::sink()).unwrap();
+    }
+}
