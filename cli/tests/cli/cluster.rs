@@ -1,10 +1,8 @@
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::ExitStatusExt;
 
 use kindtest::prelude::*;
 use rstest::rstest;
-use support::child::{Child, Signal};
-use support::{assert_says, node};
+use support::assert_says;
 
 use crate::{exits, kindtest};
 
@@ -41,18 +39,6 @@ async fn up_status_and_kubeconfig_agree_and_down_spares_a_cluster_in_use() {
 async fn without_a_cluster_none_is_created(#[case] command: &str, #[case] code: i32, #[case] message: &str) {
     let home = tempfile::tempdir().unwrap();
     assert_says(&exits(code, kindtest(&[command]).env("KINDTEST_HOME", home.path())).await, &[message]);
-}
-
-#[tokio::test]
-async fn a_signal_cleans_up_a_cluster_that_is_being_created() {
-    let (_alone, home) = (support::alone(), tempfile::tempdir().unwrap());
-    let mut up = Child::start(kindtest(&["up"]).env("KINDTEST_HOME", home.path()));
-    let name = up.says("creating cluster ").await.split(' ').next().unwrap().to_owned();
-    up.says("Starting control-plane").await;
-    assert_eq!(node::nodes(&name).len(), 1);
-    up.signal(Signal::TERM);
-    assert_eq!(up.finish().await.0.signal(), Some(15));
-    assert_eq!(node::nodes(&name), [""; 0]);
 }
 
 const KIND: (&str, &str) = ("kind", "echo kind v0");

@@ -17,7 +17,7 @@ async fn a_test_queues_without_using_up_its_deadline(#[case] first: &str, #[case
     let start = |name| {
         Child::start(
             machine
-                .victim("holds_a_namespace")
+                .victim("asks_for_a_namespace")
                 .env("RELEASE", &release)
                 .env("KINDTEST_TIMEOUT", "15s")
                 .env(name, "1"),

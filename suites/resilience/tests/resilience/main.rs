@@ -6,11 +6,13 @@ mod clusters;
 mod faults;
 mod output;
 mod processes;
+mod sharing;
 mod victims;
 
 use std::process::Command;
+use std::time::Duration;
 
-use kindtest::Cluster;
+use kindtest::{Cluster, Context};
 use support::child;
 
 fn victim(name: &str) -> Command {
@@ -41,7 +43,7 @@ impl Machine {
         passes(&mut self.victim(name)).await
     }
 
-    fn claims(&self) -> usize {
+    fn namespace_locks(&self) -> usize {
         let clusters = std::fs::read_dir(self.home.path().join("live")).unwrap();
         clusters.map(|cluster| std::fs::read_dir(cluster.unwrap().path()).unwrap().count()).sum()
     }
@@ -51,4 +53,11 @@ async fn passes(command: &mut Command) -> String {
     let (status, output) = child::Child::run(command).await;
     assert!(status.success() && output.contains("1 passed"), "{output}");
     output
+}
+
+/// Waits for something that cannot be watched.
+async fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let check = || std::future::ready(Ok(holds().then_some(())));
+    let context = Context::new().with_timeout(Duration::from_mins(2));
+    context.poll_until(what, Duration::from_millis(10), check).await.unwrap();
 }

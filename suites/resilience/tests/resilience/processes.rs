@@ -2,6 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 
+use futures::FutureExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kindtest::prelude::*;
 use rstest::rstest;
@@ -10,31 +11,31 @@ use support::{FOREVER, assert_emptied, assert_says, node, pod_names};
 
 use crate::{Machine, passes, victim};
 
-#[rstest]
+/// All at once, since this test needs the machine to itself: teardown after a signal has only 8 s.
 #[tokio::test]
-async fn a_signal_tears_down_a_blocked_test_and_is_raised_again(
-    #[values(Signal::INT, Signal::TERM)] signal: Signal,
-) {
-    let _alone = support::alone();
-    let (cluster, mut child) = (Cluster::shared().await.unwrap(), Child::start(&mut victim("blocks")));
-    let namespace = child.says("namespace=").await;
-    child.signal(signal);
-    assert_eq!(child.finish().await.0.signal(), Some(signal.as_raw()));
-    assert_emptied(&cluster, &namespace).await;
-}
-
-#[tokio::test]
-async fn after_a_signal_every_namespace_goes_and_no_new_one_comes() {
-    let _alone = support::alone();
-    let (cluster, mut child) =
-        (Cluster::shared().await.unwrap(), Child::start(&mut victim("waits_and_then_asks_for_more")));
-    let namespaces = [child.says("second=").await, child.says("both=").await];
-    child.signal(Signal::TERM);
-    let (status, output) = child.finish().await;
-    assert_eq!((status.signal(), told(&output, "further").as_str()), (Some(15), "Err(Cancelled)"));
-    for namespace in namespaces {
-        assert_emptied(&cluster, &namespace).await;
-    }
+async fn a_signal_tears_down_every_namespace_and_is_raised_again() {
+    let (_alone, cluster) = (support::alone(), &Cluster::shared().await.unwrap());
+    let blocked = async |signal: Signal| {
+        let mut child = Child::start(&mut victim("blocks"));
+        let namespace = child.says("namespace=").await;
+        child.signal(signal);
+        assert_eq!(child.finish().await.0.signal(), Some(signal.as_raw()));
+        vec![namespace]
+    };
+    let waiting = async {
+        let mut child = Child::start(&mut victim("waits_and_then_asks_for_more"));
+        let namespaces = vec![child.says("second=").await, child.says("both=").await];
+        child.signal(Signal::TERM);
+        let (status, output) = child.finish().await;
+        assert_eq!((status.signal(), told(&output, "further").as_str()), (Some(15), "Err(Cancelled)"));
+        namespaces
+    };
+    let emptied = async |namespaces: Vec<String>| {
+        for namespace in namespaces {
+            assert_emptied(cluster, &namespace).await;
+        }
+    };
+    tokio::join!(blocked(Signal::INT).then(emptied), waiting.then(emptied));
 }
 
 #[tokio::test]
@@ -64,7 +65,7 @@ async fn a_second_signal_does_not_wait_for_teardown() {
 }
 
 #[rstest]
-#[case::killed("blocks", Some(Signal::KILL), "only_asks_for_a_namespace")]
+#[case::killed("blocks", Some(Signal::KILL), "asks_for_a_namespace")]
 #[case::aborted("aborts", None, "sweeps")]
 #[case::with_the_handler_off("blocks", Some(Signal::TERM), "sweeps")]
 #[tokio::test]
@@ -81,7 +82,7 @@ async fn what_a_dead_test_left_is_removed(
     assert_eq!(node::containers(&machine.cluster, &namespace).len(), 2);
     assert_says(&machine.passes(next).await, &[&namespace]);
     assert_emptied(&machine.cluster, &namespace).await;
-    assert_eq!(machine.claims(), 0);
+    assert_eq!(machine.namespace_locks(), 0);
 }
 
 #[tokio::test]
@@ -121,11 +122,13 @@ async fn keep_failed_keeps_only_what_failed(#[case] ending: &str, #[case] is_kep
     }
 }
 
-#[rstest]
-#[case::in_a_passing_test("pass", &[])]
-#[case::while_panicking("panic", &["on purpose"])]
+/// Both at once, so that the 30 s pass only once.
 #[tokio::test]
-async fn a_finalizer_fails_the_test_and_force_strips_it(#[case] ending: &str, #[case] also: &[&str]) {
+async fn a_finalizer_fails_the_test_and_force_strips_it() {
+    tokio::join!(held_by_a_finalizer("pass", &[]), held_by_a_finalizer("panic", &["on purpose"]));
+}
+
+async fn held_by_a_finalizer(ending: &str, also: &[&str]) {
     let machine = Machine::new().await;
     let (status, output) = Child::run(
         machine.victim("is_held_by_a_finalizer").env("ENDING", ending).env("KINDTEST_TIMEOUT_SCALE", "1"),

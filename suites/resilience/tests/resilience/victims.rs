@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use kindtest::Sweep;
 use kindtest::prelude::*;
+use kindtest::{ClusterBuilder, Sweep};
 use rstest::rstest;
 use support::child::tell;
 use support::{FOREVER, case};
@@ -32,13 +32,6 @@ async fn passes(ns: TestNamespace) -> kindtest::Result {
         .create_and_complete(JobBuilder::new("dns").shell("nslookup kubernetes.default.svc.cluster.local"))
         .await
         .map(drop)
-}
-
-#[rstest]
-#[ignore = "a child process"]
-fn only_asks_for_a_namespace(ns: TestNamespace) {
-    tell("cluster", ns.cluster().name());
-    tell("namespace", ns.name());
 }
 
 #[rstest]
@@ -143,18 +136,22 @@ async fn floods_its_log(ns: TestNamespace) -> kindtest::Result {
     Err(error)
 }
 
-/// Says that it has its namespace, and holds it until the file `RELEASE` exists.
+/// Its cluster is made from the kind config `CONFIG`, if that is set. It asks for it exclusively if
+/// `EXCLUSIVE` is set. If `RELEASE` is set, it keeps the namespace until that file exists.
 #[tokio::test]
 #[ignore = "a child process"]
-async fn holds_a_namespace() -> kindtest::Result {
-    let builder = TestNamespace::builder();
+async fn asks_for_a_namespace() -> kindtest::Result {
+    let cluster = std::env::var("CONFIG").iter().fold(Cluster::builder(), ClusterBuilder::kind_config);
+    let builder = TestNamespace::builder().cluster(cluster);
     let builder = if std::env::var_os("EXCLUSIVE").is_some() { builder.exclusive() } else { builder };
     tell("asking", "");
     let ns = builder.create().await?;
+    tell("cluster", ns.cluster().name());
     tell("namespace", ns.name());
-    let release = std::env::var("RELEASE").unwrap();
-    let released = || std::future::ready(Ok(Path::new(&release).exists().then_some(())));
-    Context::new().poll_until("release", Duration::from_millis(10), released).await
+    if let Ok(release) = std::env::var("RELEASE") {
+        crate::until("release", || Path::new(&release).exists()).await;
+    }
+    Ok(())
 }
 
 #[rstest]
@@ -164,7 +161,7 @@ async fn needs_more_namespaces_and_a_child(ns: TestNamespace) -> kindtest::Resul
     let _same_thread = TestNamespace::create().await?;
     let _in_a_task = tokio::spawn(async { TestNamespace::create().await }).await.unwrap()?;
     let _on_a_thread = std::thread::spawn(|| TestNamespace::builder().create_blocking()).join().unwrap()?;
-    crate::passes(&mut crate::victim("only_asks_for_a_namespace")).await;
+    crate::passes(&mut crate::victim("asks_for_a_namespace")).await;
     assert_eq!(TestNamespace::builder().exclusive().create().await.unwrap_err().kind(), ErrorKind::Usage);
     ns.close().await
 }
