@@ -1,5 +1,6 @@
 //! Small Jobs and pods without YAML.
 
+use json_patch::merge;
 use serde_json::{Value, json};
 
 use super::Manifest;
@@ -26,23 +27,6 @@ pub struct PodBuilder(Value);
 
 fn pod_spec() -> Value {
     json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 1, "containers": [{"name": "main", "image": IMAGE}]})
-}
-
-/// JSON merge patch, RFC 7386.
-fn merge(target: &mut Value, patch: Value) {
-    let Value::Object(changes) = patch else {
-        *target = patch;
-        return;
-    };
-    if !target.is_object() {
-        *target = json!({});
-    }
-    for (key, change) in changes {
-        match target.as_object_mut() {
-            Some(fields) if change.is_null() => drop(fields.remove(&key)),
-            _ => merge(&mut target[key], change),
-        }
-    }
 }
 
 macro_rules! pod_options {
@@ -72,22 +56,22 @@ macro_rules! pod_options {
         /// Adds a label, to a Job's pods too.
         pub fn label(mut self, key: &str, value: &str) -> Self {
             let labels = json!({"metadata": {"labels": {key: value}}});
-            merge(self.pod(), labels.clone());
-            merge(&mut self.0, labels);
+            merge(self.pod(), &labels);
+            merge(&mut self.0, &labels);
             self
         }
 
         /// Merges any other fields into the container.
         pub fn container(mut self, fields: Value) -> Self {
             if let Some(container) = self.pod().pointer_mut("/spec/containers/0") {
-                merge(container, fields);
+                merge(container, &fields);
             }
             self
         }
 
         /// Merges any other fields into the pod's spec. A `null` removes one.
         pub fn pod_spec(mut self, fields: Value) -> Self {
-            merge(self.pod(), json!({"spec": fields}));
+            merge(self.pod(), &json!({"spec": fields}));
             self
         }
     };
@@ -101,7 +85,7 @@ impl JobBuilder {
     }
 
     fn pod(&mut self) -> &mut Value {
-        merge(&mut self.0, json!({"spec": {"template": {}}}));
+        merge(&mut self.0, &json!({"spec": {"template": {}}}));
         &mut self.0["spec"]["template"]
     }
 
@@ -128,8 +112,9 @@ impl JobBuilder {
     }
 
     /// Merges any other fields into the Job's spec. A `null` removes one.
+    #[expect(clippy::needless_pass_by_value, reason = "the signature is released")]
     pub fn spec(mut self, fields: Value) -> Self {
-        merge(&mut self.0["spec"], fields);
+        merge(&mut self.0["spec"], &fields);
         self
     }
 }

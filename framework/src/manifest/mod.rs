@@ -86,7 +86,7 @@ impl Manifest {
     /// Reads a file, or the `.yaml`, `.yml` and `.json` files directly in a folder, by name.
     ///
     /// # Errors
-    /// If one cannot be read, is not UTF-8 or UTF-16, or is over 32 MiB.
+    /// If one cannot be read, is not UTF-8, UTF-16 or UTF-32, or is over 32 MiB.
     #[track_caller]
     pub fn file(path: impl AsRef<Path>) -> Result<Self> {
         let location = std::panic::Location::caller();

@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use rlsp_yaml_parser::encoding::{EncodingError, decode};
+
 use super::invalid;
 use crate::Result;
 use crate::explain::text::{command_line, last_lines};
@@ -54,24 +56,17 @@ pub(super) fn read(name: &str, reader: impl Read) -> Result<String> {
     if bytes.len() > MOST_BYTES {
         return Err(too_large(name));
     }
-    decode(bytes).map_err(|why| invalid(format!("{name}{why}")).advise("save it as UTF-8"))
+    decode(&bytes).map_err(|error| {
+        let why = match error {
+            EncodingError::InvalidBytes => format!("{name}:{}: not valid UTF-8", first_invalid_line(&bytes)),
+            other => format!("{name}: not valid UTF-16 or UTF-32: {other}"),
+        };
+        invalid(why).advise("save it as UTF-8")
+    })
 }
 
-fn decode(bytes: Vec<u8>) -> Result<String, String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => return Err(": UTF-32 is not supported".to_owned()),
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                format!(":{}: not valid UTF-8", valid.split(|byte| *byte == b'\n').count())
-            });
-        }
-    };
-    let (pairs, rest) = bytes.as_chunks::<2>();
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    text.ok().filter(|_| rest.is_empty()).ok_or_else(|| ": not valid UTF-16".to_owned())
+fn first_invalid_line(bytes: &[u8]) -> usize {
+    bytes.utf8_chunks().next().map_or(1, |chunk| chunk.valid().split('\n').count())
 }
 
 /// The command as a name for errors, and what it printed.
