@@ -1,15 +1,13 @@
-//! Where objects live: discovery, URLs and selectors.
+//! Where objects live, and how some of them are selected.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
+use kube::Resource;
+use kube::api::{ApiResource, DynamicObject, ListParams, Request};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Api, Call, found};
-use crate::sync::locked;
-use crate::timeline::{Fields, Kind, Record};
-use crate::{Error, ErrorKind, Result};
+use super::Call;
+use crate::timeline::{Kind, Record};
 
 /// The objects of one kind, in one namespace or in the cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,18 +34,6 @@ const KNOWN: &[(&str, &str, &str, bool)] = &[
     ("batch/v1", "Job", "jobs", true),
 ];
 
-fn encode(text: &str) -> impl std::fmt::Display {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-    utf8_percent_encode(text, ESCAPED)
-}
-
-fn group_url(api_version: &str) -> String {
-    match api_version.split_once('/') {
-        Some((group, version)) => format!("/apis/{}/{}", encode(group), encode(version)),
-        None => format!("/api/{}", encode(api_version)),
-    }
-}
-
 impl Collection {
     /// One of the kinds in the table above. The namespace is ignored where the kind has none.
     pub fn of(kind: &str, namespace: &str) -> Self {
@@ -58,26 +44,41 @@ impl Collection {
         Self { kind: Kind::known(api_version, name), plural: plural.to_owned(), namespace }
     }
 
-    fn discovered(api_version: &str, resource: &Value, namespace: &str) -> Self {
+    pub(super) fn built_in(kind: &Kind, namespace: &str) -> Option<Self> {
+        let is_known = KNOWN.iter().any(|known| Kind::known(known.0, known.1) == *kind);
+        is_known.then(|| Self::of(&kind.name, namespace))
+    }
+
+    pub(super) fn discovered(resource: &ApiResource, namespace: Option<&str>) -> Self {
         Self {
-            kind: Kind::new(api_version, resource["kind"].text()),
-            plural: resource["name"].text().to_owned(),
-            namespace: (resource["namespaced"] == true).then(|| namespace.to_owned()),
+            kind: Kind::new(&resource.api_version, &resource.kind),
+            plural: resource.plural.clone(),
+            namespace: namespace.map(str::to_owned),
         }
     }
 
-    pub fn url(&self) -> String {
-        let group = group_url(&self.kind.api_version);
-        match &self.namespace {
-            Some(namespace) => format!("{group}/namespaces/{}/{}", encode(namespace), self.plural),
-            None => format!("{group}/{}", self.plural),
-        }
+    /// The same kind in another namespace, if it has namespaces.
+    pub(super) fn moved_to(self, namespace: &str) -> Self {
+        Self { namespace: self.namespace.map(|_| namespace.to_owned()), ..self }
+    }
+
+    /// kube's builder, which escapes names and refuses those that would address something else.
+    pub(super) fn requests(&self) -> Request {
+        let api_version = &*self.kind.api_version;
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let resource = ApiResource {
+            group: group.to_owned(),
+            version: version.to_owned(),
+            api_version: api_version.to_owned(),
+            kind: self.kind.name.to_string(),
+            plural: self.plural.clone(),
+        };
+        Request::new(DynamicObject::url_path(&resource, self.namespace.as_deref()))
     }
 
     pub fn url_of(&self, name: &str) -> String {
-        // Otherwise a delete would address the whole collection.
-        let name = if matches!(name, "" | "." | "..") { "%" } else { name };
-        format!("{}/{}", self.url(), encode(name))
+        const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+        format!("{}/{}", self.requests().url_path, utf8_percent_encode(name, ESCAPED))
     }
 
     pub fn what(&self, verb: &str) -> String {
@@ -113,23 +114,25 @@ impl Query {
         Self { labels, ..self }
     }
 
+    fn selectors(&self) -> ListParams {
+        let field_selector = match &self.name {
+            Some(name) => {
+                let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+                Some(format!("metadata.name={escaped}"))
+            }
+            None => self.warnings_about.as_ref().map(|_| "type=Warning".to_owned()),
+        };
+        let terms: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let label_selector = (!terms.is_empty()).then(|| terms.join(","));
+        ListParams { field_selector, label_selector, ..ListParams::default() }
+    }
+
     pub fn url(&self) -> String {
-        let mut url = format!("{}?", self.collection.url());
-        if let Some(name) = &self.name {
-            let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-            let _ = write!(url, "fieldSelector={}&", encode(&format!("metadata.name={escaped}")));
-        } else if self.warnings_about.is_some() {
-            url.push_str("fieldSelector=type%3DWarning&");
-        }
-        if !self.labels.is_empty() {
-            let terms: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-            let _ = write!(url, "labelSelector={}&", encode(&terms.join(",")));
-        }
-        url
+        self.list().request.map(|request| format!("{}&", request.uri())).unwrap_or_default()
     }
 
     pub fn list(&self) -> Call {
-        Call::get(self.collection.what("list"), self.url())
+        Call::new(self.collection.what("list"), self.collection.requests().list(&self.selectors()))
     }
 
     /// The part of the selection that the server cannot make.
@@ -142,71 +145,5 @@ impl Query {
             && self.name.as_ref().is_none_or(|name| *name == record.name)
             && record.has_labels(self.labels.iter())
             && (self.warnings_about.is_none() || record.latest["type"] == "Warning")
-    }
-}
-
-impl Api {
-    /// Asks only the kind's own group, since full discovery fails when any one group does.
-    pub async fn discover(&self, kind: &Kind, namespace: &str) -> Result<Option<Collection>> {
-        if KNOWN.iter().any(|known| Kind::known(known.0, known.1) == *kind) {
-            return Ok(Some(Collection::of(&kind.name, namespace)));
-        }
-        if let Some(known) = locked(&self.shared.resources).get(kind).cloned() {
-            return Ok(Some(Collection {
-                namespace: known.namespace.map(|_| namespace.to_owned()),
-                ..known
-            }));
-        }
-        let resources = self.resources(&kind.api_version).await?;
-        let Some(resource) = resources.iter().find(|resource| resource["kind"] == *kind.name) else {
-            return Ok(None);
-        };
-        let collection = Collection::discovered(&kind.api_version, resource, namespace);
-        locked(&self.shared.resources).insert(kind.clone(), collection.clone());
-        Ok(Some(collection))
-    }
-
-    pub async fn locate(&self, kind: &Kind, namespace: &str) -> Result<Collection> {
-        self.discover(kind, namespace).await?.ok_or_else(|| {
-            Error::new(
-                ErrorKind::Api,
-                format!("the cluster has no kind {} in {}", kind.name, kind.api_version),
-            )
-            .advise("check apiVersion and kind, and install the CustomResourceDefinition first")
-        })
-    }
-
-    async fn resources(&self, api_version: &str) -> Result<Vec<Value>> {
-        let call = Call::get(format!("discover {api_version}"), group_url(api_version));
-        let listing: Value = found(self.json(&call).await)?.unwrap_or_default();
-        Ok(listing["resources"]
-            .items()
-            .iter()
-            .filter(|it| !it["name"].text().contains('/'))
-            .cloned()
-            .collect())
-    }
-
-    /// The metadata of every object in a namespace. Groups that fail or are slow are left out.
-    pub async fn everything(&self, namespace: &str) -> Result<Vec<(Collection, Value)>> {
-        let groups: Value =
-            self.json(&Call::get("discover API groups".to_owned(), "/apis".to_owned())).await?;
-        let versions =
-            groups["groups"].items().iter().map(|group| group["preferredVersion"]["groupVersion"].text());
-        let api = &self.under(&self.context.with_timeout(std::time::Duration::from_secs(5)));
-        let of_group = |version| async move {
-            let mut objects = Vec::new();
-            for resource in api.resources(version).await.unwrap_or_default() {
-                let listable = resource["verbs"].items().iter().any(|verb| verb == "deletecollection");
-                if resource["namespaced"] == true && listable && resource["kind"] != "Event" {
-                    let query = Collection::discovered(version, &resource, namespace).all();
-                    let items = api.list_metadata(&query).await.unwrap_or_default();
-                    objects.extend(items.into_iter().map(|item| (query.collection.clone(), item)));
-                }
-            }
-            objects
-        };
-        let versions: Vec<_> = versions.chain(["v1"]).map(of_group).collect();
-        Ok(futures::future::join_all(versions).await.concat())
     }
 }

@@ -3,6 +3,7 @@
 
 mod collection;
 pub(crate) mod connect;
+mod discovery;
 mod write;
 
 use std::collections::HashMap;
@@ -11,8 +12,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::AsyncBufRead;
-use http::Method;
+use http::header::{ACCEPT, HeaderValue};
+use kube::api::GetParams;
 use kube::client::Body;
+use kube::core::request;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -44,42 +47,40 @@ struct Shared {
     resources: Mutex<HashMap<Kind, Collection>>,
 }
 
+/// A request that can be sent many times.
 pub(crate) struct Call {
     /// Such as `list pods in namespace x`, with RBAC's verb.
     what: String,
-    method: Method,
-    url: String,
-    headers: Vec<(&'static str, &'static str)>,
-    body: Vec<u8>,
+    /// Or why there can be none, such as an empty name.
+    request: Result<http::Request<Vec<u8>>, String>,
 }
 
 pub(crate) type Stream = Pin<Box<dyn AsyncBufRead + Send>>;
 
 impl Call {
+    fn new(what: String, built: Result<http::Request<Vec<u8>>, request::Error>) -> Self {
+        let request = built.map_err(|error| match error {
+            request::Error::Validation(why) => why,
+            other => other.to_string(),
+        });
+        Self { what, request }
+    }
+
     pub fn get(what: String, url: String) -> Self {
-        Self { what, method: Method::GET, url, headers: Vec::new(), body: Vec::new() }
+        Self::new(what, http::Request::get(url).body(Vec::new()).map_err(request::Error::BuildRequest))
     }
 
-    fn send(method: Method, what: String, url: String, content_type: &'static str, body: &Value) -> Self {
-        Self {
-            what,
-            method,
-            url,
-            headers: vec![("content-type", content_type)],
-            body: body.to_string().into(),
-        }
-    }
-
+    /// Unlike kube's `list_metadata`, this takes whole objects from a server that offers nothing else.
     pub fn metadata_only(mut self) -> Self {
-        self.headers.push(("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,*/*"));
+        let accepted = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,*/*";
+        if let Ok(request) = &mut self.request {
+            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accepted));
+        }
         self
     }
 
     fn request(&self) -> kube::Result<http::Request<Vec<u8>>> {
-        let request = http::Request::builder().method(self.method.clone()).uri(&self.url);
-        let request =
-            self.headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        request.body(self.body.clone()).map_err(kube::Error::HttpError)
+        self.request.clone().map_err(|why| kube::Error::BuildRequest(request::Error::Validation(why)))
     }
 }
 
@@ -118,11 +119,11 @@ impl Api {
     }
 
     pub async fn json<T: DeserializeOwned>(&self, call: &Call) -> Result<T> {
-        Ok(serde_json::from_slice(&self.persist(call, || self.once(call)).await?)?)
+        Ok(serde_json::from_slice(&self.persist(&call.what, || self.once(call)).await?)?)
     }
 
     pub async fn stream(&self, call: &Call) -> Result<Stream> {
-        self.persist(call, || self.open(call)).await
+        self.persist(&call.what, || self.open(call)).await
     }
 
     pub async fn open(&self, call: &Call) -> kube::Result<Stream> {
@@ -143,7 +144,7 @@ impl Api {
         Err(kube::Error::Api(status.with_code(code.as_u16()).boxed()))
     }
 
-    async fn persist<T, F>(&self, call: &Call, mut attempt: impl FnMut() -> F) -> Result<T>
+    async fn persist<T, F>(&self, what: &str, mut attempt: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = kube::Result<T>>,
     {
@@ -153,19 +154,19 @@ impl Api {
             loop {
                 let why = match tokio::time::timeout(allowed, attempt()).await {
                     Ok(Ok(value)) => return Ok(value),
-                    Ok(Err(error)) => self.triage(call, error)?,
+                    Ok(Err(error)) => self.triage(what, error)?,
                     Err(_) => {
                         allowed = allowed.saturating_mul(2);
                         self.note_outage("it did not answer".to_owned())
                     }
                 };
-                tracing::debug!(call = call.what, why = crate::explain::text::line(&why), "retrying");
+                tracing::debug!(call = what, why = crate::explain::text::line(&why), "retrying");
                 last = Some(why);
                 tokio::time::sleep(pause).await;
                 pause = (pause * 2).min(Duration::from_secs(1));
             }
         };
-        let outcome = self.context.bound(&format!("the API server to {}", call.what), Box::pin(trying)).await;
+        let outcome = self.context.bound(&format!("the API server to {what}"), Box::pin(trying)).await;
         outcome.map_err(|error| error.details(last.map(|why| format!("last try: {why}"))))?
     }
 
@@ -175,7 +176,7 @@ impl Api {
     }
 
     /// Why to try again, or the error that ends the call.
-    fn triage(&self, call: &Call, error: kube::Error) -> Result<String> {
+    fn triage(&self, what: &str, error: kube::Error) -> Result<String> {
         let status = match error {
             kube::Error::Api(status) => status,
             kube::Error::Service(_) | kube::Error::HyperError(_)
@@ -184,10 +185,7 @@ impl Api {
                 return Ok(self.note_outage(causes(&error)));
             }
             _ => {
-                return Err(Error::new(
-                    ErrorKind::Api,
-                    format!("could not {}: {}", call.what, causes(&error)),
-                ));
+                return Err(Error::new(ErrorKind::Api, format!("could not {what}: {}", causes(&error))));
             }
         };
         let (code, message) = (status.code, &without_echo(&status.message));
@@ -203,16 +201,17 @@ impl Api {
         let error = if unauthorized {
             let advice =
                 if code == 401 { "renew the credentials" } else { "grant that verb on that resource" };
-            let headline = format!("not allowed to {} ({code})", call.what);
+            let headline = format!("not allowed to {what} ({code})");
             Error::new(ErrorKind::Forbidden, headline).detail(message).advise(advice)
         } else {
-            Error::new(ErrorKind::Api, format!("could not {}: {message}", call.what))
+            Error::new(ErrorKind::Api, format!("could not {what}: {message}"))
         };
         Err(error.answered(code, &status.reason))
     }
 
     pub async fn get(&self, collection: &Collection, name: &str) -> Result<Option<Value>> {
-        found(self.json(&Call::get(collection.what("get"), collection.url_of(name))).await)
+        let request = collection.requests().get(name, &GetParams::default());
+        found(self.json(&Call::new(collection.what("get"), request)).await)
     }
 
     pub async fn list(&self, query: &Query) -> Result<Vec<Value>> {

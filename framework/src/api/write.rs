@@ -1,14 +1,14 @@
 //! Writes that are safe to send again when their reply was lost.
 
 use futures::{StreamExt, TryStreamExt};
-use http::Method;
+use kube::api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::request;
 use serde_json::{Value, json};
 
 use super::{Api, Call, Collection, found};
 use crate::timeline::{Fields, SECRET};
 use crate::{Result, names};
 
-const JSON: &str = "application/json";
 const MANAGER: &str = "kindtest";
 
 /// How to delete. The API's default for a Job orphans its pods, so a policy is always sent.
@@ -22,18 +22,24 @@ pub(crate) enum Removal {
 }
 
 impl Removal {
-    fn options(self, uid: Option<&str>) -> Value {
-        let policy = match self {
-            Self::Background | Self::Quick => "Background",
-            Self::Foreground => "Foreground",
-            Self::Orphan => "Orphan",
+    fn options(self, uid: Option<&str>) -> DeleteParams {
+        let options = match self {
+            Self::Background => DeleteParams::background(),
+            Self::Foreground => DeleteParams::foreground(),
+            Self::Orphan => DeleteParams::orphan(),
+            Self::Quick => DeleteParams::background().grace_period(1),
         };
-        json!({
-            "propagationPolicy": policy,
-            "gracePeriodSeconds": (self == Self::Quick).then_some(1),
-            "preconditions": uid.map(|uid| json!({"uid": uid})),
-        })
+        let preconditions =
+            uid.map(|uid| Preconditions { uid: Some(uid.to_owned()), resource_version: None });
+        DeleteParams { preconditions, ..options }
     }
+}
+
+/// Has the server refuse unknown fields in a create. kube has this option only for patches.
+fn strict(mut create: http::Request<Vec<u8>>) -> Result<http::Request<Vec<u8>>, request::Error> {
+    let uri = http::Uri::try_from(format!("{}&fieldValidation=Strict", create.uri()));
+    *create.uri_mut() = uri.map_err(|error| request::Error::BuildRequest(error.into()))?;
+    Ok(create)
 }
 
 impl Api {
@@ -46,8 +52,9 @@ impl Api {
     ) -> Result<Value> {
         // A field manager of its own tells this request's object from a namesake, without changing it.
         let manager = format!("{MANAGER}-{}", names::random(10));
-        let url = format!("{}?fieldValidation=Strict&fieldManager={manager}", collection.url());
-        let call = &Call::send(Method::POST, collection.what("create"), url, JSON, body);
+        let options = PostParams { field_manager: Some(manager.clone()), dry_run: false };
+        let request = collection.requests().create(&options, body.to_string().into()).and_then(strict);
+        let call = &Call::new(collection.what("create"), request);
         let mut tries = 0;
         let attempt = || {
             tries += 1;
@@ -59,7 +66,7 @@ impl Api {
                 }
             }
         };
-        match self.persist(call, attempt).await {
+        match self.persist(&call.what, attempt).await {
             Err(error) if error.already_exists() => {
                 let existing = self.get(collection, body["metadata"]["name"].text()).await.ok().flatten();
                 let is_ours = |it: &Value| {
@@ -85,16 +92,7 @@ impl Api {
             (create["manager"], create["operation"]) = (MANAGER.into(), "Apply".into());
             self.patch(collection, name, "", &json!({"metadata": {"managedFields": managers}})).await?;
         }
-        let url =
-            format!("{}?fieldValidation=Strict&fieldManager={MANAGER}&force=true", collection.url_of(name));
-        self.json(&Call::send(
-            Method::PATCH,
-            collection.what("patch"),
-            url,
-            "application/apply-patch+yaml",
-            body,
-        ))
-        .await
+        self.send_patch(collection, name, "", &Patch::Apply(body)).await
     }
 
     /// A JSON merge patch. `subresource` is empty or starts with a slash.
@@ -108,27 +106,34 @@ impl Api {
         if collection.kind == SECRET {
             crate::explain::secrets::learn(patch);
         }
-        self.patch_as("application/merge-patch+json", collection, name, subresource, patch).await
+        self.send_patch(collection, name, subresource, &Patch::Merge(patch)).await
     }
 
     pub async fn patch_as(
         &self,
-        content_type: &'static str,
+        _content_type: &'static str,
         collection: &Collection,
         name: &str,
         subresource: &str,
         patch: &Value,
     ) -> Result<Value> {
-        let url =
-            format!("{}{subresource}?fieldValidation=Strict&fieldManager={MANAGER}", collection.url_of(name));
-        self.json(&Call::send(
-            Method::PATCH,
-            collection.what_of("patch", subresource),
-            url,
-            content_type,
-            patch,
-        ))
-        .await
+        self.send_patch(collection, name, subresource, &Patch::Strategic(patch)).await
+    }
+
+    pub async fn send_patch(
+        &self,
+        collection: &Collection,
+        name: &str,
+        subresource: &str,
+        patch: &Patch<&Value>,
+    ) -> Result<Value> {
+        let force = matches!(patch, Patch::Apply(_));
+        let options = PatchParams { force, ..PatchParams::apply(MANAGER).validation_strict() };
+        let request = match subresource.strip_prefix('/') {
+            Some(subresource) => collection.requests().patch_subresource(subresource, name, &options, patch),
+            None => collection.requests().patch(name, &options, patch),
+        };
+        self.json(&Call::new(collection.what_of("patch", subresource), request)).await
     }
 
     /// Succeeds too if the object is gone already, or another has taken its name.
@@ -139,8 +144,11 @@ impl Api {
         uid: Option<&str>,
         how: Removal,
     ) -> Result {
-        let (what, url) = (collection.what("delete"), collection.url_of(name));
-        self.remove(&Call::send(Method::DELETE, what, url, JSON, &how.options(uid))).await
+        self.remove(&Call::new(
+            collection.what("delete"),
+            collection.requests().delete(name, &how.options(uid)),
+        ))
+        .await
     }
 
     /// Deletes pods by name and UID, with a short grace period.
@@ -154,26 +162,21 @@ impl Api {
 
     pub async fn delete_all_pods(&self, namespace: &str) -> Result {
         let pods = Collection::of("Pod", namespace);
-        let options = Removal::Quick.options(None);
-        self.remove(&Call::send(Method::DELETE, pods.what("deletecollection"), pods.url(), JSON, &options))
-            .await
+        let request =
+            pods.requests().delete_collection(&Removal::Quick.options(None), &ListParams::default());
+        self.remove(&Call::new(pods.what("deletecollection"), request)).await
     }
 
     /// Keeps trying while a disruption budget forbids it.
     pub async fn evict(&self, pods: &Collection, name: &str, uid: &str) -> Result {
-        let eviction = json!({
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": name},
-            "deleteOptions": Removal::Quick.options(Some(uid)),
-        });
-        let url = format!("{}/eviction", pods.url_of(name));
-        self.remove(&Call::send(Method::POST, pods.what_of("create", "/eviction"), url, JSON, &eviction))
+        let options =
+            EvictParams { delete_options: Some(Removal::Quick.options(Some(uid))), ..EvictParams::default() };
+        self.remove(&Call::new(pods.what_of("create", "/eviction"), pods.requests().evict(name, &options)))
             .await
     }
 
     async fn remove(&self, call: &Call) -> Result {
-        match found(self.persist(call, || self.once(call)).await) {
+        match found(self.persist(&call.what, || self.once(call)).await) {
             Err(error) if error.code() != Some(409) => Err(error),
             _ => Ok(()),
         }
