@@ -19,6 +19,14 @@ case ${KINDTEST_ENGINE:-} in
   *) fail "KINDTEST_ENGINE is '$KINDTEST_ENGINE'; set it to docker or podman, or unset it" ;;
 esac
 
+case ${KINDTEST_HELM_MAJOR:=4} in
+  3) helm_version=3.19.0 ;;
+  4) helm_version=4.2.0 ;;
+  *) fail "KINDTEST_HELM_MAJOR is '$KINDTEST_HELM_MAJOR'; set it to 3 or 4, or unset it" ;;
+esac
+helm_home=$cache/helm/$KINDTEST_HELM_MAJOR
+export helm_version helm_home
+
 # Setup leaves a mark when it falls back on the sandbox, so that the registry is probed only once.
 offline() {
   case ${KINDTEST_OFFLINE:-} in
