@@ -8,13 +8,14 @@ use support::child::{Child, told};
 use crate::victim;
 
 #[rstest]
-#[case::a_gibibyte("yes $(printf %016000d 0) | head -c 1073741824; sleep 1")]
+#[case::more_than_it_may_hold("yes $(printf %016000d 0) | head -c $((150 << 20)); sleep 1")]
 #[case::one_endless_line("head -c 8000000 /dev/zero | tr '\\0' x")]
 #[tokio::test]
 async fn a_flood_keeps_head_and_tail_in_bounded_memory(#[case] flood: &str) {
     let _alone = support::alone();
     let log = tempfile::NamedTempFile::new().unwrap();
-    let script = format!("echo first; sleep 3; {flood}; echo; echo last; exit 1");
+    let script =
+        format!("echo first; until [ -e /tmp/go ]; do sleep 0.2; done; {flood}; echo; echo last; exit 1");
     let (_, output) = Child::run(victim("floods_its_log").env("SCRIPT", script).env("LOG", log.path())).await;
     let peak: usize = told(&output, "peak").trim_end_matches(" kB").parse().unwrap();
     assert!(peak < 100 << 10 && output.len() < 50_000, "{peak} KiB, {} bytes printed", output.len());

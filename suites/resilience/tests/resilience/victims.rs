@@ -129,7 +129,11 @@ async fn starts_from_a_config() -> kindtest::Result {
 #[ignore = "a child process"]
 async fn floods_its_log(ns: TestNamespace) -> kindtest::Result {
     let job = ns.jobs().create(JobBuilder::new("flood").shell(&std::env::var("SCRIPT").unwrap())).await?;
-    let error = job.completed().within(Duration::from_mins(9)).await.unwrap_err();
+    // The kubelet rotates a log that grows, so the flood must not begin before its head has been read.
+    job.log_line("first").await?;
+    // The container may end before the command has, which kills it.
+    drop(job.pods().first().await?.exec(["touch", "/tmp/go"]).await);
+    let error = job.completed().within(Duration::from_mins(4)).await.unwrap_err();
     std::fs::write(std::env::var("LOG").unwrap(), job.logs().await?)?;
     let status = std::fs::read_to_string("/proc/self/status")?;
     tell("peak", status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim());

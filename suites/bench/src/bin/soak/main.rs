@@ -1,4 +1,7 @@
-//! Many mixed short tests on one warm cluster, then a search for anything left. `scripts/soak N` runs it.
+//! A flood of log lines and many mixed short tests on one warm cluster, then a search for anything left.
+//! `scripts/soak N` runs it.
+
+mod flood;
 
 use std::path::Path;
 use std::sync::Mutex;
@@ -112,6 +115,8 @@ fn main() -> std::process::ExitCode {
     let total: usize =
         std::env::args().nth(1).and_then(|count| count.parse().ok()).expect("usage: scripts/soak N");
     let cluster = block_on(false, Cluster::shared().into_future()).unwrap();
+    // First, since it looks at the most memory that this process has ever held.
+    println!("{}", block_on(false, flood::run()).unwrap());
     let (next, wrong, began) = (AtomicUsize::new(0), AtomicUsize::new(0), Instant::now());
     let work = || {
         for number in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
