@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kube::Resource;
-use kube::api::{ApiResource, DynamicObject, ListParams, Request};
+use kube::api::{ApiResource, DynamicObject, GetParams, ListParams, Request};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Call;
@@ -88,6 +88,18 @@ impl Collection {
     pub fn what_of(&self, verb: &str, subresource: &str) -> String {
         let place = self.namespace.as_ref().map(|namespace| format!(" in namespace {namespace}"));
         format!("{verb} {}{subresource}{}", self.plural, place.unwrap_or_default())
+    }
+
+    pub fn get(&self, name: &str) -> Call {
+        Call::new(self.what("get"), self.requests().get(name, &GetParams::default()))
+    }
+
+    /// A request that the API server passes on to a node, or to a pod's `name:port`.
+    pub fn proxy(&self, name: &str, path: &str) -> Call {
+        Call::new(
+            self.what_of("get", "/proxy"),
+            self.requests().get_subresource(&format!("proxy/{path}"), name),
+        )
     }
 
     pub fn all(self) -> Query {

@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use futures::AsyncBufRead;
 use http::header::{ACCEPT, HeaderValue};
-use kube::api::GetParams;
 use kube::client::Body;
 use kube::core::request;
 use serde::de::DeserializeOwned;
@@ -210,8 +209,7 @@ impl Api {
     }
 
     pub async fn get(&self, collection: &Collection, name: &str) -> Result<Option<Value>> {
-        let request = collection.requests().get(name, &GetParams::default());
-        found(self.json(&Call::new(collection.what("get"), request)).await)
+        found(self.json(&collection.get(name)).await)
     }
 
     pub async fn list(&self, query: &Query) -> Result<Vec<Value>> {

@@ -109,17 +109,6 @@ impl Api {
         self.send_patch(collection, name, subresource, &Patch::Merge(patch)).await
     }
 
-    pub async fn patch_as(
-        &self,
-        _content_type: &'static str,
-        collection: &Collection,
-        name: &str,
-        subresource: &str,
-        patch: &Value,
-    ) -> Result<Value> {
-        self.send_patch(collection, name, subresource, &Patch::Strategic(patch)).await
-    }
-
     pub async fn send_patch(
         &self,
         collection: &Collection,

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use super::cluster::KindCluster;
 use super::spec::Spec;
 use super::{readiness, tuning};
-use crate::api::{Api, Call, Collection, connect};
+use crate::api::{Api, Collection, connect};
 use crate::cluster::files;
 use crate::cluster::messages::{announce, unusable};
 use crate::process::Output;
@@ -128,7 +128,7 @@ async fn prepare_early(context: &Context, spec: &Spec, cluster: &KindCluster) ->
     let file = files::temporary_beside(&cluster.kubeconfig, text.as_bytes())?;
     let api = connect::api(connect::config(Some(file.path()), None).await?)?.under(context);
     // Until kubeadm gets this far, the server is away or refuses.
-    let dns = Call::get(String::new(), Collection::of("Deployment", "kube-system").url_of("coredns"));
+    let dns = Collection::of("Deployment", "kube-system").get("coredns");
     let exists = || async { Ok(api.once(&dns).await.ok()) };
     context.poll("CoreDNS to be deployed", Duration::from_millis(100), exists).await?;
     prepare(&api, spec).await

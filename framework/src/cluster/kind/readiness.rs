@@ -6,7 +6,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::{Value, json};
 
-use crate::api::{Api, Call, Collection, Removal};
+use crate::api::{Api, Collection, Removal};
 use crate::timeline::Fields;
 use crate::{Result, manifest};
 
@@ -20,8 +20,7 @@ pub(crate) async fn answers(api: &Api) -> bool {
         let listing: Value = serde_json::from_slice(&listing).ok()?;
         // A single node needs no check of its own, since the API server that has just answered runs on it.
         for node in listing["items"].items().iter().filter(|_| listing["items"].items().len() > 1) {
-            let url = format!("{}/proxy/healthz", nodes.url_of(node["metadata"]["name"].text()));
-            api.once(&Call::get(String::new(), url)).await.ok()?;
+            api.once(&nodes.proxy(node["metadata"]["name"].text(), "healthz")).await.ok()?;
         }
         Some(())
     };
@@ -64,7 +63,7 @@ pub(super) async fn create_probe(api: &Api) -> Result {
 pub(super) async fn await_probe(api: &Api) -> Result {
     let pods = Collection::of("Pod", "kube-system");
 
-    let call = Call::get(String::new(), format!("{}:8001/proxy/version", pods.url_of(PROBE)));
+    let call = pods.proxy(&format!("{PROBE}:8001"), "version");
     // A query sent before DNS is routed hangs, so each try starts without waiting for the last.
     let resolves = async {
         let (mut tries, mut ticks) =

@@ -56,8 +56,7 @@ pub(super) async fn trim_dns(api: &Api) -> Result {
         }},
     }});
     let deployments = Collection::of("Deployment", "kube-system");
-    let patched =
-        api.patch_as("application/strategic-merge-patch+json", &deployments, "coredns", "", &patch).await;
+    let patched = api.send_patch(&deployments, "coredns", "", &kube::api::Patch::Strategic(&patch)).await;
     crate::api::found(patched).map(drop)
 }
 
