@@ -2,26 +2,29 @@
 
 use std::io::Write;
 
-use kindtest::Error;
+use kindtest::{Error, Remedy};
 
-/// The library's advice, with this program's flags for its methods.
-pub fn describe(error: &Error) -> String {
-    const FLAGS: [(&str, &str); 6] = [
-        ("`.within(..)`", "--timeout"),
-        ("wait with `.patient()`", "raise --patience"),
-        (", or await `failed()` if this failure is the point", ""),
-        (
-            "the manifest's `override_namespace` or `allow_other_namespaces`",
-            "--override-namespace or --allow-other-namespaces",
-        ),
-        ("`Cluster::load_image`", "--load-image"),
-        ("; a handle stays with one UID, so take a new one for a successor", ""),
-    ];
-    let translate = |line: &str| match line.strip_prefix("  next: ") {
-        Some(_) => FLAGS.iter().fold(line.to_owned(), |line, (method, flag)| line.replace(method, flag)),
-        None => line.to_owned(),
+/// The same error, advising this program's flags rather than the library's methods.
+pub fn with_flags(error: Error) -> Error {
+    let advice = match error.remedy() {
+        Some(Remedy::MoreTime) => "allow more time with --timeout or KINDTEST_TIMEOUT_SCALE",
+        Some(Remedy::SupplyMissing) => {
+            "create what is missing first, or raise --patience if it is supplied late"
+        }
+        Some(Remedy::FixFailure) => "fix what the evidence shows",
+        Some(Remedy::FindDeleter) => "find what deletes it",
+        Some(Remedy::ChooseNamespace) => {
+            "remove that field, or use --override-namespace or --allow-other-namespaces"
+        }
+        Some(Remedy::LoadImage) => "load the image with --load-image first",
+        Some(Remedy::CheckImage) => "check the image's name, or load a local one with --load-image",
+        _ => return error,
     };
-    format!("{error:#}").lines().map(translate).collect::<Vec<_>>().join("\n")
+    error.with_advice(advice)
+}
+
+pub fn describe(error: &Error) -> String {
+    format!("{:#}", with_flags(error.clone()))
 }
 
 /// Not `println!`, which panics when a reader such as `head` has left.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::explain::text::seconds;
+use crate::text::seconds;
 use crate::{Error, ErrorKind, Result, settings};
 
 /// A deadline and a way to cancel, under which anything may wait.

@@ -3,9 +3,10 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::panic::Location;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use crate::explain::text;
+use crate::text;
 
 /// The result of anything in kindtest, and the return type of a test.
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
@@ -50,6 +51,84 @@ pub enum ErrorKind {
     Other,
 }
 
+/// Advice that names a part of this library. `Display` gives the library's wording; a program whose
+/// users have flags instead can put its own in with [`Error::with_advice`].
+///
+/// ```
+/// # use kindtest::{Error, Remedy};
+/// fn for_the_command_line(error: Error) -> Error {
+///     match error.remedy() {
+///         Some(Remedy::MoreTime) => error.with_advice("raise --timeout"),
+///         _ => error,
+///     }
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Remedy {
+    /// Wait longer.
+    MoreTime,
+    /// Create the missing object first, or wait with more patience.
+    SupplyMissing,
+    /// Mend the workload, or expect it to fail.
+    FixFailure,
+    /// Find out what deletes the object.
+    FindDeleter,
+    /// Say what to do with objects that name another namespace.
+    ChooseNamespace,
+    /// Load the image, which is never pulled.
+    LoadImage,
+    /// Correct the image's name, or load it.
+    CheckImage,
+}
+
+impl fmt::Display for Remedy {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::MoreTime => "allow more time with `.within(..)` or KINDTEST_TIMEOUT_SCALE",
+            Self::SupplyMissing => {
+                "create what is missing first, or wait with `.patient()` if it is supplied late"
+            }
+            Self::FixFailure => {
+                "fix what the evidence shows, or await `failed()` if this failure is the point"
+            }
+            Self::FindDeleter => {
+                "find what deletes it; a handle stays with one UID, so take a new one for a successor"
+            }
+            Self::ChooseNamespace => {
+                "remove that field, or use the manifest's `override_namespace` or `allow_other_namespaces`"
+            }
+            Self::LoadImage => "load the image with `Cluster::load_image` first",
+            Self::CheckImage => "check the image's name, or load a local one with `Cluster::load_image`",
+        })
+    }
+}
+
+/// What to try next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Advice {
+    Remedy(Remedy),
+    Text(String),
+}
+
+impl From<Remedy> for Advice {
+    fn from(remedy: Remedy) -> Self {
+        Self::Remedy(remedy)
+    }
+}
+
+impl From<String> for Advice {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<&str> for Advice {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
 /// What was awaited, where, and what was seen instead.
 ///
 /// `Debug` prints the same text as `Display`, so `?` and `unwrap()` read alike.
@@ -61,7 +140,8 @@ struct Inner {
     kind: ErrorKind,
     headline: String,
     details: Vec<String>,
-    footer: Vec<String>,
+    advice: Option<Advice>,
+    footer: Option<Arc<Footer>>,
     location: Option<&'static Location<'static>>,
     /// The HTTP status and reason, if this is the API server's answer.
     status: Option<(u16, String)>,
@@ -81,12 +161,35 @@ impl Error {
         self.0.kind
     }
 
+    /// Its advice, if that names a part of this library.
+    #[must_use]
+    pub fn remedy(&self) -> Option<Remedy> {
+        match self.0.advice {
+            Some(Advice::Remedy(remedy)) => Some(remedy),
+            _ => None,
+        }
+    }
+
+    /// The same error, with this after `next:` in place of any advice that it had.
+    #[must_use]
+    pub fn with_advice(self, advice: impl fmt::Display) -> Self {
+        self.advise(advice.to_string())
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         let mut lines = message.as_ref().lines().map(text::line);
         let headline = lines.next().unwrap_or_default();
         let details = lines.collect();
-        let inner =
-            Inner { kind, headline, details, footer: Vec::new(), location: None, status: None, source: None };
+        let inner = Inner {
+            kind,
+            headline,
+            details,
+            advice: None,
+            footer: None,
+            location: None,
+            status: None,
+            source: None,
+        };
         Self(Arc::new(inner)).noticed()
     }
 
@@ -104,12 +207,16 @@ impl Error {
         self.details([line])
     }
 
-    pub(crate) fn advise(self, advice: impl fmt::Display) -> Self {
-        self.edit(|inner| inner.footer.push(text::line(&format!("next: {advice}"))))
+    pub(crate) fn advise(self, advice: impl Into<Advice>) -> Self {
+        let advice = match advice.into() {
+            Advice::Text(text) => Advice::Text(text::line(&text)),
+            remedy @ Advice::Remedy(_) => remedy,
+        };
+        self.edit(|inner| inner.advice = Some(advice))
     }
 
-    pub(crate) fn footer(self, lines: &[String]) -> Self {
-        self.edit(|inner| inner.footer.extend_from_slice(lines))
+    pub(crate) fn footer(self, footer: &Arc<Footer>) -> Self {
+        self.edit(|inner| inner.footer = Some(footer.clone()))
     }
 
     /// Puts a new headline on top.
@@ -125,7 +232,7 @@ impl Error {
         self.edit(|inner| inner.location = inner.location.or(Some(location)))
     }
 
-    pub(crate) fn nowhere(self) -> Self {
+    pub(crate) fn without_location(self) -> Self {
         self.edit(|inner| inner.location = None)
     }
 
@@ -154,6 +261,10 @@ impl Error {
         std::iter::once(&self.0.headline).chain(&self.0.details)
     }
 
+    pub(crate) fn has_advice(&self) -> bool {
+        self.0.advice.is_some()
+    }
+
     pub(crate) fn headline(&self) -> &str {
         &self.0.headline
     }
@@ -164,14 +275,58 @@ impl Error {
         message: &str,
         source: impl std::error::Error + Send + Sync + 'static,
     ) -> Self {
-        Self::new(kind, message).at(Location::caller()).edit(|inner| inner.source = Some(Arc::new(source)))
+        let error = Self::new(kind, message).at(Location::caller());
+        // A source cannot be reworded, so one that quotes a secret is left out.
+        let text = format!("{} {source:?}", causes(&source));
+        if text::secrets::hide(&text) == text {
+            error.edit(|inner| inner.source = Some(Arc::new(source)))
+        } else {
+            error
+        }
     }
 
-    /// Tells this thread of the error, for as long as it lives.
+    /// A copy to keep. Unlike an `Error` that is still alive, it does not mark the test as failed.
+    pub(crate) fn stored(&self) -> StoredError {
+        StoredError(Inner::clone(&self.0))
+    }
+
+    /// Enters the error in this thread's list of [`Unhandled`] ones.
     pub(crate) fn noticed(self) -> Self {
         // Only a thread that is exiting has lost its list.
         let _ = NOTICED.try_with(|noticed| noticed.borrow_mut().add(&self));
         self
+    }
+}
+
+/// The last lines of each of a test's errors, which say where its report is.
+pub(crate) struct Footer {
+    lines: Vec<String>,
+    was_shown: AtomicBool,
+}
+
+impl Footer {
+    pub fn new(lines: Vec<String>) -> Arc<Self> {
+        Arc::new(Self { lines, was_shown: AtomicBool::new(false) })
+    }
+
+    pub fn show(&self) -> &[String] {
+        self.was_shown.store(true, Ordering::Relaxed);
+        &self.lines
+    }
+
+    /// If so, the report must be written even though the test passes.
+    pub fn was_shown(&self) -> bool {
+        self.was_shown.load(Ordering::Relaxed)
+    }
+}
+
+/// See [`Error::stored`].
+#[derive(Clone)]
+pub(crate) struct StoredError(Inner);
+
+impl From<StoredError> for Error {
+    fn from(stored: StoredError) -> Self {
+        Self(Arc::new(stored.0)).noticed()
     }
 }
 
@@ -213,7 +368,13 @@ impl fmt::Display for Error {
         if let Some(location) = self.0.location.filter(|_| !out.alternate()) {
             write!(out, " ({}:{})", location.file(), location.line())?;
         }
-        self.0.details.iter().chain(&self.0.footer).try_for_each(|line| write!(out, "\n  {line}"))
+        self.0.details.iter().try_for_each(|line| write!(out, "\n  {line}"))?;
+        match &self.0.advice {
+            Some(Advice::Remedy(remedy)) => write!(out, "\n  next: {remedy}")?,
+            Some(Advice::Text(text)) => write!(out, "\n  next: {text}")?,
+            None => {}
+        }
+        self.0.footer.iter().flat_map(|footer| footer.show()).try_for_each(|line| write!(out, "\n  {line}"))
     }
 }
 

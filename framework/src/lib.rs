@@ -3,12 +3,15 @@
 mod api;
 mod cluster;
 mod context;
+mod descriptors;
 mod error;
 mod explain;
+mod kinds;
 mod managers;
 mod manifest;
 mod names;
 mod namespace;
+mod panics;
 pub mod patterns;
 mod process;
 mod recorder;
@@ -16,16 +19,19 @@ mod report;
 mod settings;
 mod signals;
 mod sync;
+mod text;
 mod timeline;
 mod verdict;
 mod wait;
 
 pub use cluster::{Check, Cluster, ClusterBuilder, ClusterStatus, doctor};
 pub use context::Context;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Remedy, Result};
 pub use managers::{
-    Applied, Dependent, Failure, Handle, IndexResult, JobHandle, JobManager, Lifecycle, Manager, PodHandle,
-    PodManager, PodSelection, StatefulSetHandle, StatefulSetManager, Workload,
+    Applied, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager, Dependent, DeploymentHandle,
+    DeploymentManager, Failure, Handle, IndexResult, JobHandle, JobManager, Lifecycle, Manager, PodHandle,
+    PodManager, PodSelection, ReplicaSetHandle, ReplicaSetManager, RunsPods, StatefulSetHandle,
+    StatefulSetManager, Workload,
 };
 #[cfg(feature = "exec")]
 pub use managers::{Exec, ExecOutput, PortForward};
@@ -52,8 +58,9 @@ pub mod prelude {
     #[cfg(feature = "rstest")]
     pub use crate::ns;
     pub use crate::{
-        Cluster, Condition, Context, Dependent, ErrorKind, IndexResult, JobBuilder, JobHandle, JobManager,
-        Manifest, PodBuilder, PodHandle, PodManager, Stage, StatefulSetHandle, StatefulSetManager,
-        TestNamespace, When,
+        Cluster, Condition, Context, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager,
+        Dependent, DeploymentHandle, DeploymentManager, ErrorKind, IndexResult, JobBuilder, JobHandle,
+        JobManager, Manifest, PodBuilder, PodHandle, PodManager, ReplicaSetHandle, ReplicaSetManager, Stage,
+        StatefulSetHandle, StatefulSetManager, TestNamespace, When,
     };
 }

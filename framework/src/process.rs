@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::explain::text::{command_line, last_lines};
+use crate::text::{command_line, last_lines};
 use crate::{Context, Error, ErrorKind, Result};
 
 type LineHandler = Box<dyn Fn(&str) + Send + Sync>;

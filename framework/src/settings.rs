@@ -41,9 +41,12 @@ pub(crate) struct Settings {
     pub patience: Option<Duration>,
     pub idle: Option<Duration>,
     pub parallel: usize,
+    memory: usize,
     pub tuning: bool,
     pub signals: bool,
 }
+
+const DEFAULT_MEMORY: usize = 256 << 20;
 
 static SETTINGS: LazyLock<Result<Settings, String>> = LazyLock::new(|| read(&|name| std::env::var_os(name)));
 
@@ -56,6 +59,11 @@ pub(crate) fn scaled(duration: Duration) -> Duration {
     const LONGEST: Duration = Duration::from_hours(24 * 365 * 30);
     let scale = SETTINGS.as_ref().map_or(1.0, |settings| settings.scale);
     Duration::try_from_secs_f64(duration.as_secs_f64() * scale).map_or(LONGEST, |scaled| scaled.min(LONGEST))
+}
+
+/// The bytes that one recording may hold.
+pub(crate) fn memory() -> usize {
+    SETTINGS.as_ref().map_or(DEFAULT_MEMORY, |settings| settings.memory)
 }
 
 struct Variables<'a>(&'a dyn Fn(&str) -> Option<OsString>);
@@ -115,6 +123,10 @@ fn read(lookup: &dyn Fn(&str) -> Option<OsString>) -> Result<Settings, String> {
         |text: &str| (!text.contains(char::is_whitespace) && !text.starts_with('-')).then(|| text.to_owned());
     let scale = |text: &str| text.parse().ok().filter(|scale: &f64| scale.is_finite() && *scale > 0.0);
     let limit = |text: &str| text.parse().ok().filter(|limit| (1..=1024).contains(limit));
+    let mebibytes = |text: &str| {
+        let count: usize = text.strip_suffix("MiB")?.trim_end().parse().ok()?;
+        count.checked_mul(1 << 20).filter(|bytes| *bytes > 0)
+    };
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
     Ok(Settings {
         home: variables.user_folder("KINDTEST_HOME", "XDG_STATE_HOME", ".local/state"),
@@ -137,6 +149,9 @@ fn read(lookup: &dyn Fn(&str) -> Option<OsString>) -> Result<Settings, String> {
         parallel: variables
             .parse("KINDTEST_PARALLEL", "a whole number from 1 to 1024", limit)?
             .unwrap_or_else(|| (cores() * 4).min(16)),
+        memory: variables
+            .parse("KINDTEST_MEMORY", "a size such as 512MiB", mebibytes)?
+            .unwrap_or(DEFAULT_MEMORY),
         tuning: variables.choice("KINDTEST_TUNING", SWITCH)?.unwrap_or(true),
         signals: variables.choice("KINDTEST_SIGNALS", SWITCH)?.unwrap_or(true),
     })
@@ -159,6 +174,8 @@ mod tests {
     #[case("KINDTEST_PATIENCE", "-1s")]
     #[case("KINDTEST_IDLE", "soon")]
     #[case("KINDTEST_PARALLEL", "0")]
+    #[case("KINDTEST_MEMORY", "256")]
+    #[case("KINDTEST_MEMORY", "0MiB")]
     #[case("KINDTEST_TUNING", "maybe")]
     #[case("KINDTEST_SIGNALS", "no")]
     fn a_bad_value_is_named_with_its_fix(#[case] name: &str, #[case] value: &str) {

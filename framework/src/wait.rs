@@ -1,18 +1,18 @@
 //! The future that every call returns, and the terms under which it runs.
 
 use std::fmt;
-use std::panic::Location;
-use std::sync::{Arc, Mutex};
+use std::panic::{AssertUnwindSafe, Location};
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::error::Unhandled;
-use crate::sync::locked;
-use crate::{Context, Error, ErrorKind, Result, settings};
+use crate::text::secrets::Secrets;
+use crate::{Context, Error, Result, descriptors, panics, settings};
 
 /// Something that starts when awaited, and whose deadline and patience can be set first.
 ///
@@ -37,7 +37,8 @@ pub(crate) struct Defaults {
     pub context: Context,
     pub limit: Limit,
     pub patience: Patience,
-    pub host: Option<Arc<Host>>,
+    pub secrets: Arc<Secrets>,
+    pub host: Option<Arc<dyn Host>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -63,20 +64,17 @@ struct Options {
     location: &'static Location<'static>,
 }
 
-/// The thread of a test's namespace. Waits run there, with a client that the test cannot block.
-pub(crate) struct Host {
-    pub runtime: tokio::runtime::Handle,
-    pub namespace: String,
-    /// Ends each of its errors.
-    pub footer: Vec<String>,
-    /// Its caller is a program, whose users have no line of a test to look at.
-    pub standalone: bool,
-    pub closed: Context,
-    /// The panics of its spawned tasks.
-    pub crashes: Mutex<Vec<String>>,
-    pub errors: Mutex<Unhandled>,
+/// The test that a wait belongs to. Its waits run on a thread of kindtest's, which the test cannot block.
+pub(crate) trait Host: Send + Sync {
+    /// That thread's runtime, until the test's namespace has been torn down.
+    fn runtime(&self) -> Option<&tokio::runtime::Handle>;
+    /// The error for a call that comes after that.
+    fn closed(&self) -> Error;
+    /// Readies an error for the test that will hold it.
+    fn deliver(&self, error: Error) -> Error;
 }
 
+/// The deadline and patience of a wait that has begun.
 #[derive(Clone)]
 pub(crate) struct Terms {
     pub context: Context,
@@ -169,27 +167,27 @@ impl Options {
     }
 }
 
-impl Host {
-    async fn run<T: Send + 'static>(&self, work: BoxFuture<'static, Result<T>>) -> Result<T> {
-        if !self.closed.is_cancelled() {
-            match AbortOnDropHandle::new(self.runtime.spawn(work.in_current_span())).await {
-                Ok(result) => return result,
-                // An assertion in the test's own predicate.
-                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-                Err(_) => {}
-            }
-        }
-        let message = format!("namespace {} was torn down before this call", self.namespace);
-        Err(Error::new(ErrorKind::Closed, message)
-            .advise("keep the `TestNamespace` alive while its handles are used"))
+async fn run_on<T: Send + 'static>(host: &dyn Host, work: BoxFuture<'static, Result<T>>) -> Result<T> {
+    let Some(runtime) = host.runtime() else { return Err(host.closed()) };
+    let work =
+        async { AssertUnwindSafe(work).catch_unwind().await.map_err(|payload| (payload, panics::last())) };
+    match AbortOnDropHandle::new(runtime.spawn(work.in_current_span())).await {
+        Ok(Ok(result)) => result,
+        // An assertion in the test's own predicate.
+        Ok(Err((payload, panic))) => panics::resume(payload, panic),
+        Err(_) => Err(host.closed()),
     }
+}
 
-    /// Readies an error for the test that will hold it.
-    pub fn deliver(&self, error: Error) -> Error {
-        let error = error.details(locked(&self.crashes).iter()).footer(&self.footer);
-        let error = if self.standalone { error.nowhere() } else { error };
-        locked(&self.errors).add(&error);
-        error
+impl Defaults {
+    /// Readies an error that arose outside a wait.
+    #[track_caller]
+    pub fn deliver(&self, error: impl FnOnce() -> Error) -> Error {
+        let error = self.secrets.within(error).at(Location::caller());
+        match &self.host {
+            Some(host) => host.deliver(error),
+            None => error,
+        }
     }
 }
 
@@ -200,10 +198,10 @@ impl<T: Send + 'static> IntoFuture for Wait<T> {
     fn into_future(self) -> Self::IntoFuture {
         let Self { body, options } = self;
         Box::pin(async move {
-            let work = body(options.terms()?);
-            let locate = |error: Error| error.at(options.location);
+            let work = Box::pin(options.defaults.secrets.over(body(options.terms()?)));
+            let locate = |error: Error| descriptors::name_limit(error).at(options.location);
             match &options.defaults.host {
-                Some(host) => host.run(work).await.map_err(|error| host.deliver(locate(error))),
+                Some(host) => run_on(&**host, work).await.map_err(|error| host.deliver(locate(error))),
                 None => work.await.map_err(locate),
             }
         })

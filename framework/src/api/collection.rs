@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use kube::Resource;
-use kube::api::{ApiResource, DynamicObject, GetParams, ListParams, Request};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use kube::api::{ApiResource, DynamicObject, GetParams, ListParams, LogParams, Request, WatchParams};
 
 use super::Call;
+use crate::kinds;
 use crate::timeline::{Kind, Record};
 
 /// The objects of one kind, in one namespace or in the cluster.
@@ -24,29 +24,33 @@ const KNOWN: &[(&str, &str, &str, bool)] = &[
     ("v1", "Namespace", "namespaces", false),
     ("v1", "Node", "nodes", false),
     ("v1", "PersistentVolumeClaim", "persistentvolumeclaims", true),
-    ("v1", "Pod", "pods", true),
     ("v1", "Secret", "secrets", true),
     ("v1", "Service", "services", true),
     ("v1", "ServiceAccount", "serviceaccounts", true),
     ("apps/v1", "ControllerRevision", "controllerrevisions", true),
-    ("apps/v1", "Deployment", "deployments", true),
-    ("apps/v1", "StatefulSet", "statefulsets", true),
-    ("batch/v1", "Job", "jobs", true),
 ];
 
 impl Collection {
-    /// One of the kinds in the table above. The namespace is ignored where the kind has none.
+    /// A workload, or one of the kinds above. The namespace is ignored where the kind has none.
     pub fn of(kind: &str, namespace: &str) -> Self {
-        let known = KNOWN.iter().find(|known| known.1 == kind);
-        let (api_version, name, plural, namespaced) =
-            *known.unwrap_or_else(|| unreachable!("{kind} is not built in"));
-        let namespace = namespaced.then(|| namespace.to_owned());
-        Self { kind: Kind::known(api_version, name), plural: plural.to_owned(), namespace }
+        let known = Self::all_built_in(namespace).find(|known| known.kind.name == kind);
+        known.unwrap_or_else(|| unreachable!("{kind} is not built in"))
     }
 
     pub(super) fn built_in(kind: &Kind, namespace: &str) -> Option<Self> {
-        let is_known = KNOWN.iter().any(|known| Kind::known(known.0, known.1) == *kind);
-        is_known.then(|| Self::of(&kind.name, namespace))
+        Self::all_built_in(namespace).find(|known| known.kind == *kind)
+    }
+
+    fn all_built_in(namespace: &str) -> impl Iterator<Item = Self> {
+        let workloads = kinds::TABLE.iter().map(|entry| (entry.kind.clone(), entry.plural, true));
+        let others = KNOWN
+            .iter()
+            .map(|&(version, name, plural, namespaced)| (Kind::known(version, name), plural, namespaced));
+        workloads.chain(others).map(|(kind, plural, namespaced)| Self {
+            kind,
+            plural: plural.to_owned(),
+            namespace: namespaced.then(|| namespace.to_owned()),
+        })
     }
 
     pub(super) fn discovered(resource: &ApiResource, namespace: Option<&str>) -> Self {
@@ -76,9 +80,8 @@ impl Collection {
         Request::new(DynamicObject::url_path(&resource, self.namespace.as_deref()))
     }
 
-    pub fn url_of(&self, name: &str) -> String {
-        const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-        format!("{}/{}", self.requests().url_path, utf8_percent_encode(name, ESCAPED))
+    pub fn log(&self, pod: &str, options: &LogParams) -> Call {
+        Call::new(self.what_of("get", "/log"), self.requests().logs(pod, options))
     }
 
     pub fn what(&self, verb: &str) -> String {
@@ -103,7 +106,7 @@ impl Collection {
     }
 
     pub fn all(self) -> Query {
-        Query { collection: self, name: None, labels: BTreeMap::new(), warnings_about: None }
+        Query { collection: self, name: None, labels: BTreeMap::new(), name_prefix: None }
     }
 }
 
@@ -113,8 +116,8 @@ pub(crate) struct Query {
     pub collection: Collection,
     pub name: Option<String>,
     pub labels: BTreeMap<String, String>,
-    /// Of Events: only Warnings, and only about objects whose name starts so.
-    pub warnings_about: Option<String>,
+    /// Only those whose name starts so. An Event's name starts with that of its object.
+    pub name_prefix: Option<String>,
 }
 
 impl Query {
@@ -127,20 +130,18 @@ impl Query {
     }
 
     fn selectors(&self) -> ListParams {
-        let field_selector = match &self.name {
-            Some(name) => {
-                let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-                Some(format!("metadata.name={escaped}"))
-            }
-            None => self.warnings_about.as_ref().map(|_| "type=Warning".to_owned()),
-        };
+        let escaped = |name: &String| name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        let field_selector = self.name.as_ref().map(|name| format!("metadata.name={}", escaped(name)));
         let terms: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let label_selector = (!terms.is_empty()).then(|| terms.join(","));
         ListParams { field_selector, label_selector, ..ListParams::default() }
     }
 
-    pub fn url(&self) -> String {
-        self.list().request.map(|request| format!("{}&", request.uri())).unwrap_or_default()
+    pub fn watch(&self, version: &str, seconds: u32) -> Call {
+        let ListParams { field_selector, label_selector, .. } = self.selectors();
+        let options =
+            WatchParams { field_selector, label_selector, ..WatchParams::default() }.timeout(seconds);
+        Call::new(self.collection.what("watch"), self.collection.requests().watch(&options, version))
     }
 
     pub fn list(&self) -> Call {
@@ -149,13 +150,21 @@ impl Query {
 
     /// The part of the selection that the server cannot make.
     pub fn admits(&self, name: &str) -> bool {
-        self.warnings_about.as_ref().is_none_or(|prefix| name.starts_with(prefix))
+        self.name_prefix.as_ref().is_none_or(|prefix| name.starts_with(prefix))
+    }
+
+    /// Whether it selects all that the other does.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.collection == other.collection
+            && (self.name.is_none() || self.name == other.name)
+            && self.labels.iter().all(|(key, value)| other.labels.get(key) == Some(value))
+            && self.admits(other.name_prefix.as_deref().unwrap_or_default())
     }
 
     pub fn covers(&self, record: &Record) -> bool {
         record.kind == self.collection.kind
             && self.name.as_ref().is_none_or(|name| *name == record.name)
             && record.has_labels(self.labels.iter())
-            && (self.warnings_about.is_none() || record.latest["type"] == "Warning")
+            && self.admits(&record.name)
     }
 }

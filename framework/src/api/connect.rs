@@ -1,12 +1,14 @@
 //! The one place that reads a kubeconfig and builds a client.
 
 use std::path::Path;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
+use kube::client::{Body, ClientBuilder, DynBody};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use tower::util::{BoxService, MapRequestLayer};
 
-use super::Api;
+use super::{Api, Written};
 use crate::error::causes;
 use crate::{Error, ErrorKind, Result};
 
@@ -42,9 +44,25 @@ fn is_local(server: &str) -> bool {
 
 /// A client that belongs to the current runtime.
 pub(crate) fn client(config: Config) -> Result<Client> {
+    builder(config).map(ClientBuilder::build)
+}
+
+/// As [`client`], noting what it writes in its default namespace.
+pub(crate) fn noting_client(config: Config, written: Arc<Written>) -> Result<Client> {
+    let namespace = config.default_namespace.clone();
+    let note = MapRequestLayer::new(move |request: http::Request<Body>| {
+        written.note(&request, &namespace);
+        request
+    });
+    Ok(builder(config)?.with_layer(&note).build())
+}
+
+type Service = BoxService<http::Request<Body>, http::Response<Box<DynBody>>, tower::BoxError>;
+
+fn builder(config: Config) -> Result<ClientBuilder<Service>> {
     static PROVIDER: Once = Once::new();
     PROVIDER.call_once(install_provider);
-    Client::try_from(config).map_err(|cause| {
+    ClientBuilder::try_from(config).map_err(|cause| {
         let error = Error::new(ErrorKind::Cluster, format!("cannot build a client: {}", causes(&cause)));
         match cause {
             kube::Error::ProxyProtocolDisabled { protocol_feature: "kube/http-proxy", .. } => {

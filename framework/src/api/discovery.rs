@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use kube::core::{GroupVersion, GroupVersionKind};
+use futures::StreamExt;
+use kube::core::{ApiResource, GroupVersion, GroupVersionKind};
 use kube::discovery::{self, Scope, verbs};
 use kube::error::DiscoveryError;
 use serde_json::Value;
 
-use super::{Api, Collection, found};
+use super::{AT_ONCE, Api, Collection, Query, Written, found};
 use crate::sync::locked;
 use crate::timeline::Kind;
 use crate::{Error, ErrorKind, Result};
@@ -56,32 +57,61 @@ impl Api {
 
     /// The metadata of every object in a namespace. Groups that fail or are slow are left out.
     pub async fn everything(&self, namespace: &str) -> Result<Vec<(Collection, Value)>> {
+        let query = |resource: &ApiResource, scope: &Scope| in_namespace(resource, scope, namespace);
+        Ok(self.objects(self.groups().await?, &query).await)
+    }
+
+    /// As `everything`, of those kinds only.
+    pub async fn everything_of(&self, written: &Written, namespace: &str) -> Vec<(Collection, Value)> {
+        let mut kinds = written.kinds();
+        // Teardown looks at the pods in any case.
+        kinds.remove(&("v1".to_owned(), "pods".to_owned()));
+        let mut groups: Vec<_> = kinds.iter().filter_map(|(version, _)| group_version(version)).collect();
+        groups.dedup();
+        let query = |resource: &ApiResource, scope: &Scope| {
+            in_namespace(resource, scope, namespace)
+                .filter(|_| kinds.contains(&(resource.api_version.clone(), resource.plural.clone())))
+        };
+        self.objects(groups, &query).await
+    }
+
+    async fn groups(&self) -> Result<Vec<GroupVersion>> {
         let groups = self.persist("discover API groups", || self.client.list_api_groups()).await?.groups;
         let versions = groups.iter().filter_map(|group| {
             Some(GroupVersion::gv(&group.name, &group.preferred_version.as_ref()?.version))
         });
-        let api = &self.under(&self.context.with_timeout(Duration::from_secs(5)));
-        let listings: Vec<_> = versions
-            .chain([GroupVersion::gv("", "v1")])
-            .map(|group| api.objects_of(group, namespace))
-            .collect();
-        Ok(futures::future::join_all(listings).await.concat())
+        Ok(versions.chain([GroupVersion::gv("", "v1")]).collect())
     }
 
-    async fn objects_of(&self, group: GroupVersion, namespace: &str) -> Vec<(Collection, Value)> {
+    async fn objects(&self, groups: Vec<GroupVersion>, query: &Choice<'_>) -> Vec<(Collection, Value)> {
+        let listings: Vec<_> = groups.into_iter().map(|group| self.objects_of(group, query)).collect();
+        futures::stream::iter(listings).buffered(AT_ONCE).concat().await
+    }
+
+    async fn objects_of(&self, group: GroupVersion, query: &Choice<'_>) -> Vec<(Collection, Value)> {
+        let api = self.under(&self.context.with_timeout(Duration::from_secs(5)));
         let what = format!("discover {}", group.api_version());
-        let answer = self.persist(&what, || discovery::pinned_group(&self.client, &group)).await;
+        let answer = api.persist(&what, || discovery::pinned_group(&self.client, &group)).await;
         let mut objects = Vec::new();
         for (resource, abilities) in
             answer.map(|it| it.versioned_resources(&group.version)).unwrap_or_default()
         {
-            let is_listable = abilities.supports_operation(verbs::DELETE_COLLECTION);
-            if abilities.scope == Scope::Namespaced && is_listable && resource.kind != "Event" {
-                let query = Collection::discovered(&resource, Some(namespace)).all();
-                let items = self.list_metadata(&query).await.unwrap_or_default();
+            let is_stored =
+                [verbs::LIST, verbs::DELETE].iter().all(|verb| abilities.supports_operation(verb));
+            if let Some(query) =
+                query(&resource, &abilities.scope).filter(|_| is_stored && resource.kind != "Event")
+            {
+                let items = api.list_metadata(&query).await.unwrap_or_default();
                 objects.extend(items.into_iter().map(|item| (query.collection.clone(), item)));
             }
         }
         objects
     }
+}
+
+/// Which objects of a kind to list, if any.
+type Choice<'a> = dyn Fn(&ApiResource, &Scope) -> Option<Query> + Sync + 'a;
+
+fn in_namespace(resource: &ApiResource, scope: &Scope, namespace: &str) -> Option<Query> {
+    (*scope == Scope::Namespaced).then(|| Collection::discovered(resource, Some(namespace)).all())
 }

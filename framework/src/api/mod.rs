@@ -4,7 +4,9 @@
 mod collection;
 pub(crate) mod connect;
 mod discovery;
+mod refusal;
 mod write;
+mod written;
 
 use std::collections::HashMap;
 use std::pin::Pin;
@@ -21,12 +23,15 @@ use tokio::time::Instant;
 
 pub(crate) use collection::{Collection, Query};
 pub(crate) use write::Removal;
+pub(crate) use written::Written;
 
 use crate::error::causes;
 use crate::sync::locked;
-use crate::timeline::Kind;
+use crate::timeline::{Kind, Object};
 use crate::{Context, Error, ErrorKind, Result, settings};
 
+/// How many requests of one kind are sent at once. Each takes a connection, and so a file descriptor.
+pub(crate) const AT_ONCE: usize = 8;
 /// How long a request may go unanswered before it is sent again. Doubles each time.
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
 /// A restarted server refuses everybody until it has read its RBAC rules.
@@ -65,6 +70,7 @@ impl Call {
         Self { what, request }
     }
 
+    /// For a path that is no collection's, such as `/readyz`.
     pub fn get(what: String, url: String) -> Self {
         Self::new(what, http::Request::get(url).body(Vec::new()).map_err(request::Error::BuildRequest))
     }
@@ -81,15 +87,6 @@ impl Call {
     fn request(&self) -> kube::Result<http::Request<Vec<u8>>> {
         self.request.clone().map_err(|why| kube::Error::BuildRequest(request::Error::Validation(why)))
     }
-}
-
-/// A refusal's cause alone. That of a patch quotes the whole object, which is long and may be a Secret.
-fn without_echo(message: &str) -> String {
-    let message = message.rsplit_once("strict decoding error: ").map_or(message, |(_, fields)| fields);
-    let parts = message.split_once("patch: Invalid value: ");
-    parts
-        .map_or(message, |(_, rest)| rest.rsplit_once("}\": ").map_or("the patch is invalid", |(_, why)| why))
-        .to_owned()
 }
 
 /// Turns a 404 into `None`.
@@ -159,7 +156,7 @@ impl Api {
                         self.note_outage("it did not answer".to_owned())
                     }
                 };
-                tracing::debug!(call = what, why = crate::explain::text::line(&why), "retrying");
+                tracing::debug!(call = what, why = crate::text::line(&why), "retrying");
                 last = Some(why);
                 tokio::time::sleep(pause).await;
                 pause = (pause * 2).min(Duration::from_secs(1));
@@ -187,11 +184,9 @@ impl Api {
                 return Err(Error::new(ErrorKind::Api, format!("could not {what}: {}", causes(&error))));
             }
         };
-        let (code, message) = (status.code, &without_echo(&status.message));
-        // Admission answers 403 too, for a quota say, and server-side apply 500 for a wrong field.
-        let unauthorized =
-            code == 401 || (code == 403 && (message.contains(" cannot ") || !message.contains(": ")));
-        let passing = matches!(code, 429 | 500..) && !message.contains("failed to create typed");
+        let (code, message) = (status.code, &refusal::cause(&status));
+        let (unauthorized, passing) =
+            (refusal::lacks_rights(code, message), refusal::is_passing(code, message));
         if matches!(code, 502..=504) {
             return Ok(self.note_outage(format!("{code} {message}")));
         } else if passing || (unauthorized && self.recent_outage().is_some()) {
@@ -225,6 +220,11 @@ impl Api {
             Value::Array(items) => items,
             _ => Vec::new(),
         })
+    }
+
+    pub async fn await_gone(&self, collection: &Collection, name: &str, uid: &str) -> Result {
+        self.poll(collection, name, "to be gone", |object| object.is_none_or(|object| object.uid() != uid))
+            .await
     }
 
     /// Polls an object, or its absence, where a watch would cost more than it saves.

@@ -5,8 +5,8 @@ use kube::api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostP
 use kube::core::request;
 use serde_json::{Value, json};
 
-use super::{Api, Call, Collection, found};
-use crate::timeline::{Fields, SECRET};
+use super::{AT_ONCE, Api, Call, Collection, found};
+use crate::timeline::{Fields, Object, SECRET};
 use crate::{Result, names};
 
 const MANAGER: &str = "kindtest";
@@ -68,7 +68,7 @@ impl Api {
         };
         match self.persist(&call.what, attempt).await {
             Err(error) if error.already_exists() => {
-                let existing = self.get(collection, body["metadata"]["name"].text()).await.ok().flatten();
+                let existing = self.get(collection, body.name()).await.ok().flatten();
                 let is_ours = |it: &Value| {
                     it["metadata"]["managedFields"].items().iter().any(|entry| entry["manager"] == manager)
                 };
@@ -83,16 +83,25 @@ impl Api {
     }
 
     /// Makes an existing object match `body`, dropping the fields that kindtest set and `body` lacks.
-    pub async fn update(&self, collection: &Collection, existing: &Value, body: &Value) -> Result<Value> {
-        let name = body["metadata"]["name"].text();
+    /// If `body` has a resource version, the object must still have that.
+    pub async fn update(&self, collection: &Collection, existing: &Value, mut body: Value) -> Result<Value> {
+        let name = existing.name();
         // Server-side apply drops only what an apply has set, so the create is relabelled as one.
         let mut managers = existing["metadata"]["managedFields"].clone();
         let is_create = |entry: &&mut Value| entry["manager"].text().starts_with(&format!("{MANAGER}-"));
         if let Some(create) = managers.as_array_mut().into_iter().flatten().find(is_create) {
             (create["manager"], create["operation"]) = (MANAGER.into(), "Apply".into());
-            self.patch(collection, name, "", &json!({"metadata": {"managedFields": managers}})).await?;
+            let mut patch = json!({"metadata": {"managedFields": managers}});
+            let version = body.pointer_mut("/metadata/resourceVersion");
+            if let Some(version) = &version {
+                patch["metadata"]["resourceVersion"] = Value::clone(version);
+            }
+            let relabelled = self.patch(collection, name, "", &patch).await?;
+            if let Some(version) = version {
+                version.clone_from(&relabelled["metadata"]["resourceVersion"]);
+            }
         }
-        self.send_patch(collection, name, "", &Patch::Apply(body)).await
+        self.send_patch(collection, name, "", &Patch::Apply(&body)).await
     }
 
     /// A JSON merge patch. `subresource` is empty or starts with a slash.
@@ -104,7 +113,7 @@ impl Api {
         patch: &Value,
     ) -> Result<Value> {
         if collection.kind == SECRET {
-            crate::explain::secrets::learn(patch);
+            crate::text::secrets::learn(patch);
         }
         self.send_patch(collection, name, subresource, &Patch::Merge(patch)).await
     }
@@ -140,13 +149,23 @@ impl Api {
         .await
     }
 
+    /// Fails with 409 if the object has changed since it was read.
+    pub async fn delete_unchanged(&self, collection: &Collection, object: &Value) -> Result {
+        let resource_version = object["metadata"]["resourceVersion"].as_str().map(str::to_owned);
+        let preconditions = Preconditions { uid: Some(object.uid().to_owned()), resource_version };
+        let options = DeleteParams::background().preconditions(preconditions);
+        let call =
+            Call::new(collection.what("delete"), collection.requests().delete(object.name(), &options));
+        found(self.persist(&call.what, || self.once(&call)).await).map(drop)
+    }
+
     /// Deletes pods by name and UID, with a short grace period.
     pub async fn delete_pods(&self, namespace: &str, pods: Vec<(String, String)>) -> Result {
         let collection = &Collection::of("Pod", namespace);
         let delete = |(name, uid): (String, String)| async move {
             self.delete(collection, &name, Some(&uid), Removal::Quick).await
         };
-        futures::stream::iter(pods).map(delete).buffer_unordered(16).try_collect().await
+        futures::stream::iter(pods).map(delete).buffer_unordered(2 * AT_ONCE).try_collect().await
     }
 
     pub async fn delete_all_pods(&self, namespace: &str) -> Result {

@@ -1,10 +1,12 @@
 //! Says which cluster is wanted.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::handle::Cluster;
 use super::kind::spec::Spec;
+use super::sharing::admission::Test;
 use super::sharing::folder::Folder;
 use super::start;
 use crate::wait::Defaults;
@@ -68,11 +70,25 @@ impl ClusterBuilder {
 
     /// Returns the cluster once a pod can start in it and resolve a Service name: at once if it is
     /// warm, otherwise after creating it, or replacing one that is dead or half made.
+    ///
+    /// A cluster is never replaced while a test has a namespace in it. That test gets it as it is, and
+    /// any other caller waits until it works again or the test has ended.
     #[track_caller]
     pub fn start(self) -> Wait<Cluster> {
+        // Weak, so that this call does not keep the test's slot.
+        let test = Arc::downgrade(&Test::current());
+        self.start_for(move |cluster| test.upgrade().unwrap_or_else(Test::current).is_on(cluster))
+    }
+
+    /// `is_caller_on` tells whether the caller's own test is at work on the cluster of that name.
+    #[track_caller]
+    pub(super) fn start_for(
+        self,
+        is_caller_on: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Wait<Cluster> {
         let wait = Wait::new(&Defaults::default(), async move |terms| match self.named()? {
             Some((path, context)) => start::named(&terms.context, path, context).await,
-            None => Box::pin(start::own(&terms.context, &self.spec()?)).await,
+            None => Box::pin(start::own(&terms.context, &self.spec()?, is_caller_on)).await,
         });
         // The first start on a machine pulls a node image of about 1 GB.
         wait.allowing(Duration::from_mins(8))
@@ -85,6 +101,14 @@ impl ClusterBuilder {
             Some((path, context)) => start::named(&terms.context, path, context).await.map(Some),
             None => Ok(start::existing(&terms.context, Folder::new(&self.spec()?.name)?).await?.ok()),
         })
+    }
+
+    /// The cluster's folder, unless it is one that kindtest does not make.
+    pub(super) fn own_folder(&self) -> Result<Option<Folder>> {
+        match self.named()? {
+            Some((path, context)) => start::own_behind(path.as_deref(), context.as_deref()),
+            None => Folder::new(&self.spec()?.name).map(Some),
+        }
     }
 
     /// The kubeconfig and context of an existing cluster, if this builder or a variable names one.

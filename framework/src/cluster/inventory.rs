@@ -87,6 +87,7 @@ impl ClusterStatus {
             // The watchdog exits when its lock file is gone.
             let _ = std::fs::remove_file(folder.lock("watchdog"));
             let _ = std::fs::remove_dir_all(folder.namespace_locks());
+            let _ = std::fs::remove_dir(folder.queue());
             Ok(())
         })
     }

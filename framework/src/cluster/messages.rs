@@ -11,7 +11,7 @@ pub(super) fn unusable(message: impl AsRef<str>) -> Error {
 
 /// Tells the user something even while the test's output is captured.
 pub(crate) fn announce(message: &str) {
-    let line = format!("kindtest: {}\n", crate::explain::text::line(message));
+    let line = format!("kindtest: {}\n", crate::text::line(message));
     tracing::info!("{}", line.trim_end());
     // libtest captures only the print macros. nextest captures the descriptor, but not the terminal.
     let _ = std::io::stderr().write_all(line.as_bytes());

@@ -29,10 +29,11 @@ mod start;
 
 pub use builder::ClusterBuilder;
 pub use doctor::{Check, doctor};
+pub(crate) use enter::Admission;
 pub use handle::Cluster;
 pub use inventory::ClusterStatus;
 pub(crate) use messages::announce;
-pub(crate) use sharing::admission::{Admission, Test};
+pub(crate) use sharing::admission::Test;
 pub(crate) use sharing::lock::Access;
 pub(crate) use sharing::namespace_lock::NamespaceLock;
 pub(crate) use sharing::owner::owner_id;

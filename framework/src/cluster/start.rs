@@ -1,7 +1,7 @@
 //! From a spec to a working cluster, made once however many processes ask.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -12,16 +12,18 @@ use super::kind::create::create;
 use super::kind::engine::{Engine, kind_command};
 use super::kind::readiness;
 use super::kind::spec::Spec;
-use super::messages::announce;
+use super::messages::{announce, unusable};
 use super::sharing::folder::{Folder, State};
 use super::sharing::lock::{self, Access};
+use super::sharing::namespace_lock::NamespaceLock;
 use super::sharing::use_lock::UseLock;
 use crate::api::{Call, connect};
-use crate::explain::text::seconds;
+use crate::text::seconds;
 use crate::{Context, ErrorKind, Result, names, signals};
 
 /// How long running nodes may go without an answer, as when the API server restarts.
 const RECOVERY: Duration = Duration::from_secs(90);
+const RECHECK: Duration = Duration::from_millis(500);
 
 /// Why there is no cluster to use.
 pub(super) enum Unavailable {
@@ -42,19 +44,26 @@ impl Unavailable {
     }
 }
 
+/// kindtest's own cluster, if this is its kubeconfig, as with `KINDTEST_KUBECONFIG=$(kindtest kubeconfig)`.
+pub(super) fn own_behind(path: Option<&Path>, kube_context: Option<&str>) -> Result<Option<Folder>> {
+    let path = path.filter(|_| kube_context.is_none()).and_then(|path| std::path::absolute(path).ok());
+    Ok(Folder::all()?.into_iter().find(|own| Some(own.kubeconfig()) == path))
+}
+
 pub(super) async fn named(
     context: &Context,
     path: Option<PathBuf>,
     kube_context: Option<String>,
 ) -> Result<Cluster> {
     let path = path.map(|path| std::path::absolute(&path).unwrap_or(path));
-    // As with KINDTEST_KUBECONFIG=$(kindtest kubeconfig). The watchdog must know of this use too.
-    if let Some(own) =
-        Folder::all()?.into_iter().find(|own| Some(own.kubeconfig()) == path && kube_context.is_none())
-        && let Ok(cluster) = existing(context, own).await?
-    {
-        return Ok(cluster);
-    }
+    // Its locks must be the same ones however it is reached, and whether or not all its nodes answer.
+    let own = match own_behind(path.as_deref(), kube_context.as_deref())? {
+        Some(folder) => {
+            let use_lock = UseLock::acquire(context, &folder).await?;
+            folder.state()?.filter(|state| state.ready).map(|state| (folder, state.engine, use_lock))
+        }
+        None => None,
+    };
     let config = connect::config(path.as_deref(), kube_context.as_deref()).await?;
     let url = config.cluster_url.to_string();
     let api = connect::api(config.clone())?.under(&context.with_timeout(Duration::from_secs(15)));
@@ -65,6 +74,9 @@ pub(super) async fn named(
         let error = error.because(kind, format!("the cluster at {url} is not usable"));
         return Err(error
             .advise("check KINDTEST_KUBECONFIG and KINDTEST_CONTEXT, or unset them to get a kind cluster"));
+    }
+    if let Some((folder, engine, use_lock)) = own {
+        return Ok(Cluster::own(folder, config, engine, use_lock));
     }
     // A cluster made anew at the same address has a new certificate authority.
     let folder =
@@ -78,24 +90,30 @@ pub(super) async fn existing(context: &Context, folder: Folder) -> Result<Result
     Ok(probe(context, &folder).await?.map(|(config, engine)| Cluster::own(folder, config, engine, use_lock)))
 }
 
-async fn probe(context: &Context, folder: &Folder) -> Result<Result<(kube::Config, Engine), Unavailable>> {
+/// How to reach a cluster, or why it cannot be used.
+type Found = Result<(kube::Config, Engine), Unavailable>;
+
+/// What the state folder says, without asking the cluster.
+async fn stored(folder: &Folder) -> Result<Found> {
     let engine = match folder.state()? {
         Some(state) if state.ready => state.engine,
         Some(_) => return Ok(Err(Unavailable::HalfMade)),
         None => return Ok(Err(Unavailable::NoState)),
     };
     let config = connect::config(Some(&folder.kubeconfig()), None).await.ok();
-    let config = config.filter(|config| config.auth_info.client_key_data.is_some());
-    let Some((api, config)) = config.and_then(|config| Some((connect::api(config.clone()).ok()?, config)))
-    else {
-        return Ok(Err(Unavailable::NoState));
-    };
-    let answers = readiness::answers(&api.under(context)).await;
-    Ok(if answers { Ok((config, engine)) } else { Err(Unavailable::NoAnswer) })
+    let is_whole = |config: &kube::Config| config.auth_info.client_key_data.is_some();
+    Ok(config.filter(is_whole).map(|config| (config, engine)).ok_or(Unavailable::NoState))
+}
+
+async fn probe(context: &Context, folder: &Folder) -> Result<Found> {
+    let found = stored(folder).await?;
+    let Ok((config, _)) = &found else { return Ok(found) };
+    let Ok(api) = connect::api(config.clone()) else { return Ok(Err(Unavailable::NoState)) };
+    Ok(if readiness::answers(&api.under(context)).await { found } else { Err(Unavailable::NoAnswer) })
 }
 
 /// As `probe`, but gives a cluster whose nodes still run the time to come back.
-async fn examine(context: &Context, folder: &Folder) -> Result<Result<(kube::Config, Engine), Unavailable>> {
+async fn examine(context: &Context, folder: &Folder) -> Result<Found> {
     let patience = Context::new().with_timeout(RECOVERY);
     let check = async || {
         let found = probe(context, folder).await?;
@@ -110,21 +128,42 @@ async fn examine(context: &Context, folder: &Folder) -> Result<Result<(kube::Con
             Err(_) => Engine::detect(context).await.map(|_| None),
         }
     };
-    context.poll("the cluster to answer", Duration::from_millis(500), check).await
+    context.poll("the cluster to answer", RECHECK, check).await
 }
 
-pub(super) async fn own(context: &Context, spec: &Spec) -> Result<Cluster> {
+/// The cluster of this spec, created or replaced if need be.
+pub(super) async fn own(
+    context: &Context,
+    spec: &Spec,
+    is_caller_on: impl Fn(&str) -> bool,
+) -> Result<Cluster> {
     let folder = Folder::new(&spec.name)?;
     let mut use_lock = UseLock::acquire(context, &folder).await?;
-    let (config, engine) = if let Ok(warm) = probe(context, &folder).await? {
-        warm
-    } else {
-        let lock = wait_for_turn(context, &folder).await?;
+    let (config, engine) = loop {
+        let unavailable = match probe(context, &folder).await? {
+            Ok(warm) => break warm,
+            Err(unavailable) => unavailable,
+        };
+        // A test may have stopped a node on purpose.
+        if NamespaceLock::any_is_held(&folder) {
+            if is_caller_on(&spec.name) {
+                break stored(&folder).await?.map_err(|damaged| {
+                    unusable(format!("cannot use cluster {}: {}", spec.name, damaged.why()))
+                        .advise("run the test again: the cluster is replaced once no test is on it")
+                })?;
+            }
+            wait_for_tests(context, &folder, &unavailable).await?;
+            continue;
+        }
+        let lock = lock_for_creating(context, &folder).await?;
         match examine(context, &folder).await? {
-            Ok(found) => found,
+            Ok(found) => break found,
+            Err(_) if NamespaceLock::any_is_held(&folder) => {}
             Err(unavailable) => {
                 let span = tracing::info_span!("create_cluster", name = spec.name);
-                replace(context, spec, &folder, &lock, &mut use_lock, &unavailable).instrument(span).await?
+                break replace(context, spec, &folder, &lock, &mut use_lock, &unavailable)
+                    .instrument(span)
+                    .await?;
             }
         }
     };
@@ -132,7 +171,17 @@ pub(super) async fn own(context: &Context, spec: &Spec) -> Result<Cluster> {
     Ok(Cluster::own(folder, config, engine, use_lock))
 }
 
-async fn wait_for_turn(context: &Context, folder: &Folder) -> Result<File> {
+/// Returns when the cluster works again, or no test is left on it.
+async fn wait_for_tests(context: &Context, folder: &Folder, unavailable: &Unavailable) -> Result {
+    let name = &folder.name;
+    announce(&format!("waiting for the tests on cluster {name}: {}", unavailable.why()));
+    let check = async || {
+        Ok((!NamespaceLock::any_is_held(folder) || probe(context, folder).await?.is_ok()).then_some(()))
+    };
+    context.poll(&format!("cluster {name} to work again, or its tests to end"), RECHECK, check).await
+}
+
+async fn lock_for_creating(context: &Context, folder: &Folder) -> Result<File> {
     // Within one process, the thread that creates it does the talking.
     static ANNOUNCED: std::sync::Once = std::sync::Once::new();
     let path = folder.lock("create");

@@ -1,111 +1,152 @@
 //! The one delete path.
 
-use super::{Goal, Subject};
-use crate::api::{Collection, Removal};
-use crate::timeline::{Fields, POD, Record, RecordId, STATEFULSET, Timeline};
-use crate::verdict::Verdict;
+use serde_json::Value;
+
+use super::subject::Subject;
+use super::waiter::Waiter;
+use crate::api::{Api, Collection, Removal};
+use crate::kinds::{self, Deletion, Pods};
+use crate::timeline::{Object, POD, Record, RecordId, Timeline};
+use crate::verdict::goal::{Aim, Goal, Reads};
+use crate::verdict::{Verdict, deletion};
 use crate::wait::Terms;
 use crate::{ErrorKind, Result};
 
-impl Subject {
-    /// Deletes the object and returns when it and its pods are gone.
-    pub async fn delete(&self, terms: &Terms, gracefully: bool) -> Result {
-        let uid = self.read(terms, Goal::present("to be deleted"), |_, record| record.uid.clone()).await?;
-        let (api, attachment) = (self.scope.api.under(&terms.context), self.attach(&terms.context).await?);
-        tracing::info!(object = self.label(), "deleting");
-        if gracefully || !self.kind.owns_pods() {
-            let how = match (gracefully, self.kind == POD) {
-                (true, false) => Removal::Foreground,
-                (false, true) => Removal::Quick,
-                _ => Removal::Background,
-            };
-            api.delete(&attachment.collection, self.name(), Some(&uid), how).await?;
-            return self.gone(terms).await;
-        }
-
-        // The garbage collector would give the pods their full grace period, and a shorter one sent
-        // afterwards changes nothing. So they are orphaned and deleted from here.
-        let mut dependents = Vec::new();
-        if self.kind == STATEFULSET {
-            for kind in ["ControllerRevision", "PersistentVolumeClaim"] {
-                let query = Collection::of(kind, &self.scope.namespace).all();
-                for item in api.list_metadata(&query).await.unwrap_or_default() {
-                    let metadata = &item["metadata"];
-                    if metadata["ownerReferences"].items().iter().any(|owner| owner["uid"] == uid) {
-                        let (name, uid) =
-                            (metadata["name"].text().to_owned(), metadata["uid"].text().to_owned());
-                        dependents.push((query.collection.clone(), name, uid));
-                    }
-                }
+/// Deletes the object, and returns when it and its pods are gone. Those get one second.
+pub(crate) async fn delete(subject: &Subject, terms: &Terms) -> Result {
+    let uid = &uid(subject, terms).await?;
+    let (api, namespace) = (&subject.scope.api.under(&terms.context), &subject.scope.namespace);
+    let mut dependents = Vec::new();
+    match kinds::rules(&subject.kind).deletion() {
+        Deletion::Quick => return remove(subject, terms, uid, Removal::Quick).await,
+        Deletion::WithPodsAnd(kinds) => {
+            for collection in kinds.iter().map(|kind| Collection::of(kind, namespace)) {
+                let items = api.list_metadata(&collection.clone().all()).await.unwrap_or_default();
+                dependents.extend(items.into_iter().map(|item| (collection.clone(), item)));
             }
         }
-        self.catch_up_on_pods(&terms.context).await?;
-        let since = attachment.recorder.timeline().seq();
-        api.delete(&attachment.collection, self.name(), Some(&uid), Removal::Orphan).await?;
-        // Finalizers of its own may hold the object long after its pods are free.
-        let released = |_: &Timeline, record: &Record, _| {
-            let orphaning = record.latest["metadata"]["finalizers"].items().iter().any(|it| it == "orphan");
-            Verdict::when(!record.exists() || (record.terminating.is_some() && !orphaning))
-        };
-        self.ask(terms, Goal::past("to let go of its pods"), released).await?;
-        let own_pods = |timeline: &Timeline, record: &Record| {
-            let was_own = |pod: &&Record| {
-                pod.owner.as_ref() == Some(&uid)
-                    || (pod.owner.is_none()
-                        && pod.disowned.as_ref().is_some_and(|(_, when)| when.seq > since))
-            };
-            timeline.pods_of(record).filter(was_own).map(|pod| pod.id).collect::<Vec<_>>()
-        };
-        let pods = self.read(terms, Goal::present("to be deleted").of_pods(), own_pods).await?;
-        self.delete_pods(terms, &pods).await?;
-        for (collection, name, uid) in dependents {
-            api.delete(&collection, &name, Some(&uid), Removal::Background).await?;
+        Deletion::WithEverything if may_delete_pods(subject, api, uid).await? => {
+            dependents = api.everything(namespace).await?;
         }
-        let gone = |timeline: &Timeline, record: &Record, _| {
-            Verdict::when(!record.exists() && pods.iter().all(|pod| !timeline.get(*pod).exists()))
-        };
-        self.ask_of_remains(terms, Goal::past("to be gone with its pods").of_pods(), gone).await
+        Deletion::WithEverything | Deletion::Background => {
+            return remove(subject, terms, uid, Removal::Background).await;
+        }
     }
+    let path = kinds::rules(&subject.kind).pods_are().kinds();
+    dependents.retain(|(collection, it)| !path.contains(&&collection.kind) && is_sole_owner(uid, it));
 
-    pub async fn delete_pods(&self, terms: &Terms, pods: &[RecordId]) -> Result {
-        let recorder = &self.attach(&terms.context).await?.recorder;
-        let pods = pods.iter().filter_map(|id| recorder.timeline().get(*id).identity()).collect();
-        self.scope.api.under(&terms.context).delete_pods(&self.scope.namespace, pods).await
+    subject.catch_up_on_pods(&terms.context, Reads::Pods).await?;
+    let mut pods = Vec::new();
+    orphan(subject, terms, &mut pods).await?;
+    delete_pods(subject, terms, &pods).await?;
+    for (collection, dependent) in dependents {
+        api.delete(&collection, dependent.name(), Some(dependent.uid()), Removal::Background).await?;
     }
+    let goal = Goal::past("to be gone with its pods").of_pods().aiming_at(Aim::Deletion);
+    Waiter::new(subject, terms, goal)
+        .until(|it, _| deletion::all_gone(pods.iter().map(|pod| it.timeline.get(*pod)).chain(it.workload)))
+        .await
+}
 
-    /// Waits until the object is gone, and every pod that it controls.
-    pub async fn gone(&self, terms: &Terms) -> Result {
-        self.bind_replica(&terms.context).await?;
-        let goal = Goal::present("to be gone");
-        let goal = if self.kind.owns_pods() { goal.of_pods() } else { goal };
-        self.ask_of_remains(terms, goal, |timeline, record, _| Verdict::when(is_gone(timeline, record))).await
-    }
+/// Deletes the object as production would: pods get their own grace period, and dependents go first.
+pub(crate) async fn delete_gracefully(subject: &Subject, terms: &Terms) -> Result {
+    let how = if subject.kind == POD { Removal::Background } else { Removal::Foreground };
+    remove(subject, terms, &uid(subject, terms).await?, how).await
+}
 
-    pub async fn absent(&self, terms: &Terms) -> Result {
-        self.bind_replica(&terms.context).await?;
-        let goal = Goal::present("to be absent");
-        let goal = if self.kind.owns_pods() { goal.of_pods() } else { goal };
-        let judge = |timeline: &Timeline, _| {
-            Verdict::when(self.records(timeline).iter().all(|it| is_gone(timeline, it)))
-        };
-        self.ask_timeline(terms, goal, judge).await
-    }
+async fn uid(subject: &Subject, terms: &Terms) -> Result<String> {
+    let uid = Waiter::new(subject, terms, Goal::present("to be deleted"))
+        .read(|_, record| record.uid.clone())
+        .await?;
+    tracing::info!(object = subject.label(), "deleting");
+    Ok(uid)
+}
 
-    /// As `ask`, for a question that stays open after the object is deleted.
-    async fn ask_of_remains(
-        &self,
-        terms: &Terms,
-        goal: Goal,
-        judge: impl Fn(&Timeline, &Record, std::time::Duration) -> Verdict + Send + Sync,
-    ) -> Result {
-        let judge = |timeline: &Timeline, now| match self.record(timeline) {
-            Some(record) => judge(timeline, record, now),
-            None => Verdict::never(ErrorKind::NeverSeen, "was never seen"),
-        };
-        self.ask_timeline(terms, goal, judge).await
+async fn remove(subject: &Subject, terms: &Terms, uid: &str, how: Removal) -> Result {
+    let collection = &subject.source(&terms.context).await?.collection;
+    subject.scope.api.under(&terms.context).delete(collection, subject.name(), Some(uid), how).await?;
+    gone(subject, terms).await
+}
+
+fn is_sole_owner(uid: &str, dependent: &Value) -> bool {
+    dependent.is_owned_by(uid) && dependent.owner_references().len() == 1
+}
+
+/// An orphan that could not be deleted would run on for ever, so the rights are tried first. No
+/// dependent has its owner's UID, so these requests delete nothing.
+async fn may_delete_pods(subject: &Subject, api: &Api, uid: &str) -> Result<bool> {
+    let attempt = async {
+        subject.catch_up_on_pods(&api.context, Reads::Pods).await?;
+        for kind in kinds::rules(&subject.kind).pods_are().kinds() {
+            api.delete(
+                &Collection::of(&kind.name, &subject.scope.namespace),
+                subject.name(),
+                Some(uid),
+                Removal::Background,
+            )
+            .await?;
+        }
+        Ok::<_, crate::Error>(())
+    };
+    match attempt.await {
+        Err(error) if error.kind() == ErrorKind::Forbidden => Ok(false),
+        outcome => outcome.map(|()| true),
     }
 }
 
-fn is_gone(timeline: &Timeline, record: &Record) -> bool {
-    !record.exists() && timeline.live_pods_of(record).next().is_none()
+/// Deletes a workload as an orphan, and so whatever lies between it and its pods. Adds those to `pods`.
+async fn orphan(subject: &Subject, terms: &Terms, pods: &mut Vec<RecordId>) -> Result {
+    let source = subject.source(&terms.context).await?;
+    let (since, uid) = {
+        let timeline = source.recorder.timeline();
+        (timeline.seq(), subject.record(&timeline).map(|record| record.uid.clone()).unwrap_or_default())
+    };
+    subject
+        .scope
+        .api
+        .under(&terms.context)
+        .delete(&source.collection, subject.name(), Some(&uid), Removal::Orphan)
+        .await?;
+    let goal = Goal::past("to let go of its pods").aiming_at(Aim::Deletion);
+    Waiter::new(subject, terms, goal).on_object(|_, record, _| deletion::has_orphaned(record)).await?;
+
+    let orphans = |timeline: &Timeline, record: &Record| {
+        let family = kinds::pods(record).family(timeline, record, kinds::Owned::Ever).into_iter();
+        let (own_pods, between): (Vec<_>, Vec<_>) =
+            family.filter(|it| deletion::was_owned_until(it, &uid, since)).partition(|it| it.kind == POD);
+        pods.extend(own_pods.iter().map(|pod| pod.id));
+        between
+            .into_iter()
+            .map(|it| Subject::recorded(&subject.scope, &source.recorder, it))
+            .collect::<Vec<_>>()
+    };
+    for dependent in
+        Waiter::new(subject, terms, Goal::present("to be deleted").of_pods()).read(orphans).await?
+    {
+        Box::pin(orphan(&dependent, terms, pods)).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn delete_pods(subject: &Subject, terms: &Terms, pods: &[RecordId]) -> Result {
+    let recorder = &subject.source(&terms.context).await?.recorder;
+    let pods = pods.iter().filter_map(|id| recorder.timeline().get(*id).identity()).collect();
+    subject.scope.api.under(&terms.context).delete_pods(&subject.scope.namespace, pods).await
+}
+
+/// Waits until the object is gone, and every pod that it controls.
+pub(crate) async fn gone(subject: &Subject, terms: &Terms) -> Result {
+    let waiter = awaiting_end(subject, terms, "to be gone").await?;
+    waiter.until(|it, _| if it.records.is_empty() { Verdict::never_seen() } else { it.is_gone() }).await
+}
+
+pub(super) async fn absent(subject: &Subject, terms: &Terms) -> Result {
+    awaiting_end(subject, terms, "to be absent").await?.until(|it, _| it.is_gone()).await
+}
+
+async fn awaiting_end<'a>(subject: &'a Subject, terms: &'a Terms, goal: &str) -> Result<Waiter<'a>> {
+    subject.bind_even_if_terminating(&terms.context).await?;
+    let rules = kinds::rules(&subject.kind);
+    let reads = if rules.pods_are() == Pods::Unknown { Reads::Nothing } else { rules.deletion().reads() };
+    Ok(Waiter::new(subject, terms, Goal::present(goal).reading(reads).aiming_at(Aim::Deletion)))
 }

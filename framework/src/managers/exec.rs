@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::panic::Location;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
@@ -11,11 +12,14 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Goal, Handle, Subject};
-use crate::explain::text::{command_line, last_lines};
-use crate::timeline::{Fields, Record};
-use crate::verdict::stuck::Needs;
-use crate::verdict::{Verdict, pod};
+use super::handle::Handle;
+use super::subject::Subject;
+use super::waiter::Waiter;
+use crate::text::secrets::Secrets;
+use crate::text::{command_line, last_lines};
+use crate::timeline::Fields;
+use crate::verdict::goal::{Goal, Needs};
+use crate::verdict::pod;
 use crate::wait::Terms;
 use crate::{Error, ErrorKind, Result, Wait};
 
@@ -54,11 +58,21 @@ impl<const N: usize> From<[&str; N]> for Exec {
 }
 
 /// What a command in a pod printed, and how it ended.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct ExecOutput {
     stdout: Vec<u8>,
     stderr: Vec<u8>,
     exit_code: i32,
+    secrets: Arc<Secrets>,
+}
+
+impl std::fmt::Debug for ExecOutput {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let hidden =
+            |text: Cow<'_, str>| self.secrets.within(|| crate::text::secrets::hide(&text).into_owned());
+        let (stdout, stderr) = (hidden(self.stdout()), hidden(self.stderr()));
+        write!(out, "ExecOutput {{ stdout: {stdout:?}, stderr: {stderr:?}, exit_code: {} }}", self.exit_code)
+    }
 }
 
 impl ExecOutput {
@@ -91,9 +105,8 @@ impl ExecOutput {
         }
         let error =
             Error::new(ErrorKind::Failed, format!("the command ended with exit code {}", self.exit_code));
-        Err(error
-            .details(last_lines(&self.stderr(), 10).map(|line| format!("| {line}")))
-            .at(Location::caller()))
+        let lines = || error.details(last_lines(&self.stderr(), 10).map(|line| format!("| {line}")));
+        Err(self.secrets.within(lines).at(Location::caller()))
     }
 
     /// The exit code. One other than zero is a result, not an error.
@@ -128,6 +141,9 @@ impl Handle<Pod> {
             let what = format!("`{}` in {}", command_line(&exec.command), subject.label());
             let outcome =
                 terms.context.bound(&what, Box::pin(run(&pods, subject.name(), &container, &exec))).await?;
+            if !outcome.as_ref().is_ok_and(|output| output.exit_code == 0) {
+                subject.scope.learn_secrets(&terms.context).await;
+            }
             outcome.map_err(|error| {
                 let kind = error.kind();
                 error.because(kind, format!("could not run {what}"))
@@ -159,23 +175,8 @@ async fn running(
     terms: &Terms,
     container: Option<&str>,
 ) -> Result<(kube::Api<Pod>, String)> {
-    let judge = |_: &_, record: &Record, _| {
-        let spec = &record.latest["spec"];
-        let name = container.unwrap_or(spec["containers"][0]["name"].text());
-        if !spec["containers"]
-            .items()
-            .iter()
-            .chain(spec["initContainers"].items())
-            .any(|it| it["name"] == name)
-        {
-            return Verdict::Never(ErrorKind::Usage, format!("has no container {name}"));
-        }
-        let runs =
-            record.exists() && record.pod.current().any(|it| it.container == name && it.exit.is_none());
-        if runs { Verdict::Met(name.to_owned()) } else { pod::unfinished(record) }
-    };
-    let container =
-        subject.ask(terms, Goal::present("to be running").needing(Needs::Readiness), judge).await?;
+    let waiter = Waiter::new(subject, terms, Goal::present("to be running").needing(Needs::Readiness));
+    let container = waiter.on_object(|_, record, _| pod::container_runs(record, container)).await?;
     Ok((kube::Api::namespaced(subject.scope.api.client.clone(), &subject.scope.namespace), container))
 }
 
@@ -203,7 +204,7 @@ async fn run(pods: &kube::Api<Pod>, name: &str, container: &str, exec: &Exec) ->
     let code = status["details"]["causes"].items().iter().find(|cause| cause["reason"] == "ExitCode");
     let exit_code = code.and_then(|cause| cause["message"].text().parse().ok());
     match exit_code.or((status["status"] == "Success").then_some(0)) {
-        Some(exit_code) => Ok(ExecOutput { stdout, stderr, exit_code }),
+        Some(exit_code) => Ok(ExecOutput { stdout, stderr, exit_code, secrets: Secrets::current() }),
         None => Err(Error::new(ErrorKind::Api, status["message"].text())),
     }
 }

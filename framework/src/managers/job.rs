@@ -3,12 +3,21 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::batch::v1::Job;
 use serde_json::json;
 
-use super::workload::join;
-use super::{Failure, Goal, Handle, JobHandle, Manager, PodSelection};
+use super::handle::Handle;
+use super::manager::Manager;
+use super::selection::PodSelection;
+use super::waiter::{self, Waiter};
+use super::workload::Failure;
+use super::{evidence, logs};
+use crate::kinds::job;
 use crate::timeline::Fields;
-use crate::verdict::stuck::Needs;
-use crate::verdict::{job, lifecycle};
+use crate::verdict::goal::Goal;
 use crate::{Error, ErrorKind, Manifest, Wait};
+
+/// Creates and finds Jobs.
+pub type JobManager = Manager<Job>;
+/// One Job.
+pub type JobHandle = Handle<Job>;
 
 /// How one index of an Indexed Job stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,9 +60,8 @@ impl Handle<Job> {
     #[track_caller]
     pub fn completed(&self) -> Wait {
         self.wait(async |subject, terms| {
-            let goal = Goal::past("to complete").needing(Needs::Start);
-            subject.ask(&terms, goal, |_, record, _| job::completed(record)).await?;
-            subject.settle_after_success(&terms.context).await;
+            waiter::ask(&subject, &terms, job::completed()).await?;
+            evidence::secure_logs(&subject, &terms.context).await;
             Ok(())
         })
     }
@@ -62,33 +70,25 @@ impl Handle<Job> {
     #[track_caller]
     pub fn failed(&self) -> Wait<Failure> {
         self.wait(async |subject, terms| {
-            let goal = Goal::failure();
-            let has_deadline = |_: &_, record: &crate::timeline::Record, _| {
-                crate::verdict::Verdict::Met(record.latest["spec"]["activeDeadlineSeconds"].is_number())
-            };
-            // A Job that cannot start still fails at its deadline.
-            let has_deadline = subject.ask(&terms, goal.clone().unrecorded(), has_deadline).await?;
-            let goal = goal.needing(if has_deadline { Needs::Nothing } else { Needs::Start });
-            let latest =
-                subject.ask(&terms, goal, |_, it, _| job::failed(it).map(|()| it.latest.clone())).await?;
-            let condition = job::failure(&latest).unwrap_or(&serde_json::Value::Null);
-            subject.failure(&terms, condition["reason"].text(), condition["message"].text()).await
+            waiter::ask(&subject, &terms, job::failed()).await?;
+            let condition = Waiter::new(&subject, &terms, Goal::past("to fail"))
+                .read(|_, it| job::failure(&it.latest).cloned());
+            let condition = condition.await?.unwrap_or_default();
+            Ok(Failure::of(&subject, &terms, condition["reason"].text(), condition["message"].text(), None)
+                .await)
         })
     }
 
     /// Waits until as many pods run as it wants now, and at least one. Fails if it ends first.
     #[track_caller]
     pub fn running(&self) -> Wait {
-        let goal = Goal::present("to be running").of_pods().needing(Needs::Start);
-        self.question(goal, |timeline, record, _| job::running(timeline, record))
+        self.ask(job::running())
     }
 
     /// Waits until it is suspended and its pods have stopped.
     #[track_caller]
     pub fn suspended(&self) -> Wait {
-        self.question(Goal::present("to be suspended").of_pods(), |timeline, record, _| {
-            job::suspended(timeline, record)
-        })
+        self.ask(job::suspended())
     }
 
     /// Sets `spec.suspend`.
@@ -119,7 +119,7 @@ impl Handle<Job> {
     #[track_caller]
     pub fn index_results(&self) -> Wait<Vec<IndexResult>> {
         self.wait(async |subject, terms| {
-            let latest = subject.latest(&terms).await?;
+            let latest = waiter::latest(&subject, &terms).await?;
             if latest["spec"]["completionMode"] != "Indexed" {
                 return Err(Error::new(
                     ErrorKind::Usage,
@@ -142,14 +142,14 @@ impl Handle<Job> {
     #[track_caller]
     pub fn index_logs(&self, index: u32) -> Wait<String> {
         self.wait(async move |subject, terms| {
-            subject.read(&terms, Goal::present("to have logs").of_pods(), |_, _| ()).await?;
+            Waiter::new(&subject, &terms, Goal::present("to have logs").of_pods()).read(|_, _| ()).await?;
             let logs =
-                subject.logs(&terms, &|pod, _| lifecycle::completion_index(pod) == Some(index)).await?;
+                logs::read(&subject, &terms, &|pod, _| job::completion_index(pod) == Some(index)).await?;
             if logs.is_empty() {
                 let message = format!("{} has run no pod for index {index}", subject.label());
                 return Err(Error::new(ErrorKind::NeverSeen, message));
             }
-            Ok(join(logs))
+            Ok(logs::join(logs))
         })
     }
 }

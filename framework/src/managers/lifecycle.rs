@@ -1,12 +1,13 @@
 use std::fmt::{self, Debug};
-use std::panic::Location;
-use std::sync::Arc;
 
-use super::{Goal, Subject};
-use crate::timeline::{EVENT, POD, Stage, Timeline};
-use crate::verdict::Verdict;
-use crate::verdict::lifecycle::{History, history};
-use crate::wait::{Host, Terms};
+use super::subject::Subject;
+use super::waiter::Waiter;
+use crate::kinds::{self, Owned, Pods, Selected};
+use crate::timeline::{Dropped, EVENT, POD, Record, Stage, Timeline};
+use crate::verdict::goal::{Goal, Reads};
+use crate::verdict::lifecycle::{self, History};
+use crate::verdict::{Verdict, replicas};
+use crate::wait::{Defaults, Terms};
 use crate::{Error, ErrorKind, Result, explain};
 
 /// What has happened to an object and its pods, in terms that are the same on every run.
@@ -28,49 +29,71 @@ use crate::{Error, ErrorKind, Result, explain};
 pub struct Lifecycle {
     label: String,
     history: History,
-    /// Why Events may be missing.
-    events_unknown: Option<String>,
+    possible_stages: &'static [Stage],
+    /// Why nothing can be said of its pods, or of its Events.
+    pods_unknown: Option<Unknown>,
+    events_unknown: Option<Unknown>,
+    fewest_ready: Result<usize, Unknown>,
     evidence: Vec<String>,
-    host: Option<Arc<Host>>,
+    defaults: Defaults,
 }
+
+/// The error for an assertion that has nothing to go by, worded to follow the object's name.
+type Unknown = (ErrorKind, String);
 
 #[allow(clippy::missing_errors_doc, reason = "the type's own documentation covers them all")]
 impl Lifecycle {
     pub(super) async fn of(subject: &Subject, terms: &Terms) -> Result<Self> {
-        let goal = Goal::present("to have a complete recording");
-        let goal = if subject.kind.owns_pods() { goal.of_pods() } else { goal };
-        subject.read(terms, goal.clone(), |_, _| ()).await?;
-        let recorder = &subject.attach(&terms.context).await?.recorder;
-        let kinds = [&subject.kind, &EVENT, &POD];
-        recorder.flush(&terms.context, &kinds[..if subject.kind.owns_pods() { 3 } else { 2 }]).await?;
-        subject.scope.learn_secrets(&terms.context).await;
-        let judge = |timeline: &Timeline, _| {
-            let Some(record) = subject.record(timeline) else { return Verdict::Pending };
-            let gap = |kind| timeline.gap_since(kind, record.first_seen());
-            if record.missed_start || record.missed_end {
-                return Verdict::never(
-                    ErrorKind::Unknown,
-                    "has an unknown past: it was not watched throughout",
-                );
-            } else if gap(&record.kind).is_some() || (record.kind.owns_pods() && gap(&POD).is_some()) {
-                return Verdict::never(
-                    ErrorKind::Unknown,
-                    "has an unknown past: there is a gap in the recording",
-                );
+        let (rules, context) = (kinds::rules(&subject.kind), &terms.context);
+        let goal =
+            Goal::present("to have a complete recording").reading(rules.deletion().reads()).unreported();
+        Waiter::new(subject, terms, goal.clone()).read(|_, _| ()).await?;
+        let source = subject.source(context).await?;
+        let (recorder, is_in_test) =
+            (&source.recorder, subject.scope.shared_recorder(&source.collection).is_some());
+        let dependents = if rules.pods_are() == Pods::Unknown && is_in_test {
+            vec![&POD]
+        } else {
+            rules.pods_are().kinds()
+        };
+        let refusal =
+            |error: Error| (error.kind(), format!("cannot be judged by its pods: {}", error.headline()));
+        let mut pods_unknown = subject.catch_up_on_pods(context, Reads::Pods).await.err().map(refusal);
+        let dependents = if pods_unknown.is_some() { Vec::new() } else { dependents };
+        recorder.flush(context, &[&[&subject.kind, &EVENT][..], &dependents].concat()).await?;
+        subject.scope.learn_secrets(context).await;
+
+        let events_refused = recorder.permitted(&EVENT).err().map(|refusal| refusal.headline().to_owned());
+        let judge = |selected: &Selected<'_>, now| {
+            let Selected { timeline, workload: Some(record), .. } = *selected else {
+                return Verdict::Pending;
+            };
+            if let unknown @ Some(_) = lifecycle::unknown_past(timeline, record, &dependents) {
+                return Verdict::Pending.unless_ended(unknown);
             }
-            let unwatched = subject.scope.ledger.is_none().then_some("a bare client records only Warnings");
+            let pods = kinds::indexed_pods(timeline, record);
+            if rules.pods_are() == Pods::Unknown && (pods.is_empty() || !is_in_test) {
+                pods_unknown
+                    .get_or_insert((ErrorKind::Usage, "owns no pod that kindtest has seen".to_owned()));
+            }
+            let mut family = rules.pods_are().family(timeline, record, Owned::Ever);
+            family.push(record);
+            let unwatched = (!is_in_test).then_some("only a test's own namespace has all of them recorded");
+            let gap = timeline.gap_since(&EVENT, record.first_seen()).map(|gap| gap.cause);
+            let events_unknown = events_refused.as_deref().or(gap).or(unwatched);
             Verdict::Met(Self {
                 label: record.label(),
-                history: history(timeline, record),
-                events_unknown: gap(&EVENT).map(|gap| gap.cause).or(unwatched).map(str::to_owned),
-                evidence: explain::evidence(timeline, &[record]),
-                host: subject.scope.defaults.host.clone(),
+                history: lifecycle::history(timeline, record, &family, &pods),
+                possible_stages: rules.possible_stages(),
+                pods_unknown: pods_unknown.clone(),
+                events_unknown: events_unknown
+                    .map(|why| (ErrorKind::Unknown, format!("has unknown events: {why}"))),
+                fewest_ready: fewest_ready(timeline, record, now),
+                evidence: explain::evidence(selected, None),
+                defaults: subject.scope.defaults.clone(),
             })
         };
-        let mut lifecycle = subject.ask_timeline(terms, goal.unrecorded(), judge).await?;
-        let refusal = recorder.permitted(&EVENT).err().map(|refusal| refusal.headline().to_owned());
-        lifecycle.events_unknown = refusal.or(lifecycle.events_unknown);
-        Ok(lifecycle)
+        Waiter::new(subject, terms, goal).until(judge).await
     }
 
     /// The object's stages in order. A pod's `Ready`, `Restarted` and `Evicted` are left out, since
@@ -111,6 +134,13 @@ impl Lifecycle {
         &self.history.stop_order
     }
 
+    /// The fewest pods, of any revision, that were ready at once since its pod template last changed.
+    /// `None` if that never did, or while the rollout is still under way.
+    #[must_use]
+    pub fn fewest_ready(&self) -> Option<usize> {
+        self.fewest_ready.clone().ok()
+    }
+
     /// Checks [`stages`](Self::stages).
     #[track_caller]
     pub fn expect_stages(&self, stages: impl AsRef<[Stage]>) -> Result<&Self> {
@@ -120,46 +150,112 @@ impl Lifecycle {
     /// Checks [`attempts`](Self::attempts).
     #[track_caller]
     pub fn expect_attempts(&self, attempts: usize) -> Result<&Self> {
-        self.compare("attempts", &attempts, &self.attempts())
+        self.of_pods()?.compare("attempts", &attempts, &self.attempts())
     }
 
     /// Checks [`exit_codes`](Self::exit_codes).
     #[track_caller]
     pub fn expect_exit_codes(&self, codes: impl AsRef<[i32]>) -> Result<&Self> {
-        self.compare("exit codes", codes.as_ref(), self.exit_codes())
+        self.of_pods()?.compare("exit codes", codes.as_ref(), self.exit_codes())
     }
 
     /// Checks [`most_alive`](Self::most_alive).
     #[track_caller]
     pub fn expect_most_alive(&self, pods: usize) -> Result<&Self> {
-        self.compare("most pods alive at once", &pods, &self.most_alive())
+        self.of_pods()?.compare("most pods alive at once", &pods, &self.most_alive())
+    }
+
+    /// Checks that [`fewest_ready`](Self::fewest_ready) is this many or more.
+    #[track_caller]
+    pub fn expect_at_least_ready(&self, pods: usize) -> Result<&Self> {
+        self.of_pods()?.known(self.fewest_ready.as_ref().err())?;
+        let fewest = self.fewest_ready().unwrap_or_default();
+        self.check(
+            fewest >= pods,
+            "pods ready during the rollout",
+            &format!("at least {pods}"),
+            &format!("as few as {fewest}"),
+        )
     }
 
     /// Checks [`start_order`](Self::start_order).
     #[track_caller]
     pub fn expect_start_order(&self, ordinals: impl AsRef<[u32]>) -> Result<&Self> {
-        self.compare("start order", ordinals.as_ref(), self.start_order())
+        self.of_pods()?.compare("start order", ordinals.as_ref(), self.start_order())?.has_indexes()
     }
 
     /// Checks [`stop_order`](Self::stop_order).
     #[track_caller]
     pub fn expect_stop_order(&self, ordinals: impl AsRef<[u32]>) -> Result<&Self> {
-        self.compare("stop order", ordinals.as_ref(), self.stop_order())
+        self.of_pods()?.compare("stop order", ordinals.as_ref(), self.stop_order())?.has_indexes()
     }
 
-    /// Checks that the object itself never reached `stage`.
+    /// Checks that `earlier`, a Job or a pod, had completed before the first container of this workload
+    /// started. Init containers count.
+    ///
+    /// Kubernetes gives those times in whole seconds. If both fall into one, and this workload's pod
+    /// existed by then, the order is [`ErrorKind::Unknown`].
+    #[track_caller]
+    pub fn expect_started_after(&self, earlier: &Self) -> Result<&Self> {
+        self.of_pods()?;
+        earlier.of_pods()?;
+        let (what, expected) = ("first start", format!("after {} completed", earlier.label));
+        let exit =
+            earlier.history.last_exit.as_ref().filter(|_| earlier.history.own.contains(&Stage::Completed));
+        let (Some(exit), Some(start)) = (exit, &self.history.first_start) else {
+            let seen = if exit.is_none() {
+                format!("{} has not completed", earlier.label)
+            } else {
+                "no container has started".to_owned()
+            };
+            return self.check(false, what, &expected, &seen);
+        };
+        let Some(is_before) = lifecycle::is_before(exit, start) else {
+            return self.known(Some(&(
+                ErrorKind::Unknown,
+                format!("started within the second in which {} ended", earlier.label),
+            )));
+        };
+        self.check(is_before, what, &format!("{expected}, at {}", exit.clock), &format!("at {}", start.clock))
+    }
+
+    /// Checks that the object itself never reached `stage`. One that its kind cannot have is an
+    /// [`ErrorKind::Usage`].
     #[track_caller]
     pub fn expect_never(&self, stage: Stage) -> Result<&Self> {
+        if !matches!(stage, Stage::Created | Stage::Deleted) && !self.possible_stages.contains(&stage) {
+            let error = || {
+                Error::new(
+                    ErrorKind::Usage,
+                    format!("{} is of a kind that has no stage {stage:?}", self.label),
+                )
+            };
+            return Err(self
+                .defaults
+                .deliver(|| error().advise("for the stages of its pods, use `expect_no_pod`")));
+        }
         let own = &self.history.own;
         self.check(!own.contains(&stage), "stages", &format!("never {stage:?}"), &format!("{own:?}"))
     }
 
-    /// Checks that none of its pods ever reached `stage`.
+    /// Checks that none of its pods ever reached `stage`. For a stage after `Started`, it must have had a pod.
     #[track_caller]
     pub fn expect_no_pod(&self, stage: Stage) -> Result<&Self> {
-        let pods: Vec<_> =
-            self.history.of_pods.iter().filter(|it| it.1 == stage).map(|it| it.0.as_str()).collect();
-        self.check(pods.is_empty(), "pods", &format!("none {stage}"), &format!("{} {stage}", pods.join(", ")))
+        let (of_pods, expected) = (&self.of_pods()?.history.of_pods, format!("none {stage}"));
+        self.known(
+            matches!(stage, Stage::Suspended | Stage::Resumed)
+                .then(|| (ErrorKind::Usage, format!("has pods, which are never {stage}")))
+                .as_ref(),
+        )?;
+        let is_about_starting = matches!(stage, Stage::Created | Stage::Scheduled | Stage::Started);
+        self.check(
+            is_about_starting || !of_pods.is_empty(),
+            "pods",
+            &format!("some, and {expected}"),
+            "it has had no pod",
+        )?;
+        let pods: Vec<_> = of_pods.iter().filter(|it| it.1 == stage).map(|it| it.0.as_str()).collect();
+        self.check(pods.is_empty(), "pods", &expected, &format!("{} {stage}", pods.join(", ")))
     }
 
     /// Checks that there was no Event with that reason about it or its pods.
@@ -167,13 +263,30 @@ impl Lifecycle {
     pub fn expect_no_event(&self, reason: &str) -> Result<&Self> {
         let reasons = &self.history.event_reasons;
         self.check(!reasons.contains(reason), "events", &format!("no {reason}"), &format!("{reasons:?}"))?;
-        match &self.events_unknown {
-            Some(why) => Err(self.deliver(Error::new(
-                ErrorKind::Unknown,
-                format!("{} has unknown events: {why}", self.label),
-            ))),
-            None => Ok(self),
-        }
+        // An object that owns no pods has no Events about them to miss.
+        self.known(
+            self.events_unknown.as_ref().or(self.pods_unknown.as_ref().filter(|it| it.0 != ErrorKind::Usage)),
+        )
+    }
+
+    #[track_caller]
+    fn of_pods(&self) -> Result<&Self> {
+        self.known(self.pods_unknown.as_ref())
+    }
+
+    #[track_caller]
+    fn has_indexes(&self) -> Result<&Self> {
+        self.known(
+            (!self.history.has_indexes)
+                .then(|| (ErrorKind::Usage, "gives its pods no ordinals or indexes".to_owned()))
+                .as_ref(),
+        )
+    }
+
+    #[track_caller]
+    fn known(&self, unknown: Option<&Unknown>) -> Result<&Self> {
+        let Some((kind, why)) = unknown else { return Ok(self) };
+        Err(self.defaults.deliver(|| Error::new(*kind, format!("{} {why}", self.label))))
     }
 
     #[track_caller]
@@ -186,23 +299,33 @@ impl Lifecycle {
         if holds {
             return Ok(self);
         }
-        let error = Error::new(ErrorKind::Mismatch, format!("{}: {what} not as expected", self.label))
-            .details([format!("expected: {expected}"), format!("    seen: {seen}")]);
-        Err(self.deliver(
-            error
+        Err(self.defaults.deliver(|| {
+            Error::new(ErrorKind::Mismatch, format!("{}: {what} not as expected", self.label))
+                .details([format!("expected: {expected}"), format!("    seen: {seen}")])
                 .details(&self.evidence)
-                .advise("await the verdict before taking the lifecycle, then compare"),
-        ))
+                .advise("await the verdict before taking the lifecycle, then compare")
+        }))
     }
+}
 
-    #[track_caller]
-    fn deliver(&self, error: Error) -> Error {
-        let error = error.at(Location::caller());
-        match &self.host {
-            Some(host) => host.deliver(error),
-            None => error,
+fn fewest_ready(timeline: &Timeline, workload: &Record, now: std::time::Duration) -> Result<usize, Unknown> {
+    let unknown = |kind, why: &str| Err((kind, why.to_owned()));
+    let since = match replicas::template_changed(workload) {
+        Ok(Some(since)) => since,
+        Ok(None) => {
+            return unknown(ErrorKind::Mismatch, "has had no rollout: its pod template never changed");
         }
+        Err(Dropped) => {
+            return unknown(
+                ErrorKind::Unknown,
+                "had states that were dropped to stay within KINDTEST_MEMORY",
+            );
+        }
+    };
+    if Selected::object(timeline, Some(workload)).is_rolling_out(since, now) {
+        return unknown(ErrorKind::Mismatch, "is still rolling out: await `rolled_out()` or `stuck()` first");
     }
+    Ok(lifecycle::fewest_ready(&kinds::pods(workload).ever(timeline, workload), since))
 }
 
 impl Debug for Lifecycle {

@@ -1,170 +1,55 @@
-//! Managers, which create and find objects, and their handles.
+//! Managers, which create and find objects, and their handles. Each kind's own methods are in a file
+//! of its name.
 
+mod applied;
 mod apply;
-mod ask;
-mod delete;
+mod cronjob;
+mod daemonset;
+pub(crate) mod delete;
+mod deployment;
 mod evidence;
 #[cfg(feature = "exec")]
 mod exec;
+mod goal;
 mod handle;
 mod job;
 mod lifecycle;
+mod logs;
+mod manager;
+mod patch;
 mod pod;
+mod predicates;
+mod replicaset;
+mod rollout;
 mod scope;
 mod selection;
+pub(crate) mod sharing;
 mod statefulset;
 mod subject;
+mod test_state;
+pub(crate) mod waiter;
 mod workload;
 
-use std::fmt;
-use std::marker::PhantomData;
-use std::time::Duration;
-
-use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::DynamicObject;
-
-pub use apply::Applied;
-pub(crate) use apply::{Mode, test_owners};
-pub(crate) use ask::Goal;
-pub(crate) use evidence::SETTLING;
+pub use applied::Applied;
+pub(crate) use apply::Mode;
+pub use cronjob::{CronJobHandle, CronJobManager};
+pub use daemonset::{DaemonSetHandle, DaemonSetManager};
+pub use deployment::{DeploymentHandle, DeploymentManager};
+pub(crate) use evidence::GATHERING;
 #[cfg(feature = "exec")]
 pub use exec::{Exec, ExecOutput, PortForward};
+pub use goal::RunsPods;
 pub use handle::Handle;
-pub use job::IndexResult;
+pub use job::{IndexResult, JobHandle, JobManager};
 pub use lifecycle::Lifecycle;
-pub(crate) use scope::{Created, Ledger, Scope};
+pub use manager::Manager;
+pub(crate) use manager::only;
+pub use pod::{PodHandle, PodManager};
+pub use replicaset::{ReplicaSetHandle, ReplicaSetManager};
+pub(crate) use scope::Scope;
 pub use selection::PodSelection;
-pub use statefulset::Dependent;
+pub use statefulset::{Dependent, StatefulSetHandle, StatefulSetManager};
 pub(crate) use subject::Subject;
+pub(crate) use test_state::{Created, TestState};
+pub(crate) use waiter::Waiter;
 pub use workload::{Failure, Workload};
-
-use crate::manifest::invalid;
-use crate::timeline::Kind;
-use crate::wait::{Limit, Patience};
-use crate::{Context, Manifest, Wait};
-
-/// Creates and finds Jobs.
-pub type JobManager = Manager<Job>;
-/// Creates and finds pods.
-pub type PodManager = Manager<Pod>;
-/// Creates and finds StatefulSets.
-pub type StatefulSetManager = Manager<StatefulSet>;
-/// One Job.
-pub type JobHandle = Handle<Job>;
-/// One pod.
-pub type PodHandle = Handle<Pod>;
-/// One StatefulSet.
-pub type StatefulSetHandle = Handle<StatefulSet>;
-
-/// Creates and finds objects of one kind in one namespace.
-///
-/// A test gets its managers from its [`TestNamespace`](crate::TestNamespace). One made from a bare
-/// client works in any cluster or inside a pod: each of its handles records only its own object
-/// and pods, from its first use on, and nothing is cleaned up unasked.
-pub struct Manager<K> {
-    scope: Scope,
-    kind: Kind,
-    typed: PhantomData<fn() -> K>,
-}
-
-impl<K: kube::Resource<DynamicType = ()>> Manager<K> {
-    /// A manager on a bare client. The namespace is ignored for cluster-scoped kinds.
-    #[must_use]
-    pub fn new(client: kube::Client, namespace: &str) -> Self {
-        Self::typed(Scope::bare(client, namespace))
-    }
-
-    pub(crate) fn typed(scope: Scope) -> Self {
-        Self::of(scope, Kind::new(&K::api_version(&()), &K::kind(&())))
-    }
-}
-
-impl Manager<DynamicObject> {
-    /// A manager on a bare client, for a kind that has no Rust type.
-    #[must_use]
-    pub fn dynamic(client: kube::Client, namespace: &str, api_version: &str, kind: &str) -> Self {
-        Self::of(Scope::bare(client, namespace), Kind::new(api_version, kind))
-    }
-}
-
-impl<K> Manager<K> {
-    pub(crate) fn of(scope: Scope, kind: Kind) -> Self {
-        Self { scope, kind, typed: PhantomData }
-    }
-
-    /// Makes its waits run under `context` alone, without the default timeout.
-    #[must_use]
-    pub fn with_context(mut self, context: &Context) -> Self {
-        (self.scope.defaults.context, self.scope.defaults.limit) = (context.clone(), Limit::ContextOnly);
-        self
-    }
-
-    /// Sets the patience of its waits, as [`Wait::patience`] does; `None` is [`Wait::patient`].
-    #[must_use]
-    pub fn with_patience(mut self, patience: Option<Duration>) -> Self {
-        self.scope.defaults.patience = patience.map_or(Patience::Endless, Patience::Of);
-        self
-    }
-
-    /// The object of that name, which need not exist yet.
-    #[must_use]
-    pub fn named(&self, name: &str) -> Handle<K> {
-        Handle::new(Subject::named(self.scope.clone(), self.kind.clone(), name))
-    }
-}
-
-impl<K: 'static> Manager<K> {
-    /// Creates the one object of this kind in the manifest, and in order any others beside it.
-    /// Fails if it exists.
-    #[track_caller]
-    pub fn create(&self, manifest: impl Into<Manifest>) -> Wait<Handle<K>> {
-        self.send(manifest.into(), Mode::Create(self.kind.clone()))
-    }
-
-    /// As [`create`](Self::create), but updates the object if it exists.
-    #[track_caller]
-    pub fn apply(&self, manifest: impl Into<Manifest>) -> Wait<Handle<K>> {
-        self.send(manifest.into(), Mode::Apply)
-    }
-
-    #[track_caller]
-    fn send(&self, manifest: Manifest, mode: Mode) -> Wait<Handle<K>> {
-        let (scope, kind) = (self.scope.clone(), self.kind.clone());
-        Wait::new(&self.scope.defaults, async move |terms| {
-            let documents = manifest.documents()?;
-            let position = only(&manifest, &documents, &kind)?;
-            Ok(Handle::new(scope.send(&terms, documents, &mode).await?.swap_remove(position)))
-        })
-    }
-}
-
-/// Where the one object of that kind is.
-pub(crate) fn only(
-    manifest: &Manifest,
-    documents: &[crate::manifest::Document],
-    kind: &Kind,
-) -> crate::Result<usize> {
-    let positions: Vec<_> = (0..documents.len()).filter(|it| documents[*it].kind() == *kind).collect();
-    if let [position] = positions[..] {
-        return Ok(position);
-    }
-    let (name, count) = (manifest.name(), positions.len());
-    let found: Vec<_> =
-        documents.iter().take(10).map(|it| format!("{} ({})", it.label(), it.kind().api_version)).collect();
-    Err(invalid(format!("{name}: expected one {} ({}), found {count}", kind.name, kind.api_version))
-        .detail(format!("it holds: {}", found.join(", "))))
-}
-
-impl<K> Clone for Manager<K> {
-    fn clone(&self) -> Self {
-        Self::of(self.scope.clone(), self.kind.clone())
-    }
-}
-
-impl<K> fmt::Debug for Manager<K> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "Manager({} in {})", self.kind.name, self.scope.namespace)
-    }
-}

@@ -1,13 +1,23 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::subject::Owner;
-use super::{Failure, Goal, Handle, Manager, PodSelection, Subject};
-use crate::timeline::{Attempt, Fields, Record, Stage};
-use crate::verdict::pod;
-use crate::verdict::stuck::Needs;
+use super::handle::Handle;
+use super::manager::Manager;
+use super::selection::PodSelection;
+use super::subject::{Subject, Target};
+use super::waiter::{self, Waiter};
+use super::workload::Failure;
+use super::{delete, evidence, logs};
+use crate::kinds::pod;
+use crate::timeline::{Attempt, Record};
+use crate::verdict::goal::Goal;
 use crate::wait::Terms;
-use crate::{Error, ErrorKind, Result, Wait};
+use crate::{Error, ErrorKind, Result, Wait, verdict};
+
+/// Creates and finds pods.
+pub type PodManager = Manager<Pod>;
+/// One pod.
+pub type PodHandle = Handle<Pod>;
 
 impl Manager<Pod> {
     /// Every pod of the namespace.
@@ -20,14 +30,15 @@ impl Manager<Pod> {
     #[must_use]
     pub fn labelled<'a>(&self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> PodSelection {
         let labels = labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        PodSelection::new(self.scope.clone(), labels, None)
+        PodSelection::new(self.scope.clone(), Target::Labelled(labels))
     }
 
-    /// The pods that an object, as read from the server, owns directly.
+    /// The pods that an object, as read from the server, owns directly. For those of a Deployment, which
+    /// owns them through ReplicaSets, use its handle's `pods`.
     #[must_use]
     pub fn owned_by(&self, owner: &impl kube::Resource) -> PodSelection {
-        let owner = Owner::Uid { uid: owner.uid().unwrap_or_default(), label: owner.name_any() };
-        PodSelection::new(self.scope.clone(), [].into(), Some(owner))
+        let target = Target::OwnedBy { name: owner.name_any(), uid: owner.uid().unwrap_or_default() };
+        PodSelection::new(self.scope.clone(), target)
     }
 }
 
@@ -35,36 +46,28 @@ impl Handle<Pod> {
     /// Waits until one of its main containers has run, however briefly.
     #[track_caller]
     pub fn started(&self) -> Wait {
-        self.question(Goal::past("to start").needing(Needs::Start), |_, it, _| {
-            pod::reached(it, Stage::Started)
-        })
+        self.ask(pod::started())
     }
 
     /// Waits until it is ready now. A container without a probe must also have stayed up for
     /// 2.5 s, since Kubernetes calls even a crashing one ready for a moment.
     #[track_caller]
     pub fn ready(&self) -> Wait {
-        self.question(Goal::present("to be ready").needing(Needs::Readiness), |_, it, now| {
-            pod::ready(it, now)
-        })
+        self.ask(pod::ready())
     }
 
     /// Waits until it has been [`ready`](Self::ready) at any time.
     #[track_caller]
     pub fn was_ready(&self) -> Wait {
-        self.question(Goal::past("to have been ready").needing(Needs::Readiness), |_, it, now| {
-            pod::was_ready(it, now)
-        })
+        self.ask(pod::was_ready())
     }
 
     /// Waits until its phase is `Succeeded`.
     #[track_caller]
     pub fn succeeded(&self) -> Wait {
         self.wait(async |subject, terms| {
-            // Restarts in place have no limit without a Job.
-            let goal = Goal::past("to succeed").needing(Needs::Readiness);
-            subject.ask(&terms, goal, |_, record, _| pod::reached(record, Stage::Completed)).await?;
-            subject.settle_after_success(&terms.context).await;
+            waiter::ask(&subject, &terms, pod::succeeded()).await?;
+            evidence::secure_logs(&subject, &terms.context).await;
             Ok(())
         })
     }
@@ -73,11 +76,11 @@ impl Handle<Pod> {
     #[track_caller]
     pub fn failed(&self) -> Wait<Failure> {
         self.wait(async |subject, terms| {
-            let goal = Goal::failure().needing(Needs::Readiness);
-            let judge =
-                |_: &_, record: &Record, _| pod::reached(record, Stage::Failed).map(|()| cause(record));
-            let (reason, message) = subject.ask(&terms, goal, judge).await?;
-            subject.failure(&terms, &reason, &message).await
+            waiter::ask(&subject, &terms, pod::failed()).await?;
+            let (reason, message) = Waiter::new(&subject, &terms, Goal::past("to fail"))
+                .read(|_, it| verdict::pod::failure(it))
+                .await?;
+            Ok(Failure::of(&subject, &terms, &reason, &message, None).await)
         })
     }
 
@@ -100,39 +103,29 @@ impl Handle<Pod> {
     #[track_caller]
     pub fn evict(&self) -> Wait {
         self.wait(async |subject, terms| {
-            let uid =
-                subject.read(&terms, Goal::present("to be evicted"), |_, record| record.uid.clone()).await?;
-            let pods = &subject.attach(&terms.context).await?.collection;
+            let uid = Waiter::new(&subject, &terms, Goal::present("to be evicted"))
+                .read(|_, record| record.uid.clone())
+                .await?;
+            let pods = &subject.source(&terms.context).await?.collection;
             subject.scope.api.under(&terms.context).evict(pods, subject.name(), &uid).await?;
-            subject.gone(&terms).await
+            delete::gone(&subject, &terms).await
         })
-    }
-}
-
-fn cause(pod: &Record) -> (String, String) {
-    let status = &pod.latest["status"];
-    let exit =
-        pod.pod.attempts.iter().rfind(|attempt| attempt.failed()).and_then(|attempt| attempt.exit.as_ref());
-    match exit.filter(|_| status["reason"].is_null()) {
-        Some(exit) => (exit.reason.clone(), exit.message.clone()),
-        None => (status["reason"].text().to_owned(), status["message"].text().to_owned()),
     }
 }
 
 async fn one_log(subject: &Subject, terms: &Terms, container: &str, attempt: Option<u32>) -> Result<String> {
     let runs = |_: &_, pod: &Record| {
-        pod.pod
-            .attempts
+        pod.attempts
             .iter()
             .map(|it| format!("{} (attempt {})", it.container, it.number + 1))
             .collect::<Vec<_>>()
     };
-    let runs = subject.read(terms, Goal::present("to have logs"), runs).await?;
+    let runs = Waiter::new(subject, terms, Goal::present("to have logs")).read(runs).await?;
     let chosen = |pod: &Record, run: &Attempt| {
         run.container == container
-            && attempt.map_or(!pod.pod.is_superseded(run), |it| u64::from(it) == run.number + 1)
+            && attempt.map_or(!pod.is_superseded(run), |it| u64::from(it) == run.number + 1)
     };
-    subject.logs(terms, &chosen).await?.pop().ok_or_else(|| {
+    logs::read(subject, terms, &chosen).await?.pop().ok_or_else(|| {
         let which = attempt.map(|attempt| format!("attempt {attempt} of ")).unwrap_or_default();
         Error::new(
             ErrorKind::NeverSeen,

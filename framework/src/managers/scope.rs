@@ -1,13 +1,15 @@
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::time::Duration;
 
+use super::test_state::{IncludedLogs, TestState};
 use crate::api::{Api, Collection};
-use crate::explain::{self, secrets};
+use crate::kinds::Labels;
 use crate::recorder::{Logs, Recorder};
 use crate::sync::locked;
-use crate::timeline::POD;
+use crate::text::secrets;
+use crate::timeline::{POD, Record};
 use crate::wait::Defaults;
-use crate::{Context, Result};
+use crate::{Context, Error, ErrorKind, Result, explain, names, text};
 
 /// Where a manager works.
 #[derive(Clone)]
@@ -17,24 +19,8 @@ pub(crate) struct Scope {
     pub defaults: Defaults,
     /// For recorders that handles start themselves.
     pub logs: Logs,
-    /// Only within a test's namespace.
-    pub ledger: Option<Arc<Ledger>>,
-}
-
-/// What a test's namespace keeps beside the managers.
-pub(crate) struct Ledger {
-    pub namespace_uid: String,
-    pub recorder: Arc<Recorder>,
-    pub created: Mutex<Vec<Created>>,
-    /// Recorders of pods whose logs belong in every failure, such as an operator's.
-    pub witnesses: Mutex<Vec<Arc<Recorder>>>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Created {
-    pub collection: Collection,
-    pub name: String,
-    pub uid: String,
+    /// `None` on a bare client.
+    pub test: Option<Arc<TestState>>,
 }
 
 impl Scope {
@@ -48,8 +34,14 @@ impl Scope {
             namespace: namespace.to_owned(),
             defaults: Defaults::default(),
             logs: Logs::Whole,
-            ledger: None,
+            test: None,
         }
+    }
+
+    pub fn of_test(api: Api, test: &Arc<TestState>, context: Context) -> Self {
+        let (secrets, host) = (test.recorder.secrets.clone(), test.clone());
+        let defaults = Defaults { context, secrets, host: Some(host), ..Defaults::default() };
+        Self { defaults, test: Some(test.clone()), ..Self::on(api, &test.recorder.namespace) }
     }
 
     pub fn without_logs(self) -> Self {
@@ -62,50 +54,57 @@ impl Scope {
 
     /// The test's own recorder, if it covers the collection.
     pub fn shared_recorder(&self, collection: &Collection) -> Option<&Arc<Recorder>> {
-        let recorder = &self.ledger.as_ref()?.recorder;
-        (collection.namespace.as_ref() == Some(&recorder.namespace)).then_some(recorder)
+        self.test.as_ref().filter(|test| test.contains(collection)).map(|test| &test.recorder)
     }
 
-    /// Adds the logs of those pods, from now on, to every failure.
-    pub async fn call_witness(
-        &self,
-        context: &Context,
-        namespace: &str,
-        labels: BTreeMap<String, String>,
-    ) -> Result {
-        let Some(ledger) = &self.ledger else { return Ok(()) };
-        super::subject::check_labels(&labels)?;
-        let recorder = Recorder::new(&self.api, namespace, false, Logs::SinceNow);
-        recorder.attend(context, Collection::of("Pod", namespace).all().labelled(labels)).await?;
-        locked(&ledger.witnesses).push(recorder);
+    /// Adds what those pods print, from now on, to every failure of the test.
+    pub async fn include_logs(&self, context: &Context, namespace: &str, labels: Labels) -> Result {
+        let Some(test) = &self.test else { return Ok(()) };
+        check_labels(&labels)?;
+        let pods = Collection::of("Pod", namespace);
+        let own = || Recorder::new(&self.api, namespace, false, Logs::SinceNow);
+        let recorder = self.shared_recorder(&pods).cloned().unwrap_or_else(own);
+        recorder.start_recording(context, pods.all().labelled(labels.clone())).await?;
+        locked(&test.included_logs).push(IncludedLogs { recorder, labels });
         Ok(())
     }
 
-    pub fn testimony(&self) -> Vec<String> {
-        let witnesses = self.ledger.iter().flat_map(|ledger| locked(&ledger.witnesses).clone());
-        let of_witness = |recorder: Arc<Recorder>| {
+    /// The ends of those logs, but for the pods that a message shows already.
+    pub fn included_logs(&self, is_shown: impl Fn(&Record) -> bool) -> Vec<String> {
+        let included = self.test.iter().flat_map(|test| locked(&test.included_logs).clone());
+        let mut listed = std::collections::HashSet::new();
+        let lines_of = |IncludedLogs { recorder, labels }| {
             let timeline = recorder.timeline();
-            let lines = explain::attempts(&timeline.of_kind(&POD).collect::<Vec<_>>());
-            let heading =
-                (!lines.is_empty()).then(|| format!("meanwhile in namespace {}:", recorder.namespace));
+            let pods = timeline.of_kind(&POD).filter(|pod| pod.has_labels(labels.iter()) && !is_shown(pod));
+            // Of a pod that was replaced, the exit is only that of being stopped.
+            let pods = pods.filter(|pod| pod.exists() && listed.insert(pod.uid.clone()));
+            let lines = explain::attempts(&pods.collect::<Vec<_>>());
+            let heading = (!lines.is_empty())
+                .then(|| format!("meanwhile in {}:", text::name("namespace", &recorder.namespace)));
             heading.into_iter().chain(lines.into_iter().map(|line| format!("  {line}"))).collect::<Vec<_>>()
         };
-        witnesses.flat_map(of_witness).collect()
+        included.flat_map(lines_of).collect()
     }
 
     /// Reads the test's Secrets, whoever made them, so that a log that prints one can be censored.
     pub async fn learn_secrets(&self, context: &Context) {
-        if let Some(ledger) = &self.ledger {
-            let query = Collection::of("Secret", &ledger.recorder.namespace).all();
-            // A cancelled wait shows logs too.
-            let brief = Context::new().with_timeout(std::time::Duration::from_millis(500));
-            self.api
-                .under(if context.is_done() { &brief } else { context })
-                .list(&query)
-                .await
-                .iter()
-                .flatten()
-                .for_each(secrets::learn);
+        let Some(test) = &self.test else { return };
+        let query = Collection::of("Secret", &test.recorder.namespace).all();
+        // A cancelled wait shows logs too.
+        let brief = Context::new().with_timeout(Duration::from_millis(500));
+        let api = self.api.under(if context.is_done() { &brief } else { context });
+        api.list(&query).await.iter().flatten().for_each(secrets::learn);
+    }
+}
+
+pub(super) fn check_labels(labels: &Labels) -> Result {
+    let is_valid = |(key, value): &(&String, &String)| {
+        !key.is_empty() && names::is_label_text(key) && names::is_label_text(value)
+    };
+    match labels.iter().find(|label| !is_valid(label)) {
+        Some((key, value)) => {
+            Err(Error::new(ErrorKind::Usage, format!("{key:?}={value:?} is not a valid label")))
         }
+        None => Ok(()),
     }
 }

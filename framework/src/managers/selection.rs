@@ -1,47 +1,47 @@
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 
-use super::handle::typed;
-use super::subject::{Owner, Target};
-use super::workload::join;
-use super::{Goal, Handle, PodHandle, Scope, Subject};
-use crate::timeline::{JOB, POD, Record, Stage, Timeline};
-use crate::verdict::stuck::Needs;
-use crate::verdict::{Verdict, job, pod};
+use super::handle::Handle;
+use super::predicates::{self, typed};
+use super::scope::Scope;
+use super::subject::{Subject, Target};
+use super::waiter::Waiter;
+use super::{delete, logs};
+use crate::kinds::Selected;
+use crate::timeline::{POD, Record, Stage};
+use crate::verdict::goal::{Aim, Goal, Needs};
+use crate::verdict::{Verdict, deletion, pod, selection};
 use crate::wait::Terms;
-use crate::{ErrorKind, Result, Wait};
+use crate::{PodHandle, Result, Wait};
 
 /// Pods chosen by label or by owner, anew each time that one changes.
 ///
 /// Its waits are about the pods that exist and are not being deleted, and none passes while there
-/// are no such pods. To wait for a certain number, use [`count`](Self::count) first.
+/// are no such pods. Of a workload's pods, `started`, `ready`, `succeeded` and `failed` also wait for those
+/// that are still to come. Labels do not say how many to expect, so use [`count`](Self::count) first.
 #[derive(Clone)]
 pub struct PodSelection(Arc<Subject>);
 
 impl PodSelection {
-    pub(super) fn new(scope: Scope, labels: BTreeMap<String, String>, owner: Option<Owner>) -> Self {
-        Self(Subject::new(scope, POD.clone(), Target::Pods { labels, owner }))
+    pub(super) fn new(scope: Scope, target: Target) -> Self {
+        Self(Subject::new(scope, POD.clone(), target))
     }
 
     pub(super) fn of(owner: &Arc<Subject>) -> Self {
-        Self::new(owner.scope.clone(), BTreeMap::new(), Some(Owner::Workload(owner.clone())))
+        Self::new(owner.scope.clone(), Target::PodsOf(owner.clone()))
     }
 
     /// The pods that exist now, those being deleted too, oldest first.
     #[track_caller]
     pub fn list(&self) -> Wait<Vec<PodHandle>> {
         self.0.wait(async |subject, terms| {
-            let judge = |timeline: &Timeline, _| {
-                Verdict::Met(handles(
-                    &subject,
-                    subject.records(timeline).into_iter().filter(|pod| pod.exists()),
-                ))
-            };
-            subject.ask_timeline(&terms, Goal::present("to be listed").of_pods().unrecorded(), judge).await
+            let existing =
+                |it: &Selected<'_>| handles(&subject, it.records.iter().copied().filter(|pod| pod.exists()));
+            let waiter = Waiter::new(&subject, &terms, Goal::present("to be listed").of_pods().unreported());
+            waiter.until(|it, _| Verdict::Met(existing(it))).await
         })
     }
 
@@ -49,10 +49,10 @@ impl PodSelection {
     #[track_caller]
     pub fn first(&self) -> Wait<PodHandle> {
         self.0.wait(async |subject, terms| {
-            let judge = |pods: &[&Record], _| {
-                handles(&subject, pods.iter().take(1).copied()).pop().map_or(Verdict::Pending, Verdict::Met)
+            let first = |_: &Selected<'_>, pods: &[&Record], _| {
+                Verdict::on(handles(&subject, pods.iter().take(1).copied()).pop())
             };
-            ask(&subject, &terms, Goal::present("to exist").needing(Needs::Start), judge).await
+            until(&subject, &terms, Goal::present("to exist").needing(Needs::Start), first).await
         })
     }
 
@@ -60,68 +60,65 @@ impl PodSelection {
     #[track_caller]
     pub fn count(&self, count: usize) -> Wait<Vec<PodHandle>> {
         self.0.wait(async move |subject, terms| {
-            let judge = |pods: &[&Record], _| {
-                Verdict::when(pods.len() == count).map(|()| handles(&subject, pods.iter().copied()))
+            let judge = |it: &Selected<'_>, pods: &[&Record], _| {
+                let verdict = if count == 0 {
+                    none_of(&subject, it, &it.undeleted_pods())
+                } else {
+                    Verdict::when(pods.len() == count)
+                };
+                verdict.map(|()| handles(&subject, pods.iter().copied()))
             };
-            ask(&subject, &terms, Goal::present(format!("to number {count}")).needing(Needs::Start), judge)
+            until(&subject, &terms, Goal::present(format!("to number {count}")).needing(Needs::Start), judge)
                 .await
         })
     }
 
     #[track_caller]
-    fn each(&self, goal: Goal, needs: Needs, judge: fn(&Record, Duration) -> Verdict) -> Wait {
-        let goal = goal.needing(needs);
+    fn each(&self, goal: Goal, judge: fn(&Record, Duration) -> Verdict) -> Wait {
         self.0.wait(async move |subject, terms| {
-            let judge = |pods: &[&Record], now| {
-                let of_pod = |pod: &&Record| match judge(pod, now) {
-                    Verdict::Never(kind, happened) => {
-                        Verdict::Never(kind, format!("include {}, which {happened},", pod.name))
-                    }
-                    verdict => verdict,
-                };
-                if pods.is_empty() { Verdict::Pending } else { Verdict::all(pods.iter().map(of_pod)) }
-            };
-            ask(&subject, &terms, goal, judge).await
+            let aim = goal.aim;
+            until(&subject, &terms, goal, |it, pods, now| {
+                selection::each(pods, !it.wants_more_pods(aim), judge, now)
+            })
+            .await
         })
     }
 
     /// Waits until each has [`started`](Handle::started).
     #[track_caller]
     pub fn started(&self) -> Wait {
-        self.each(Goal::present("to start"), Needs::Start, |it, _| pod::reached(it, Stage::Started))
+        self.each(Goal::present("to start").needing(Needs::Start), |it, _| pod::reached(it, Stage::Started))
     }
 
     /// Waits until each is [ready](Handle#method.ready).
     #[track_caller]
     pub fn ready(&self) -> Wait {
-        self.each(Goal::present("to be ready"), Needs::Readiness, pod::ready)
+        self.each(Goal::readiness("to be ready"), pod::ready)
     }
 
     /// Waits until each has succeeded.
     #[track_caller]
     pub fn succeeded(&self) -> Wait {
-        self.each(Goal::present("to succeed"), Needs::Start, |it, _| pod::reached(it, Stage::Completed))
+        let goal = Goal::present("to succeed").needing(Needs::Start).aiming_at(Aim::Success);
+        self.each(goal, |it, _| pod::reached(it, Stage::Completed))
     }
 
     /// Waits until each has failed.
     #[track_caller]
     pub fn failed(&self) -> Wait {
-        self.each(Goal::failure().fresh(), Needs::Start, |it, _| pod::reached(it, Stage::Failed))
+        let goal = Goal::present("to fail").needing(Needs::Start).aiming_at(Aim::Failure);
+        self.each(goal, |it, _| pod::reached(it, Stage::Failed))
     }
 
     /// Waits until each satisfies `predicate` at the same time.
     #[track_caller]
     pub fn until(&self, mut predicate: impl FnMut(&Pod) -> bool + Send + 'static) -> Wait {
         self.0.wait(async move |subject, terms| {
-            let judge = |pods: &[&Record], _| match pods
-                .iter()
-                .try_fold(!pods.is_empty(), |all, pod| Ok(all && predicate(&typed(&pod.latest)?)))
-            {
-                Ok(false) => Verdict::Pending,
-                outcome => Verdict::Met(outcome.map(drop)),
-            };
-            ask(&subject, &terms, Goal::present("to satisfy the predicate").needing(Needs::Start), judge)
-                .await?
+            let goal = Goal::present("to satisfy the predicate").needing(Needs::Start).aiming_at(Aim::State);
+            until(&subject, &terms, goal, |_, pods, _| {
+                selection::satisfy(pods, |pod| Ok(predicate(&typed(&pod.latest)?)))
+            })
+            .await?
         })
     }
 
@@ -133,7 +130,7 @@ impl PodSelection {
         duration: Duration,
     ) -> Wait {
         let wait = self.0.wait(async move |subject, terms| {
-            subject.stays(&terms, duration, &mut |state| Ok(predicate(&typed(state)?))).await
+            predicates::stays(&subject, &terms, duration, &mut |state| Ok(predicate(&typed(state)?))).await
         });
         wait.allowing(duration)
     }
@@ -142,35 +139,38 @@ impl PodSelection {
     #[track_caller]
     pub fn gone(&self) -> Wait {
         self.0.wait(async |subject, terms| {
-            let judge = |timeline: &Timeline, _| match &subject.records(timeline)[..] {
-                [] => Verdict::never(ErrorKind::NeverSeen, "were never seen"),
-                pods => Verdict::when(pods.iter().all(|pod| !pod.exists())),
-            };
-            subject.ask_timeline(&terms, Goal::present("to be gone").of_pods(), judge).await
+            let waiter =
+                Waiter::new(&subject, &terms, Goal::present("to be gone").of_pods().aiming_at(Aim::Deletion));
+            waiter.until(|it, _| Verdict::all([selection::seen(&it.records), it.is_gone()])).await
         })
     }
 
-    /// As [`gone`](Self::gone), but passes if there never was one.
+    /// As [`gone`](Self::gone), but passes if there never was one, and none is on its way.
     #[track_caller]
     pub fn absent(&self) -> Wait {
         self.0.wait(async |subject, terms| {
-            let judge = |timeline: &Timeline, _| {
-                Verdict::when(subject.records(timeline).iter().all(|pod| !pod.exists()))
-            };
-            subject.ask_timeline(&terms, Goal::present("to be absent").of_pods(), judge).await
+            let waiter = Waiter::new(
+                &subject,
+                &terms,
+                Goal::present("to be absent").of_pods().aiming_at(Aim::Deletion),
+            );
+            waiter.until(|it, _| none_of(&subject, it, &it.records)).await
         })
     }
 
     /// Deletes those that exist now, with one second to stop, and returns when they are gone.
     #[track_caller]
     pub fn delete(&self) -> Wait {
-        let list = self.list();
         self.0.wait(async |subject, terms| {
-            let pods: Vec<_> = list.on(&terms).await?.iter().filter_map(|pod| pod.subject.bound()).collect();
-            subject.delete_pods(&terms, &pods).await?;
-            let judge =
-                |timeline: &Timeline, _| Verdict::when(pods.iter().all(|pod| !timeline.get(*pod).exists()));
-            subject.ask_timeline(&terms, Goal::present("to be gone").of_pods(), judge).await
+            let goal = Goal::present("to be gone").of_pods().aiming_at(Aim::Deletion);
+            let ids = |it: &Selected<'_>, _| {
+                direct_ownership(&subject, it).map(|()| it.records.iter().map(|pod| pod.id).collect())
+            };
+            let pods: Vec<_> = Waiter::new(&subject, &terms, goal.clone().unreported()).until(ids).await?;
+            delete::delete_pods(&subject, &terms, &pods).await?;
+            Waiter::new(&subject, &terms, goal)
+                .until(|it, _| deletion::all_gone(pods.iter().map(|id| it.timeline.get(*id))))
+                .await
         })
     }
 
@@ -178,12 +178,9 @@ impl PodSelection {
     #[track_caller]
     pub fn logs(&self) -> Wait<String> {
         self.0.wait(async |subject, terms| {
-            let seen = |timeline: &Timeline, _| match subject.records(timeline).len() {
-                0 => Verdict::never(ErrorKind::NeverSeen, "were never seen"),
-                _ => Verdict::Met(()),
-            };
-            subject.ask_timeline(&terms, Goal::present("to have logs").of_pods().unrecorded(), seen).await?;
-            Ok(join(subject.logs(&terms, &|_, _| true).await?))
+            let waiter = Waiter::new(&subject, &terms, Goal::present("to have logs").of_pods().unreported());
+            waiter.until(|it, _| selection::seen(&it.records)).await?;
+            Ok(logs::join(logs::read(&subject, &terms, &|_, _| true).await?))
         })
     }
 
@@ -191,42 +188,45 @@ impl PodSelection {
     #[track_caller]
     pub fn log_line(&self, text: &str) -> Wait<String> {
         let text = text.to_owned();
-        self.0.wait(async move |subject, terms| subject.log_line(&terms, &text).await)
+        self.0.wait(async move |subject, terms| logs::await_line(&subject, &terms, &text).await)
     }
 }
 
 fn handles<'a>(subject: &Subject, pods: impl Iterator<Item = &'a Record>) -> Vec<PodHandle> {
-    let attachment = subject.attached();
-    pods.filter_map(|pod| Some(Handle::new(subject.pod(attachment?, pod)))).collect()
+    let source = subject.known_source();
+    pods.filter_map(|pod| Some(Handle::new(Subject::recorded(&subject.scope, &source?.recorder, pod))))
+        .collect()
 }
 
-async fn ask<T: Send>(
+/// Asks `judge` about the pods that the goal is about, until their workload has ended.
+async fn until<T: Send>(
     subject: &Subject,
     terms: &Terms,
     goal: Goal,
-    mut judge: impl FnMut(&[&Record], Duration) -> Verdict<T> + Send,
+    mut judge: impl FnMut(&Selected<'_>, &[&Record], Duration) -> Verdict<T> + Send,
 ) -> Result<T> {
-    let mut judge = |timeline: &Timeline, now| {
-        let mut pods = subject.records(timeline);
-        pods.retain(|pod| pod.terminating.is_none());
-        judge(&pods, now)
-    };
-    let owner_has_ended = |timeline: &Timeline| {
-        let owner = subject.workload(timeline)?;
-        let is_final = owner.kind == JOB && job::is_final(&owner.latest);
-        let verdict = if is_final { job::unfinished::<()>(&owner.latest) } else { Verdict::Pending };
-        match verdict.unless_deleted(timeline, owner) {
-            Verdict::Never(kind, happened) => {
-                Some(Verdict::Never(kind, format!("have an owner that {happened}")))
-            }
-            _ => None,
+    let aim = goal.aim;
+    Waiter::new(subject, terms, goal.of_pods())
+        .until(|it, now| it.unless_owner_ended(judge(it, &it.awaited_pods(aim), now), now))
+        .await
+}
+
+fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Record]) -> Verdict {
+    let is_early = selected.records.is_empty() && selected.wants_more_pods(Aim::Progress);
+    Verdict::all([
+        direct_ownership(subject, selected),
+        Verdict::when(!is_early),
+        deletion::all_gone(pods.iter().copied()),
+    ])
+}
+
+fn direct_ownership(subject: &Subject, selected: &Selected<'_>) -> Verdict {
+    match &subject.target {
+        Target::OwnedBy { uid, .. } if selected.records.is_empty() => {
+            selection::owns_none_indirectly(selected.timeline, uid)
         }
-    };
-    let judge = |timeline: &Timeline, now| match judge(timeline, now) {
-        Verdict::Pending => owner_has_ended(timeline).unwrap_or(Verdict::Pending),
-        verdict => verdict,
-    };
-    subject.ask_surely(terms, goal, judge).await
+        _ => Verdict::Met(()),
+    }
 }
 
 impl fmt::Debug for PodSelection {

@@ -1,66 +1,78 @@
-//! What a wait is about: one object, or a selection of pods.
+//! What a wait is about, one object or a selection of pods, and where that is recorded.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use tokio::sync::OnceCell;
 
-use super::Scope;
+use super::scope::{Scope, check_labels};
 use crate::api::{Collection, Query};
+use crate::kinds::{self, Labels, Selected};
 use crate::recorder::Recorder;
-use crate::timeline::{Kind, POD, Record, RecordId, Timeline};
-use crate::{Context, Error, ErrorKind, Result, names};
+use crate::timeline::{Kind, Object, POD, Record, RecordId, Timeline};
+use crate::verdict::goal::Reads;
+use crate::wait::Terms;
+use crate::{Context, Error, ErrorKind, Result, Wait};
 
 pub(crate) struct Subject {
     pub scope: Scope,
     pub kind: Kind,
     pub target: Target,
-    attachment: OnceCell<Attachment>,
+    source: OnceCell<Source>,
     /// Once it has seen an object, a handle stays with that UID.
     binding: OnceLock<RecordId>,
     /// It has succeeded, and its pods were read after that, so no container is yet to be seen.
-    pub(super) is_settled: AtomicBool,
+    pub(super) has_all_attempts: AtomicBool,
 }
 
 pub(crate) enum Target {
     Named(String),
-    /// A StatefulSet's pod, whose name passes from one pod to the next.
+    /// A pod whose name passes to its successor.
     Replica(String),
-    Pods {
-        labels: BTreeMap<String, String>,
-        owner: Option<Owner>,
+    Labelled(Labels),
+    PodsOf(Arc<Subject>),
+    /// The pods that an object owns directly, where only its name and UID are known.
+    OwnedBy {
+        name: String,
+        uid: String,
     },
 }
 
-pub(crate) enum Owner {
-    Workload(Arc<Subject>),
-    Uid { uid: String, label: String },
-}
-
+/// Where a subject lives, and who records it.
 #[derive(Clone)]
-pub(crate) struct Attachment {
+pub(crate) struct Source {
     pub recorder: Arc<Recorder>,
     pub collection: Collection,
 }
 
 impl Subject {
     pub fn new(scope: Scope, kind: Kind, target: Target) -> Arc<Self> {
-        let (attachment, binding) = (OnceCell::new(), OnceLock::new());
-        Arc::new(Self { scope, kind, target, attachment, binding, is_settled: AtomicBool::new(false) })
+        let (source, binding) = (OnceCell::new(), OnceLock::new());
+        Arc::new(Self { scope, kind, target, source, binding, has_all_attempts: AtomicBool::new(false) })
     }
 
     pub fn named(scope: Scope, kind: Kind, name: &str) -> Arc<Self> {
         Self::new(scope, kind, Target::Named(name.to_owned()))
     }
 
-    /// A pod that this subject's recorder has seen.
-    pub fn pod(&self, attachment: &Attachment, pod: &Record) -> Arc<Self> {
-        let collection = Collection::of("Pod", &attachment.recorder.namespace);
-        let subject = Self::named(self.scope.clone(), POD.clone(), &pod.name);
-        drop(subject.attachment.set(Attachment { collection, recorder: attachment.recorder.clone() }));
-        subject.bind(pod.id);
+    /// A workload or a pod that the recorder has seen.
+    pub fn recorded(scope: &Scope, recorder: &Arc<Recorder>, record: &Record) -> Arc<Self> {
+        let collection = Collection::of(&record.kind.name, &recorder.namespace);
+        let subject = Self::named(scope.clone(), record.kind.clone(), &record.name);
+        drop(subject.source.set(Source { collection, recorder: recorder.clone() }));
+        subject.bind(record.id);
         subject
+    }
+
+    /// A public call about it.
+    #[track_caller]
+    pub fn wait<T, F>(self: &Arc<Self>, body: impl FnOnce(Arc<Self>, Terms) -> F + Send + 'static) -> Wait<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let subject = self.clone();
+        Wait::new(&self.scope.defaults, move |terms| body(subject, terms))
     }
 
     pub fn bind(&self, id: RecordId) {
@@ -75,90 +87,98 @@ impl Subject {
     pub fn name(&self) -> &str {
         match &self.target {
             Target::Named(name) | Target::Replica(name) => name,
-            Target::Pods { .. } => "",
+            _ => "",
         }
     }
 
     pub fn is_selection(&self) -> bool {
-        matches!(self.target, Target::Pods { .. })
+        !matches!(self.target, Target::Named(_) | Target::Replica(_))
     }
 
     pub fn label(&self) -> String {
-        let Target::Pods { labels, owner } = &self.target else { return self.kind.label(self.name()) };
-        match owner {
-            Some(Owner::Workload(owner)) => format!("the pods of {}", owner.label()),
-            Some(Owner::Uid { label, .. }) => format!("the pods of {label}"),
-            None if labels.is_empty() => "the pods".to_owned(),
-            None => {
+        match &self.target {
+            Target::Named(name) | Target::Replica(name) => self.kind.label(name),
+            Target::PodsOf(owner) => format!("the pods of {}", owner.label()),
+            Target::OwnedBy { name, .. } => crate::text::name("the pods of", name),
+            Target::Labelled(labels) if labels.is_empty() => "the pods".to_owned(),
+            Target::Labelled(labels) => {
                 let terms: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
                 format!("the pods labelled {}", terms.join(","))
             }
         }
     }
 
-    fn owner(&self) -> Option<&Self> {
+    /// A workload's pods are recorded along with the workload.
+    pub(super) fn root(&self) -> &Self {
         match &self.target {
-            Target::Pods { owner: Some(Owner::Workload(owner)), .. } => Some(owner),
-            _ => None,
+            Target::PodsOf(owner) => owner,
+            _ => self,
         }
-    }
-
-    pub fn attached(&self) -> Option<&Attachment> {
-        self.owner().unwrap_or(self).attachment.get()
     }
 
     fn query(&self, collection: &Collection) -> Query {
         match &self.target {
             Target::Named(name) | Target::Replica(name) => collection.clone().all().named(name),
-            Target::Pods { labels, .. } => collection.clone().all().labelled(labels.clone()),
+            Target::Labelled(labels) => collection.clone().all().labelled(labels.clone()),
+            Target::PodsOf(_) | Target::OwnedBy { .. } => collection.clone().all(),
         }
     }
 
-    /// Finds the subject's collection and recorder, without starting to watch.
-    pub async fn place(&self, context: &Context) -> Result<&Attachment> {
-        let this = self.owner().unwrap_or(self);
-        let scope = &this.scope;
-        let place = async || {
-            if let Target::Pods { labels, .. } = &this.target {
-                check_labels(labels)?;
+    pub fn known_source(&self) -> Option<&Source> {
+        self.root().source.get()
+    }
+
+    /// Finds its collection and recorder, without starting to watch.
+    pub async fn locate(&self, context: &Context) -> Result<&Source> {
+        let Self { scope, kind, target, source, .. } = self.root();
+        let locate = async || {
+            match target {
+                Target::Labelled(labels) => check_labels(labels)?,
+                Target::OwnedBy { name, uid } if uid.is_empty() => {
+                    let error = Error::new(ErrorKind::Usage, format!("the owner {name} has no UID"));
+                    return Err(error.advise("pass the object as the server returned it"));
+                }
+                _ => {}
             }
-            let collection = scope.api.under(context).locate(&this.kind, &scope.namespace).await?;
+            let collection = scope.api.under(context).locate(kind, &scope.namespace).await?;
             let own = || Recorder::new(&scope.api, &scope.namespace, false, scope.logs);
-            Ok(Attachment {
+            Ok(Source {
                 recorder: scope.shared_recorder(&collection).cloned().unwrap_or_else(own),
                 collection,
             })
         };
-        this.attachment.get_or_try_init(place).await
+        source.get_or_try_init(locate).await
     }
 
-    /// Returns once the subject is being recorded.
-    pub async fn attach(&self, context: &Context) -> Result<&Attachment> {
-        let this = self.owner().unwrap_or(self);
-        let attachment = this.place(context).await?;
-        if this.kind.owns_pods() || this.kind == POD {
-            attachment.recorder.follow(attachment.recorder.warnings_about(this.name()));
+    /// As `locate`, and returns once it is being recorded.
+    pub async fn source(&self, context: &Context) -> Result<&Source> {
+        let (root, source) = (self.root(), self.locate(context).await?);
+        if kinds::is_workload(&root.kind) {
+            source.recorder.follow(source.recorder.events_about(root.name()));
         }
-        attachment.recorder.attend(context, this.query(&attachment.collection)).await?;
-        Ok(attachment)
+        source.recorder.start_recording(context, root.query(&source.collection)).await?;
+        Ok(source)
     }
 
-    /// Brings the subject itself up to date, or for a workload's pods the workload.
-    pub async fn catch_up(&self, context: &Context) -> Result {
-        let this = self.owner().unwrap_or(self);
-        let Attachment { recorder, collection } = this.attach(context).await?;
-        recorder.catch_up(context, &this.query(collection)).await
+    /// Makes the recording as new as a read made now.
+    pub async fn catch_up(&self, context: &Context, reads: Reads) -> Result {
+        let Source { recorder, collection } = self.source(context).await?;
+        recorder.catch_up(context, &self.root().query(collection)).await?;
+        self.catch_up_on_pods(context, reads).await
     }
 
-    pub async fn catch_up_on_pods(&self, context: &Context) -> Result {
-        let this = self.owner().unwrap_or(self);
-        let recorder = &this.attach(context).await?.recorder;
-        let query =
-            this.record(&recorder.timeline()).filter(|it| it.kind.owns_pods()).map(|it| recorder.pods_of(it));
-        match query {
-            Some(query) => recorder.catch_up(context, &query).await,
-            None => Ok(()),
+    pub async fn catch_up_on_pods(&self, context: &Context, reads: Reads) -> Result {
+        if reads == Reads::Nothing {
+            return Ok(());
         }
+        let recorder = &self.source(context).await?.recorder;
+        let id = self.root().record(&recorder.timeline()).map(|record| record.id);
+        let (outcome, is_optional) = match (&self.target, id) {
+            (Target::OwnedBy { .. }, _) => (recorder.catch_up_on_owners(context).await, true),
+            (_, Some(id)) => (recorder.catch_up_on_pods(context, id).await, reads == Reads::PodsIfAllowed),
+            (_, None) => return Ok(()),
+        };
+        outcome.or_else(|error| if is_optional && !error.is_interruption() { Ok(()) } else { Err(error) })
     }
 
     /// The one object, once there is or was one.
@@ -169,61 +189,39 @@ impl Subject {
                 Target::Replica(name) => {
                     timeline.named(&self.kind, name).filter(|pod| pod.terminating.is_none())
                 }
-                Target::Pods { .. } => None,
+                _ => None,
             };
             self.bind(newest?.id);
         }
         self.bound().map(|id| timeline.get(id))
     }
 
-    /// Where its end is awaited, a replica is the pod that has its name now, even if that is going.
-    pub async fn bind_replica(&self, context: &Context) -> Result {
+    /// A replica's handle normally skips a pod that is being deleted, and waits for its successor. A wait
+    /// for the pod to go must not, so it calls this first.
+    pub async fn bind_even_if_terminating(&self, context: &Context) -> Result {
         if let (Target::Replica(name), None) = (&self.target, self.bound()) {
-            self.catch_up(context).await?;
-            let timeline = self.attach(context).await?.recorder.timeline();
+            self.catch_up(context, Reads::Nothing).await?;
+            let timeline = self.source(context).await?.recorder.timeline();
             timeline.named(&POD, name).inspect(|pod| self.bind(pod.id));
         }
         Ok(())
     }
 
-    /// The workload that the subject is, or whose pods it is.
-    pub fn workload<'a>(&self, timeline: &'a Timeline) -> Option<&'a Record> {
-        self.owner().unwrap_or(self).record(timeline)
-    }
-
-    /// Every object that the subject has covered, deleted ones too.
-    pub fn records<'a>(&self, timeline: &'a Timeline) -> Vec<&'a Record> {
-        let Target::Pods { labels, owner } = &self.target else {
-            return self.record(timeline).into_iter().collect();
-        };
-        let uid = match owner {
-            Some(Owner::Workload(owner)) => Some(owner.record(timeline).map_or("", |owner| &owner.uid)),
-            Some(Owner::Uid { uid, .. }) => Some(uid.as_str()),
-            None => None,
-        };
-        let is_owned = |pod: &Record, uid: &str| {
-            let orphaned =
-                pod.terminating.is_some() && pod.disowned.as_ref().is_some_and(|(former, _)| former == uid);
-            orphaned || pod.owner.as_deref() == Some(uid)
-        };
-        let selects =
-            |pod: &&Record| uid.is_none_or(|uid| is_owned(pod, uid)) && pod.has_labels(labels.iter());
-        timeline.of_kind(&POD).filter(selects).collect()
-    }
-
-    pub fn pods<'a>(&self, timeline: &'a Timeline) -> Vec<&'a Record> {
-        self.records(timeline).into_iter().flat_map(|record| timeline.pods_of(record)).collect()
-    }
-}
-
-pub(crate) fn check_labels(labels: &BTreeMap<String, String>) -> Result {
-    let is_valid = |(key, value): &(&String, &String)| {
-        !key.is_empty() && names::is_label_text(key) && names::is_label_text(value)
-    };
-    match labels.iter().find(|label| !is_valid(label)) {
-        Some((key, value)) => {
-            Err(Error::new(ErrorKind::Usage, format!("{key:?}={value:?} is not a valid label")))
+    pub fn select<'a>(&self, timeline: &'a Timeline) -> Selected<'a> {
+        let selection = |records, workload| Selected { timeline, records, workload, is_selection: true };
+        match &self.target {
+            Target::Named(_) | Target::Replica(_) => Selected::object(timeline, self.record(timeline)),
+            Target::PodsOf(owner) => Selected::pods_of(timeline, owner.record(timeline)),
+            Target::Labelled(labels) => {
+                selection(timeline.of_kind(&POD).filter(|pod| pod.has_labels(labels.iter())).collect(), None)
+            }
+            Target::OwnedBy { name, uid } => {
+                let is_owned =
+                    |it: &&Record| it.kind == POD && (it.is_owned_by(uid) || it.terminating.is_some());
+                let owner =
+                    timeline.with_uid(name, uid).filter(|owner| kinds::pods(owner) == kinds::Pods::Direct);
+                selection(timeline.dependents(uid).filter(is_owned).collect(), owner)
+            }
         }
-        None => Ok(()),
     }
 }

@@ -13,9 +13,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use k8s_openapi::api::batch::v1::{CronJob, Job};
+use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::api::DynamicObject;
 use serde::Serialize;
 use serde_json::Value;
@@ -230,4 +230,15 @@ macro_rules! from_objects {
         }
     )*};
 }
-from_objects!(Job, Pod, StatefulSet, DynamicObject, Value);
+from_objects!(
+    CronJob,
+    DaemonSet,
+    Deployment,
+    Job,
+    Pod,
+    ReplicaSet,
+    Service,
+    StatefulSet,
+    DynamicObject,
+    Value
+);

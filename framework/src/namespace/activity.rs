@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::TestNamespace;
+use super::test_namespace::TestNamespace;
 use crate::Context;
-use crate::explain::{self, text};
 use crate::recorder::Recorder;
-use crate::timeline::{EVENT, Note, Record, RecordId, Timeline};
+use crate::timeline::{EVENT, Event, Record, RecordId, Timeline};
+use crate::{explain, text};
 
 /// Something that happened in a namespace. All text is safe to print to a terminal.
 #[derive(Clone, Debug)]
@@ -30,7 +30,7 @@ pub enum Update {
         /// Without its line ending.
         line: String,
     },
-    /// Kubernetes published a Warning.
+    /// Kubernetes published a Warning, or preempted or evicted a pod.
     #[non_exhaustive]
     Warning {
         /// Such as `pod migrate-jcfgt`.
@@ -58,7 +58,7 @@ impl TestNamespace {
     /// Its changes and logs, as they happen.
     #[must_use]
     pub fn activity(&self) -> Activity {
-        Activity { recorder: self.site.ledger.recorder.clone(), cursor: Cursor::default() }
+        Activity { recorder: self.environment.test.recorder.clone(), cursor: Cursor::default() }
     }
 }
 
@@ -66,15 +66,17 @@ impl Activity {
     /// Waits for at least one update. Cancelling it loses none.
     pub async fn next(&mut self) -> Vec<Update> {
         let Self { recorder, cursor } = self;
-        let news =
-            |timeline: &Timeline| Some(cursor.advance(timeline, false)).filter(|updates| !updates.is_empty());
+        let news = |timeline: &Timeline| {
+            Some(recorder.secrets.within(|| cursor.advance(timeline, false)))
+                .filter(|updates| !updates.is_empty())
+        };
         recorder.until_some(&Context::new(), "activity", news).await.unwrap_or_default()
     }
 
     /// All that has not been read yet, unfinished lines too.
     #[must_use]
     pub fn finish(mut self) -> Vec<Update> {
-        self.cursor.advance(&self.recorder.timeline(), true)
+        self.recorder.secrets.within(|| self.cursor.advance(&self.recorder.timeline(), true))
     }
 }
 
@@ -84,13 +86,13 @@ impl Cursor {
         for record in timeline.records() {
             self.read_logs(record, is_last, &mut updates);
             let (seen, summary) = self.states.entry(record.id).or_default();
-            let states = record.history.len() + usize::from(!record.exists());
+            let states = record.state_count() + usize::from(!record.exists());
             let earlier = std::mem::replace(seen, states);
             if record.kind == EVENT {
-                let note = Note(record);
-                if earlier == 0 && note.is_warning() {
-                    let message = text::line(&format!("{}: {}", note.reason(), note.message()));
-                    updates.push(Update::Warning { object: text::line(&note.subject()), message });
+                let event = Event(record);
+                if earlier == 0 && explain::is_noteworthy(event) {
+                    let message = text::line(&format!("{}: {}", event.reason(), event.message()));
+                    updates.push(Update::Warning { object: text::line(&event.subject()), message });
                 }
             } else if earlier != states {
                 let now = text::line(&explain::state(record));
@@ -103,10 +105,10 @@ impl Cursor {
     }
 
     fn read_logs(&mut self, pod: &Record, is_last: bool, updates: &mut Vec<Update>) {
-        for (index, attempt) in pod.pod.attempts.iter().enumerate() {
+        for (index, attempt) in pod.attempts.iter().enumerate() {
             let position = self.logs.entry((pod.id, index)).or_insert(Some(0));
             let Some(offset) = *position else { continue };
-            let news = if is_last || attempt.log.end.is_some() {
+            let news = if is_last || attempt.log.has_ended() {
                 *position = None;
                 attempt.log.text_from(offset)
             } else {
@@ -115,7 +117,8 @@ impl Cursor {
                 String::from_utf8_lossy(bytes).into_owned()
             };
             let source = || format!("{}/{}", pod.name, attempt.container);
-            updates.extend(news.lines().map(|line| Update::Log { source: source(), line: text::line(line) }));
+            updates
+                .extend(news.lines().map(|line| Update::Log { source: source(), line: text::quoted(line) }));
         }
     }
 }

@@ -1,12 +1,12 @@
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::TestNamespace;
+use super::options::{self, Options};
+use super::test_namespace::TestNamespace;
 use super::thread::Thread;
-use crate::cluster::Access;
-use crate::cluster::Test;
+use crate::cluster::{Access, Test};
+use crate::error::Footer;
 use crate::wait::{Defaults, Limit};
-use crate::{ClusterBuilder, Context, Error, ErrorKind, Result, Wait, When, names, report, settings};
+use crate::{ClusterBuilder, Context, Error, ErrorKind, Result, Wait, When, descriptors, report, settings};
 
 /// Describes a [`TestNamespace`].
 ///
@@ -31,19 +31,31 @@ pub struct NamespaceBuilder {
     report_dir: Option<PathBuf>,
 }
 
-/// A builder with every default filled in.
-pub(super) struct Plan {
-    pub test: Arc<Test>,
-    /// The test's full name.
-    pub title: String,
-    pub cluster: ClusterBuilder,
-    pub context: Context,
-    pub access: Access,
-    pub standalone: bool,
-    pub keep: When,
-    pub report: When,
-    pub report_dir: PathBuf,
-    pub footer: Vec<String>,
+impl TestNamespace {
+    /// A namespace in the default cluster, named after the test that runs on this thread.
+    #[track_caller]
+    pub fn create() -> Wait<Self> {
+        Self::builder().create()
+    }
+
+    /// Describes a namespace with other settings.
+    pub fn builder() -> NamespaceBuilder {
+        NamespaceBuilder::default()
+    }
+}
+
+#[cfg(feature = "rstest")]
+pub(super) mod fixture {
+    #![allow(missing_docs, reason = "rstest generates public items")]
+
+    /// The rstest fixture: an argument `ns: TestNamespace` gives a test a namespace in the default cluster.
+    ///
+    /// # Panics
+    /// If there is no usable cluster. A test never skips.
+    #[rstest::fixture]
+    pub fn ns() -> super::TestNamespace {
+        super::TestNamespace::builder().create_blocking().unwrap_or_else(|error| panic!("{error:#}"))
+    }
 }
 
 impl NamespaceBuilder {
@@ -63,7 +75,7 @@ impl NamespaceBuilder {
     }
 
     /// Waits until no other test is on the cluster, and keeps them off it. The nodes' labels,
-    /// taints and cordons are restored afterwards.
+    /// taints and cordons are restored afterwards; in a named cluster, only those that kindtest changed.
     pub fn exclusive(self) -> Self {
         Self { exclusive: true, ..self }
     }
@@ -94,12 +106,12 @@ impl NamespaceBuilder {
     pub fn create(self) -> Wait<TestNamespace> {
         let defaults =
             Defaults { context: self.context.clone(), limit: Limit::ContextOnly, ..Defaults::default() };
-        let plan = self.plan();
+        let options = self.options();
         Wait::new(&defaults, async move |terms| {
             let (sender, receiver) = tokio::sync::oneshot::channel();
-            let thread = Thread::start(plan?, &terms.context, move |site| drop(sender.send(site)))?;
-            let site = receiver.await.unwrap_or_else(|_| Err(died())).map_err(Error::noticed)?;
-            Ok(TestNamespace { site, client: std::sync::OnceLock::new(), thread })
+            let thread = Thread::start(options?, &terms.context, move |ready| drop(sender.send(ready)))?;
+            let environment = receiver.await.unwrap_or_else(|_| Err(died())).map_err(Error::noticed)?;
+            Ok(TestNamespace::new(environment, thread))
         })
     }
 
@@ -110,41 +122,18 @@ impl NamespaceBuilder {
     pub fn create_blocking(self) -> Result<TestNamespace> {
         let (sender, receiver) = std::sync::mpsc::channel();
         let context = self.context.clone();
-        let thread = Thread::start(self.plan()?, &context, move |site| drop(sender.send(site)))?;
-        let site = receiver.recv().unwrap_or_else(|_| Err(died())).map_err(Error::noticed)?;
-        Ok(TestNamespace { site, client: std::sync::OnceLock::new(), thread })
+        let thread = Thread::start(self.options()?, &context, move |ready| drop(sender.send(ready)))
+            .map_err(descriptors::name_limit)?;
+        let ready = receiver.recv().unwrap_or_else(|_| Err(died()));
+        Ok(TestNamespace::new(ready.map_err(|error| descriptors::name_limit(error).noticed())?, thread))
     }
 
     /// Runs on the test's thread, whose name is the test's.
-    fn plan(self) -> Result<Plan> {
-        let settings = settings::get()?;
-        let test = Test::current();
-        let thread = std::thread::current()
-            .name()
-            .filter(|name| !name.starts_with("tokio-") && *name != "main")
-            .map(str::to_owned);
-        let program = std::env::current_exe().unwrap_or_default();
-        let program = program.file_stem().unwrap_or_default().to_string_lossy();
-        let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let program =
-            program.rsplit_once('-').filter(|(_, hash)| is_hash(hash)).map_or(&*program, |(name, _)| name);
-
-        let parts: Vec<_> = thread.iter().chain(&self.name).map(String::as_str).collect();
-        let title = if parts.is_empty() { program.to_owned() } else { parts.join("::") };
-        let is_fit = |character: char| character.is_alphanumeric() || "._-".contains(character);
-        let mut folder: String =
-            format!("{program}.{}", title.replace("::", ".")).replace(|it| !is_fit(it), "_");
-        if folder.len() > 150 {
-            folder = format!(
-                "{}.{}",
-                &folder[..folder.floor_char_boundary(140)],
-                &names::fingerprint(folder.clone().into())[..8]
-            );
-        }
-        let folder = match test.next_namespace() {
-            1 => folder,
-            number => format!("{folder}.{number}"),
-        };
+    fn options(self) -> Result<Options> {
+        let (settings, test, test_name) = (settings::get()?, Test::current(), options::test_name());
+        let parts: Vec<_> = test_name.iter().chain(&self.name).map(String::as_str).collect();
+        let title = if parts.is_empty() { options::program_name() } else { parts.join("::") };
+        let folder = options::report_folder(&title, test.next_namespace());
         let report_dir = match self.report_dir {
             Some(folder) => folder,
             None => report::default_root()?.join(folder),
@@ -156,37 +145,23 @@ impl NamespaceBuilder {
             let shown = std::env::current_dir().ok().and_then(|here| report_dir.strip_prefix(here).ok());
             footer.push(format!("report: {}", shown.unwrap_or(&report_dir).join("index.html").display()));
         }
-        if let Some(thread) =
-            thread.filter(|_| keep == When::Never && self.keep.is_none() && !self.standalone)
+        if let Some(name) =
+            test_name.filter(|_| keep == When::Never && self.keep.is_none() && !self.standalone)
         {
-            footer.push(format!("to keep the namespace: KINDTEST_KEEP=failed cargo test {thread}"));
+            footer.push(format!("to keep the namespace: KINDTEST_KEEP=failed cargo test {name}"));
         }
-        let access = if self.exclusive { Access::Exclusive } else { Access::Shared };
-        let Self { cluster, context, standalone, .. } = self;
-        Ok(Plan {
+        Ok(Options {
             test,
             title,
-            cluster,
-            context: context.child(),
-            access,
-            standalone,
+            cluster: self.cluster,
+            context: self.context.child(),
+            access: if self.exclusive { Access::Exclusive } else { Access::Shared },
+            standalone: self.standalone,
             keep,
             report,
             report_dir,
-            footer,
+            footer: Footer::new(footer),
         })
-    }
-}
-
-impl Plan {
-    pub fn namespace(&self) -> String {
-        // The end of a test's path says most. rstest puts `case_1_…` there, after the function's name.
-        let segments: Vec<_> = self.title.split("::").collect();
-        let from = segments.iter().rposition(|segment| !segment.starts_with("case_")).unwrap_or(0);
-        let slug = names::slug(&segments[from..].join("-"), 50);
-        // Kubernetes reserves `kube-`.
-        let prefix = if slug.is_empty() || format!("{slug}-").starts_with("kube-") { "test-" } else { "" };
-        format!("{}-{}", format!("{prefix}{slug}").trim_end_matches('-'), names::random(6))
     }
 }
 

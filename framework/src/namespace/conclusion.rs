@@ -1,38 +1,37 @@
 //! What happens when a test ends: the summary, the report, and keeping or tearing down.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use serde_json::json;
 
-use super::thread::{KEPT, Site};
-use super::{panics, teardown};
+use super::environment::Environment;
+use super::labels::KEPT;
+use super::teardown::{self, Finalizers};
 use crate::api::Collection;
-use crate::cluster::announce;
-use crate::cluster::{Access, NamespaceLock};
+use crate::cluster::{NamespaceLock, announce};
 use crate::error::Unhandled;
-use crate::explain::{self, text};
-use crate::managers::SETTLING;
+use crate::managers::GATHERING;
+use crate::panics::{self, Panic};
 use crate::report::{Finding, Report, github};
 use crate::sync::locked;
-use crate::timeline::POD;
-use crate::{Context, Error, ErrorKind, Result};
+use crate::timeline::{EVENT, Kind, POD};
+use crate::{Context, Error, ErrorKind, Result, When, explain, kinds, text};
 
 /// How the test ended, as far as its own thread can tell.
 #[derive(Default)]
 pub(super) struct Ending {
-    panic: Option<Finding>,
+    panic: Option<Panic>,
     errors: Vec<Error>,
+    /// Rather than closed. A test that calls `close` goes on, so an error that it holds may be expected.
+    is_dropped: bool,
     by_signal: bool,
 }
 
 impl Ending {
-    pub fn of_this_thread() -> Self {
-        Self {
-            panic: std::thread::panicking().then(panics::last),
-            errors: Unhandled::on_this_thread(),
-            by_signal: false,
-        }
+    pub fn of_this_thread(is_dropped: bool) -> Self {
+        let panic = std::thread::panicking().then(panics::last);
+        Self { panic, errors: Unhandled::on_this_thread(), is_dropped, by_signal: false }
     }
 
     pub fn by_signal() -> Self {
@@ -40,37 +39,42 @@ impl Ending {
     }
 }
 
-pub(super) async fn conclude(site: &Site, mut ending: Ending, claim: NamespaceLock) -> Result {
-    let plan = &site.plan;
-    locked(&site.host.errors).collect_into(&mut ending.errors);
+pub(super) async fn conclude(environment: &Environment, mut ending: Ending, lock: NamespaceLock) -> Result {
+    let Environment { options, test, .. } = environment;
+    locked(&test.errors).collect_into(&mut ending.errors);
     // Otherwise it stays open through teardown, for the controllers that run under it.
     if ending.by_signal {
-        plan.context.cancel();
+        options.context.cancel();
     }
-    let failed =
-        ending.panic.is_some() || !ending.errors.is_empty() || !locked(&site.host.crashes).is_empty();
+    let has_crashed = ending.panic.is_some() || !locked(&test.crashes).is_empty();
+    let failed = has_crashed || !ending.errors.is_empty();
+    // A test may print an error that it expected, and the report that this names must exist.
+    let wants_report = |failed: bool| options.report.applies(failed || options.footer.was_shown());
     let mut report = None;
-    if !ending.by_signal && (failed || plan.report.applies(false)) {
-        gather_evidence(site).await;
-        report = Some(snapshot(site));
-    } else if plan.report.applies(true) && !ending.by_signal {
+    if !ending.by_signal && (failed || wants_report(false)) {
+        gather_evidence(environment).await;
+        report = Some(snapshot(environment));
+    } else if options.report.applies(true) && !ending.by_signal {
         // Should teardown fail, its report is written after they are gone.
-        site.scope.learn_secrets(&Context::new().with_timeout(SETTLING)).await;
+        environment.scope.learn_secrets(&Context::new().with_timeout(GATHERING)).await;
     }
-    let mut failures = findings(site, &ending);
+    let mut failures = findings(environment, &ending);
 
-    let outcome = if plan.keep.applies(failed) {
-        keep(site, claim).await
+    let outcome = if options.keep.applies(failed) {
+        keep(environment, lock).await
     } else {
-        teardown::tear_down(site, claim).await
+        // In a named cluster, a finalizer may guard something real, such as a load balancer.
+        let is_lost =
+            ending.by_signal || has_crashed || (failed && (ending.is_dropped || options.standalone));
+        let finalizers =
+            if is_lost && environment.cluster.is_own() { Finalizers::Strip } else { Finalizers::Await };
+        teardown::tear_down(environment, lock, finalizers).await
     };
-    site.tasks.stop().await;
-    site.host.closed.cancel();
-    plan.context.cancel();
-    // Other namespaces of the test may still depend on what it did to the nodes.
-    let is_last = site.stay.access == Access::Exclusive && Arc::strong_count(&site.stay) == 1;
-    let restored = if is_last { site.cluster.restore_nodes(&Context::new()).await } else { Ok(()) };
-    let crashes = locked(&site.host.crashes).join("\n");
+    environment.tasks.stop().await;
+    test.closed.cancel();
+    options.context.cancel();
+    let restored = environment.admission.leave().await;
+    let crashes = locked(&test.crashes).join("\n");
     let outcome = match outcome.and(restored) {
         outcome if crashes.is_empty() => outcome,
         Ok(()) => Err(Error::new(ErrorKind::Teardown, crashes)),
@@ -81,74 +85,73 @@ pub(super) async fn conclude(site: &Site, mut ending: Ending, claim: NamespaceLo
     }
 
     failures.extend(outcome.as_ref().err().map(Finding::from));
-    github::publish(&plan.title, &failures);
-    if plan.report.applies(!failures.is_empty()) {
-        let mut report = report.unwrap_or_else(|| snapshot(site));
+    if options.report != When::Never {
+        github::publish(&options.title, &failures);
+    }
+    if wants_report(!failures.is_empty()) {
+        let mut report = report.unwrap_or_else(|| snapshot(environment));
         report.conclude(failures);
-        match report.write(&plan.report_dir) {
+        match report.write(&options.report_dir) {
             // A program was asked for the report. For a test it is a by-product.
-            Err(error) if plan.standalone => return outcome.and(Err(error)),
+            Err(error) if options.standalone => return outcome.and(Err(error)),
             Err(error) => eprintln!("kindtest: {error}"),
             Ok(()) => {}
         }
     }
-    outcome.map_err(|error| error.footer(&plan.footer))
+    outcome.map_err(|error| error.footer(&options.footer))
 }
 
 /// Why the test failed. One that failed for reasons of its own gets the namespace's summary too.
-fn findings(site: &Site, ending: &Ending) -> Vec<Finding> {
-    let mut failures: Vec<_> = ending.errors.iter().map(Finding::from).collect();
-    let Some(panic) = &ending.panic else { return failures };
-    // An `unwrap()` of kindtest's error has explained itself.
-    if !panic.message.contains("\n  next: ") {
-        let mut lines = explain::summary(&site.ledger.recorder.timeline());
-        lines.extend(site.scope.testimony());
-        let lines: Vec<_> = lines.iter().chain(&site.plan.footer).map(|line| text::line(line)).collect();
-        eprintln!("namespace {} when the test failed:\n  {}", site.scope.namespace, lines.join("\n  "));
+fn findings(environment: &Environment, ending: &Ending) -> Vec<Finding> {
+    let Environment { options, scope, test, .. } = environment;
+    if ending.panic.as_ref().is_some_and(|panic| !panic.is_explained) {
+        let mut lines = explain::summary(&test.recorder.timeline());
+        lines.extend(scope.included_logs(|_| false));
+        let lines: Vec<_> =
+            lines.iter().map(|line| text::line(line)).chain(options.footer.show().to_vec()).collect();
+        eprintln!("namespace {} when the test failed:\n  {}", scope.namespace, lines.join("\n  "));
     }
-    failures.push(panics::described(panic));
-    failures
+    ending.errors.iter().map(Finding::from).chain(ending.panic.iter().map(Finding::from)).collect()
 }
 
-async fn gather_evidence(site: &Site) {
-    let (recorder, context) = (&site.ledger.recorder, &Context::new().with_timeout(SETTLING));
-    let catch_up =
-        async |kind| drop(recorder.catch_up(context, &Collection::of(kind, &recorder.namespace).all()).await);
-    tokio::join!(
-        catch_up("Job"),
-        catch_up("StatefulSet"),
-        catch_up("Pod"),
-        catch_up("Event"),
-        site.scope.learn_secrets(context)
-    );
+async fn gather_evidence(environment: &Environment) {
+    let (recorder, context) = (&environment.test.recorder, &Context::new().with_timeout(GATHERING));
+    let catch_up = async |kind: &Kind| {
+        drop(recorder.catch_up(context, &Collection::of(&kind.name, &recorder.namespace).all()).await);
+    };
+    let kinds = kinds::TABLE.iter().map(|entry| entry.kind).chain([&EVENT]);
+    tokio::join!(join_all(kinds.map(catch_up).collect::<Vec<_>>()), environment.scope.learn_secrets(context));
     let pods: Vec<_> = recorder.timeline().of_kind(&POD).map(|pod| pod.id).collect();
-    drop(recorder.drain(context, &pods).await);
+    drop(recorder.await_logs(context, &pods).await);
 }
 
-fn snapshot(site: &Site) -> Report {
-    let recorder = &site.ledger.recorder;
+fn snapshot(Environment { options, test, .. }: &Environment) -> Report {
+    let recorder = &test.recorder;
     let mut report = Report::new(
-        &site.plan.title,
+        &options.title,
         &recorder.namespace,
         recorder.started,
         recorder.now(),
         &recorder.timeline(),
     );
-    for witness in locked(&site.ledger.witnesses).iter() {
-        report.add_objects(&witness.timeline(), recorder.now().saturating_sub(witness.now()));
+    for included in locked(&test.included_logs).iter() {
+        report.add_objects(
+            &included.recorder.timeline(),
+            recorder.now().saturating_sub(included.recorder.now()),
+        );
     }
     report
 }
 
-async fn keep(site: &Site, claim: NamespaceLock) -> Result {
-    let name = &site.scope.namespace;
-    let api = site.scope.api.under(&Context::new().with_timeout(Duration::from_secs(30)));
+async fn keep(Environment { options, cluster, scope, .. }: &Environment, lock: NamespaceLock) -> Result {
+    let (name, api) =
+        (&scope.namespace, scope.api.under(&Context::new().with_timeout(Duration::from_secs(30))));
     api.patch(&Collection::of("Namespace", ""), name, "", &json!({"metadata": {"labels": {KEPT: "true"}}}))
         .await?;
-    site.cluster.mark_kept(name)?;
-    claim.release();
-    let kubectl = text::command_line(&site.cluster.kubectl());
-    announce(&format!("kept namespace {name} of {}", site.plan.title));
+    cluster.mark_kept(name)?;
+    lock.release();
+    let kubectl = text::command_line(&cluster.kubectl());
+    announce(&format!("kept namespace {name} of {}", options.title));
     announce(&format!("  look:   {kubectl} -n {name} get all,events"));
     announce(&format!("  remove: {kubectl} delete namespace {name}, or kindtest sweep --kept"));
     Ok(())

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::teardown::{self, BOUND, foreign_finalizers};
-use super::thread::{KEPT, MANAGED, OWNER};
-use crate::api::{Api, Collection, found};
+use super::labels::{KEPT, MANAGED, OWNER};
+use super::teardown::{self, BOUND, Leftover, foreign_finalizers, strip_finalizers};
+use crate::api::{Api, Collection};
 use crate::cluster::NamespaceLock;
 use crate::cluster::{announce, owner_id};
 use crate::recorder::{Logs, Recorder};
-use crate::timeline::Fields;
+use crate::timeline::Object;
 use crate::{Cluster, Result, Wait};
 
 /// How far [`Cluster::sweep`] goes. By default, to the namespaces of dead tests.
@@ -41,7 +41,7 @@ impl Cluster {
     pub fn sweep(&self, sweep: Sweep) -> Wait<Vec<String>> {
         self.wait(async move |cluster, terms| {
             let api = cluster.api(&terms.context)?;
-            let mut claims: BTreeMap<_, _> = NamespaceLock::abandoned(cluster.folder())
+            let mut locks: BTreeMap<_, _> = NamespaceLock::abandoned(cluster.folder())
                 .into_iter()
                 .map(|it| (it.namespace(), Some(it)))
                 .collect();
@@ -50,13 +50,13 @@ impl Cluster {
             for namespace in
                 api.list_metadata(&Collection::of("Namespace", "").all().labelled(labels.into())).await?
             {
-                let name = namespace["metadata"]["name"].text();
-                // A claim is made before its namespace, and released after that is kept or emptied.
+                let name = namespace.name();
+                // A lock is taken before its namespace, and released after that is kept or emptied.
                 if !NamespaceLock::is_held(cluster.folder(), name) {
-                    claims.entry(name.to_owned()).or_insert(None);
+                    locks.entry(name.to_owned()).or_insert(None);
                 }
             }
-            let removals = claims.into_iter().map(|(name, claim)| remove(&cluster, &api, name, claim, sweep));
+            let removals = locks.into_iter().map(|(name, lock)| remove(&cluster, &api, name, lock, sweep));
             join_all(removals.collect::<Vec<_>>()).await.into_iter().filter_map(Result::transpose).collect()
         })
     }
@@ -64,11 +64,11 @@ impl Cluster {
 
 /// The sweep that every new namespace makes. It costs one look at a folder when all is well.
 pub(super) async fn abandoned(cluster: Cluster, api: Api) {
-    let sweep = async |claim: NamespaceLock| match remove(
+    let sweep = async |lock: NamespaceLock| match remove(
         &cluster,
         &api,
-        claim.namespace(),
-        Some(claim),
+        lock.namespace(),
+        Some(lock),
         Sweep::default(),
     )
     .await
@@ -84,7 +84,7 @@ async fn remove(
     cluster: &Cluster,
     api: &Api,
     name: String,
-    claim: Option<NamespaceLock>,
+    lock: Option<NamespaceLock>,
     sweep: Sweep,
 ) -> Result<Option<String>> {
     let (api, began) = (api.under(&api.context.with_timeout(BOUND)), tokio::time::Instant::now());
@@ -96,22 +96,20 @@ async fn remove(
     let mut outcome = Ok(None);
     if !is_spared && (!is_terminating || is_held_up(&api, &name, sweep).await?) {
         let recorder = Recorder::new(&api, &name, true, Logs::None);
-        let stripping = async { if sweep.force { strip_finalizers(&api, &name).await } else { Ok(()) } };
+        let stripping =
+            async { if sweep.force { strip_finalizers(&api, &name).await } else { Ok(Vec::new()) } };
         outcome = match tokio::try_join!(teardown::empty(cluster, &api, &recorder, true), stripping) {
             Ok(_) => Ok(Some(name.clone())),
-            Err(cause) => Err(teardown::failure(
-                &name,
-                began.elapsed(),
-                teardown::leftovers(&recorder.timeline()),
-                &cause,
-            )),
+            Err(cause) => {
+                Err(teardown::failure(&name, began.elapsed(), &Leftover::pods(&recorder.timeline()), &cause))
+            }
         };
     }
     if !is_spared || namespace.is_null() {
         cluster.unmark_kept(&name);
     }
     // One try is enough: a finalizer would hold up every later test in turn.
-    claim.into_iter().for_each(NamespaceLock::release);
+    lock.into_iter().for_each(NamespaceLock::release);
     outcome
 }
 
@@ -120,17 +118,4 @@ async fn is_held_up(api: &Api, namespace: &str, sweep: Sweep) -> Result<bool> {
     let is_held = |(_, object): &(Collection, Value)| !foreign_finalizers(object).is_empty();
     Ok(!api.list_metadata(&Collection::of("Pod", namespace).all()).await?.is_empty()
         || (sweep.force && api.everything(namespace).await?.iter().any(is_held)))
-}
-
-async fn strip_finalizers(api: &Api, namespace: &str) -> Result {
-    // Once nothing new can be made in it, one pass finds everything.
-    let is_closed = |it: Option<&Value>| it.is_none_or(|it| it["status"]["phase"] == "Terminating");
-    api.poll(&Collection::of("Namespace", ""), namespace, "to be closed", is_closed).await?;
-    for (collection, object) in api.everything(namespace).await? {
-        if !foreign_finalizers(&object).is_empty() {
-            let patch = json!({"metadata": {"finalizers": null}});
-            found(api.patch(&collection, object["metadata"]["name"].text(), "", &patch).await)?;
-        }
-    }
-    Ok(())
 }

@@ -1,16 +1,22 @@
 //! Controllers that run in the test's process and end with it.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{TestNamespace, panics};
+use crate::managers::TestState;
 use crate::sync::locked;
+use crate::{Context, panics};
 
-/// A task from [`TestNamespace::spawn`]. Dropping this leaves it running.
+/// How long teardown waits for a task that blocks its thread, and so cannot be dropped.
+const STOPPING: Duration = Duration::from_secs(2);
+
+/// A task from [`TestNamespace::spawn`](crate::TestNamespace::spawn). Dropping this leaves it running.
 #[derive(Clone, Debug)]
 pub struct Task {
     stop: CancellationToken,
@@ -33,45 +39,69 @@ impl Tasks {
         !locked(&self.0).is_empty()
     }
 
+    /// Runs `controller` until it is stopped. If it panics, that is noted in `test`, and `context` is cancelled.
+    pub fn spawn(
+        &self,
+        test: &Arc<TestState>,
+        context: &Context,
+        controller: impl Future<Output = ()> + Send + 'static,
+    ) -> Task {
+        let task = Task { stop: CancellationToken::new(), stopped: CancellationToken::new() };
+        locked(&self.0).push(task.clone());
+        let (stop, stopped) = (task.stop.clone(), task.stopped.clone().drop_guard());
+        let (state, waits, secrets) = (test.clone(), context.clone(), &test.recorder.secrets);
+        let run = async move {
+            if let Some(Err(_)) = stop.run_until_cancelled(AssertUnwindSafe(controller).catch_unwind()).await
+            {
+                locked(&state.crashes).push(format!("a spawned task {}", panics::last().describe()));
+                waits.cancel();
+            }
+            drop(stopped);
+            // The tasks that it has spawned need the runtime.
+            state.closed.done().await;
+        };
+        if let Err(error) = on_own_thread(secrets.over(run).in_current_span(), drop) {
+            locked(&test.crashes).push(format!("a task could not be spawned: {error}"));
+            context.cancel();
+        }
+        task
+    }
+
     pub async fn stop(&self) {
         let tasks = locked(&self.0).clone();
-        for task in tasks {
-            task.stop().await;
-        }
+        drop(
+            tokio::time::timeout(STOPPING, join_all(tasks.iter().map(Task::stop).collect::<Vec<_>>())).await,
+        );
     }
 }
 
-impl TestNamespace {
-    /// Runs a controller for this test, on kindtest's thread and with a client of its own, whose
-    /// default namespace is this one. It must not block that thread.
-    ///
-    /// If it panics, the test's waits end and the test fails. During teardown it runs on until the
-    /// objects in the namespace that carry finalizers are gone.
-    ///
-    /// ```no_run
-    /// # async fn my_controller(_: kindtest::kube::Client) {}
-    /// # fn example(ns: kindtest::TestNamespace) {
-    /// ns.spawn(|client| my_controller(client));
-    /// # }
-    /// ```
-    pub fn spawn<F>(&self, controller: impl FnOnce(kube::Client) -> F + Send + 'static) -> Task
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        let task = Task { stop: CancellationToken::new(), stopped: CancellationToken::new() };
-        locked(&self.site.tasks.0).push(task.clone());
-        let (site, stop, stopped) = (self.site.clone(), task.stop.clone(), task.stopped.clone().drop_guard());
-        let run = async move {
-            let _stopped = stopped;
-            let client = site.new_client();
-            let controller = AssertUnwindSafe(Box::pin(async { controller(client).await })).catch_unwind();
-            if let Some(Err(_)) = stop.run_until_cancelled(controller).await {
-                locked(&site.host.crashes)
-                    .push(format!("a spawned task {}", panics::described(&panics::last()).message));
-                site.plan.context.cancel();
-            }
-        };
-        self.site.host.runtime.spawn(run.in_current_span());
-        task
+/// Runs a future on a new thread, with its own runtime and the caller's `tracing` subscriber. `then` gets
+/// the output once the runtime is gone.
+pub(super) fn on_own_thread<T>(
+    future: impl Future<Output = T> + Send + 'static,
+    then: impl FnOnce(T) + Send + 'static,
+) -> std::io::Result<std::thread::JoinHandle<()>> {
+    let subscriber = tracing::dispatcher::get_default(Clone::clone);
+    let runtime = Runtime(Some(tokio::runtime::Builder::new_current_thread().enable_all().build()?));
+    std::thread::Builder::new().name("kindtest".to_owned()).stack_size(8 << 20).spawn(move || {
+        // Setting "none" here would switch call sites off for a subscriber that a later test installs.
+        let is_set = !subscriber.is::<tracing::subscriber::NoSubscriber>();
+        let _subscribed = is_set.then(|| tracing::dispatcher::set_default(&subscriber));
+        let output = runtime.0.as_ref().map(|runtime| runtime.block_on(Box::pin(future)));
+        drop(runtime);
+        if let Some(output) = output {
+            then(output);
+        }
+    })
+}
+
+/// Unlike tokio's own, it can be dropped inside another runtime, and waits for no blocking task.
+struct Runtime(Option<tokio::runtime::Runtime>);
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }

@@ -3,10 +3,12 @@ use std::fmt;
 use serde_json::Value;
 
 use crate::api::{Api, Collection};
-use crate::managers::{Goal, Mode, Scope, only};
+use crate::kinds::job::{self, JOB};
+use crate::managers::{Mode, Scope, Waiter, only, waiter};
 use crate::manifest::{Document, invalid};
-use crate::timeline::{Fields, JOB};
-use crate::verdict::{Verdict, job};
+use crate::timeline::Object;
+use crate::verdict::Verdict;
+use crate::verdict::goal::Goal;
 use crate::wait::{Defaults, Terms};
 use crate::{ErrorKind, Handle, JobHandle, JobManager, Manifest, Result, Wait, names};
 
@@ -124,7 +126,7 @@ impl Ensure {
         let scope = Scope::on(self.api.clone(), namespace);
         let hash = names::fingerprint(documents.iter().map(|document| document.body.clone()).collect());
         let Document { origin, body, .. } = &mut documents[position];
-        let name = body["metadata"]["name"].text().to_owned();
+        let name = body.name().to_owned();
         if name.is_empty()
             || !(body["metadata"]["annotations"].is_object() || body["metadata"]["annotations"].is_null())
         {
@@ -141,15 +143,15 @@ impl Ensure {
 
 impl Wanted {
     fn matches(&self, job: &Value) -> bool {
-        job["metadata"]["annotations"][HASH] == self.hash && job["metadata"]["deletionTimestamp"].is_null()
+        job.annotation(HASH) == Some(&self.hash) && !job.is_terminating()
     }
 
     async fn look(&self, terms: &Terms) -> Result<Option<(JobHandle, Value)>> {
         let job = JobManager::typed(self.scope.clone()).named(&self.name);
-        let read = |timeline: &_, _| {
-            Verdict::Met(job.subject.record(timeline).filter(|it| it.exists()).map(|it| it.latest.clone()))
-        };
-        let seen = job.subject.ask_timeline(terms, Goal::present("to be read"), read).await?;
+        let waiter = Waiter::new(&job.subject, terms, Goal::present("to be read").unreported());
+        let seen = waiter
+            .until(|it, _| Verdict::Met(it.workload.filter(|it| it.exists()).map(|it| it.latest.clone())))
+            .await?;
         Ok(seen.map(|seen| (job, seen)))
     }
 
@@ -160,7 +162,7 @@ impl Wanted {
                     Ok(mut sent) => (Handle::new(sent.swap_remove(self.position)), true),
                     Err(error) if error.already_exists() => match self.look(terms).await? {
                         Some((job, seen)) if self.matches(&seen) => (job, false),
-                        Some((job, seen)) if seen["metadata"]["deletionTimestamp"].is_null() => {
+                        Some((job, seen)) if !seen.is_terminating() => {
                             // Another version won the race. Replacing it unfinished could go on for ever.
                             match job.completed().on(terms).await {
                                 Err(error) if error.is_interruption() => return Err(error),
@@ -188,10 +190,9 @@ impl Wanted {
     }
 
     async fn was_deleted(&self, terms: &Terms, job: &JobHandle) -> bool {
-        let Ok(seen) = job.subject.latest(terms).await else { return false };
+        let Ok(seen) = waiter::latest(&job.subject, terms).await else { return false };
         // The TTL controller deletes too, but only after the verdict.
-        seen["metadata"]["finalizers"].items().iter().any(|it| it == "foregroundDeletion")
-            && !job::is_final(&seen)
+        seen.finalizers().any(|it| it == "foregroundDeletion") && !job::is_final(&seen)
     }
 }
 

@@ -8,13 +8,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::api::{Collection, Removal, found};
-use crate::explain::{self, text};
-use crate::managers::{Goal, Mode, Scope, Subject, only};
-use crate::timeline::{Fields, JOB, Timeline};
-use crate::verdict::stuck::{self, Needs};
-use crate::verdict::{Verdict, job};
+use crate::kinds::Selected;
+use crate::kinds::job::{self, JOB};
+use crate::managers::{Mode, Scope, Subject, Waiter, only, waiter};
+use crate::timeline::{Fields, Object};
+use crate::verdict::Verdict;
+use crate::verdict::goal::{Goal, Needs, Reads};
+use crate::verdict::stuck::Obstacle;
 use crate::wait::Terms;
 use crate::{Error, ErrorKind, Manifest, Result, Wait, names};
+use crate::{explain, text};
 
 /// A label: a digest of owner and metric, since a metric's name can be any text.
 const SERIES: &str = "kindtest/series";
@@ -169,8 +172,7 @@ impl Measurements {
     }
 
     fn controls(&self, job: &Value) -> bool {
-        let owners = job["metadata"]["ownerReferences"].items();
-        owners.iter().any(|owner| owner["uid"] == self.owner.uid && owner["controller"] == true)
+        job.controller().is_some_and(|owner| owner["uid"] == self.owner.uid)
     }
 
     /// Starts the `number`-th Job from a template of one Job, whose name is replaced. If the owner
@@ -185,7 +187,7 @@ impl Measurements {
             let name = this.job_name(number);
             this.stamp(&mut documents[position].body["metadata"], &name, number);
             let job = match this.scope.send(&terms, documents, &Mode::Create(JOB.clone())).await {
-                Ok(sent) => sent[position].latest(&terms).await?,
+                Ok(sent) => waiter::latest(&sent[position], &terms).await?,
                 Err(error) if error.already_exists() => {
                     this.scope.api.under(&terms.context).get(&this.jobs(), &name).await?.ok_or(error)?
                 }
@@ -202,7 +204,7 @@ impl Measurements {
             }
             let measurement = Measurement {
                 job: name,
-                uid: job["metadata"]["uid"].text().to_owned(),
+                uid: job.uid().to_owned(),
                 phase: MeasurementPhase::Running,
                 started_at: Time(job["metadata"]["creationTimestamp"].text().parse().unwrap_or_default()),
                 finished_at: None,
@@ -245,18 +247,18 @@ impl Measurements {
             return Ok(measurement);
         }
         let job = self.scope.api.under(&terms.context).get(&self.jobs(), &measurement.job).await?;
-        let Some(job) = job.filter(|job| job["metadata"]["uid"] == measurement.uid) else {
+        let Some(job) = job.filter(|job| job.uid() == measurement.uid) else {
             return Ok(measurement.ended(Error, "its Job was deleted", &Value::Null));
         };
         let why =
             |condition: &Value| format!("{}: {}", condition["reason"].text(), condition["message"].text());
-        if let Some(void) = job["metadata"]["annotations"][VOID].as_str() {
+        if let Some(void) = job.annotation(VOID) {
             Ok(measurement.ended(Error, void, &Value::Null))
         } else if let Some(condition) = job::failure(&job) {
             Ok(measurement.ended(Failed, &why(condition), &condition["lastTransitionTime"]))
         } else if let Some(condition) = job.true_condition("Complete") {
             Ok(measurement.ended(Successful, &why(condition), &condition["lastTransitionTime"]))
-        } else if !job["metadata"]["deletionTimestamp"].is_null() {
+        } else if job.is_terminating() {
             Ok(measurement.ended(Error, "its Job is being deleted", &Value::Null))
         } else {
             match self.progress(terms, &measurement.job).await? {
@@ -269,24 +271,24 @@ impl Measurements {
     /// The running Job's summary, or what it is stuck on.
     async fn progress(&self, terms: &Terms, name: &str) -> Result<Result<String, String>> {
         let subject = Subject::named(self.scope.clone(), JOB.clone(), name);
-        subject.catch_up(&terms.context).await?;
-        let recorder = &subject.attach(&terms.context).await?.recorder;
-        // Without leave to read pods or Events, a stuck Job merely looks like a running one.
-        drop(subject.catch_up_on_pods(&terms.context).await);
-        drop(recorder.attend(&terms.context, recorder.warnings_about(name)).await);
-        let look = |timeline: &Timeline, _| {
-            let state = |record| (explain::state(record), stuck::obstacle(timeline, record, Needs::Start));
-            Verdict::Met(subject.record(timeline).map(state).unwrap_or_default())
+        // Without the right to read pods or Events, a stuck Job merely looks like a running one.
+        subject.catch_up(&terms.context, Reads::PodsIfAllowed).await?;
+        let recorder = &subject.source(&terms.context).await?.recorder;
+        drop(recorder.start_recording(&terms.context, recorder.events_about(name)).await);
+        let start = Goal::past("to start").needing(Needs::Start);
+        let look = |it: &Selected<'_>, _| {
+            Verdict::Met((it.workload.map(explain::state).unwrap_or_default(), it.obstacle(&start)))
         };
-        let (summary, obstacle) = subject.ask_timeline(terms, Goal::past("to be read"), look).await?;
+        let (summary, obstacle) =
+            Waiter::new(&subject, terms, Goal::past("to be read").unreported()).until(look).await?;
         // This process may not have watched the obstacle arise, so its age is the server's word.
-        let is_due = |obstacle: &stuck::Obstacle| {
+        let is_due = |obstacle: &Obstacle| {
             let since: Timestamp = obstacle.not_before.parse().unwrap_or_else(|_| Timestamp::now());
             let age = Duration::try_from(Timestamp::now().duration_since(since)).unwrap_or_default();
-            !obstacle.can_heal || terms.patience.is_some_and(|patience| age >= patience)
+            obstacle.patience_left(terms.patience, age) == Some(Duration::ZERO)
         };
         match obstacle.filter(is_due) {
-            Some(obstacle) if !subject.is_supplied(&terms.context, &obstacle).await => {
+            Some(obstacle) if !waiter::is_supplied(&subject, &terms.context, &obstacle).await => {
                 Ok(Err(explain::obstacle(&obstacle)))
             }
             _ => Ok(Ok(summary)),
@@ -330,7 +332,7 @@ impl Measurements {
             let mut jobs = api
                 .list_metadata(&this.jobs().all().labelled([(SERIES.to_owned(), this.series())].into()))
                 .await?;
-            jobs.retain(|job| this.controls(job) && job["metadata"]["deletionTimestamp"].is_null());
+            jobs.retain(|job| this.controls(job) && !job.is_terminating());
             jobs.sort_by_cached_key(|job| {
                 let metadata = &job["metadata"];
                 [&metadata["creationTimestamp"], &metadata["annotations"][STARTED]]
@@ -338,8 +340,8 @@ impl Measurements {
             });
             let mut deleted = Vec::new();
             for job in &jobs[..jobs.len().saturating_sub(limit)] {
-                let name = job["metadata"]["name"].text();
-                api.delete(&this.jobs(), name, job["metadata"]["uid"].as_str(), Removal::Background).await?;
+                let name = job.name();
+                api.delete(&this.jobs(), name, Some(job.uid()), Removal::Background).await?;
                 deleted.push(name.to_owned());
             }
             Ok(deleted)

@@ -1,9 +1,11 @@
 use std::fmt;
 
 use crate::api::{Collection, Removal};
-use crate::managers::{Goal, Scope, Subject};
-use crate::timeline::{Fields, STATEFULSET};
+use crate::kinds::statefulset::STATEFULSET;
+use crate::managers::{Scope, Subject, Waiter, delete};
+use crate::timeline::Object;
 use crate::verdict::Verdict;
+use crate::verdict::goal::Goal;
 use crate::wait::{Defaults, Limit, Patience, Terms};
 use crate::{ErrorKind, JobManager, Result, Wait};
 
@@ -80,8 +82,8 @@ impl Monitor {
     async fn remove_workers(&self, terms: &Terms) -> Result {
         let workers =
             Subject::named(self.scope.clone().without_logs(), STATEFULSET.clone(), &self.statefulset);
-        let look = |timeline: &_, _| Verdict::Met(workers.record(timeline).map(|it| it.latest.clone()));
-        let set = workers.ask_timeline(terms, Goal::present("to be read"), look).await?;
+        let waiter = Waiter::new(&workers, terms, Goal::present("to be read").unreported());
+        let set = waiter.until(|it, _| Verdict::Met(it.workload.map(|it| it.latest.clone()))).await?;
 
         // The Service goes first: only the StatefulSet says which it is, and a restart must find out.
         let (api, services) =
@@ -93,12 +95,10 @@ impl Monitor {
             // One with an address of its own may serve others.
             && (self.service.is_some() || service["spec"]["clusterIP"] == "None")
         {
-            let uid = service["metadata"]["uid"].text();
-            api.delete(&services, name, Some(uid), Removal::Background).await?;
-            api.poll(&services, name, "to be gone", |it| it.is_none_or(|it| it["metadata"]["uid"] != uid))
-                .await?;
+            api.delete(&services, name, Some(service.uid()), Removal::Background).await?;
+            api.await_gone(&services, name, service.uid()).await?;
         }
-        if set.is_some() { workers.delete(terms, true).await } else { Ok(()) }
+        if set.is_some() { delete::delete_gracefully(&workers, terms).await } else { Ok(()) }
     }
 }
 

@@ -11,7 +11,7 @@ use kube::runtime::watcher;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Collection, Removal, found};
-use crate::timeline::{Fields, Kind};
+use crate::timeline::{Fields, Kind, Object};
 use crate::{Context, Error, Result};
 
 /// The pods chosen for deletion. Choosing again after a restart would take the next newest too.
@@ -80,19 +80,18 @@ impl Steps {
         let group =
             |api_version: &str| api_version.rsplit_once('/').map_or("", |(group, _)| group).to_owned();
         let is_parent = |owner: &&Value| {
-            owner["controller"] == true
-                && owner["kind"] == *self.parent.name
+            owner["kind"] == *self.parent.name
                 && group(owner["apiVersion"].text()) == group(&self.parent.api_version)
         };
-        let metadata = &seen["metadata"];
-        let owner = metadata["ownerReferences"].items().iter().find(is_parent);
-        let Some(owner) = owner.filter(|_| seen.true_condition("Complete").is_some()) else { return Ok(()) };
-        let (namespace, name) = (metadata["namespace"].text(), metadata["name"].text());
+        let Some(owner) =
+            seen.controller().filter(is_parent).filter(|_| seen.true_condition("Complete").is_some())
+        else {
+            return Ok(());
+        };
+        let (namespace, name) = (seen.namespace(), seen.name());
         let (jobs, parents) = (Collection::of("Job", namespace), api.locate(&self.parent, namespace).await?);
         // The controller's cache may not have this reconciler's own last write yet.
-        let is_current = |job: &Value| {
-            job["metadata"]["uid"] == metadata["uid"] && job["metadata"]["deletionTimestamp"].is_null()
-        };
+        let is_current = |job: &Value| job.uid() == seen.uid() && !job.is_terminating();
         let Some(job) = api.get(&jobs, name).await?.filter(is_current) else { return Ok(()) };
         let parent = api.get(&parents, owner["name"].text()).await?;
         let Some(parent) = parent.filter(|parent| parent["metadata"]["uid"] == owner["uid"]) else {
@@ -105,7 +104,7 @@ impl Steps {
             self.delete_pods(api, &jobs, &job).await?;
         }
         publish(api, &parent, &job, "JobDeleted", &format!("Deleting the completed Job {name}")).await?;
-        api.delete(&jobs, name, metadata["uid"].as_str(), Removal::Orphan).await?;
+        api.delete(&jobs, name, Some(job.uid()), Removal::Orphan).await?;
         tracing::info!(job = name, namespace, "reaped");
         Ok(())
     }
@@ -116,39 +115,28 @@ impl Steps {
             .all()
             .labelled(job["spec"]["selector"]["matchLabels"].pairs());
         let mut pods = api.list_metadata(&query).await?;
-        pods.retain(|pod| {
-            pod["metadata"]["ownerReferences"].items().iter().any(|owner| owner["uid"] == metadata["uid"])
-        });
+        pods.retain(|pod| pod.is_owned_by(job.uid()));
         if !self.all_pods {
-            let newest = pods.iter().max_by_key(|pod| {
-                (
-                    pod["metadata"]["creationTimestamp"].text(),
-                    pod["metadata"]["resourceVersion"].text().parse::<u64>().ok(),
-                )
-            });
+            let newest = pods
+                .iter()
+                .max_by_key(|pod| (pod["metadata"]["creationTimestamp"].text(), pod.resource_version()));
             let mut chosen = metadata["annotations"][CHOSEN].clone();
             if chosen.is_null() {
-                chosen = newest.map_or("", |pod| pod["metadata"]["uid"].text()).into();
+                chosen = newest.map_or("", |pod| pod.uid()).into();
                 let patch = json!({"metadata": {"uid": metadata["uid"], "annotations": {CHOSEN: chosen}}});
                 api.patch(jobs, metadata["name"].text(), "", &patch).await?;
             }
             pods.retain(|pod| pod["metadata"]["uid"] == chosen);
         }
         for pod in &pods {
-            api.delete(
-                &query.collection,
-                pod["metadata"]["name"].text(),
-                pod["metadata"]["uid"].as_str(),
-                Removal::Background,
-            )
-            .await?;
+            api.delete(&query.collection, pod.name(), Some(pod.uid()), Removal::Background).await?;
         }
         Ok(())
     }
 }
 
 async fn mark_completed(api: &Api, parents: &Collection, parent: &Value) -> Result {
-    let name = parent["metadata"]["name"].text();
+    let name = parent.name();
     let patch = json!({"metadata": {"uid": parent["metadata"]["uid"]}, "status": {"completed": true}});
     // A kind without the status subresource answers 404 there.
     if parent["status"]["completed"] != true
@@ -164,7 +152,7 @@ async fn publish(api: &Api, parent: &Value, job: &Value, reason: &str, message: 
     let (metadata, now) = (&parent["metadata"], Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string());
     let event = json!({
         "apiVersion": "v1", "kind": "Event",
-        "metadata": {"name": format!("{}.{}", job["metadata"]["uid"].text(), reason.to_lowercase())},
+        "metadata": {"name": format!("{}.{}", job.uid(), reason.to_lowercase())},
         "involvedObject": {
             "apiVersion": parent["apiVersion"], "kind": parent["kind"],
             "namespace": metadata["namespace"], "name": metadata["name"], "uid": metadata["uid"],

@@ -1,4 +1,4 @@
-//! One list-and-watch. Not kube's `watcher`, which hides where it had to skip.
+//! One list-and-watch. It is not kube's `watcher`, which hides where it had to skip changes.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -9,52 +9,63 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 
-use super::{Listing, Shared};
-use crate::api::{Call, Query};
+use super::Shared;
+use super::listing::Listing;
+use crate::api::Query;
+use crate::error::StoredError;
 use crate::sync::locked;
-use crate::timeline::{Fields, Gap, Via};
-use crate::{Error, ErrorKind, Result};
+use crate::timeline::{Fields, Gap, Object, Via};
+use crate::{Result, kinds};
 
-/// The server sends a bookmark every minute, so a longer silence is a dead connection.
+/// For most kinds the server sends a bookmark every minute, so a longer silence may be a dead connection.
 const LONGEST_SILENCE: Duration = Duration::from_secs(75);
+/// In seconds. kube refuses more.
+const LONGEST_WATCH: u32 = 290;
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// How long to go without a right before asking for it again. It may have been granted meanwhile.
+const AFTER_REFUSAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Feed {
     pub(super) query: Query,
     state: Mutex<State>,
-    nudge: Notify,
+    reconnect: Notify,
 }
 
 #[derive(Default)]
 struct State {
     /// The version of its last list.
     listed: Option<u64>,
-    /// Kept as text: a live `Error` would mark the test as failed.
-    refusal: Option<(ErrorKind, String)>,
+    refusal: Option<StoredError>,
+    /// A flush is a watch that the server ends after a second: all that came before has then arrived.
     flushes_asked: u64,
     flushes_done: u64,
 }
 
-enum Ending {
+/// How one watch ended.
+enum WatchEnd {
     /// The server ended it, so everything up to then was sent.
     Clean,
-    Nudged,
+    Reconnect,
     Cut,
+    Silent,
     Expired,
-    Forbidden,
+    Refused,
 }
+
+/// Since when changes have gone unrecorded, and why.
+type OpenGap = (Duration, &'static str);
 
 impl Feed {
     pub(super) fn new(query: Query) -> Self {
-        Self { query, state: Mutex::default(), nudge: Notify::new() }
+        Self { query, state: Mutex::default(), reconnect: Notify::new() }
     }
 
     pub(super) fn permitted(&self) -> Result {
-        let Some((kind, text)) = locked(&self.state).refusal.clone() else { return Ok(()) };
-        Err(Error::new(kind, text.replace("\n  ", "\n")))
+        locked(&self.state).refusal.clone().map_or(Ok(()), |refusal| Err(refusal.into()))
     }
 
-    pub(super) fn listed(&self) -> Option<Result> {
+    /// `None` until its first list has been answered.
+    pub(super) fn has_begun(&self) -> Option<Result> {
         let permitted = self.permitted();
         (permitted.is_err() || locked(&self.state).listed.is_some()).then_some(permitted)
     }
@@ -64,9 +75,10 @@ impl Feed {
     }
 
     pub(super) fn reconnect(&self) {
-        self.nudge.notify_one();
+        self.reconnect.notify_one();
     }
 
+    /// Returns the ticket for `has_flushed`.
     pub(super) fn ask_to_flush(&self) -> u64 {
         let mut state = locked(&self.state);
         state.flushes_asked += 1;
@@ -74,141 +86,204 @@ impl Feed {
         state.flushes_asked
     }
 
-    pub(super) fn flushed(&self, ticket: u64) -> bool {
+    pub(super) fn has_flushed(&self, ticket: u64) -> bool {
         let state = locked(&self.state);
         state.flushes_done >= ticket || state.refusal.is_some()
     }
+}
 
-    fn update(&self, recorder: &Shared, change: impl FnOnce(&mut State)) {
-        change(&mut locked(&self.state));
-        recorder.edit(|_| ());
-    }
+struct Watcher {
+    recorder: Arc<Shared>,
+    feed: Arc<Feed>,
+    /// Where the next watch starts.
+    version: String,
+    /// When the recording was last known to be complete.
+    heard: Duration,
+    /// After a refused watch, it polls until then.
+    polls_until: Duration,
 }
 
 pub(super) async fn run(recorder: Arc<Shared>, feed: Arc<Feed>) {
+    // The server remembers recent changes. So a workload that is first watched late has its whole past.
+    let is_late = kinds::is_workload(&feed.query.collection.kind);
+    let mut replay_from = recorder.first_version.get().filter(|_| is_late).cloned();
+    let mut watcher = Watcher {
+        recorder,
+        feed,
+        version: String::new(),
+        heard: Duration::ZERO,
+        polls_until: Duration::ZERO,
+    };
     let mut gap = None;
-    let mut polling = false;
     loop {
-        let asked = locked(&feed.state).flushes_asked;
-        let mut version = match list(&recorder, &feed.query, gap).await {
-            Ok(version) => version,
-            Err(error) => {
-                let refusal = (error.kind(), format!("{error:#}"));
-                drop(error);
-                feed.update(&recorder, |state| state.refusal = Some(refusal));
-                gap.get_or_insert((recorder.now(), "listing was refused"));
-                // Permission may be granted, or the kind installed, later.
-                drop(tokio::time::timeout(Duration::from_secs(5), feed.nudge.notified()).await);
-                continue;
-            }
-        };
-        feed.update(&recorder, |state| {
-            (state.listed, state.refusal, state.flushes_done) =
-                (Some(version.parse().unwrap_or_default()), None, asked);
-        });
-        let mut heard = recorder.now();
-        gap = loop {
-            if polling {
-                drop(tokio::time::timeout(POLL_INTERVAL, feed.nudge.notified()).await);
-                break Some((heard, "watching is not allowed, so it is polled"));
-            }
-            let State { flushes_asked: asked, flushes_done: done, .. } = *locked(&feed.state);
-            let seconds = if asked > done { 1 } else { 3600 };
-            let began = recorder.now();
-            let ending = tokio::select! {
-                biased;
-                () = feed.nudge.notified() => Ending::Nudged,
-                ending = watch(&recorder, &feed.query, seconds, &mut version, &mut heard) => ending,
-            };
-            match ending {
-                // A server that is shutting down ends its watches cleanly too, but early.
-                Ending::Clean if recorder.now() >= began + Duration::from_secs(1) => {
-                    heard = recorder.now();
-                    feed.update(&recorder, |state| state.flushes_done = asked);
-                }
-                Ending::Clean | Ending::Cut => tokio::time::sleep(Duration::from_millis(100)).await,
-                Ending::Nudged => {}
-                Ending::Expired => break Some((heard, "the watch expired")),
-                Ending::Forbidden => polling = true,
-            }
-        };
+        let refusal = watcher.list(gap, replay_from.take()).await.err().map(|error| error.stored());
+        if refusal.is_none() {
+            gap = Some(watcher.watch_until_gap().await);
+        } else {
+            watcher.update(|state| state.refusal = refusal);
+            gap.get_or_insert((watcher.recorder.now(), "listing was refused"));
+            watcher.pause(AFTER_REFUSAL).await;
+        }
     }
 }
 
-async fn list(
-    recorder: &Arc<Shared>,
-    query: &Query,
-    gap: Option<(Duration, &'static str)>,
-) -> Result<String> {
-    let kind = &query.collection.kind;
-    let listing: Listing<Box<RawValue>> = recorder.api.json(&query.list()).await?;
-    if let Some((from, cause)) = gap {
-        tracing::debug!(kind = %kind.name, cause, "gap in the recording");
-        let gap = Gap { kind: kind.clone(), from, to: recorder.now(), cause };
-        recorder.edit(|timeline| {
-            match timeline.gaps.iter_mut().find(|it| it.kind == *kind && it.cause == cause) {
+impl Watcher {
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut locked(&self.feed.state));
+        self.recorder.edit(|_| ());
+    }
+
+    async fn pause(&self, duration: Duration) {
+        drop(tokio::time::timeout(duration, self.feed.reconnect.notified()).await);
+    }
+
+    async fn list(&mut self, gap: Option<OpenGap>, replay_from: Option<String>) -> Result {
+        let (recorder, query) = (&self.recorder, &self.feed.query);
+        let (kind, flushes_asked) = (&query.collection.kind, locked(&self.feed.state).flushes_asked);
+        let listing: Listing<Box<RawValue>> = recorder.api.json(&query.list()).await?;
+        let items = listing.items.as_deref().unwrap_or_default();
+        if let Some(version) = replay_from.filter(|_| !items.is_empty()) {
+            (self.version, self.heard) = (version, recorder.now());
+            self.update(|state| state.listed = Some(0));
+            return Ok(());
+        }
+        gap.inspect(|gap| self.close_gap(*gap));
+        let mut present = HashSet::new();
+        for item in items {
+            let object: Value = serde_json::from_str(item.get())?;
+            if query.admits(object.name()) {
+                present.insert(recorder.record(kind, object, Via::Snapshot));
+            }
+        }
+        let missing: Vec<_> = {
+            let timeline = recorder.timeline();
+            let older =
+                timeline.of_kind(kind).filter(|it| it.exists() && it.version <= listing.metadata.version());
+            let missing = older.filter(|it| !present.contains(&it.id) && query.covers(it));
+            missing.map(|it| (it.id, it.name.clone(), it.uid.clone())).collect()
+        };
+        for (id, name, uid) in missing {
+            if !self.was_relabelled(&name, &uid).await {
+                recorder.edit(|timeline| timeline.vanish(id, recorder.now()));
+            }
+        }
+        self.update(|state| {
+            (state.listed, state.refusal, state.flushes_done) =
+                (Some(listing.metadata.version()), None, flushes_asked);
+        });
+        (self.version, self.heard) = (listing.metadata.resource_version, self.recorder.now());
+        Ok(())
+    }
+
+    fn close_gap(&self, (from, cause): OpenGap) {
+        let gap = Gap { kind: self.feed.query.collection.kind.clone(), from, to: self.recorder.now(), cause };
+        tracing::debug!(kind = %gap.kind.name, cause, "gap in the recording");
+        self.recorder.edit(|timeline| {
+            match timeline.gaps.iter_mut().rfind(|it| it.kind == gap.kind && it.cause == cause) {
                 Some(last) if last.to + POLL_INTERVAL >= from => last.to = gap.to,
                 _ => timeline.gaps.push(gap),
             }
         });
     }
-    let mut present = HashSet::new();
-    for item in listing.items.iter().flatten() {
-        let object: Value = serde_json::from_str(item.get())?;
-        if query.admits(object["metadata"]["name"].text()) {
-            present.insert(recorder.record(kind, object, Via::Snapshot));
+
+    /// An object that loses a selected label leaves the watch just as a deleted one does. Such a one
+    /// is followed by its name from here on.
+    async fn was_relabelled(&self, name: &str, uid: &str) -> bool {
+        if self.feed.query.labels.is_empty() {
+            return false;
+        }
+        let by_name = self.feed.query.collection.clone().all().named(name);
+        let found = self.recorder.api.list(&by_name).await.unwrap_or_default();
+        let Some(object) = found.into_iter().find(|object| object.uid() == uid) else { return false };
+        self.recorder.record(&by_name.collection.kind, object, Via::Change);
+        self.recorder.follow(by_name);
+        true
+    }
+
+    /// Watches again and again, until it has to list.
+    async fn watch_until_gap(&mut self) -> OpenGap {
+        // The server's version after a long silence. See below.
+        let mut quiet_version = None;
+        loop {
+            if self.recorder.now() < self.polls_until {
+                self.pause(POLL_INTERVAL).await;
+                return (self.heard, "watching is not allowed, so it is polled");
+            }
+            let feed = self.feed.clone();
+            let State { flushes_asked, flushes_done, .. } = *locked(&feed.state);
+            let seconds =
+                if flushes_asked > flushes_done || quiet_version.is_some() { 1 } else { LONGEST_WATCH };
+            let began = self.recorder.now();
+            let end = tokio::select! {
+                biased;
+                () = feed.reconnect.notified() => WatchEnd::Reconnect,
+                end = self.watch(seconds) => end,
+            };
+            match end {
+                // A server that is shutting down ends its watches cleanly too, but early.
+                WatchEnd::Clean if self.recorder.now() >= began + Duration::from_secs(1) => {
+                    let is_later = |version: &u64| self.version.parse().is_ok_and(|own: u64| own < *version);
+                    if let Some(version) = quiet_version.take().filter(is_later) {
+                        self.version = version.to_string();
+                    }
+                    self.heard = self.recorder.now();
+                    self.update(|state| state.flushes_done = flushes_asked);
+                }
+                WatchEnd::Clean | WatchEnd::Cut => tokio::time::sleep(Duration::from_millis(100)).await,
+                // Events get no bookmarks, and a watch cannot resume from a version that is minutes old.
+                // A flush shows that nothing is missing up to the present version, which then takes its place.
+                WatchEnd::Silent => {
+                    let listing: Result<Listing> =
+                        self.recorder.api.json(&feed.query.list().metadata_only()).await;
+                    quiet_version = listing.ok().map(|listing| listing.metadata.version());
+                }
+                WatchEnd::Reconnect => {}
+                WatchEnd::Expired => {
+                    // A server that answers every watch so must not be flooded.
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    return (self.heard, "the watch expired");
+                }
+                WatchEnd::Refused => self.polls_until = self.recorder.now() + AFTER_REFUSAL,
+            }
         }
     }
-    recorder.edit(|timeline| {
-        let older =
-            timeline.of_kind(kind).filter(|it| it.exists() && it.version <= listing.metadata.version());
-        let missing = older.filter(|record| !present.contains(&record.id) && query.covers(record));
-        for id in missing.map(|record| record.id).collect::<Vec<_>>() {
-            timeline.vanish(id, recorder.now());
-        }
-    });
-    Ok(listing.metadata.resource_version)
-}
 
-async fn watch(
-    recorder: &Arc<Shared>,
-    query: &Query,
-    seconds: u32,
-    version: &mut String,
-    heard: &mut Duration,
-) -> Ending {
-    let url = format!(
-        "{}watch=1&allowWatchBookmarks=1&timeoutSeconds={seconds}&resourceVersion={version}",
-        query.url()
-    );
-    let mut stream = match recorder.api.stream(&Call::get(query.collection.what("watch"), url)).await {
-        Ok(stream) => stream,
-        Err(error) if matches!(error.code(), Some(403 | 405)) => return Ending::Forbidden,
-        // The list that follows reports whatever else is wrong.
-        Err(_) => return Ending::Expired,
-    };
-    let silence = LONGEST_SILENCE.min(Duration::from_secs(u64::from(seconds) + 5));
-    let mut line = Vec::new();
-    loop {
-        line.clear();
-        match tokio::time::timeout(silence, stream.read_until(b'\n', &mut line)).await {
-            Ok(Ok(0)) => return Ending::Clean,
-            Ok(Ok(_)) => {}
-            _ => return Ending::Cut,
-        }
-        let Ok(mut event @ Value::Object(_)) = serde_json::from_slice(&line) else { return Ending::Cut };
-        let object = event["object"].take();
-        let via = match event["type"].text() {
-            "ADDED" | "MODIFIED" => Some(Via::Change),
-            "DELETED" => Some(Via::Deletion),
-            "BOOKMARK" => None,
-            _ if object["code"] == 410 => return Ending::Expired,
-            _ => return Ending::Cut,
+    async fn watch(&mut self, seconds: u32) -> WatchEnd {
+        let (recorder, query) = (&self.recorder, &self.feed.query);
+        let mut stream = match recorder.api.stream(&query.watch(&self.version, seconds)).await {
+            Ok(stream) => stream,
+            // The list that follows reports a kind that is gone.
+            Err(error) if matches!(error.code(), Some(404 | 410)) => return WatchEnd::Expired,
+            Err(_) => return WatchEnd::Refused,
         };
-        object["metadata"]["resourceVersion"].text().clone_into(version);
-        *heard = recorder.now();
-        if let Some(via) = via.filter(|_| query.admits(object["metadata"]["name"].text())) {
-            recorder.record(&query.collection.kind, object, via);
+        let silence = LONGEST_SILENCE.min(Duration::from_secs(u64::from(seconds) + 5));
+        let mut line = Vec::new();
+        loop {
+            line.clear();
+            match tokio::time::timeout(silence, stream.read_until(b'\n', &mut line)).await {
+                Ok(Ok(0)) => return WatchEnd::Clean,
+                Ok(Ok(_)) => {}
+                Ok(Err(_)) => return WatchEnd::Cut,
+                Err(_) => return WatchEnd::Silent,
+            }
+            let Ok(mut event @ Value::Object(_)) = serde_json::from_slice(&line) else {
+                return WatchEnd::Cut;
+            };
+            let object = event["object"].take();
+            let version = object["metadata"]["resourceVersion"].text().to_owned();
+            let via = match event["type"].text() {
+                "ADDED" | "MODIFIED" => Some(Via::Change),
+                "DELETED" => {
+                    (!self.was_relabelled(object.name(), object.uid()).await).then_some(Via::Deletion)
+                }
+                "BOOKMARK" => None,
+                _ if object["code"] == 410 => return WatchEnd::Expired,
+                _ => return WatchEnd::Cut,
+            };
+            (self.version, self.heard) = (version, recorder.now());
+            if let Some(via) = via.filter(|_| query.admits(object.name())) {
+                recorder.record(&query.collection.kind, object, via);
+            }
         }
     }
 }

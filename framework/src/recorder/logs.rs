@@ -1,15 +1,18 @@
 //! Follows each container from its start, since a failure verdict deletes pods and their logs.
 
-use std::fmt::Write;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::AsyncBufReadExt;
 use k8s_openapi::jiff::Timestamp;
+use kube::api::LogParams;
+use serde_json::Value;
 
 use super::Shared;
-use crate::api::{Call, Collection};
-use crate::timeline::{Fields, Log, RecordId, Timeline};
+use crate::api::Collection;
+use crate::text::secrets;
+use crate::timeline::{Fields, Log, LogEnd, Object, RecordId, Timeline};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Logs {
@@ -23,6 +26,10 @@ pub(crate) enum Logs {
 const KUBELET_EXCUSES: [&[u8]; 2] =
     [b"unable to retrieve container logs for", b"failed to try resolving symlinks"];
 const TRIES: u32 = 8;
+/// Each stream takes a connection for as long as its container runs. The logs of any more containers are
+/// read again every second, a few at a time.
+pub(super) const MOST_STREAMS: usize = 256;
+pub(super) const MOST_READS: usize = 4;
 
 struct Follower {
     recorder: Arc<Shared>,
@@ -41,15 +48,18 @@ enum Trouble {
 
 pub(super) async fn follow(recorder: Arc<Shared>, pod: RecordId, attempt: usize) {
     let follower = Follower::new(recorder, pod, attempt);
-    let end = follower.run().await;
-    follower.edit(|log| log.end = Some(end));
+    let end = follower.run().await.map_or_else(LogEnd::Lost, |()| LogEnd::Complete);
+    follower.edit(|log| log.end = end);
 }
 
 impl Shared {
     /// What a running container has printed so far, which its follower may not have yet.
     pub async fn read_log(self: &Arc<Self>, pod: RecordId, attempt: usize) -> Option<String> {
         let mut log = Log::default();
-        Follower::new(self.clone(), pod, attempt).read("", |bytes| log.push(bytes)).await.ok()?;
+        Follower::new(self.clone(), pod, attempt)
+            .read(LogParams::default(), |bytes| log.push(bytes))
+            .await
+            .ok()?;
         Some(log.text())
     }
 }
@@ -58,25 +68,26 @@ impl Follower {
     fn new(recorder: Arc<Shared>, pod: RecordId, attempt: usize) -> Self {
         let timeline = recorder.timeline();
         let (record, pods) = (timeline.get(pod), Collection::of("Pod", &recorder.namespace));
-        let run = &record.pod.attempts[attempt];
+        let run = &record.attempts[attempt];
         let (name, container, number) = (record.name.clone(), run.container.clone(), run.number);
         drop(timeline);
         Self { recorder, pod, attempt, pods, name, container, number }
     }
 
     fn edit<T>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
-        self.recorder.edit(|timeline| change(&mut timeline.get_mut(self.pod).pod.attempts[self.attempt].log))
+        self.recorder.edit(|timeline| change(&mut timeline.get_mut(self.pod).attempts[self.attempt].log))
     }
 
     async fn run(&self) -> Result<(), String> {
         if self.recorder.logs == Logs::None {
             return Err("it was not recorded".to_owned());
         }
+        self.learn_secrets().await;
         let mut tries = 0;
         loop {
             let outcome = tokio::select! {
                 outcome = self.stream() => outcome,
-                () = self.overtaken() => self.tail().await,
+                () = self.ended_far_ahead() => self.tail().await,
             };
             tries += u32::from(self.recorder.api.recent_outage().is_none());
             match outcome {
@@ -88,11 +99,37 @@ impl Follower {
         }
     }
 
+    /// Reads the Secrets that the container is given, before it can print one.
+    async fn learn_secrets(&self) {
+        let names = secret_names(&self.recorder.timeline().get(self.pod).latest, &self.container);
+        let api = self.recorder.api.under(&self.recorder.api.context.with_timeout(Duration::from_secs(2)));
+        for name in names {
+            let _turn = self.recorder.log_reads.acquire().await;
+            if let Ok(Some(secret)) =
+                api.get(&Collection::of("Secret", &self.recorder.namespace), &name).await
+            {
+                secrets::learn(&secret);
+            }
+        }
+    }
+
     async fn stream(&self) -> Result<(), Trouble> {
-        let _slot = self.recorder.log_slots.acquire().await;
+        let _stream = loop {
+            if let Ok(stream) = self.recorder.log_streams.try_acquire() {
+                break stream;
+            }
+            let (turn, had_ended) =
+                (self.recorder.log_reads.acquire().await, self.has_ended(&self.recorder.timeline()));
+            self.resume(LogParams::default()).await?;
+            if had_ended {
+                return Ok(());
+            }
+            drop(turn);
+            drop(tokio::time::timeout(Duration::from_secs(1), self.ended()).await);
+        };
         // The stream also ends cleanly when the kubelet or the API server shuts down.
         let had_ended = loop {
-            self.resume("&follow=true").await?;
+            self.resume(LogParams { follow: true, ..LogParams::default() }).await?;
             let had_ended = self.has_ended(&self.recorder.timeline());
             if tokio::time::timeout(Duration::from_secs(3), self.ended()).await.is_ok() {
                 break had_ended;
@@ -103,25 +140,26 @@ impl Follower {
             return self.tail().await;
         } else if !had_ended {
             // Mostly the exit was just slow to be reported, so it is no loss if the pod is gone by now.
-            drop(self.resume("").await);
+            drop(self.resume(LogParams::default()).await);
         }
         Ok(())
     }
 
     /// Reads the log from its start, and keeps what is new.
-    async fn resume(&self, options: &str) -> Result<(), Trouble> {
+    async fn resume(&self, options: LogParams) -> Result<(), Trouble> {
         let mut repeated = self.edit(|log| log.received());
         self.read(options, |bytes| {
             let skipped = bytes.len().min(usize::try_from(repeated).unwrap_or(usize::MAX));
             repeated -= skipped as u64;
             self.edit(|log| log.push(&bytes[skipped..]));
+            self.recorder.timeline().grow(bytes.len() - skipped);
         })
         .await
     }
 
     fn has_ended(&self, timeline: &Timeline) -> bool {
         let pod = timeline.get(self.pod);
-        pod.pod.attempts[self.attempt].exit.is_some() || !pod.exists()
+        pod.attempts[self.attempt].exit.is_some() || !pod.exists()
     }
 
     async fn ended(&self) {
@@ -130,8 +168,8 @@ impl Follower {
     }
 
     /// Returns if the container has ended while its follower is far behind.
-    async fn overtaken(&self) {
-        let is_cut = || self.recorder.timeline().get(self.pod).pod.attempts[self.attempt].log.is_cut();
+    async fn ended_far_ahead(&self) {
+        let is_cut = || self.recorder.timeline().get(self.pod).attempts[self.attempt].log.is_cut();
         while !is_cut() {
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
@@ -140,7 +178,8 @@ impl Follower {
 
     async fn tail(&self) -> Result<(), Trouble> {
         let mut tail = Log::default();
-        self.read("&tailLines=1000", |bytes| tail.push(bytes)).await?;
+        self.read(LogParams { tail_lines: Some(1000), ..LogParams::default() }, |bytes| tail.push(bytes))
+            .await?;
         // Just after a rotation the current file is empty, and what was followed is all there is.
         if tail.received() > 0 {
             self.edit(|log| {
@@ -156,32 +195,28 @@ impl Follower {
         let recorded = {
             let timeline = self.recorder.timeline();
             let pod = timeline.get(self.pod);
-            let is_sidecar = pod.pod.attempts[self.attempt].role == crate::timeline::Role::Sidecar;
-            if pod.latest["spec"]["restartPolicy"] == "Never" && !is_sidecar {
+            let has_own_policy = pod.container(&self.container)["restartPolicy"].is_string();
+            if pod.latest["spec"]["restartPolicy"] == "Never" && !has_own_policy {
                 return 0;
             }
             pod.latest.clone()
         };
         let pod = self.recorder.api.get(&self.pods, &self.name).await.ok().flatten().unwrap_or(recorded);
-        let lists = ["containerStatuses", "initContainerStatuses"].map(|list| pod["status"][list].items());
-        let status = lists.into_iter().flatten().find(|status| status["name"] == self.container);
+        let status = pod.container_statuses().find(|status| status["name"] == self.container);
         status.map_or(0, |status| status["restartCount"].count().saturating_sub(self.number))
     }
 
-    async fn read(&self, options: &str, mut take: impl FnMut(&[u8])) -> Result<(), Trouble> {
-        let mut url = format!("{}/log?container={}{options}", self.pods.url_of(&self.name), self.container);
-        let since =
+    async fn read(&self, options: LogParams, mut take: impl FnMut(&[u8])) -> Result<(), Trouble> {
+        let since_time =
             Timestamp::try_from(self.recorder.started).ok().filter(|_| self.recorder.logs == Logs::SinceNow);
-        if let Some(since) = since {
-            let _ = write!(url, "&sinceTime={}", since.strftime("%Y-%m-%dT%H:%M:%SZ"));
-        }
         let restarts = self.restarts_since().await;
-        match restarts {
-            0 => {}
-            1 => url.push_str("&previous=true"),
-            _ => return Err(Trouble::Lasting("the kubelet keeps only the last two attempts".to_owned())),
+        if restarts > 1 {
+            return Err(Trouble::Lasting("the kubelet keeps only the last two attempts".to_owned()));
         }
-        let call = Call::get(self.pods.what_of("get", "/log"), url);
+        let container = Some(self.container.clone());
+        let call = self
+            .pods
+            .log(&self.name, &LogParams { container, since_time, previous: restarts == 1, ..options });
         let mut stream =
             match tokio::time::timeout(Duration::from_secs(10), self.recorder.api.open(&call)).await {
                 Ok(Ok(stream)) => stream,
@@ -214,4 +249,21 @@ impl Follower {
             tokio::task::coop::consume_budget().await;
         }
     }
+}
+
+/// The Secrets that a container can read: from its variables, or from the pod's volumes.
+fn secret_names(pod: &Value, container: &str) -> BTreeSet<String> {
+    let (container, volumes) = (pod.container(container), pod["spec"]["volumes"].items());
+    let variables = container["env"].items().iter().map(|it| &it["valueFrom"]["secretKeyRef"]["name"]);
+    let all_variables = container["envFrom"].items().iter().map(|it| &it["secretRef"]["name"]);
+    let mounted = volumes.iter().map(|it| &it["secret"]["secretName"]);
+    let projected =
+        volumes.iter().flat_map(|it| it["projected"]["sources"].items()).map(|it| &it["secret"]["name"]);
+    variables
+        .chain(all_variables)
+        .chain(mounted)
+        .chain(projected)
+        .filter_map(Value::as_str)
+        .map(str::to_owned)
+        .collect()
 }

@@ -1,25 +1,27 @@
 //! The only code that watches: fills a timeline, and follows logs.
 
+mod catching_up;
 mod feed;
+mod listing;
 mod logs;
+mod ownership;
 
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::ops::ControlFlow;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::api::{Api, Collection, Query};
-use crate::explain::secrets;
 use crate::sync::locked;
-use crate::timeline::{EVENT, Fields, Kind, POD, Record, RecordId, SECRET, Timeline, Via};
-use crate::{Context, Result};
+use crate::text::secrets::{self, Secrets};
+use crate::timeline::{Kind, Object, RecordId, SECRET, Timeline, Via};
+use crate::{Context, Result, kinds, settings};
 use feed::Feed;
 pub(crate) use logs::Logs;
 
@@ -32,7 +34,13 @@ pub(crate) struct Shared {
     /// Watches whole kinds, rather than only what is asked about.
     whole: bool,
     logs: Logs,
-    log_slots: Semaphore,
+    log_streams: Semaphore,
+    log_reads: Semaphore,
+    pub secrets: Arc<Secrets>,
+    /// The resource version with which the namespace was created.
+    pub first_version: OnceLock<String>,
+    /// The kinds of owners that have turned up, and are followed if they can be.
+    owner_kinds: Mutex<HashSet<Kind>>,
     origin: Instant,
     pub started: SystemTime,
     timeline: Mutex<Timeline>,
@@ -61,10 +69,14 @@ impl Recorder {
             namespace: namespace.to_owned(),
             whole,
             logs,
-            log_slots: Semaphore::new(256),
+            log_streams: Semaphore::new(logs::MOST_STREAMS),
+            log_reads: Semaphore::new(logs::MOST_READS),
+            secrets: Secrets::current(),
+            first_version: OnceLock::new(),
+            owner_kinds: Mutex::default(),
             origin: Instant::now(),
             started: SystemTime::now(),
-            timeline: Mutex::default(),
+            timeline: Mutex::new(Timeline::new(kinds::new_stages, settings::memory())),
             changed: watch::Sender::new(()),
             feeds: Mutex::default(),
         })))
@@ -89,6 +101,7 @@ impl Shared {
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let context = self.api.context.clone();
+        let task = self.secrets.over(task);
         tokio::spawn(async move { drop(context.bound("the recorder", task).await) }.in_current_span());
     }
 
@@ -96,22 +109,18 @@ impl Shared {
         if *kind == SECRET {
             secrets::learn(&object);
         }
-        let (id, attempts, pods) = self.edit(|timeline| {
-            let metadata = &object["metadata"];
-            let known = timeline.find(kind, metadata["name"].text(), metadata["uid"].text());
-            let (is_new, followed) = (known.is_none(), known.map_or(0, |record| record.pod.attempts.len()));
+        self.follow_owners(kind, &object);
+        let (id, new_attempts, dependents) = self.edit(|timeline| {
+            let known = timeline.find(kind, object.name(), object.uid()).map(|record| record.attempts.len());
             let id = timeline.record(kind, object, via, self.now());
             let record = timeline.get(id);
-            (
-                id,
-                followed..record.pod.attempts.len(),
-                (is_new && kind.owns_pods()).then(|| self.pods_of(record)),
-            )
+            let dependents = if known.is_none() { self.dependents_of(record) } else { Vec::new() };
+            (id, known.unwrap_or(0)..record.attempts.len(), dependents)
         });
-        if let Some(pods) = pods {
-            self.follow(pods);
+        for query in dependents {
+            self.follow(query);
         }
-        for attempt in attempts {
+        for attempt in new_attempts {
             self.spawn(logs::follow(self.clone(), id, attempt));
         }
         id
@@ -120,33 +129,21 @@ impl Shared {
     /// The record of an object that was read outside the watch. A known one is left as it is, since
     /// the read could overtake states that the watch has yet to deliver.
     pub fn find_or_record(self: &Arc<Self>, kind: &Kind, object: &Value) -> RecordId {
-        let metadata = &object["metadata"];
-        let known =
-            self.timeline().find(kind, metadata["name"].text(), metadata["uid"].text()).map(|it| it.id);
+        let known = self.timeline().find(kind, object.name(), object.uid()).map(|it| it.id);
         known.unwrap_or_else(|| self.record(kind, object.clone(), Via::Snapshot))
     }
 
-    /// At least the pods of a workload. A pod stands for itself.
-    pub fn pods_of(&self, workload: &Record) -> Query {
-        let pods = Collection::of("Pod", &self.namespace).all();
-        if workload.kind == POD {
-            pods.named(&workload.name)
-        } else {
-            pods.labelled(workload.latest["spec"]["selector"]["matchLabels"].pairs())
-        }
-    }
-
-    /// The Warnings about an object and its pods, whose names start with (most of) its own.
-    pub fn warnings_about(&self, name: &str) -> Query {
+    /// The Events about an object and its dependents, whose names start with (most of) its own.
+    pub fn events_about(&self, name: &str) -> Query {
         let prefix = name.chars().take(40).collect();
-        Query { warnings_about: Some(prefix), ..Collection::of("Event", &self.namespace).all() }
+        Query { name_prefix: Some(prefix), ..Collection::of("Event", &self.namespace).all() }
     }
 
     /// Starts recording what the query selects, unless that is under way.
     pub fn follow(self: &Arc<Self>, query: Query) -> Arc<Feed> {
         let query = if self.whole { query.collection.all() } else { query };
         let mut feeds = locked(&self.feeds);
-        if let Some(feed) = feeds.iter().find(|feed| feed.query == query) {
+        if let Some(feed) = feeds.iter().find(|feed| feed.query.includes(&query)) {
             return feed.clone();
         }
         let feed = Arc::new(Feed::new(query));
@@ -208,72 +205,6 @@ impl Shared {
             |timeline: &Timeline, _| ask(timeline).map_or(ControlFlow::Continue(None), ControlFlow::Break);
         self.until(context, what, ask).await
     }
-
-    /// Follows the query and returns once it has been listed, so that nothing later is missed.
-    pub async fn attend(self: &Arc<Self>, context: &Context, query: Query) -> Result {
-        let what = format!("the API server to {}", query.collection.what("list"));
-        let feed = self.follow(query);
-        self.until_some(context, &what, |_| feed.listed()).await?
-    }
-
-    /// Returns once the timeline is as new as a read made now.
-    pub async fn catch_up(self: &Arc<Self>, context: &Context, query: &Query) -> Result {
-        self.attend(context, query.clone()).await?;
-        let (kind, feed) = (&query.collection.kind, self.follow(query.clone()));
-        let mut listing: Listing = self.api.under(context).json(&query.list().metadata_only()).await?;
-        let mut behind: Vec<_> =
-            listing.items.take().into_iter().flatten().map(|item| item.metadata).collect();
-        behind.retain(|item| query.admits(&item.name));
-        let listed: HashSet<_> = behind.iter().map(|item| item.uid.clone()).collect();
-        let mut nudge = self.now() + Duration::from_millis(500);
-        let ask = |timeline: &Timeline, now| {
-            if let Err(refusal) = self.permitted(kind) {
-                return ControlFlow::Break(Err(refusal));
-            }
-            // After a later list, what is still missing has come and gone unseen.
-            let is_overtaken = feed.listed_version() > listing.metadata.version();
-            behind.retain(|item| match timeline.find(kind, &item.name, &item.uid) {
-                Some(record) => record.exists() && record.version < item.version(),
-                None => !is_overtaken,
-            });
-            let lingers = |record: &Record| {
-                record.exists()
-                    && record.version <= listing.metadata.version()
-                    && !listed.contains(&record.uid)
-                    && query.covers(record)
-            };
-            if behind.is_empty() && !timeline.of_kind(kind).any(lingers) {
-                return ControlFlow::Break(Ok(()));
-            }
-            if now >= nudge {
-                // The watch may be hanging. Opening it again loses nothing.
-                self.feeds_of(kind).iter().for_each(|feed| feed.reconnect());
-                nudge = now + Duration::from_secs(3);
-            }
-            ControlFlow::Continue(Some(nudge))
-        };
-        self.until(context, &format!("the watch on {} to catch up", kind.label("objects")), ask).await?
-    }
-
-    /// Returns once every change made so far is recorded or known to be lost. Unlike a read, this
-    /// accounts for objects that have come and gone. Takes a second.
-    pub async fn flush(&self, context: &Context, kinds: &[&Kind]) -> Result {
-        let feeds: Vec<_> = kinds.iter().flat_map(|kind| self.feeds_of(kind)).collect();
-        let tickets: Vec<_> = feeds.iter().map(|feed| feed.ask_to_flush()).collect();
-        let done =
-            |_: &Timeline| feeds.iter().zip(&tickets).all(|(feed, it)| feed.flushed(*it)).then_some(());
-        self.until_some(context, "the watches to catch up", done).await?;
-        kinds.iter().filter(|kind| ***kind != EVENT).try_for_each(|kind| self.permitted(kind))
-    }
-
-    /// Returns once the logs of these pods' ended containers are in.
-    pub async fn drain(&self, context: &Context, pods: &[RecordId]) -> Result {
-        let drained = |timeline: &Timeline| {
-            let mut attempts = pods.iter().flat_map(|id| &timeline.get(*id).pod.attempts);
-            attempts.all(|attempt| attempt.exit.is_none() || attempt.log.end.is_some()).then_some(())
-        };
-        self.until_some(context, "logs", drained).await
-    }
 }
 
 thread_local! {
@@ -293,30 +224,5 @@ impl Asking {
 impl Drop for Asking {
     fn drop(&mut self) {
         ASKING.set(false);
-    }
-}
-
-#[derive(Deserialize)]
-struct Listing<Item = Listed> {
-    metadata: Metadata,
-    items: Option<Vec<Item>>,
-}
-
-#[derive(Deserialize)]
-struct Listed {
-    metadata: Metadata,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: String,
-    uid: String,
-    resource_version: String,
-}
-
-impl Metadata {
-    fn version(&self) -> u64 {
-        self.resource_version.parse().unwrap_or_default()
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::Report;
-use crate::explain::text;
+use crate::text;
 use crate::timeline::Fields;
 use crate::{Error, ErrorKind, Result, settings};
 
@@ -58,7 +58,7 @@ impl Report {
                 let from = attempt.log.ceil_char_boundary(attempt.log.len().saturating_sub(share));
                 let cut = (from > 0).then(|| format!("[... the rest is in {} ...]", attempt.file));
                 let lines: Vec<_> =
-                    cut.into_iter().chain(attempt.log[from..].lines().map(text::line)).collect();
+                    cut.into_iter().chain(attempt.log[from..].lines().map(text::quoted)).collect();
                 (attempt.file.clone(), lines.join("\n").into())
             })
             .collect();

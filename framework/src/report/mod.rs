@@ -8,9 +8,9 @@ use std::time::{Duration, SystemTime};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use crate::explain::{self, secrets, text};
-use crate::names;
-use crate::timeline::{Attempt, EVENT, Fields, JOB, Note, POD, Record, STATEFULSET, Stage, Timeline};
+use crate::text::{self, secrets};
+use crate::timeline::{self, Attempt, EVENT, Fields, Object as _, Record, Stage, Timeline};
+use crate::{explain, kinds, names};
 pub(crate) use folder::default_root;
 
 /// Of `report.json`. Fields may be added within a version; none is removed or changes its meaning.
@@ -119,23 +119,29 @@ impl From<&crate::Error> for Finding {
     }
 }
 
+impl From<&crate::panics::Panic> for Finding {
+    fn from(panic: &crate::panics::Panic) -> Self {
+        Self { message: panic.describe(), file: panic.file.clone(), line: panic.line }
+    }
+}
+
 impl Report {
     pub fn new(test: &str, namespace: &str, started: SystemTime, now: Duration, timeline: &Timeline) -> Self {
-        let event = |note: Note<'_>| Event {
-            at: seconds(note.0.first_seen()),
-            warning: note.is_warning(),
-            reason: text::line(note.reason()),
-            message: text::line(note.message()),
-            count: note.count(),
-            subject: text::line(&note.subject()),
-            subject_uid: note.0.latest["involvedObject"]["uid"].text().to_owned(),
+        let event = |event: timeline::Event<'_>| Event {
+            at: seconds(event.first_seen()),
+            warning: event.is_warning(),
+            reason: text::line(event.reason()),
+            message: text::line(event.message()),
+            count: event.count(),
+            subject: text::line(&event.subject()),
+            subject_uid: event.involved()["uid"].text().to_owned(),
         };
-        let waits = timeline.spans.iter().map(|span| WaitEntry {
-            text: text::line(&span.text),
-            location: span.location.clone(),
-            from: seconds(span.from),
-            to: span.end.map(|(to, _)| seconds(to)),
-            met: span.end.is_some_and(|(_, met)| met),
+        let waits = timeline.waits.iter().map(|wait| WaitEntry {
+            text: text::line(&wait.text),
+            location: wait.location.clone(),
+            from: seconds(wait.from),
+            to: wait.to.map(seconds),
+            met: wait.is_met,
         });
         let gaps = timeline.gaps.iter().map(|gap| GapEntry {
             kind: gap.kind.name.to_string(),
@@ -153,7 +159,7 @@ impl Report {
             duration: seconds(now),
             failures: Vec::new(),
             objects: Vec::new(),
-            events: timeline.of_kind(&EVENT).map(Note).map(event).collect(),
+            events: timeline.events().map(event).collect(),
             waits: waits.collect(),
             gaps: gaps.collect(),
         };
@@ -173,7 +179,7 @@ impl Report {
                 container: attempt.container.clone(),
                 attempt: attempt.number + 1,
                 from: time(attempt.began.at),
-                to: attempt.exit.as_ref().map(|exit| time(exit.at.at)),
+                to: attempt.exit.as_ref().map(|exit| time(exit.seen.at)),
                 exit_code: attempt.exit.as_ref().map(|exit| exit.code),
                 summary: text::line(&explain::ending(attempt)),
                 file: format!(
@@ -192,16 +198,16 @@ impl Report {
             self.objects.push(Object {
                 kind: record.kind.name.to_string(),
                 name: record.name.clone(),
-                namespace: record.latest["metadata"]["namespace"].text().to_owned(),
+                namespace: record.namespace().to_owned(),
                 uid: record.uid.clone(),
-                owner: record.owner.clone().or_else(|| record.disowned.clone().map(|(former, _)| former)),
+                owner: record.main_owner().map(str::to_owned),
                 summary: text::line(&explain::state(record)),
                 phases: starts
                     .iter()
                     .zip(ends)
                     .map(|((phase, from), to)| Phase { state: phase, from: time(*from), to })
                     .collect(),
-                attempts: record.pod.attempts.iter().map(attempt).collect(),
+                attempts: record.attempts.iter().map(attempt).collect(),
                 file: format!("objects/{stem}.yaml"),
                 yaml: serde_saphyr::to_string(&secrets::redacted(&record.latest)).unwrap_or_default(),
             });
@@ -216,19 +222,20 @@ impl Report {
 
 /// When each of pending, running, succeeded, failed and terminating began.
 fn phases(record: &Record) -> Vec<(&'static str, Duration)> {
-    let is_workload = [&JOB, &POD, &STATEFULSET].contains(&&record.kind);
+    let stages = kinds::rules(&record.kind).possible_stages();
+    let runs = stages.contains(&Stage::Started) || stages.contains(&Stage::Ready);
     let phase = |stage: Stage| match stage {
-        Stage::Created if !is_workload => Some("present"),
+        Stage::Created | Stage::Resumed if !runs => Some("present"),
         Stage::Created | Stage::Suspended => Some("pending"),
         Stage::Started | Stage::Resumed => Some("running"),
-        Stage::Ready if record.kind == STATEFULSET => Some("running"),
+        Stage::Ready if !stages.contains(&Stage::Started) => Some("running"),
         Stage::Completed => Some("succeeded"),
         Stage::Failed => Some("failed"),
         _ => None,
     };
     // A pod that is deleted while it runs ends as failed, which would blame it for being stopped.
     let before_deletion =
-        record.marks.iter().filter(|(_, when)| record.terminating.is_none_or(|it| *when <= it));
+        record.stages.iter().filter(|(_, when)| record.terminating.is_none_or(|it| *when <= it));
     let mut phases: Vec<_> =
         before_deletion.filter_map(|(stage, when)| Some((phase(*stage)?, when.at))).collect();
     phases.extend(record.terminating.map(|when| ("terminating", when.at)));

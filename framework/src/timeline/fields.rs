@@ -10,12 +10,6 @@ pub(crate) trait Fields {
     fn count(&self) -> u64;
     fn items(&self) -> &[Value];
     fn pairs(&self) -> BTreeMap<String, String>;
-    /// Of an object: its status condition of that type.
-    fn condition(&self, kind: &str) -> Option<&Value>;
-
-    fn true_condition(&self, kind: &str) -> Option<&Value> {
-        self.condition(kind).filter(|condition| condition["status"] == "True")
-    }
 }
 
 impl Fields for Value {
@@ -35,8 +29,92 @@ impl Fields for Value {
         let entries = self.as_object().into_iter().flatten();
         entries.map(|(key, value)| (key.clone(), value.text().to_owned())).collect()
     }
+}
 
+/// The fields that whole objects have in common.
+pub(crate) trait Object {
+    fn json(&self) -> &Value;
+
+    fn name(&self) -> &str {
+        self.json()["metadata"]["name"].text()
+    }
+
+    fn uid(&self) -> &str {
+        self.json()["metadata"]["uid"].text()
+    }
+
+    fn namespace(&self) -> &str {
+        self.json()["metadata"]["namespace"].text()
+    }
+
+    /// Zero where the server does not number its versions.
+    fn resource_version(&self) -> u64 {
+        self.json()["metadata"]["resourceVersion"].text().parse().unwrap_or_default()
+    }
+
+    fn generation(&self) -> u64 {
+        self.json()["metadata"]["generation"].count()
+    }
+
+    /// Whether its controller has written a status for the spec that it has now.
+    fn is_observed(&self) -> bool {
+        self.json()["status"]["observedGeneration"].count() >= self.generation().max(1)
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.json()["metadata"]["annotations"][key].as_str()
+    }
+
+    fn owner_references(&self) -> &[Value] {
+        self.json()["metadata"]["ownerReferences"].items()
+    }
+
+    /// Kubernetes' own meaning: one of its owner references has that UID.
+    fn is_owned_by(&self, uid: &str) -> bool {
+        self.owner_references().iter().any(|owner| owner["uid"] == uid)
+    }
+
+    /// The reference to the one owner that manages it.
+    fn controller(&self) -> Option<&Value> {
+        self.owner_references().iter().find(|owner| owner["controller"] == true)
+    }
+
+    fn finalizers(&self) -> impl Iterator<Item = &str> {
+        self.json()["metadata"]["finalizers"].items().iter().map(Fields::text)
+    }
+
+    fn is_terminating(&self) -> bool {
+        !self.json()["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    /// Its status condition of that type.
     fn condition(&self, kind: &str) -> Option<&Value> {
-        self["status"]["conditions"].items().iter().find(|condition| condition["type"] == kind)
+        self.json()["status"]["conditions"].items().iter().find(|condition| condition["type"] == kind)
+    }
+
+    fn true_condition(&self, kind: &str) -> Option<&Value> {
+        self.condition(kind).filter(|condition| condition["status"] == "True")
+    }
+
+    /// Of a pod: its init containers, and then the others.
+    fn containers(&self) -> impl Iterator<Item = &Value> {
+        ["initContainers", "containers"].into_iter().flat_map(|list| self.json()["spec"][list].items())
+    }
+
+    /// Of a pod: the container of that name, or null.
+    fn container(&self, name: &str) -> &Value {
+        self.containers().find(|container| container["name"] == name).unwrap_or(&Value::Null)
+    }
+
+    /// Of a pod, in the order of [`containers`](Self::containers).
+    fn container_statuses(&self) -> impl Iterator<Item = &Value> {
+        let lists = ["initContainerStatuses", "containerStatuses"];
+        lists.into_iter().flat_map(|list| self.json()["status"][list].items())
+    }
+}
+
+impl Object for Value {
+    fn json(&self) -> &Value {
+        self
     }
 }

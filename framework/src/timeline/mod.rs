@@ -1,71 +1,34 @@
 //! Plain data: the latest state of each object, and what happened to it, in order.
 
+mod event;
 mod fields;
+mod kind;
 mod log;
-mod note;
+mod memory;
 mod pod;
 mod record;
 mod stage;
 
-use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use serde_json::Value;
 
-pub(crate) use fields::Fields;
-pub(crate) use log::Log;
-pub(crate) use note::Note;
-pub(crate) use pod::{Attempt, Role};
-pub(crate) use record::Record;
+pub(crate) use event::Event;
+pub(crate) use fields::{Fields, Object};
+pub(crate) use kind::{EVENT, Kind, POD, SECRET};
+pub(crate) use log::{Log, LogEnd};
+pub(crate) use pod::{Attempt, Role, WaitingReason};
+pub(crate) use record::{Dropped, Record};
 pub use stage::Stage;
-pub(crate) use stage::{replicas_ready, wanted_replicas};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Kind {
-    pub api_version: Cow<'static, str>,
-    pub name: Cow<'static, str>,
-}
-
-pub(crate) static JOB: Kind = Kind::known("batch/v1", "Job");
-pub(crate) static POD: Kind = Kind::known("v1", "Pod");
-pub(crate) static STATEFULSET: Kind = Kind::known("apps/v1", "StatefulSet");
-pub(crate) static EVENT: Kind = Kind::known("v1", "Event");
-pub(crate) static SECRET: Kind = Kind::known("v1", "Secret");
-
-impl Kind {
-    pub const fn known(api_version: &'static str, name: &'static str) -> Self {
-        Self { api_version: Cow::Borrowed(api_version), name: Cow::Borrowed(name) }
-    }
-
-    pub fn new(api_version: &str, name: &str) -> Self {
-        Self { api_version: api_version.to_owned().into(), name: name.to_owned().into() }
-    }
-
-    pub fn of(object: &Value) -> Self {
-        Self::new(object["apiVersion"].text(), object["kind"].text())
-    }
-
-    pub fn owns_pods(&self) -> bool {
-        *self == JOB || *self == STATEFULSET
-    }
-
-    pub fn is_custom(&self) -> bool {
-        self.api_version
-            .split_once('/')
-            .is_some_and(|(group, _)| group.contains('.') && !group.ends_with(".k8s.io"))
-    }
-
-    pub fn label(&self, name: &str) -> String {
-        format!("{} {name}", self.name.to_lowercase())
-    }
-}
 
 /// When something was recorded. `seq` orders moments truly only within one kind's watch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Moment {
     pub seq: u64,
     pub at: Duration,
+    /// The resource version of the state that was recorded.
+    pub version: u64,
 }
 
 /// How a state reached the timeline.
@@ -89,27 +52,50 @@ pub(crate) struct Gap {
 
 /// One of the test's own waits.
 #[derive(Clone, Debug)]
-pub(crate) struct Span {
+pub(crate) struct WaitRecord {
     pub text: String,
     pub location: String,
     pub from: Duration,
-    pub end: Option<(Duration, bool)>,
+    pub to: Option<Duration>,
+    pub is_met: bool,
 }
 
 pub(crate) type RecordId = usize;
 
-#[derive(Default)]
+/// Gives the stages that a record's latest state adds. The timeline keeps them, but does not decide them.
+pub(crate) type StageRule = fn(&Record) -> Vec<Stage>;
+
 pub(crate) struct Timeline {
     records: Vec<Record>,
     by_name: HashMap<String, Vec<RecordId>>,
-    /// Pods under the UID of each controller they ever had, and Events under their subject's.
-    attached: HashMap<String, Vec<RecordId>>,
+    /// Under the UID of each owner that they ever had.
+    dependents: HashMap<String, Vec<RecordId>>,
+    /// Under the UID of the object that they are about.
+    events: HashMap<String, Vec<RecordId>>,
     seq: u64,
+    stage_rule: StageRule,
+    memory_bound: usize,
+    uncounted_bytes: usize,
     pub gaps: Vec<Gap>,
-    pub spans: Vec<Span>,
+    pub waits: Vec<WaitRecord>,
 }
 
 impl Timeline {
+    pub fn new(stage_rule: StageRule, memory_bound: usize) -> Self {
+        Self {
+            records: Vec::new(),
+            by_name: HashMap::new(),
+            dependents: HashMap::new(),
+            events: HashMap::new(),
+            seq: 0,
+            stage_rule,
+            memory_bound,
+            uncounted_bytes: 0,
+            gaps: Vec::new(),
+            waits: Vec::new(),
+        }
+    }
+
     /// Adds a state of an object, unless a later one is there already.
     pub fn record(&mut self, kind: &Kind, mut object: Value, via: Via, at: Duration) -> RecordId {
         if let Some(metadata) = object["metadata"].as_object_mut() {
@@ -119,36 +105,45 @@ impl Timeline {
         object["apiVersion"] = kind.api_version.as_ref().into();
         object["kind"] = kind.name.as_ref().into();
 
-        let metadata = &object["metadata"];
-        let known = self.find(kind, metadata["name"].text(), metadata["uid"].text()).map(|record| record.id);
-        let id = known.unwrap_or_else(|| {
-            let record = Record::new(self.records.len(), kind.clone(), &object, via);
-            self.by_name.entry(record.name.clone()).or_default().push(record.id);
-            self.records.push(record);
-            self.records.len() - 1
-        });
-        let moment = self.next_moment(at);
+        let known = self.find(kind, object.name(), object.uid()).map(|record| record.id);
+        let id = known.unwrap_or_else(|| self.add(kind, &object, via));
+        let moment = self.next_moment(at, object.resource_version());
         let record = &mut self.records[id];
-        let before = record.anchor().map(str::to_owned);
-        record.advance(object, via, moment);
-        if let Some(anchor) = record.anchor().filter(|anchor| before.as_deref() != Some(anchor)) {
-            let siblings = self.attached.entry(anchor.to_owned()).or_default();
-            if known.is_none() || !siblings.contains(&id) {
-                siblings.push(id);
-            }
+        let known_owners = record.owners.len();
+        let size = record.advance(object, moment);
+        if size.is_some() {
+            let stages = (self.stage_rule)(record);
+            record.stages.extend(stages.into_iter().map(|stage| (stage, moment)));
+        }
+        if via == Via::Deletion {
+            record.end(moment, true);
+        }
+        for owner in &record.owners[known_owners..] {
+            self.dependents.entry(owner.uid.clone()).or_default().push(id);
+        }
+        self.grow(size.unwrap_or(0));
+        id
+    }
+
+    fn add(&mut self, kind: &Kind, object: &Value, via: Via) -> RecordId {
+        let id = self.records.len();
+        self.records.push(Record::new(id, kind.clone(), object, via));
+        self.by_name.entry(object.name().to_owned()).or_default().push(id);
+        if *kind == EVENT {
+            self.events.entry(object["involvedObject"]["uid"].text().to_owned()).or_default().push(id);
         }
         id
     }
 
     /// Notes that an object went while nobody watched, so that its last state is not known.
     pub fn vanish(&mut self, id: RecordId, at: Duration) {
-        let moment = self.next_moment(at);
+        let moment = self.next_moment(at, self.records[id].version);
         self.records[id].end(moment, false);
     }
 
-    fn next_moment(&mut self, at: Duration) -> Moment {
+    fn next_moment(&mut self, at: Duration, version: u64) -> Moment {
         self.seq += 1;
-        Moment { seq: self.seq, at }
+        Moment { seq: self.seq, at, version }
     }
 
     pub fn seq(&self) -> u64 {
@@ -167,41 +162,60 @@ impl Timeline {
         &self.records
     }
 
-    pub fn of_kind<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = &'a Record> {
+    pub fn of_kind<'a>(&'a self, kind: &Kind) -> impl Iterator<Item = &'a Record> {
         self.records.iter().filter(move |record| record.kind == *kind)
     }
 
-    fn namesakes(&self, name: &str) -> impl DoubleEndedIterator<Item = &Record> {
-        self.by_name.get(name).into_iter().flatten().map(|id| &self.records[*id])
+    fn indexed<'a>(
+        &'a self,
+        index: &'a HashMap<String, Vec<RecordId>>,
+        key: &str,
+    ) -> impl Iterator<Item = &'a Record> + use<'a> {
+        index.get(key).into_iter().flatten().map(|id| &self.records[*id])
     }
 
     pub fn find(&self, kind: &Kind, name: &str, uid: &str) -> Option<&Record> {
-        self.namesakes(name).find(|record| record.uid == uid && record.kind == *kind)
+        self.indexed(&self.by_name, name).find(|record| record.uid == uid && record.kind == *kind)
+    }
+
+    /// Of any kind.
+    pub fn with_uid(&self, name: &str, uid: &str) -> Option<&Record> {
+        self.indexed(&self.by_name, name).find(|record| record.uid == uid)
     }
 
     /// The newest object of that name, deleted or not.
     pub fn named(&self, kind: &Kind, name: &str) -> Option<&Record> {
-        self.namesakes(name).filter(|record| record.kind == *kind).max_by_key(|record| record.version)
+        self.indexed(&self.by_name, name)
+            .filter(|record| record.kind == *kind)
+            .max_by_key(|record| record.version)
     }
 
-    fn attached_to<'a>(&'a self, uid: &str, kind: &'a Kind) -> impl Iterator<Item = &'a Record> + use<'a> {
-        let ids = self.attached.get(uid).into_iter().flatten();
-        ids.map(|id| &self.records[*id]).filter(move |record| record.kind == *kind)
+    /// Whatever the object with that UID owns or has owned directly.
+    pub fn dependents<'a>(&'a self, uid: &str) -> impl Iterator<Item = &'a Record> + use<'a> {
+        self.indexed(&self.dependents, uid)
     }
 
-    /// Every pod that the object ever controlled, oldest first. A pod stands for itself.
-    pub fn pods_of<'a>(&'a self, owner: &'a Record) -> impl Iterator<Item = &'a Record> {
-        (owner.kind == POD).then_some(owner).into_iter().chain(self.attached_to(&owner.uid, &POD))
+    /// Its dependents, theirs, and so on to any depth, oldest first. `follows` is asked about each
+    /// owner's UID and dependent.
+    pub fn descendants(&self, uid: &str, follows: impl Fn(&str, &Record) -> bool) -> Vec<&Record> {
+        let (mut found, mut seen, mut owners) = (Vec::new(), HashSet::from([uid]), vec![uid]);
+        while let Some(owner) = owners.pop() {
+            // Nothing keeps two objects from owning each other.
+            for dependent in self.dependents(owner).filter(|it| follows(owner, it) && seen.insert(&it.uid)) {
+                owners.push(&dependent.uid);
+                found.push(dependent);
+            }
+        }
+        found.sort_unstable_by_key(|record| record.id);
+        found
     }
 
-    /// The pods that exist and that the object controls now.
-    pub fn live_pods_of<'a>(&'a self, owner: &'a Record) -> impl Iterator<Item = &'a Record> {
-        self.pods_of(owner)
-            .filter(|pod| pod.exists() && (pod.id == owner.id || pod.owner.as_ref() == Some(&owner.uid)))
+    pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
+        self.of_kind(&EVENT).map(Event)
     }
 
-    pub fn notes_about<'a>(&'a self, subject: &Record) -> impl Iterator<Item = Note<'a>> + use<'a> {
-        self.attached_to(&subject.uid, &EVENT).map(Note)
+    pub fn events_about<'a>(&'a self, subject: &Record) -> impl Iterator<Item = Event<'a>> + use<'a> {
+        self.indexed(&self.events, &subject.uid).map(Event)
     }
 
     pub fn gap_since(&self, kind: &Kind, since: Duration) -> Option<&Gap> {

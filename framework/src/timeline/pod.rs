@@ -1,6 +1,8 @@
+//! What a pod's states add up to.
+
 use serde_json::Value;
 
-use super::{Fields, Log, Moment};
+use super::{Fields, Log, Moment, Object, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -18,6 +20,8 @@ pub(crate) struct Attempt {
     /// The runtime's name for it, without the `containerd://`.
     pub runtime_id: String,
     pub began: Moment,
+    /// By the node's clock, in whole seconds.
+    pub started_at: String,
     pub exit: Option<Exit>,
     pub log: Log,
 }
@@ -27,86 +31,79 @@ pub(crate) struct Exit {
     pub code: i64,
     pub reason: String,
     pub message: String,
-    pub at: Moment,
+    pub seen: Moment,
+    /// By the node's clock, in whole seconds.
+    pub finished_at: String,
 }
 
-/// A container that the kubelet cannot start.
-pub(crate) struct Hold {
+/// Why the kubelet cannot start a container.
+pub(crate) struct WaitingReason {
     pub container: String,
     pub reason: String,
     pub message: String,
+    /// The image that the pod's spec gives the container.
+    pub image: String,
+    /// Since when it has waited for any reason, with that image.
     pub since: Moment,
 }
 
-/// What a pod's states add up to. Empty for other kinds.
-#[derive(Default)]
-pub(crate) struct PodFacts {
-    pub attempts: Vec<Attempt>,
-    pub holds: Vec<Hold>,
-    pub ready: bool,
-    /// Each time that it became ready.
-    pub readied: Vec<Moment>,
-    /// The scheduler's message, and since when it has had one.
-    pub unschedulable: Option<(String, Moment)>,
-    /// The grace period in seconds that its deletion began with. The kubelet ignores later ones.
-    pub grace: Option<u64>,
-}
-
-impl PodFacts {
-    pub(super) fn update(&mut self, pod: &Value, moment: Moment) {
-        let was_ready = std::mem::replace(&mut self.ready, pod.true_condition("Ready").is_some());
-        if self.ready && !was_ready {
-            self.readied.push(moment);
+impl Record {
+    pub(super) fn update_pod(&mut self, pod: &Value, moment: Moment) {
+        let is_ready = pod.true_condition("Ready").is_some();
+        if is_ready != self.is_ready() {
+            self.readiness.push((moment, is_ready));
         }
-        self.grace = self.grace.or(pod["metadata"]["deletionGracePeriodSeconds"].as_u64());
-        let since = self.unschedulable.take().map_or(moment, |(_, since)| since);
-        self.unschedulable = pod
+        self.grace_period = self.grace_period.or(pod["metadata"]["deletionGracePeriodSeconds"].as_u64());
+        let is_unschedulable = pod
             .condition("PodScheduled")
-            .filter(|condition| condition["status"] == "False" && condition["reason"] == "Unschedulable")
-            .map(|condition| (condition["message"].text().to_owned(), since));
+            .is_some_and(|it| it["status"] == "False" && it["reason"] == "Unschedulable");
+        self.unschedulable_since = is_unschedulable.then(|| self.unschedulable_since.unwrap_or(moment));
 
-        let earlier_holds = std::mem::take(&mut self.holds);
-        for status in pod["status"]["initContainerStatuses"].items() {
-            let mut specs = pod["spec"]["initContainers"].items().iter();
-            let sidecar =
-                specs.any(|spec| spec["name"] == status["name"] && spec["restartPolicy"] == "Always");
-            self.container(status, if sidecar { Role::Sidecar } else { Role::Init }, &earlier_holds, moment);
-        }
-        for status in pod["status"]["containerStatuses"].items() {
-            self.container(status, Role::Main, &earlier_holds, moment);
+        let earlier = std::mem::take(&mut self.waiting);
+        for status in pod.container_statuses() {
+            let name = status["name"].text();
+            self.update_attempts(status, role(pod, name), moment);
+            let (waiting, image) = (&status["state"]["waiting"], pod.container(name)["image"].text());
+            let reason = waiting["reason"].text();
+            if !matches!(reason, "" | "ContainerCreating" | "PodInitializing" | "CrashLoopBackOff") {
+                let earlier = earlier.iter().find(|it| it.container == name && it.image == image);
+                self.waiting.push(WaitingReason {
+                    container: name.to_owned(),
+                    reason: reason.to_owned(),
+                    message: waiting["message"].text().to_owned(),
+                    image: image.to_owned(),
+                    since: earlier.map_or(moment, |earlier| earlier.since),
+                });
+            }
         }
     }
 
-    fn container(&mut self, status: &Value, role: Role, earlier_holds: &[Hold], moment: Moment) {
-        let name = status["name"].text();
-        let restarts = status["restartCount"].count();
-        let (state, last) = (&status["state"], &status["lastState"]["terminated"]);
-        let waiting = state["waiting"].is_object();
+    fn update_attempts(&mut self, status: &Value, role: Role, moment: Moment) {
+        let (name, restarts) = (status["name"].text(), status["restartCount"].count());
+        let (state, last) = (&status["state"], &status["lastState"]);
+        let is_waiting = state["waiting"].is_object();
         // While a container waits to restart, its count still numbers the run that ended.
-        if let Some(number) = if waiting { Some(restarts) } else { restarts.checked_sub(1) } {
-            self.run(name, role, number, &last["containerID"], last, moment);
+        if let Some(number) = if is_waiting { Some(restarts) } else { restarts.checked_sub(1) } {
+            self.update_attempt(name, role, number, last["terminated"]["containerID"].text(), last, moment);
         }
-        if !waiting {
-            let ended = &state["terminated"];
-            let id =
-                if ended["containerID"].is_string() { &ended["containerID"] } else { &status["containerID"] };
-            self.run(name, role, restarts, id, ended, moment);
-        }
-        let reason = state["waiting"]["reason"].text();
-        if !matches!(reason, "" | "ContainerCreating" | "PodInitializing" | "CrashLoopBackOff") {
-            let earlier = earlier_holds.iter().find(|hold| hold.container == name);
-            self.holds.push(Hold {
-                container: name.to_owned(),
-                reason: reason.to_owned(),
-                message: state["waiting"]["message"].text().to_owned(),
-                since: earlier.map_or(moment, |hold| hold.since),
-            });
+        if !is_waiting {
+            let id = state["terminated"]["containerID"].as_str().unwrap_or(status["containerID"].text());
+            self.update_attempt(name, role, restarts, id, state, moment);
         }
     }
 
-    fn run(&mut self, container: &str, role: Role, number: u64, id: &Value, ended: &Value, moment: Moment) {
+    fn update_attempt(
+        &mut self,
+        container: &str,
+        role: Role,
+        number: u64,
+        id: &str,
+        state: &Value,
+        moment: Moment,
+    ) {
         // Without an id, it is the kubelet's stand-in for a container that never existed.
-        let Some((_, runtime_id)) = id.text().split_once("://") else { return };
+        let Some((_, runtime_id)) = id.split_once("://") else { return };
+        let ended = &state["terminated"];
         let known = self.attempts.iter().position(|attempt| attempt.runtime_id == runtime_id);
         let index = known.unwrap_or_else(|| {
             self.attempts.push(Attempt {
@@ -115,6 +112,10 @@ impl PodFacts {
                 number,
                 runtime_id: runtime_id.to_owned(),
                 began: moment,
+                started_at: state["running"]["startedAt"]
+                    .as_str()
+                    .unwrap_or(ended["startedAt"].text())
+                    .to_owned(),
                 exit: None,
                 log: Log::default(),
             });
@@ -125,23 +126,33 @@ impl PodFacts {
                 code: ended["exitCode"].as_i64().unwrap_or_default(),
                 reason: ended["reason"].text().to_owned(),
                 message: ended["message"].text().to_owned(),
-                at: moment,
+                seen: moment,
+                finished_at: ended["finishedAt"].text().to_owned(),
             });
         }
     }
 
+    /// Whether a pod has the condition `Ready`.
+    pub fn is_ready(&self) -> bool {
+        self.readiness.last().is_some_and(|(_, is_ready)| *is_ready)
+    }
+
+    /// Whether any of a pod's main containers has run.
     pub fn has_run(&self) -> bool {
-        let ran = |attempt: &Attempt| attempt.exit.as_ref().is_none_or(|exit| exit.reason != "StartError");
-        self.attempts.iter().any(|attempt| attempt.role == Role::Main && ran(attempt))
+        self.attempts.iter().any(|attempt| attempt.role == Role::Main && !attempt.never_ran())
     }
 
     pub fn is_running(&self) -> bool {
-        self.current().any(|attempt| attempt.role == Role::Main && attempt.exit.is_none())
+        self.running_attempts().any(|attempt| attempt.role == Role::Main)
     }
 
     /// The latest attempt of each container.
-    pub fn current(&self) -> impl Iterator<Item = &Attempt> {
+    pub fn latest_attempts(&self) -> impl Iterator<Item = &Attempt> {
         self.attempts.iter().filter(|attempt| !self.is_superseded(attempt))
+    }
+
+    pub fn running_attempts(&self) -> impl Iterator<Item = &Attempt> {
+        self.latest_attempts().filter(|attempt| attempt.exit.is_none())
     }
 
     pub fn is_superseded(&self, attempt: &Attempt) -> bool {
@@ -149,10 +160,31 @@ impl PodFacts {
             .iter()
             .any(|later| later.container == attempt.container && later.number > attempt.number)
     }
+
+    pub fn node(&self) -> &str {
+        self.latest["spec"]["nodeName"].text()
+    }
+}
+
+fn role(pod: &Value, container: &str) -> Role {
+    match pod["spec"]["initContainers"].items().iter().find(|init| init["name"] == container) {
+        Some(init) if init["restartPolicy"] == "Always" => Role::Sidecar,
+        Some(_) => Role::Init,
+        None => Role::Main,
+    }
 }
 
 impl Attempt {
     pub fn failed(&self) -> bool {
         self.exit.as_ref().is_some_and(|exit| exit.code != 0)
+    }
+
+    /// The runtime could not start its command.
+    pub fn never_ran(&self) -> bool {
+        self.exit.as_ref().is_some_and(|exit| exit.reason == "StartError")
+    }
+
+    pub fn ended(&self) -> Option<Moment> {
+        self.exit.as_ref().map(|exit| exit.seen)
     }
 }

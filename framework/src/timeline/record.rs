@@ -2,8 +2,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::pod::PodFacts;
-use super::{EVENT, Fields, Kind, Moment, POD, RecordId, Stage, Via, stage};
+use super::{Attempt, Fields, Kind, Moment, Object, POD, RecordId, Stage, Via, WaitingReason};
 
 /// Everything known of one object, which is one UID.
 pub(crate) struct Record {
@@ -13,25 +12,48 @@ pub(crate) struct Record {
     pub uid: String,
     pub version: u64,
     pub latest: Value,
-    /// Every state as JSON text, which takes a tenth of the memory of a `Value`.
-    pub history: Vec<(Moment, Box<str>)>,
-    pub marks: Vec<(Stage, Moment)>,
+    pub(super) history: Vec<State>,
+    pub stages: Vec<(Stage, Moment)>,
     pub terminating: Option<Moment>,
     pub deleted: Option<Moment>,
-    /// The UID of its controller.
-    pub owner: Option<String>,
-    /// The controller it lost last, and when.
-    pub disowned: Option<(String, Moment)>,
+    /// Every owner that it has had.
+    pub owners: Vec<Ownership>,
     /// It existed before recording began, or appeared during a gap.
     pub missed_start: bool,
     /// It was deleted during a gap.
     pub missed_end: bool,
-    pub pod: PodFacts,
+
+    // Only pods have the rest.
+    pub attempts: Vec<Attempt>,
+    pub waiting: Vec<WaitingReason>,
+    /// Each change of the condition `Ready`.
+    pub readiness: Vec<(Moment, bool)>,
+    pub unschedulable_since: Option<Moment>,
+    /// The seconds that its deletion began with. The kubelet ignores a later, shorter period.
+    pub grace_period: Option<u64>,
 }
 
-/// Zero where the server does not number its versions.
-fn resource_version(object: &Value) -> u64 {
-    object["metadata"]["resourceVersion"].text().parse().unwrap_or_default()
+pub(super) struct State {
+    pub moment: Moment,
+    /// JSON text takes a tenth of the memory of a `Value`. `None` once it was dropped to save memory.
+    pub text: Option<Box<str>>,
+}
+
+pub(crate) struct Ownership {
+    pub uid: String,
+    pub was_controller: bool,
+    /// When the reference was removed.
+    pub ended: Option<Moment>,
+}
+
+/// A state that was dropped to stay within the memory bound.
+#[derive(Debug)]
+pub(crate) struct Dropped;
+
+impl Object for Record {
+    fn json(&self) -> &Value {
+        &self.latest
+    }
 }
 
 impl Record {
@@ -39,73 +61,81 @@ impl Record {
         Self {
             id,
             kind,
-            name: object["metadata"]["name"].text().to_owned(),
-            uid: object["metadata"]["uid"].text().to_owned(),
+            name: object.name().to_owned(),
+            uid: object.uid().to_owned(),
             version: 0,
             latest: Value::Null,
             history: Vec::new(),
-            marks: Vec::new(),
+            stages: Vec::new(),
             terminating: None,
             deleted: None,
-            owner: None,
-            disowned: None,
+            owners: Vec::new(),
             missed_start: via == Via::Snapshot,
             missed_end: false,
-            pod: PodFacts::default(),
+            attempts: Vec::new(),
+            waiting: Vec::new(),
+            readiness: Vec::new(),
+            unschedulable_since: None,
+            grace_period: None,
         }
     }
 
-    pub(super) fn advance(&mut self, object: Value, via: Via, moment: Moment) {
-        let version = resource_version(&object);
-        let stale = if version == 0 { object == self.latest } else { version <= self.version };
-        if self.exists() && !stale {
-            self.version = version;
-            self.history.push((moment, object.to_string().into()));
-            self.latest = object;
-            self.digest(moment);
+    /// Takes the state unless it has a later one, and returns its size.
+    pub(super) fn advance(&mut self, object: Value, moment: Moment) -> Option<usize> {
+        let is_stale =
+            if moment.version == 0 { object == self.latest } else { moment.version <= self.version };
+        if !self.exists() || is_stale {
+            return None;
         }
-        if via == Via::Deletion {
-            self.end(moment, true);
-        }
-    }
-
-    fn digest(&mut self, moment: Moment) {
-        let metadata = &self.latest["metadata"];
-        let owners = metadata["ownerReferences"].items();
-        let controller = owners.iter().find(|owner| owner["controller"] == true).or(owners.first());
-        let owner = controller.map(|owner| owner["uid"].text().to_owned());
-        if let Some(former) = std::mem::replace(&mut self.owner, owner)
-            && self.owner.as_ref() != Some(&former)
-        {
-            self.disowned = Some((former, moment));
-        }
-        if !metadata["deletionTimestamp"].is_null() {
+        self.update_owners(&object, moment);
+        if object.is_terminating() {
             self.terminating.get_or_insert(moment);
         }
         if self.kind == POD {
-            self.pod.update(&self.latest, moment);
+            self.update_pod(&object, moment);
         }
-        for stage in stage::reached(self) {
-            self.marks.push((stage, moment));
+        let text = object.to_string();
+        let size = text.len();
+        self.history.push(State { moment, text: Some(text.into()) });
+        (self.version, self.latest) = (moment.version, object);
+        Some(size)
+    }
+
+    fn update_owners(&mut self, object: &Value, moment: Moment) {
+        for reference in object.owner_references() {
+            let (uid, is_controller) = (reference["uid"].text(), reference["controller"] == true);
+            match self.owners.iter_mut().find(|owner| owner.uid == uid) {
+                Some(owner) => {
+                    (owner.was_controller, owner.ended) = (owner.was_controller || is_controller, None);
+                }
+                None => self.owners.push(Ownership {
+                    uid: uid.to_owned(),
+                    was_controller: is_controller,
+                    ended: None,
+                }),
+            }
+        }
+        for owner in self.owners.iter_mut().filter(|owner| !object.is_owned_by(&owner.uid)) {
+            owner.ended.get_or_insert(moment);
         }
     }
 
-    pub(super) fn end(&mut self, moment: Moment, witnessed: bool) {
+    pub(super) fn end(&mut self, moment: Moment, was_seen: bool) {
         if self.exists() {
             self.terminating.get_or_insert(moment);
             self.deleted = Some(moment);
-            self.missed_end = !witnessed;
-            self.marks.push((Stage::Deleted, moment));
+            self.missed_end = !was_seen;
+            self.stages.push((Stage::Deleted, moment));
         }
-    }
-
-    /// The UID under which the timeline files this record.
-    pub(super) fn anchor(&self) -> Option<&str> {
-        if self.kind == EVENT { self.latest["involvedObject"]["uid"].as_str() } else { self.owner.as_deref() }
     }
 
     pub fn exists(&self) -> bool {
         self.deleted.is_none()
+    }
+
+    /// It has not finished, and nobody has deleted it.
+    pub fn is_active(&self) -> bool {
+        self.terminating.is_none() && self.finished().is_none()
     }
 
     /// Its name and UID, while it exists.
@@ -113,8 +143,14 @@ impl Record {
         self.exists().then(|| (self.name.clone(), self.uid.clone()))
     }
 
+    /// The UID of its controller or else of its first owner, even a former one.
+    pub fn main_owner(&self) -> Option<&str> {
+        let best = self.owners.iter().min_by_key(|owner| (owner.ended.is_some(), !owner.was_controller));
+        best.map(|owner| owner.uid.as_str())
+    }
+
     pub fn first(&self, stage: Stage) -> Option<Moment> {
-        self.marks.iter().find(|(marked, _)| *marked == stage).map(|(_, moment)| *moment)
+        self.stages.iter().find(|(reached, _)| *reached == stage).map(|(_, moment)| *moment)
     }
 
     pub fn reached(&self, stage: Stage) -> bool {
@@ -125,8 +161,17 @@ impl Record {
         self.first(Stage::Completed).or_else(|| self.first(Stage::Failed))
     }
 
+    /// The moment of its first recorded state.
+    pub fn appeared(&self) -> Moment {
+        self.history[0].moment
+    }
+
     pub fn first_seen(&self) -> Duration {
-        self.history[0].0.at
+        self.appeared().at
+    }
+
+    pub fn last_changed(&self) -> Moment {
+        self.history[self.history.len() - 1].moment
     }
 
     pub fn label(&self) -> String {
@@ -137,8 +182,16 @@ impl Record {
         wanted.all(|(key, value)| self.latest["metadata"]["labels"][key] == *value)
     }
 
+    pub fn state_count(&self) -> usize {
+        self.history.len()
+    }
+
     /// Its states from the `from`-th on.
-    pub fn states(&self, from: usize) -> impl Iterator<Item = Value> {
-        self.history[from..].iter().map(|(_, text)| serde_json::from_str(text).unwrap_or_default())
+    pub fn states(&self, from: usize) -> impl DoubleEndedIterator<Item = Result<(Moment, Value), Dropped>> {
+        self.history.iter().enumerate().skip(from).map(|(index, state)| match &state.text {
+            _ if index + 1 == self.history.len() => Ok((state.moment, self.latest.clone())),
+            Some(text) => Ok((state.moment, serde_json::from_str(text).unwrap_or_default())),
+            None => Err(Dropped),
+        })
     }
 }

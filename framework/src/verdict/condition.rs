@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::timeline::Fields;
+use crate::timeline::{Fields, Object};
 
 /// A status condition: the one to wait for, or the one that was seen.
 ///
@@ -55,7 +55,7 @@ impl Condition {
         let seen = object.condition(&self.kind).filter(|seen| seen["status"] == self.status())?;
         let observed =
             seen["observedGeneration"].as_u64().or(object["status"]["observedGeneration"].as_u64());
-        let current = observed.is_none_or(|observed| observed >= object["metadata"]["generation"].count());
+        let current = observed.is_none_or(|observed| observed >= object.generation());
         let reason = seen["reason"].text();
         (current && self.reason.as_ref().is_none_or(|wanted| wanted == reason)).then(|| Self {
             reason: Some(reason.to_owned()),

@@ -1,16 +1,23 @@
-//! Pure functions from a timeline to pending, met or can never be met, and why.
+//! Pure rules that hold for every kind: from a timeline to pending, met or never, and why.
 
 pub(crate) mod condition;
-pub(crate) mod job;
+pub(crate) mod deletion;
+pub(crate) mod goal;
 pub(crate) mod lifecycle;
+pub(crate) mod logs;
+pub(crate) mod pending;
 pub(crate) mod pod;
-pub(crate) mod statefulset;
+pub(crate) mod replicas;
+pub(crate) mod selection;
+pub(crate) mod states;
 pub(crate) mod stuck;
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::ErrorKind;
 use crate::timeline::{Record, Timeline};
+use stuck::Obstacle;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict<T = ()> {
@@ -20,6 +27,17 @@ pub(crate) enum Verdict<T = ()> {
     PendingUntil(Duration),
     /// With what happened instead, worded to follow the object's name.
     Never(ErrorKind, String),
+}
+
+/// How an object has ended, such as a Job that `failed`. That rules out whatever is still open.
+pub(crate) type Ending = (ErrorKind, &'static str);
+
+/// How a wait ends, unless its time runs out.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Met,
+    Never(ErrorKind, String),
+    Stuck(Obstacle),
 }
 
 impl Verdict {
@@ -36,11 +54,46 @@ impl Verdict {
             (Self::Met(()), other) | (other, Self::Met(())) => other,
         })
     }
+
+    /// The answer as of `now`, or else when to ask again even if nothing changes. The patience runs
+    /// from when both the obstacle and the wait (`patient_from`) have begun.
+    pub fn answer(
+        self,
+        obstacle: impl FnOnce() -> Option<Obstacle>,
+        patience: Option<Duration>,
+        patient_from: Duration,
+        now: Duration,
+    ) -> ControlFlow<Answer, Option<Duration>> {
+        let wake = match self {
+            Self::Met(()) => return ControlFlow::Break(Answer::Met),
+            Self::Never(kind, happened) => return ControlFlow::Break(Answer::Never(kind, happened)),
+            Self::PendingUntil(time) => Some(time),
+            Self::Pending => None,
+        };
+        let Some(obstacle) = obstacle() else { return ControlFlow::Continue(wake) };
+        match obstacle.patience_left(patience, now.saturating_sub(obstacle.since.max(patient_from))) {
+            Some(Duration::ZERO) => ControlFlow::Break(Answer::Stuck(obstacle)),
+            left => ControlFlow::Continue(wake.into_iter().chain(left.map(|left| now + left)).min()),
+        }
+    }
 }
 
 impl<T> Verdict<T> {
     pub fn never(kind: ErrorKind, happened: &str) -> Self {
         Self::Never(kind, happened.to_owned())
+    }
+
+    /// Pending unless there is a value.
+    pub fn on(value: Option<T>) -> Self {
+        value.map_or(Self::Pending, Self::Met)
+    }
+
+    pub fn never_seen() -> Self {
+        Self::never(ErrorKind::NeverSeen, "was never seen")
+    }
+
+    pub fn states_dropped() -> Self {
+        Self::never(ErrorKind::Unknown, "had states that were dropped to stay within KINDTEST_MEMORY")
     }
 
     pub fn map<U>(self, with: impl FnOnce(T) -> U) -> Verdict<U> {
@@ -52,23 +105,18 @@ impl<T> Verdict<T> {
         }
     }
 
+    pub fn unless_ended(self, ending: Option<Ending>) -> Self {
+        match (self, ending) {
+            (Self::Pending, Some((kind, happened))) => Self::never(kind, happened),
+            (verdict, _) => verdict,
+        }
+    }
+
     /// An object that is gone can settle nothing that is still open.
     pub fn unless_deleted(self, timeline: &Timeline, record: &Record) -> Self {
-        if record.exists() || !matches!(self, Self::Pending | Self::PendingUntil(_)) {
-            return self;
-        }
-        if record.missed_end {
-            Self::never(
-                ErrorKind::Unknown,
-                "has an unknown outcome: it was deleted during a gap in the recording",
-            )
-        } else if timeline.named(&record.kind, &record.name).is_some_and(|newest| newest.id != record.id) {
-            Self::never(ErrorKind::Deleted, "was replaced by another of the same name")
-        } else {
-            Self::never(ErrorKind::Deleted, "was deleted")
+        match (self, deletion::ending(timeline, record)) {
+            (Self::Pending | Self::PendingUntil(_), Some((kind, happened))) => Self::never(kind, happened),
+            (verdict, _) => verdict,
         }
     }
 }
-
-#[cfg(test)]
-mod recordings;

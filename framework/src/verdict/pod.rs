@@ -1,76 +1,123 @@
+//! One pod, whoever owns it.
+
 use std::time::Duration;
 
-use super::Verdict;
+use super::{Ending, Verdict};
 use crate::ErrorKind;
-use crate::timeline::{Attempt, Fields, Moment, Record, Role, Stage};
+use crate::timeline::{Attempt, Fields, Moment, Object, Record, Role, Stage};
 
 /// Kubernetes calls a container without a probe ready as soon as it runs, even one that is already
 /// crashing, and the kubelet takes up to a second to notice an exit.
 const PROVING_TIME: Duration = Duration::from_millis(2500);
 
-/// The verdict on any goal that a finished pod can no longer meet.
-pub(crate) fn unfinished<T>(pod: &Record) -> Verdict<T> {
+pub(crate) fn ending(pod: &Record) -> Option<Ending> {
     // However a pod ends after its deletion has begun, the deletion is the cause.
     if pod.finished().is_some_and(|end| pod.terminating.is_some_and(|deletion| deletion <= end)) {
-        if pod.exists() {
-            Verdict::never(ErrorKind::Deleted, "was stopped by its deletion")
-        } else {
-            Verdict::Pending
-        }
+        pod.exists().then_some((ErrorKind::Deleted, "was stopped by its deletion"))
     } else if pod.reached(Stage::Failed) {
-        Verdict::never(ErrorKind::Failed, "failed")
-    } else if pod.reached(Stage::Completed) {
-        Verdict::never(ErrorKind::Completed, "succeeded")
+        Some((ErrorKind::Failed, "failed"))
     } else {
-        Verdict::Pending
+        pod.reached(Stage::Completed).then_some((ErrorKind::Completed, "succeeded"))
     }
 }
 
 pub(crate) fn reached(pod: &Record, stage: Stage) -> Verdict {
-    if pod.reached(stage) { Verdict::Met(()) } else { unfinished(pod) }
+    Verdict::when(pod.reached(stage)).unless_ended(ending(pod))
 }
 
 pub(crate) fn ready(pod: &Record, now: Duration) -> Verdict {
-    if pod.pod.ready && pod.terminating.is_none() {
-        proven(pod, pod.pod.current().filter(|attempt| attempt.exit.is_none()), now)
+    if pod.is_ready() && pod.terminating.is_none() {
+        stayed_up(pod, pod.running_attempts(), now)
     } else {
-        unfinished(pod)
+        Verdict::Pending.unless_ended(ending(pod))
     }
 }
 
 pub(crate) fn was_ready(pod: &Record, now: Duration) -> Verdict {
-    let verdicts = pod.pod.readied.iter().map(|moment| proven_at(pod, *moment, now));
-    verdicts.into_iter().find(|verdict| *verdict != Verdict::Pending).unwrap_or_else(|| unfinished(pod))
-}
-
-/// Whether the containers that ran at `moment` went on to show that they were not just crashing.
-fn proven_at(pod: &Record, moment: Moment, now: Duration) -> Verdict {
-    let alive = |attempt: &&Attempt| {
-        attempt.began <= moment && attempt.exit.as_ref().is_none_or(|exit| exit.at > moment)
+    let stayed_up_from = |moment: Moment| {
+        let ran_then = |it: &&Attempt| it.began <= moment && it.ended().is_none_or(|ended| ended > moment);
+        stayed_up(pod, pod.attempts.iter().filter(ran_then), now)
     };
-    proven(pod, pod.pod.attempts.iter().filter(alive), now)
+    let verdicts =
+        pod.readiness.iter().filter(|(_, is_ready)| *is_ready).map(|(moment, _)| stayed_up_from(*moment));
+    verdicts
+        .into_iter()
+        .find(|verdict| *verdict != Verdict::Pending)
+        .unwrap_or(Verdict::Pending)
+        .unless_ended(ending(pod))
 }
 
-fn proven<'a>(pod: &Record, attempts: impl Iterator<Item = &'a Attempt>, now: Duration) -> Verdict {
-    let unproven = attempts.filter(|attempt| attempt.role != Role::Init && !is_probed(pod, attempt));
+/// Whether those of the containers that have no probe ran long enough to show that they were not crashing.
+fn stayed_up<'a>(pod: &Record, attempts: impl Iterator<Item = &'a Attempt>, now: Duration) -> Verdict {
+    let unproven = attempts.filter(|attempt| attempt.role != Role::Init && !has_probe(pod, attempt));
     Verdict::all(unproven.map(|attempt| {
         let due = attempt.began.at + PROVING_TIME;
-        let exit = attempt.exit.as_ref().map(|exit| exit.at);
-        let stopped = pod.terminating.filter(|stopped| exit.is_none_or(|exit| *stopped <= exit));
-        match exit {
-            _ if stopped.is_some() => Verdict::Met(()),
-            Some(exit) => Verdict::when(exit.at >= due),
+        let was_stopped =
+            pod.terminating.is_some_and(|deletion| attempt.ended().is_none_or(|ended| deletion <= ended));
+        match attempt.ended() {
+            _ if was_stopped => Verdict::Met(()),
+            Some(ended) => Verdict::when(ended.at >= due),
             None if now < due => Verdict::PendingUntil(due),
             None => Verdict::Met(()),
         }
     }))
 }
 
-fn is_probed(pod: &Record, attempt: &Attempt) -> bool {
-    let spec = &pod.latest["spec"];
-    let mut containers = spec["containers"].items().iter().chain(spec["initContainers"].items());
-    containers.any(|container| {
-        container["name"] == attempt.container
-            && (container["readinessProbe"].is_object() || container["startupProbe"].is_object())
-    })
+fn has_probe(pod: &Record, attempt: &Attempt) -> bool {
+    let container = pod.container(&attempt.container);
+    container["readinessProbe"].is_object() || container["startupProbe"].is_object()
+}
+
+/// Waits for a container, by default the first, to run, and gives its name.
+pub(crate) fn container_runs(pod: &Record, container: Option<&str>) -> Verdict<String> {
+    let name = container.unwrap_or(pod.latest["spec"]["containers"][0]["name"].text());
+    if pod.container(name).is_null() {
+        return Verdict::Never(ErrorKind::Usage, format!("has no container {name}"));
+    }
+    let runs = pod.exists() && pod.running_attempts().any(|attempt| attempt.container == name);
+    Verdict::on(runs.then(|| name.to_owned())).unless_ended(ending(pod))
+}
+
+/// Waits for a main container to run, and gives the runtime's ids of all containers that do.
+pub(crate) fn runtime_ids(pod: &Record) -> Verdict<Vec<String>> {
+    let ids = || pod.running_attempts().map(|attempt| attempt.runtime_id.clone()).collect();
+    Verdict::on((pod.exists() && pod.is_running()).then(ids)).unless_ended(ending(pod))
+}
+
+pub(crate) fn have_exited(pod: &Record, runtime_ids: &[String]) -> Verdict {
+    let is_alive = |attempt: &Attempt| attempt.exit.is_none() && runtime_ids.contains(&attempt.runtime_id);
+    Verdict::when(!pod.exists() || !pod.attempts.iter().any(is_alive))
+}
+
+/// The reason and the message of a failed pod: its own, or else its last failed container's.
+pub(crate) fn failure(pod: &Record) -> (String, String) {
+    let status = &pod.latest["status"];
+    let exit =
+        pod.attempts.iter().rfind(|attempt| attempt.failed()).and_then(|attempt| attempt.exit.as_ref());
+    match exit.filter(|_| status["reason"].is_null()) {
+        Some(exit) => (exit.reason.clone(), exit.message.clone()),
+        None => (status["reason"].text().to_owned(), status["message"].text().to_owned()),
+    }
+}
+
+/// Whether it is a server, which never ends by itself.
+pub(crate) fn restarts_always(pod: &Record) -> bool {
+    pod.latest["spec"]["restartPolicy"] == "Always"
+}
+
+/// Whether the kubelet starts the container again after this attempt's exit.
+pub(crate) fn will_restart(pod: &Record, attempt: &Attempt) -> bool {
+    let Some(exit) = &attempt.exit else { return false };
+    let container = pod.container(&attempt.container);
+    // From Kubernetes 1.35, a container's own rules and policy come before its pod's.
+    let applies = |rule: &serde_json::Value| {
+        let is_listed = rule["exitCodes"]["values"].items().contains(&exit.code.into());
+        is_listed == (rule["exitCodes"]["operator"] == "In")
+    };
+    container["restartPolicyRules"].items().iter().any(applies)
+        || match container["restartPolicy"].as_str().unwrap_or(pod.latest["spec"]["restartPolicy"].text()) {
+            "Always" => attempt.role != Role::Init || exit.code != 0,
+            "OnFailure" => exit.code != 0,
+            _ => false,
+        }
 }

@@ -7,7 +7,7 @@ use futures::stream::FuturesUnordered;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Collection, Removal};
-use crate::timeline::Fields;
+use crate::timeline::{Fields, Object};
 use crate::{Result, manifest};
 
 const PROBE: &str = "kindtest-probe";

@@ -1,9 +1,7 @@
-//! Lets only so many tests run at once, across processes, and one alone where it asks for that.
+//! Lets tests onto a cluster in turn: many together, or one alone where it asks for that.
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::future::ready;
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::ThreadId;
@@ -12,12 +10,12 @@ use tokio::sync::OnceCell;
 
 use super::folder::Folder;
 use super::lock::{self, Access};
+use super::queue;
+use super::slot::Slot;
 use crate::sync::locked;
-use crate::{Context, Error, ErrorKind, Result, settings};
+use crate::{Context, Error, ErrorKind, Result};
 
 static TESTS: Mutex<Vec<Weak<Test>>> = Mutex::new(Vec::new());
-/// Only the first of a process's queueing tests polls the slots. Dozens would take CPU from those that run.
-static QUEUE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 /// What the namespaces of one test share, so that none of them queues behind another.
 pub(crate) struct Test {
@@ -25,19 +23,17 @@ pub(crate) struct Test {
     runtime: Option<tokio::runtime::Id>,
     namespaces: AtomicUsize,
     slot: OnceCell<Slot>,
-    admissions: Mutex<HashMap<String, Weak<Admission>>>,
+    turns: Mutex<HashMap<String, Weak<Turn>>>,
 }
 
-/// A slot's file holds its process's id, and a line for each cluster that the test is on.
-enum Slot {
-    Own(File),
-    /// The text of the slots that this process's ancestors hold.
-    Ancestors(String),
-}
-
-/// A test's right to be on one cluster, which all its namespaces there share.
-pub(crate) struct Admission {
+/// A test's turn on one cluster. All its namespaces there share it, and it ends with the last of them.
+pub(crate) struct Turn {
     pub access: Access,
+    /// Set once the cluster has been found to work, and made ready for this test.
+    pub begun: OnceCell<()>,
+    test: Arc<Test>,
+    folder: Folder,
+    /// Holds `None` where an ancestor process has the cluster to itself, and so holds the lock.
     lock: OnceCell<Option<File>>,
 }
 
@@ -54,9 +50,8 @@ impl Test {
         // A harness names its threads, so one without a name was started by some test.
         let starter = || alive().find(|test| thread.name().is_none() && test.slot.initialized());
         same.or_else(starter).unwrap_or_else(|| {
-            let (slot, admissions) = (OnceCell::new(), Mutex::default());
-            let test =
-                Arc::new(Self { thread: thread.id(), runtime, namespaces: 0.into(), slot, admissions });
+            let (slot, turns) = (OnceCell::new(), Mutex::default());
+            let test = Arc::new(Self { thread: thread.id(), runtime, namespaces: 0.into(), slot, turns });
             tests.push(Arc::downgrade(&test));
             test
         })
@@ -67,85 +62,72 @@ impl Test {
         self.namespaces.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    /// Queues for a slot, and then for the cluster. `on_entry` runs if the test was not on it yet.
-    pub(in crate::cluster) async fn queue(
-        &self,
-        context: &Context,
-        folder: &Folder,
-        access: Access,
-        on_entry: impl Future<Output = Result>,
-    ) -> Result<Arc<Admission>> {
-        let slot = self.slot.get_or_try_init(|| slot(context)).await?;
-        let entry = |access| format!("{} {access:?}\n", folder.name);
-        let inherits = |access| matches!(slot, Slot::Ancestors(entries) if entries.contains(&entry(access)));
-        let admission = {
-            let mut admissions = locked(&self.admissions);
-            let known = admissions.get(&folder.name).and_then(Weak::upgrade);
-            let admission = known.unwrap_or_else(|| Arc::new(Admission { access, lock: OnceCell::new() }));
-            admissions.insert(folder.name.clone(), Arc::downgrade(&admission));
-            admission
-        };
-        if access == Access::Exclusive && (admission.access == Access::Shared || inherits(Access::Shared)) {
+    /// Whether this test, or one that started this process, is on the cluster.
+    pub fn is_on(&self, cluster: &str) -> bool {
+        match self.slot.get() {
+            Some(slot) => slot.is_on(cluster),
+            None => Slot::of_ancestors().is_some_and(|slot| slot.is_on(cluster)),
+        }
+    }
+}
+
+impl Turn {
+    /// The turn that the test has on the cluster, or else a new one.
+    pub fn of(test: &Arc<Test>, folder: &Folder, access: Access) -> Arc<Self> {
+        let mut turns = locked(&test.turns);
+        turns.get(&folder.name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let (begun, lock) = (OnceCell::new(), OnceCell::new());
+            let turn = Arc::new(Self { access, begun, test: test.clone(), folder: folder.clone(), lock });
+            turns.insert(folder.name.clone(), Arc::downgrade(&turn));
+            turn
+        })
+    }
+
+    /// Queues for a slot and then for the cluster, unless the test has them.
+    pub async fn wait(&self, context: &Context, wanted: Access) -> Result {
+        let cluster = &self.folder.name;
+        let slot =
+            context.bound("another test to end", self.test.slot.get_or_try_init(Slot::acquire)).await??;
+        if wanted == Access::Exclusive
+            && (self.access == Access::Shared || slot.inherits(cluster, Access::Shared))
+        {
             return Err(Error::new(
                 ErrorKind::Usage,
                 "this test already shares the cluster that it asks for exclusively",
             )
             .advise("make its first namespace the exclusive one"));
         }
-        let enter = async || {
-            if inherits(Access::Exclusive) {
+        let acquire = async || {
+            if slot.inherits(cluster, Access::Exclusive) {
                 return Ok(None);
             }
-            let path = folder.lock("tests");
-            let lock = lock::acquire(context, "other tests to leave the cluster", &path, access).await?;
-            if let Slot::Own(file) = slot {
-                file.write_all_at(entry(access).as_bytes(), file.metadata()?.len())?;
-            }
-            on_entry.await?;
+            // Those in the queue may be waiting for a test that is on some cluster already, so such a
+            // test must not wait for them.
+            let may_pass = || slot.is_on_any_cluster();
+            let attempt = || lock::try_acquire(&self.folder.lock("tests"), self.access);
+            let lock = queue::wait(&self.folder.queue(), self.access, may_pass, attempt).await?;
+            slot.add((cluster.clone(), self.access))?;
             Ok::<_, Error>(Some(lock))
         };
-        admission.lock.get_or_try_init(enter).await?;
-        Ok(admission)
+        context.bound("other tests to leave the cluster", self.lock.get_or_try_init(acquire)).await?.map(drop)
+    }
+
+    /// Whether this is part of the turn of an ancestor process that has the cluster to itself.
+    pub fn is_inherited(&self) -> bool {
+        matches!(self.lock.get(), Some(None))
+    }
+
+    /// Whether the test or an ancestor was at work on the cluster before now.
+    pub fn is_under_way(&self) -> bool {
+        let shares = |slot: &Slot| slot.inherits(&self.folder.name, Access::Shared);
+        self.begun.initialized() || self.is_inherited() || self.test.slot.get().is_some_and(shares)
     }
 }
 
-async fn slot(context: &Context) -> Result<Slot> {
-    let settings = settings::get()?;
-    let folder = settings.home.join("locks");
-    let ancestors = ancestors();
-    // The lock shows that its holder lives; the number only shows whose child this is.
-    let of_ancestor = |entry: std::fs::DirEntry| {
-        let text = std::fs::read_to_string(entry.path()).ok()?;
-        let is_kin = ancestors.contains(&text.lines().next()?.parse().ok()?);
-        (is_kin && File::open(entry.path()).ok()?.try_lock_shared().is_err()).then_some(text)
-    };
-    let entries = std::fs::read_dir(&folder).into_iter().flatten().flatten();
-    let slots = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"slot-"));
-    let inherited: String = slots.filter_map(of_ancestor).collect();
-    if !inherited.is_empty() {
-        return Ok(Slot::Ancestors(inherited));
-    }
-    let try_each = || {
-        for number in 0..settings.parallel {
-            if let Some(file) = lock::try_acquire(&folder.join(format!("slot-{number}")), Access::Exclusive)?
-            {
-                file.set_len(0)?;
-                file.write_all_at(format!("{}\n", std::process::id()).as_bytes(), 0)?;
-                return Ok(Some(Slot::Own(file)));
-            }
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if let (Some(slot), Some(Some(_))) = (self.test.slot.get(), self.lock.get()) {
+            slot.remove(&(self.folder.name.clone(), self.access));
         }
-        Ok(None)
-    };
-    let what = "another test to end";
-    let _first_in_line = context.bound(what, QUEUE.lock()).await?;
-    context.poll(what, lock::RETRY, || ready(try_each())).await
-}
-
-/// Where there is no `/proc`, only the parent.
-fn ancestors() -> Vec<u32> {
-    let parent_of = |pid: &u32| {
-        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
-    };
-    std::iter::successors(Some(std::os::unix::process::parent_id()), parent_of).take(64).collect()
+    }
 }

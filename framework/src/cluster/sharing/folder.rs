@@ -65,6 +65,11 @@ impl Folder {
         self.home.join("live").join(&self.name)
     }
 
+    /// Holds a ticket for each test that waits for its turn on the cluster.
+    pub fn queue(&self) -> PathBuf {
+        self.home.join("queues").join(&self.name)
+    }
+
     pub fn node_logs(&self) -> PathBuf {
         self.home.join("logs").join(&self.name)
     }

@@ -1,9 +1,11 @@
 //! Remembers which set-up a cluster has had, so that it is done once across all test processes.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::folder::Folder;
 use super::json;
@@ -11,10 +13,50 @@ use super::lock::{self, Access};
 use crate::manifest::Document;
 use crate::{Context, Result, names};
 
-/// `once/KEY.json`.
+/// `once/KEY.json`, which exists while that set-up is in place.
 #[derive(Serialize, Deserialize)]
 struct Done {
     input: String,
+}
+
+/// `once/KEY.objects`: what an installed manifest holds.
+#[derive(Serialize, Deserialize)]
+struct Installed {
+    /// Each object's kind and name, and the namespace that it names.
+    objects: Vec<(String, Option<String>)>,
+    /// Of each object's content, in the same order. A file can lack them.
+    #[serde(default)]
+    digests: Vec<String>,
+}
+
+impl Installed {
+    fn of(documents: &[Document]) -> Self {
+        let digest = |document: &Document| {
+            let mut body = document.body.clone();
+            if let Some(metadata) = body["metadata"].as_object_mut() {
+                metadata.remove("namespace");
+            }
+            names::fingerprint(body)
+        };
+        Self {
+            objects: documents.iter().map(|it| (it.label(), it.namespace().map(str::to_owned))).collect(),
+            digests: documents.iter().map(digest).collect(),
+        }
+    }
+
+    fn digest_by_object(&self) -> BTreeMap<(&str, &str), Option<&String>> {
+        let ids = self
+            .objects
+            .iter()
+            .map(|(label, namespace)| (&**label, namespace.as_deref().unwrap_or("default")));
+        ids.enumerate().map(|(index, id)| (id, self.digests.get(index))).collect()
+    }
+
+    /// Whether applying this may change an object of the other's.
+    fn overwrites(&self, other: &Self) -> bool {
+        let theirs = other.digest_by_object();
+        self.digest_by_object().iter().any(|(id, ours)| theirs.get(id).is_some_and(|theirs| theirs != ours))
+    }
 }
 
 /// Runs `apply` unless these documents are installed as they stand, and returns whether it ran.
@@ -25,24 +67,30 @@ pub(crate) async fn unless_installed(
     apply: impl Future<Output = Result>,
 ) -> Result<bool> {
     // The same objects are the same set-up, wherever their text came from.
-    let objects: Vec<_> = documents.iter().map(|it| json!([it.label(), it.namespace()])).collect();
-    let key = format!("install {}", json!(objects));
+    let installed = Installed::of(documents);
+    let key = format!("install {}", json!(installed.objects));
     let input = names::fingerprint(documents.iter().map(|document| document.body.clone()).collect());
+    // One manifest is applied at a time, until it is on record. Otherwise two that disagree on an
+    // object could both count as installed.
+    let mut one_at_a_time: Option<File> = None;
     let setup = async {
-        // Another manifest with some of the same objects is out of date from here on.
-        forget_overlapping(folder, &objects)?;
+        let lock = folder.lock("install");
+        one_at_a_time =
+            Some(lock::acquire(context, "another test's set-up", &lock, Access::Exclusive).await?);
+        forget_overwritten(&folder.file("once"), &installed)?;
         apply.await?;
-        json::write(&record_of(folder, &key).with_extension("objects"), &json!({"objects": objects}))
+        json::write(&record_of(folder, &key).with_extension("objects"), &installed)
     };
-    unless_done(context, folder, &key, input, Box::pin(setup)).await
+    let ran = unless_done(context, folder, &key, input, Box::pin(setup)).await;
+    drop(one_at_a_time);
+    ran
 }
 
-fn forget_overlapping(folder: &Folder, objects: &[Value]) -> Result {
-    for entry in std::fs::read_dir(folder.file("once")).into_iter().flatten().flatten() {
-        let earlier: Value = json::read(&entry.path())?.unwrap_or_default();
-        if earlier["objects"].as_array().is_some_and(|earlier| earlier.iter().any(|it| objects.contains(it)))
-        {
-            let _ = std::fs::remove_file(entry.path().with_extension("json"));
+/// A manifest that has another version of one of these objects is no longer installed.
+fn forget_overwritten(records: &Path, new: &Installed) -> Result {
+    for path in lock::files_in(records).filter(|path| path.extension().is_some_and(|it| it == "objects")) {
+        if json::read(&path)?.is_some_and(|earlier| new.overwrites(&earlier)) {
+            let _ = std::fs::remove_file(path.with_extension("json"));
         }
     }
     Ok(())
@@ -72,4 +120,44 @@ pub(crate) async fn unless_done(
     setup.await?;
     json::write(&path, &Done { input })?;
     Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::Manifest;
+
+    fn installed(name: &str, namespace: Option<&str>, data: &str) -> Installed {
+        let mut map =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"a": data}});
+        if let Some(namespace) = namespace {
+            map["metadata"]["namespace"] = namespace.into();
+        }
+        Installed::of(&Manifest::from(map).documents().unwrap())
+    }
+
+    #[rstest]
+    #[case::identical("map", None, "old", false)]
+    #[case::identical_with_its_namespace("map", Some("default"), "old", false)]
+    #[case::changed("map", None, "new", true)]
+    #[case::changed_with_its_namespace("map", Some("default"), "new", true)]
+    #[case::another_namespace("map", Some("other"), "new", false)]
+    #[case::another_name("other", None, "new", false)]
+    fn only_another_version_of_an_object_overwrites_it(
+        #[case] name: &str,
+        #[case] namespace: Option<&str>,
+        #[case] data: &str,
+        #[case] overwrites: bool,
+    ) {
+        assert_eq!(installed(name, namespace, data).overwrites(&installed("map", None, "old")), overwrites);
+    }
+
+    #[test]
+    fn a_record_without_digests_opens_and_counts_as_another_version() {
+        let record: Value = json!({"version": 1, "objects": [["configmap map", null]]});
+        assert!(installed("map", None, "old").overwrites(&serde_json::from_value(record).unwrap()));
+    }
 }

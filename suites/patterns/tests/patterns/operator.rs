@@ -159,6 +159,9 @@ async fn a_manifest_is_installed_again_only_when_it_changes(ns: TestNamespace) -
         assert_eq!(ns.cluster().install(manifest).await?, runs);
     }
     assert_eq!(json!(raw::<ConfigMap>(&ns).get("shared").await?.data), json!({"b": ""}));
+    // One that has the very same object leaves the other installed.
+    assert!(ns.cluster().install(Manifest::from(map("shared", "b")).and(map("other", "b"))).await?);
+    assert!(!ns.cluster().install(map("shared", "b")).await?);
     Ok(())
 }
 

@@ -1,38 +1,71 @@
-//! Tests queue for a slot, and none queues behind itself.
+//! Tests queue in order, for a slot and for the cluster, and none queues behind itself.
 
-use kindtest::prelude::*;
+use std::collections::VecDeque;
+
 use rstest::rstest;
 use support::child::Child;
 
-use crate::{Machine, passes};
+use crate::{Machine, passes, until};
+
+/// Starts a test that keeps its namespace until `release` is called with its name.
+fn start(machine: &Machine, name: &str, variables: &[(&str, &str)]) -> Child {
+    let mut command = machine.victim("asks_for_a_namespace");
+    Child::start(command.env("RELEASE", machine.home.path().join(name)).envs(variables.iter().copied()))
+}
+
+async fn release(machine: &Machine, name: &str, child: Child) {
+    std::fs::write(machine.home.path().join(name), "").unwrap();
+    let (status, output) = child.finish().await;
+    assert!(status.success(), "{output}");
+}
+
+const ONE_SLOT: (&str, &str) = ("KINDTEST_PARALLEL", "1");
+const MANY_SLOTS: (&str, &str) = ("KINDTEST_PARALLEL", "8");
+const EXCLUSIVE: (&str, &str) = ("EXCLUSIVE", "1");
 
 #[rstest]
-#[case::over_the_limit("KINDTEST_PARALLEL", "KINDTEST_PARALLEL")]
-#[case::behind_an_exclusive_test("EXCLUSIVE", "NOTHING")]
-#[case::for_exclusive_use("NOTHING", "EXCLUSIVE")]
+#[case::for_a_slot([&[ONE_SLOT][..]; 4])]
+#[case::for_the_cluster([&[MANY_SLOTS][..], &[MANY_SLOTS, EXCLUSIVE], &[MANY_SLOTS], &[MANY_SLOTS, EXCLUSIVE]])]
 #[tokio::test]
-async fn a_test_queues_without_using_up_its_deadline(#[case] first: &str, #[case] second: &str) {
-    let machine = Machine::new().await;
-    let release = machine.home.path().join("release");
-    let start = |name| {
-        Child::start(
-            machine
-                .victim("asks_for_a_namespace")
-                .env("RELEASE", &release)
-                .env("KINDTEST_TIMEOUT", "15s")
-                .env(name, "1"),
-        )
-    };
-    let mut holder = start(first);
-    holder.says("namespace=").await;
-    let mut queued = start(second);
-    queued.says("asking=").await;
-    let longer_than_its_timeout = Context::new().with_timeout(Duration::from_secs(16));
-    assert!(longer_than_its_timeout.run("its namespace", queued.says("namespace=")).await.is_err());
-    std::fs::write(release, "").unwrap();
-    for (status, output) in [holder.finish().await, queued.finish().await] {
-        assert!(status.success(), "{output}");
+async fn tests_run_in_the_order_in_which_they_came(#[case] tests: [&[(&str, &str)]; 4]) {
+    let (machine, mut children) = (Machine::new().await, VecDeque::new());
+    for (number, variables) in tests.into_iter().enumerate() {
+        children.push_back((number.to_string(), start(&machine, &number.to_string(), variables)));
+        children[0].1.says("namespace=").await;
+        until("it to queue", || machine.queued() == number).await;
     }
+    while let Some((name, mut first)) = children.pop_front() {
+        first.says("namespace=").await;
+        assert_eq!(machine.queued(), children.len());
+        release(&machine, &name, first).await;
+    }
+}
+
+#[rstest]
+#[case::for_a_slot(ONE_SLOT)]
+#[case::for_the_cluster(EXCLUSIVE)]
+#[tokio::test]
+async fn queueing_counts_against_no_timeout(#[case] variable: (&str, &str)) {
+    let machine = Machine::new().await;
+    let mut holder = start(&machine, "holder", &[variable]);
+    holder.says("namespace=").await;
+    let hasty = start(&machine, "hasty", &[variable, ("KINDTEST_TIMEOUT", "1ns")]);
+    until("it to queue", || machine.queued() == 1).await;
+    release(&machine, "holder", holder).await;
+    // Its time runs out only when it has got to creating its namespace.
+    support::assert_says(&hasty.finish().await.1, &["timed out", "waiting for the API server"]);
+}
+
+#[tokio::test]
+async fn a_tests_namespaces_and_children_pass_an_exclusive_test_that_waits_for_it() {
+    let machine = Machine::new().await;
+    let mut command = machine.victim("needs_more_namespaces_and_a_child");
+    let mut first = Child::start(command.envs([MANY_SLOTS]).env("GO", machine.home.path().join("go")));
+    first.says("namespace=").await;
+    let exclusive = start(&machine, "exclusive", &[MANY_SLOTS, EXCLUSIVE]);
+    until("it to queue", || machine.queued() == 1).await;
+    release(&machine, "go", first).await;
+    release(&machine, "exclusive", exclusive).await;
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 
 mod admission;
 mod clusters;
+mod exclusive;
 mod faults;
 mod output;
 mod processes;
@@ -17,6 +18,14 @@ use support::child;
 
 fn victim(name: &str) -> Command {
     child::test(&format!("victims::{name}"))
+}
+
+/// The command, run by a program such as `nohup`.
+fn under(wrapper: &[&str], command: &Command) -> Command {
+    let mut outer = child::program(wrapper[0]);
+    outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
+    outer.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    outer
 }
 
 /// Another machine on the same cluster: it has its own state, so no other test sweeps what it leaves.
@@ -44,8 +53,18 @@ impl Machine {
     }
 
     fn namespace_locks(&self) -> usize {
-        let clusters = std::fs::read_dir(self.home.path().join("live")).unwrap();
-        clusters.map(|cluster| std::fs::read_dir(cluster.unwrap().path()).unwrap().count()).sum()
+        self.files_under("live")
+    }
+
+    /// How many tests wait for a slot or a cluster.
+    fn queued(&self) -> usize {
+        self.files_under("queues")
+    }
+
+    fn files_under(&self, folder: &str) -> usize {
+        let entries = |folder| std::fs::read_dir(folder).into_iter().flatten().map(Result::unwrap);
+        let files = entries(self.home.path().join(folder)).flat_map(|it| entries(it.path()));
+        files.filter(|file| !file.file_name().to_string_lossy().starts_with('.')).count()
     }
 }
 

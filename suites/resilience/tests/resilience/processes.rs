@@ -1,6 +1,7 @@
 //! Signals, crashes, kept namespaces and finalizers.
 
 use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
 
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
@@ -9,17 +10,19 @@ use rstest::rstest;
 use support::child::{Child, Signal, told};
 use support::{FOREVER, assert_emptied, assert_says, node, pod_names};
 
-use crate::{Machine, passes, victim};
+use crate::{Machine, passes, under, victim};
 
 /// All at once, since this test needs the machine to itself: teardown after a signal has only 8 s.
 #[tokio::test]
 async fn a_signal_tears_down_every_namespace_and_is_raised_again() {
     let (_alone, cluster) = (support::alone(), &Cluster::shared().await.unwrap());
-    let blocked = async |signal: Signal| {
-        let mut child = Child::start(&mut victim("blocks"));
+    let blocked = async |mut command: Command, signals: &[Signal]| {
+        let mut child = Child::start(&mut command);
         let namespace = child.says("namespace=").await;
-        child.signal(signal);
-        assert_eq!(child.finish().await.0.signal(), Some(signal.as_raw()));
+        for signal in signals {
+            child.signal(*signal);
+        }
+        assert_eq!(child.finish().await.0.signal(), signals.last().map(|signal| signal.as_raw()));
         vec![namespace]
     };
     let waiting = async {
@@ -35,7 +38,35 @@ async fn a_signal_tears_down_every_namespace_and_is_raised_again() {
             assert_emptied(cluster, &namespace).await;
         }
     };
-    tokio::join!(blocked(Signal::INT).then(emptied), waiting.then(emptied));
+    tokio::join!(
+        blocked(victim("blocks"), &[Signal::HUP]).then(emptied),
+        blocked(under(&["nohup"], &victim("blocks")), &[Signal::HUP, Signal::INT]).then(emptied),
+        waiting.then(emptied),
+    );
+}
+
+#[rstest]
+#[case("before", None)]
+#[case("during", None)]
+#[case("never", Some(15))]
+#[tokio::test]
+async fn after_the_last_namespace_sigterm_is_the_programs_own(
+    #[case] handler: &str,
+    #[case] dies_of: Option<i32>,
+) {
+    let mut child = Child::start(victim("outlives_its_namespace").env("HANDLER", handler));
+    child.says("closed=").await;
+    child.signal(Signal::TERM);
+    let (status, output) = child.finish().await;
+    assert_eq!((status.signal(), status.success()), (dies_of, dies_of.is_none()), "{output}");
+}
+
+#[rstest]
+#[tokio::test]
+async fn the_watchdogs_variable_does_not_keep_a_test_from_running(
+    #[values("", "kindtest-0123456789", "/dev/null", "/absent/kindtest-0123456789.watchdog")] value: &str,
+) {
+    passes(victim("does_nothing").env("KINDTEST_WATCHDOG_FOR", value)).await;
 }
 
 #[tokio::test]

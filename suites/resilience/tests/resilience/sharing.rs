@@ -2,7 +2,7 @@
 //! tests run the stand-ins of `fixtures/stand-ins`, whose kubeconfig leads to the shared cluster.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::SystemTime;
 
@@ -10,7 +10,7 @@ use kindtest::prelude::*;
 use support::child::{Child, Signal, told};
 use support::{assert_says, fixture_path};
 
-use crate::{Machine, passes, until, victim};
+use crate::{Machine, passes, under, until, victim};
 
 struct StandIn(tempfile::TempDir);
 
@@ -93,12 +93,26 @@ async fn two_tasks_get_one_cluster_which_is_replaced_when_its_state_is_lost() {
     assert_says(&passes(&mut stand_in.test()).await, &["replacing cluster", "missing or damaged"]);
 }
 
-/// The command with a locked file open, which its children inherit, as under `make` or a shell.
-fn under_lock(lock: &Path, command: &Command) -> Command {
-    let mut locked = support::child::program("flock");
-    locked.arg(lock).arg(command.get_program()).args(command.get_args());
-    locked.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    locked
+#[tokio::test]
+async fn a_dead_cluster_is_replaced_only_when_its_last_test_has_ended() {
+    let stand_in = StandIn::new().await;
+    let mut running = Child::start(&mut stand_in.long_test());
+    let cluster = running.says("cluster=").await;
+    // The node has stopped, and nothing answers where the kubeconfig leads.
+    fs::write(stand_in.file("node"), "stopped").unwrap();
+    let kubeconfig = stand_in.state_file(&cluster, "kubeconfig");
+    let working = fs::read_to_string(&kubeconfig).unwrap();
+    let server = working.lines().find(|line| line.contains("server:")).unwrap().trim();
+    fs::write(&kubeconfig, working.replace(server, "server: https://127.0.0.1:1")).unwrap();
+
+    let mut starter = Child::start(&mut stand_in.victim("starts_from_a_config"));
+    starter.says("waiting for the tests on cluster").await;
+    assert_eq!(fs::read_to_string(stand_in.file("node")).unwrap(), "stopped");
+    fs::write(stand_in.file("release"), "").unwrap();
+    let (status, output) = running.finish().await;
+    assert!(status.success(), "{output}");
+    let (status, output) = starter.finish().await;
+    assert!(status.success() && output.contains("a node has stopped"), "{output}");
 }
 
 #[tokio::test]
@@ -108,10 +122,10 @@ async fn the_watchdog_holds_nothing_inherited_and_waits_for_tests_and_kept_names
     let cluster = running.says("cluster=").await;
 
     // This run starts the watchdog. Its output is two pipes, so it returns only if the watchdog holds neither.
+    // flock leaves its file open for children to inherit, as make and shells do with theirs.
     let lock = stand_in.file("lock");
-    assert!(
-        under_lock(&lock, stand_in.test().env("KINDTEST_IDLE", "100ms")).output().unwrap().status.success()
-    );
+    let mut locked = under(&["flock", lock.to_str().unwrap()], stand_in.test().env("KINDTEST_IDLE", "100ms"));
+    assert!(locked.output().unwrap().status.success());
     until("the inherited lock", || File::open(&lock).unwrap().try_lock().is_ok()).await;
 
     let deleted = || until("the cluster's deletion", || !stand_in.file("node").exists());

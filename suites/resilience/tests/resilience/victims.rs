@@ -7,6 +7,7 @@ use kindtest::{ClusterBuilder, Sweep};
 use rstest::rstest;
 use support::child::tell;
 use support::{FOREVER, case};
+use tokio::signal::unix::{SignalKind, signal};
 
 async fn run_a_pod(ns: &TestNamespace) -> kindtest::Result {
     let stubborn =
@@ -14,6 +15,13 @@ async fn run_a_pod(ns: &TestNamespace) -> kindtest::Result {
     ns.jobs().create_and_run(stubborn).await?;
     tell("namespace", ns.name());
     Ok(())
+}
+
+/// Waits for the file that a variable names, if it is set.
+async fn await_file(variable: &str) {
+    if let Ok(path) = std::env::var(variable) {
+        crate::until(variable, || Path::new(&path).exists()).await;
+    }
 }
 
 fn block() -> ! {
@@ -148,13 +156,10 @@ async fn asks_for_a_namespace() -> kindtest::Result {
     let cluster = std::env::var("CONFIG").iter().fold(Cluster::builder(), ClusterBuilder::kind_config);
     let builder = TestNamespace::builder().cluster(cluster);
     let builder = if std::env::var_os("EXCLUSIVE").is_some() { builder.exclusive() } else { builder };
-    tell("asking", "");
     let ns = builder.create().await?;
     tell("cluster", ns.cluster().name());
     tell("namespace", ns.name());
-    if let Ok(release) = std::env::var("RELEASE") {
-        crate::until("release", || Path::new(&release).exists()).await;
-    }
+    await_file("RELEASE").await;
     Ok(())
 }
 
@@ -162,6 +167,8 @@ async fn asks_for_a_namespace() -> kindtest::Result {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "a child process"]
 async fn needs_more_namespaces_and_a_child(ns: TestNamespace) -> kindtest::Result {
+    tell("namespace", ns.name());
+    await_file("GO").await;
     let _same_thread = TestNamespace::create().await?;
     let _in_a_task = tokio::spawn(async { TestNamespace::create().await }).await.unwrap()?;
     let _on_a_thread = std::thread::spawn(|| TestNamespace::builder().create_blocking()).join().unwrap()?;
@@ -176,3 +183,35 @@ async fn needs_more_namespaces_and_a_child(ns: TestNamespace) -> kindtest::Resul
 async fn waits_a_tenth_of_a_second(ns: TestNamespace) -> kindtest::Result {
     ns.jobs().create_and_complete(case("succeeds")).within(Duration::from_millis(100)).await.map(drop)
 }
+
+/// `HANDLER` says whether it listens for SIGTERM itself, from `before` its first namespace or `during` it.
+#[tokio::test]
+#[ignore = "a child process"]
+async fn outlives_its_namespace() -> kindtest::Result {
+    let listen =
+        |when| (std::env::var("HANDLER").unwrap() == when).then(|| signal(SignalKind::terminate()).unwrap());
+    let before = listen("before");
+    let ns = TestNamespace::create().await?;
+    let mut own = before.or_else(|| listen("during"));
+    ns.close().await?;
+    tell("closed", "");
+    let Some(own) = &mut own else { block() };
+    own.recv().await;
+    // kindtest still works, and would have ended the process by the time that this is done.
+    TestNamespace::create().await?.close().await
+}
+
+#[tokio::test]
+#[ignore = "a child process"]
+async fn drains_a_node() -> kindtest::Result {
+    let create = || TestNamespace::builder().exclusive().create();
+    let (one, other) = (create().await?, create().await?);
+    one.drain(&std::env::var("NODE").unwrap()).await?;
+    tell("drained", "");
+    await_file("RELEASE").await;
+    tokio::try_join!(one.close(), other.close()).map(drop)
+}
+
+#[test]
+#[ignore = "a child process"]
+fn does_nothing() {}

@@ -1,15 +1,46 @@
 //! Text from the cluster, made fit for a terminal.
 
+pub(crate) mod secrets;
+
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use super::secrets;
-
 const LONGEST_LINE: usize = 2000;
 
-/// One line without secrets, control characters or endless length.
+/// One line without secrets, colours, control characters or endless length. A [`name`] in it stays
+/// readable even where a Secret holds the same word.
 pub(crate) fn line(text: &str) -> String {
-    let text = secrets::hide(text);
+    printable(&secrets::hide_except_names(&without_colours(text)))
+}
+
+/// As [`line`], for what a container or a program printed: no secret is spared in it.
+pub(crate) fn quoted(text: &str) -> String {
+    printable(&secrets::hide(&without_colours(text)))
+}
+
+/// Such as `pod web-0` or `image redis:7`: something that kindtest itself names.
+pub(crate) fn name(what: &str, name: &str) -> String {
+    let text = format!("{what} {name}");
+    secrets::spare(&text);
+    text
+}
+
+/// Other escape sequences stay, to be shown escaped: they may be what went wrong.
+pub(crate) fn without_colours(text: &str) -> Cow<'_, str> {
+    let Some((first, rest)) = text.split_once("\x1b[") else { return text.into() };
+    let mut plain = first.to_owned();
+    for piece in rest.split("\x1b[") {
+        let after_numbers = piece.trim_start_matches(|it: char| it.is_ascii_digit() || ";:".contains(it));
+        match after_numbers.strip_prefix('m') {
+            Some(after_colour) => plain.push_str(after_colour),
+            None => plain.extend(["\x1b[", piece]),
+        }
+    }
+    plain.into()
+}
+
+fn printable(text: &str) -> String {
     let length = text.chars().count();
     let mut out = String::new();
     for (position, character) in text.chars().enumerate() {
@@ -33,8 +64,19 @@ fn is_unsafe(character: char) -> bool {
 }
 
 pub(crate) fn last_lines(text: &str, count: usize) -> impl Iterator<Item = String> + use<> {
-    let last: Vec<_> = text.lines().rev().take(count).map(line).collect();
+    let last: Vec<_> = text.lines().rev().take(count).map(quoted).collect();
     last.into_iter().rev()
+}
+
+/// At most so many lines, and then how many more there are.
+pub(crate) fn abridged(lines: impl IntoIterator<Item = String>, most: usize) -> Vec<String> {
+    let mut lines = lines.into_iter();
+    let mut shown: Vec<_> = lines.by_ref().take(most).collect();
+    match lines.count() {
+        0 => {}
+        more => shown.push(format!("and {more} more")),
+    }
+    shown
 }
 
 pub(crate) fn seconds(duration: Duration) -> String {
@@ -61,6 +103,14 @@ mod tests {
     #[test]
     fn escapes_are_shown_not_obeyed() {
         assert_eq!(line("\x1b[2J\u{9b}a\r\tb\u{202e}é"), "\\u{1b}[2J\\u{9b}a\\r\tb\\u{202e}é");
+    }
+
+    #[test]
+    fn colours_are_dropped() {
+        assert_eq!(
+            line("\x1b[1;31mERROR\x1b[0m \x1b[38:5:2mno\x1b[m rights\x1b["),
+            "ERROR no rights\\u{1b}["
+        );
     }
 
     #[test]

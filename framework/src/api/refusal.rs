@@ -1,0 +1,85 @@
+//! What the API server means when it says no.
+
+use kube::core::Status;
+
+/// Admission answers 403 too, for a quota or a webhook's policy, in words of its own choosing.
+pub(super) fn lacks_rights(code: u16, message: &str) -> bool {
+    let is_rbac = message.contains("User \"") && message.contains("\" cannot ");
+    let is_admission = message.contains("admission webhook") || message.contains("ValidatingAdmissionPolicy");
+    code == 401 || (code == 403 && !is_admission && (is_rbac || !message.contains(": ")))
+}
+
+/// Whether the same request may succeed later. Some lasting refusals come as 500.
+pub(super) fn is_passing(code: u16, message: &str) -> bool {
+    let lasting = ["failed to create typed", "denied the request", "resourceVersion should not be set"];
+    matches!(code, 429 | 500..) && !lasting.iter().any(|sign| message.contains(sign))
+}
+
+/// Its message, cut to the fields at fault. A quoted object is long, and may be a Secret.
+pub(super) fn cause(status: &Status) -> String {
+    let message = &status.message;
+    if let Some((_, fields)) = message.rsplit_once("strict decoding error: ") {
+        return fields.to_owned();
+    } else if let Some((_, rest)) = message.split_once("patch: Invalid value: ") {
+        return rest.rsplit_once("}\": ").map_or("the patch is invalid", |(_, why)| why).to_owned();
+    }
+    let causes =
+        status.details.iter().flat_map(|details| &details.causes).filter(|cause| !cause.field.is_empty());
+    causes.fold(message.clone(), |message, cause| {
+        message.replace(&cause.message, &without_objects(&cause.message))
+    })
+}
+
+/// Of `Invalid value: {…}: field is immutable`, and of a change to a pod, which ends with a diff of its spec.
+fn without_objects(cause: &str) -> String {
+    let first_line = cause.lines().next().unwrap_or_default();
+    let quoted = first_line.strip_prefix("Invalid value: ").filter(|value| !value.starts_with('"'));
+    let end = quoted.and_then(|value| value.rfind("}: ").max(value.rfind("}]: ")));
+    match quoted.zip(end).and_then(|(value, end)| value[end..].split_once(": ")) {
+        Some((_, why)) => format!("Invalid value: {why}"),
+        None => first_line.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case::rbac(r#"pods is forbidden: User "a" cannot list resource "pods""#, true)]
+    #[case::proxy("Forbidden", true)]
+    #[case::webhook(r#"admission webhook "a" denied the request: User "a" cannot run as root"#, false)]
+    #[case::silent_webhook(r#"admission webhook "a" denied the request without explanation"#, false)]
+    #[case::policy(
+        r#"pods "a" is forbidden: ValidatingAdmissionPolicy 'a' denied request: it cannot be"#,
+        false
+    )]
+    #[case::plugin(r#"pods "a" is forbidden: pod cannot use that priority"#, false)]
+    fn only_the_authorizer_speaks_of_rights(#[case] message: &str, #[case] expected: bool) {
+        assert_eq!(lacks_rights(403, message), expected);
+    }
+
+    #[rstest]
+    #[case::json(
+        r#"Invalid value: {"spec":{"a":"b"}}: field is immutable"#,
+        "Invalid value: field is immutable"
+    )]
+    #[case::go(
+        "Invalid value: core.PodTemplateSpec{A:v1.B{}}: field is immutable",
+        "Invalid value: field is immutable"
+    )]
+    #[case::list(r#"Invalid value: [{"a":1}]: too many"#, "Invalid value: too many")]
+    #[case::scalar(
+        r#"Invalid value: "A{1}: b": must be lower case"#,
+        r#"Invalid value: "A{1}: b": must be lower case"#
+    )]
+    #[case::diff("Forbidden: may not change\n@@ -1 +1 @@\n- a", "Forbidden: may not change")]
+    fn a_refusal_is_cut_to_the_field(#[case] said: &str, #[case] shown: &str) {
+        let details = serde_json::json!({"causes": [{"field": "spec", "message": said}]});
+        let status =
+            serde_json::json!({"message": format!("Job is invalid: spec: {said}"), "details": details});
+        assert_eq!(cause(&serde_json::from_value(status).unwrap()), format!("Job is invalid: spec: {shown}"));
+    }
+}

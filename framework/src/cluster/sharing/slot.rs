@@ -1,0 +1,122 @@
+//! Lets only `KINDTEST_PARALLEL` tests run at once, across processes.
+//!
+//! A slot is a locked file. It holds its process's id, and a line for each cluster that its test is on.
+//! A child process reads those of its ancestors, and so does not queue behind the test that waits for it.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use super::lock::{self, Access};
+use super::queue;
+use crate::sync::locked;
+use crate::{Result, settings};
+
+/// A cluster's name, and how a test is on it.
+type Entry = (String, Access);
+
+pub(super) struct Slot {
+    /// `None` if an ancestor's slot serves this process too.
+    file: Option<File>,
+    own: Mutex<Vec<Entry>>,
+    inherited: Vec<Entry>,
+}
+
+impl Slot {
+    pub async fn acquire() -> Result<Self> {
+        if let Some(slot) = Self::of_ancestors() {
+            return Ok(slot);
+        }
+        let settings = settings::get()?;
+        let take_any = || {
+            let take = |number| {
+                lock::try_acquire(&settings.home.join(format!("locks/slot-{number}")), Access::Exclusive)
+            };
+            (0..settings.parallel).find_map(|number| take(number).transpose()).transpose()
+        };
+        // A queue for each limit, or a test with a low one would hold up those for which a slot is free.
+        let queue = settings.home.join(format!("queues/slots-{}", settings.parallel));
+        let file = queue::wait(&queue, Access::Exclusive, || false, take_any).await?;
+        let slot = Self { file: Some(file), own: Mutex::default(), inherited: Vec::new() };
+        slot.write(&[])?;
+        Ok(slot)
+    }
+
+    /// The slots that this process's ancestors hold, as one.
+    pub fn of_ancestors() -> Option<Self> {
+        let ancestors = ancestors();
+        // The lock shows that its holder lives. The id only shows whose child this process is.
+        let entries_of = |path: PathBuf| {
+            let text = std::fs::read_to_string(&path).ok()?;
+            let mut lines = text.lines();
+            let is_ancestors = ancestors.contains(&lines.next()?.parse().ok()?) && lock::is_held(&path);
+            is_ancestors.then(|| lines.filter_map(parse).collect::<Vec<_>>())
+        };
+        let is_slot =
+            |path: &PathBuf| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"slot-"));
+        let slots = lock::files_in(&settings::get().ok()?.home.join("locks")).filter(is_slot);
+        let held: Vec<_> = slots.filter_map(entries_of).collect();
+        (!held.is_empty()).then(|| Self { file: None, own: Mutex::default(), inherited: held.concat() })
+    }
+
+    /// Whether an ancestor is on the cluster in this way.
+    pub fn inherits(&self, cluster: &str, access: Access) -> bool {
+        self.inherited.contains(&(cluster.to_owned(), access))
+    }
+
+    /// Whether the test or an ancestor is on the cluster.
+    pub fn is_on(&self, cluster: &str) -> bool {
+        locked(&self.own).iter().chain(&self.inherited).any(|(name, _)| name == cluster)
+    }
+
+    pub fn is_on_any_cluster(&self) -> bool {
+        !(self.inherited.is_empty() && locked(&self.own).is_empty())
+    }
+
+    pub fn add(&self, entry: Entry) -> Result {
+        let mut own = locked(&self.own);
+        own.push(entry);
+        self.write(&own)
+    }
+
+    pub fn remove(&self, entry: &Entry) {
+        let mut own = locked(&self.own);
+        if let Some(position) = own.iter().position(|it| it == entry) {
+            own.remove(position);
+            drop(self.write(&own));
+        }
+    }
+
+    fn write(&self, entries: &[Entry]) -> Result {
+        let Some(file) = &self.file else { return Ok(()) };
+        let lines = entries.iter().map(|(cluster, access)| format!("{cluster} {}\n", word(*access)));
+        let text: String = std::iter::once(format!("{}\n", std::process::id())).chain(lines).collect();
+        // Overwritten before it is cut, so that a child never finds it empty.
+        file.write_all_at(text.as_bytes(), 0)?;
+        Ok(file.set_len(text.len() as u64)?)
+    }
+}
+
+/// As it stands in a slot's file.
+fn word(access: Access) -> &'static str {
+    match access {
+        Access::Shared => "Shared",
+        Access::Exclusive => "Exclusive",
+    }
+}
+
+fn parse(line: &str) -> Option<Entry> {
+    let (cluster, access) = line.split_once(' ')?;
+    let access = [Access::Shared, Access::Exclusive].into_iter().find(|it| word(*it) == access)?;
+    Some((cluster.to_owned(), access))
+}
+
+/// Where there is no `/proc`, only the parent.
+fn ancestors() -> Vec<u32> {
+    let parent_of = |pid: &u32| {
+        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+    };
+    std::iter::successors(Some(std::os::unix::process::parent_id()), parent_of).take(64).collect()
+}

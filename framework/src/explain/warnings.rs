@@ -1,0 +1,48 @@
+//! The Events that are worth a reader's time.
+
+use std::collections::BTreeMap;
+
+use crate::timeline::{Event, Fields, Kind, POD, Stage, Timeline};
+use crate::verdict::stuck;
+use crate::{kinds, text};
+
+const MOST: usize = 6;
+
+/// A Warning, or the loss of a pod that Kubernetes calls normal.
+pub(crate) fn is_noteworthy(event: Event<'_>) -> bool {
+    event.is_warning() || matches!(event.reason(), "Preempted" | "TaintManagerEviction")
+}
+
+pub(super) fn warnings<'a>(timeline: &Timeline, events: impl Iterator<Item = Event<'a>>) -> Vec<String> {
+    let mut distinct = BTreeMap::new();
+    for event in
+        events.filter(|event| is_noteworthy(*event) && is_news(*event) && !is_overcome(timeline, *event))
+    {
+        // A controller names a new pod in each of its complaints.
+        let message = if event.reason() == "FailedCreate" { "" } else { event.message() };
+        distinct.entry((event.reason(), message)).or_insert(event);
+    }
+    let line = |event: Event<'_>| {
+        format!("warning on {}: {}: {}", event.subject(), event.reason(), event.message().trim_end())
+    };
+    text::abridged(distinct.into_values().map(line), MOST)
+}
+
+fn is_news(event: Event<'_>) -> bool {
+    // A cache's lag is news only if it goes on.
+    kinds::rules(&Kind::of(event.involved())).is_news(event)
+        && (!stuck::is_cache_lag(event.message()) || event.count() > 4)
+}
+
+fn is_overcome(timeline: &Timeline, event: Event<'_>) -> bool {
+    let pod = timeline.find(&POD, event.involved()["name"].text(), event.involved()["uid"].text());
+    pod.is_some_and(|pod| match event.reason() {
+        "FailedScheduling" => pod.reached(Stage::Scheduled),
+        "FailedMount" | "FailedCreatePodSandBox" => !pod.attempts.is_empty(),
+        // A server that is starting or stopping fails its probe, and that is as it should be.
+        "Unhealthy" if !event.message().starts_with("Liveness") && !pod.reached(Stage::Restarted) => {
+            pod.reached(Stage::Ready) && (pod.terminating.is_some() || pod.readiness.len() == 1)
+        }
+        _ => false,
+    })
+}

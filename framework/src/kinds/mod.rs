@@ -1,0 +1,72 @@
+//! What kindtest knows of each kind of workload: a file for each, and one table of them.
+//!
+//! A new kind gets a file that implements [`Rules`], and a row in the table. Its public methods go
+//! into a file of the same name under `managers`.
+
+pub(crate) mod cronjob;
+pub(crate) mod daemonset;
+pub(crate) mod deployment;
+pub(crate) mod job;
+mod other;
+pub(crate) mod pod;
+pub(crate) mod replicaset;
+mod rules;
+mod selected;
+pub(crate) mod statefulset;
+
+pub(crate) use rules::{Deletion, Entry, Labels, Owned, Pods, Rules};
+pub(crate) use selected::Selected;
+
+use crate::timeline::{Kind, Record, Stage, Timeline};
+use crate::verdict::lifecycle::Indexed;
+
+pub(crate) static TABLE: [&Entry; 7] = [
+    &pod::ENTRY,
+    &job::ENTRY,
+    &cronjob::ENTRY,
+    &statefulset::ENTRY,
+    &deployment::ENTRY,
+    &replicaset::ENTRY,
+    &daemonset::ENTRY,
+];
+
+/// The kinds that a test records from its start. Others are recorded once they turn up.
+pub(crate) static ALWAYS_RECORDED: [&Entry; 3] = [&job::ENTRY, &pod::ENTRY, &statefulset::ENTRY];
+
+pub(crate) fn entry(kind: &Kind) -> Option<&'static Entry> {
+    TABLE.iter().copied().find(|entry| entry.kind == kind)
+}
+
+pub(crate) fn rules(kind: &Kind) -> &'static dyn Rules {
+    entry(kind).map_or(&other::Other, |entry| entry.rules)
+}
+
+/// Whether it is a pod, or a kind that is known to make pods.
+pub(crate) fn is_workload(kind: &Kind) -> bool {
+    entry(kind).is_some()
+}
+
+/// How to find the object's pods.
+pub(crate) fn pods(record: &Record) -> Pods {
+    rules(&record.kind).pods_are()
+}
+
+/// Every pod that the object has had, with its ordinal or index.
+pub(crate) fn indexed_pods<'a>(timeline: &'a Timeline, record: &'a Record) -> Vec<Indexed<'a>> {
+    let rules = rules(&record.kind);
+    rules.pods_are().ever(timeline, record).into_iter().map(|pod| (rules.index(record, pod), pod)).collect()
+}
+
+/// The stages that the record's latest state adds. Only suspending and resuming can happen twice.
+pub(crate) fn new_stages(record: &Record) -> Vec<Stage> {
+    let rules = rules(&record.kind);
+    let mut reached = record.stages.iter().map(|(stage, _)| *stage);
+    let was_suspended =
+        reached.rfind(|stage| matches!(stage, Stage::Suspended | Stage::Resumed)) == Some(Stage::Suspended);
+    let is_new = |stage: &Stage| match stage {
+        Stage::Suspended => !was_suspended && rules.shows(record, Stage::Suspended),
+        Stage::Resumed => was_suspended && !rules.shows(record, Stage::Suspended),
+        _ => !record.reached(*stage) && (*stage == Stage::Created || rules.shows(record, *stage)),
+    };
+    [Stage::Created].iter().chain(rules.possible_stages()).copied().filter(is_new).collect()
+}

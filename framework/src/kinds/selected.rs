@@ -1,0 +1,199 @@
+//! What a wait is about at one moment, judged by the rules of its kind.
+
+use std::time::Duration;
+
+use super::{Pods, pods, rules};
+use crate::ErrorKind;
+use crate::timeline::{Moment, Record, Stage, Timeline};
+use crate::verdict::goal::{Aim, Goal, Needs};
+use crate::verdict::pending::{self, Cause};
+use crate::verdict::stuck::{self, Obstacle};
+use crate::verdict::{Ending, Verdict, deletion};
+
+pub(crate) struct Selected<'a> {
+    pub timeline: &'a Timeline,
+    /// The one object, or every pod that a selection has covered. Deleted ones too.
+    pub records: Vec<&'a Record>,
+    /// The one object, or the workload whose pods are selected.
+    pub workload: Option<&'a Record>,
+    pub is_selection: bool,
+}
+
+impl<'a> Selected<'a> {
+    pub fn object(timeline: &'a Timeline, record: Option<&'a Record>) -> Self {
+        Self { timeline, records: record.into_iter().collect(), workload: record, is_selection: false }
+    }
+
+    /// The pods that a workload has, and those that it had when they were deleted.
+    pub fn pods_of(timeline: &'a Timeline, workload: Option<&'a Record>) -> Self {
+        let of = |workload: &'a Record| {
+            let live = pods(workload).live(timeline, workload);
+            let is_live = |pod: &Record| live.binary_search_by_key(&pod.id, |it| it.id).is_ok();
+            pods(workload)
+                .ever(timeline, workload)
+                .into_iter()
+                .filter(|pod| pod.terminating.is_some() || is_live(pod))
+                .collect()
+        };
+        Self { timeline, records: workload.map(of).unwrap_or_default(), workload, is_selection: true }
+    }
+
+    /// Every pod that it has covered.
+    pub fn pods(&self) -> Vec<&'a Record> {
+        self.records.iter().flat_map(|record| pods(record).ever(self.timeline, record)).collect()
+    }
+
+    /// Those of these pods that are of the revision by which their workload is judged.
+    pub fn current(&self, pods: Vec<&'a Record>) -> Vec<&'a Record> {
+        match self.workload {
+            Some(workload) => rules(&workload.kind).current_pods(self.timeline, workload, pods),
+            None => pods,
+        }
+    }
+
+    /// The pods that a selection's wait is about: none that is being deleted, unless the wait is for their
+    /// end, and they were only cleared away after their workload's.
+    pub fn awaited_pods(&self, aim: Aim) -> Vec<&'a Record> {
+        let end =
+            self.workload.and_then(Record::finished).filter(|_| matches!(aim, Aim::Success | Aim::Failure));
+        let counts = |pod: &&Record| {
+            pod.terminating.is_none_or(|deletion| end.is_some_and(|end| end.version < deletion.version))
+        };
+        self.current(self.records.iter().copied().filter(counts).collect())
+    }
+
+    pub fn undeleted_pods(&self) -> Vec<&'a Record> {
+        self.records.iter().copied().filter(|pod| pod.terminating.is_none()).collect()
+    }
+
+    /// A verdict on a workload's pods cannot stay open once the workload has ended.
+    pub fn unless_owner_ended<T>(&self, verdict: Verdict<T>, now: Duration) -> Verdict<T> {
+        let owner_verdict = || match (self.final_ending(), self.workload) {
+            (None, Some(owner)) => rules(&owner.kind).readiness(self.timeline, owner, now),
+            (ending, _) => Verdict::Pending.unless_ended(ending),
+        };
+        match verdict {
+            Verdict::Pending => match owner_verdict() {
+                Verdict::Never(kind, happened) => {
+                    Verdict::Never(kind, format!("have an owner that {happened}"))
+                }
+                _ => Verdict::Pending,
+            },
+            verdict => verdict,
+        }
+    }
+
+    pub fn wants_more_pods(&self, aim: Aim) -> bool {
+        self.workload.is_some_and(|it| {
+            it.terminating.is_none() && rules(&it.kind).wants_more_pods(self.timeline, it, aim)
+        })
+    }
+
+    /// How its workload has ended, is sure to end, or was deleted.
+    pub fn ending(&self) -> Option<Ending> {
+        let workload = self.workload?;
+        rules(&workload.kind).ending(workload).or_else(|| deletion::ending(self.timeline, workload))
+    }
+
+    /// As `ending`, once nothing more can change.
+    pub fn final_ending(&self) -> Option<Ending> {
+        let workload = self.workload?;
+        if rules(&workload.kind).is_final(workload) {
+            self.ending()
+        } else {
+            deletion::ending(self.timeline, workload)
+        }
+    }
+
+    /// The object and its pods are gone. Of an unknown kind, only the pods that it owns directly count:
+    /// whatever lies between may well have other owners, and stay.
+    pub fn is_gone(&self) -> Verdict {
+        let live_pods = |record: &'a Record| match pods(record) {
+            Pods::Unknown => Pods::Direct.live(self.timeline, record),
+            known => known.live(self.timeline, record),
+        };
+        deletion::all_gone(
+            self.records.iter().flat_map(|record| live_pods(record).into_iter().chain([*record])),
+        )
+    }
+
+    /// Pending for as long as it could still get stuck.
+    pub fn could_get_stuck(&self, now: Duration) -> Verdict {
+        let Some(record) = self.workload else { return Verdict::Pending };
+        match rules(&record.kind).readiness(self.timeline, record, now) {
+            Verdict::Met(()) => Verdict::never(ErrorKind::Mismatch, "became ready"),
+            verdict => verdict.unless_ended(self.ending()).unless_deleted(self.timeline, record),
+        }
+    }
+
+    /// Whether the rollout that began at `since` has been neither done, nor stuck, nor given up.
+    pub fn is_rolling_out(&self, since: Moment, now: Duration) -> bool {
+        let Some(workload) = self.workload.filter(|it| it.exists()) else { return false };
+        // A container that crashes runs now and then, and is no obstacle at that moment.
+        let has_crashed = self
+            .current(self.pods())
+            .iter()
+            .any(|pod| pod.appeared().version > since.version && pod.reached(Stage::Restarted));
+        rules(&workload.kind).readiness(self.timeline, workload, now) == Verdict::Pending
+            && !has_crashed
+            && self.obstacle(&Goal::readiness("")).is_none()
+    }
+
+    /// The obstacle to the goal that is due first.
+    pub fn obstacle(&self, goal: &Goal) -> Option<Obstacle> {
+        if goal.needs == Needs::Nothing {
+            return None;
+        }
+        let of = |record: &'a Record| {
+            let rules = rules(&record.kind);
+            // A test that awaits a state of, say, a Deployment may be awaiting the very trouble of its pods.
+            let pods = match rules.pods_are() {
+                Pods::Through(_) if goal.aim == Aim::State && !self.is_selection => return None,
+                Pods::Unknown if goal.aim == Aim::State => Pods::Direct,
+                pods => pods,
+            };
+            if record.terminating.is_some() || rules.ignores_obstacles(record, goal) {
+                return None;
+            }
+            let pods = rules.current_pods(self.timeline, record, pods.active(self.timeline, record));
+            let of_pods = pods.into_iter().filter_map(|pod| stuck::of_pod(self.timeline, pod, goal.needs));
+            Obstacle::first(of_pods.chain(rules.obstacle(self.timeline, record, goal)))
+        };
+        match self.workload {
+            Some(workload) => of(workload),
+            None => Obstacle::first(self.records.iter().filter_map(|record| of(record))),
+        }
+    }
+
+    /// Why a wait ran out of time where nothing is stuck. `None` if there is nothing to look at.
+    pub fn why_pending(&self, aim: Aim) -> Option<Cause> {
+        let existing = || self.records.iter().copied().filter(|record| record.exists());
+        let record = existing().next().or(self.workload)?;
+        let is_leaving = if aim == Aim::Deletion {
+            existing().all(|it| it.terminating.is_some())
+        } else {
+            self.workload.unwrap_or(record).terminating.is_some()
+        };
+        if is_leaving {
+            return Some(Cause::new(
+                "it is still terminating",
+                "see what holds it: a finalizer, or a container within its grace period",
+            ));
+        } else if aim == Aim::Deletion {
+            return Some(Cause::new(
+                "nothing has deleted it",
+                "check that whatever should delete it is running",
+            ));
+        }
+        let active = self.current(existing().flat_map(|it| pods(it).active(self.timeline, it)).collect());
+        let own = self.workload.and_then(|it| rules(&it.kind).why_pending(self.timeline, it));
+        let of_pods = active.iter().filter_map(|pod| pending::of_pod(self.timeline, pod, aim));
+        // What time cannot mend comes first, and the workload's own word on that before its pods'.
+        let (under_way, lasting): (Vec<_>, Vec<_>) = own.into_iter().partition(Cause::is_under_way);
+        let cause = lasting.into_iter().chain(of_pods).chain(under_way).min_by_key(Cause::is_under_way);
+        let idle = || {
+            Cause::new("it still exists as shown below", "check that whatever should change it is running")
+        };
+        Some(cause.unwrap_or_else(idle))
+    }
+}

@@ -1,0 +1,125 @@
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use kube::api::DynamicObject;
+
+use super::cronjob;
+use super::goal::{self, RunsPods};
+use super::handle::Handle;
+use super::subject::Subject;
+use crate::timeline::Kind;
+use crate::verdict::Verdict;
+use crate::wait::{Defaults, Terms};
+use crate::{Error, ErrorKind, Result, Wait};
+
+/// Handles to what a manifest held, in its order.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// ns.apply(Manifest::file("deploy")?).await?.ready().await
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Applied(Vec<Arc<Subject>>, Defaults);
+
+impl Applied {
+    pub(crate) fn new(subjects: Vec<Arc<Subject>>, defaults: &Defaults) -> Self {
+        Self(subjects, defaults.clone())
+    }
+
+    /// The objects of one kind, such as `of::<Job>()`.
+    #[must_use]
+    pub fn of<K: kube::Resource<DynamicType = ()>>(&self) -> Vec<Handle<K>> {
+        let kind = Kind::of_type::<K>();
+        self.0.iter().filter(|subject| subject.kind == kind).cloned().map(Handle::new).collect()
+    }
+
+    /// All of them.
+    #[must_use]
+    pub fn all(&self) -> Vec<Handle<DynamicObject>> {
+        self.0.iter().cloned().map(Handle::new).collect()
+    }
+
+    /// Those that have a [goal of their own](Handle::reached_goal), each once.
+    ///
+    /// # Panics
+    /// If called from a predicate, which runs while the recording is locked.
+    #[must_use]
+    pub fn workloads(&self) -> Vec<Handle<DynamicObject>> {
+        self.running_pods(RunsPods::TowardsGoal).into_iter().map(Handle::new).collect()
+    }
+
+    fn running_pods(&self, wanted: RunsPods) -> Vec<Arc<Subject>> {
+        let mut uids = HashSet::new();
+        let is_wanted = |subject: &&Arc<Subject>| {
+            let Some((source, id)) = subject.known_source().zip(subject.bound()) else { return false };
+            let timeline = source.recorder.timeline();
+            let record = timeline.get(id);
+            RunsPods::of_kind(&record.kind, &record.latest) == wanted && uids.insert(record.uid.clone())
+        };
+        self.0.iter().filter(is_wanted).cloned().collect()
+    }
+
+    /// Waits until every workload has reached its own goal, and fails with the first that cannot. One that
+    /// was ready and has broken again by the time that the last is done has not reached it.
+    ///
+    /// CronJobs and custom resources are not awaited. If there is nothing else, that is an [`ErrorKind::Usage`].
+    #[track_caller]
+    pub fn ready(&self) -> Wait {
+        let this = self.clone();
+        Wait::new(&self.1, async move |terms| {
+            let workloads = this.running_pods(RunsPods::TowardsGoal);
+            if workloads.is_empty() {
+                let error = Error::new(ErrorKind::Usage, "the manifest has no workload to wait for");
+                return Err(error.advise("`trigger` a CronJob, or await a custom resource's `condition`"));
+            }
+            reach_together(&workloads, &terms).await
+        })
+    }
+
+    /// [Triggers](Handle::trigger) each CronJob once, and returns their Jobs.
+    #[track_caller]
+    pub fn trigger_cronjobs(&self) -> Wait<Self> {
+        let this = self.clone();
+        Wait::new(&self.1, async move |terms| {
+            let mut jobs = Vec::new();
+            for cronjob in this.running_pods(RunsPods::OnSchedule) {
+                jobs.push(cronjob::trigger(&cronjob, &terms).await?);
+            }
+            Ok(Self(jobs, this.1))
+        })
+    }
+}
+
+/// Returns once all of the workloads have their goals at one time.
+pub(crate) async fn reach_together(workloads: &[Arc<Subject>], terms: &Terms) -> Result {
+    loop {
+        try_join_all(workloads.iter().map(|it| goal::reach(it, terms)).collect::<Vec<_>>()).await?;
+        if workloads.len() == 1
+            || try_join_all(workloads.iter().map(|it| has_goal_now(it, terms)).collect::<Vec<_>>())
+                .await?
+                .iter()
+                .all(|it| *it)
+        {
+            return Ok(());
+        }
+    }
+}
+
+async fn has_goal_now(subject: &Subject, terms: &Terms) -> Result<bool> {
+    let (_, question) = goal::goal(subject, terms).await?;
+    let waiter = super::Waiter::new(subject, terms, question.goal.unreported());
+    waiter
+        .on_object(|timeline, record, now| {
+            Verdict::Met((question.judge)(timeline, record, now) == Verdict::Met(()))
+        })
+        .await
+}
+
+impl std::fmt::Debug for Applied {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_list().entries(self.all()).finish()
+    }
+}

@@ -1,0 +1,138 @@
+//! Each workload's own goal, for callers that do not know its kind.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::DynamicObject;
+use serde_json::Value;
+
+use super::evidence;
+use super::handle::Handle;
+use super::subject::Subject;
+use super::waiter::{self, Waiter};
+use crate::kinds::{self, Selected};
+use crate::text::seconds;
+use crate::timeline::{Kind, POD, Record, Timeline};
+use crate::verdict::goal::{Goal, Question};
+use crate::verdict::{Verdict, replicas};
+use crate::wait::Terms;
+use crate::{Error, ErrorKind, Result, Stage, Wait};
+
+/// Whether an object runs pods, and whether kindtest knows what it is meant to reach.
+///
+/// ```
+/// # use kindtest::{JobBuilder, Manifest, RunsPods};
+/// let job = Manifest::from(JobBuilder::new("migrate")).objects()?.remove(0);
+/// assert_eq!(RunsPods::of(&job), RunsPods::TowardsGoal);
+/// # Ok::<(), kindtest::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RunsPods {
+    /// It is a workload with a goal of its own, which [`Applied::ready`](crate::Applied::ready) awaits.
+    TowardsGoal,
+    /// It is a CronJob.
+    OnSchedule,
+    /// It may: it is a custom resource, or has a pod template. kindtest knows no goal for it.
+    Perhaps,
+    /// It does not.
+    No,
+}
+
+impl RunsPods {
+    /// Needs no cluster.
+    #[must_use]
+    pub fn of(object: &DynamicObject) -> Self {
+        let types = object.types.clone().unwrap_or_default();
+        Self::of_kind(&Kind::new(&types.api_version, &types.kind), &object.data)
+    }
+
+    pub(super) fn of_kind(kind: &Kind, object: &Value) -> Self {
+        let rules = kinds::rules(kind);
+        if rules.goal(object).is_some() {
+            Self::TowardsGoal
+        } else if rules.trigger(object).is_some() {
+            Self::OnSchedule
+        } else if kind.is_custom() || object["spec"]["template"]["spec"]["containers"].is_array() {
+            Self::Perhaps
+        } else {
+            Self::No
+        }
+    }
+}
+
+impl Handle<DynamicObject> {
+    /// Waits for its kind's own goal, and says which that was. A Job, and a pod that does not restart
+    /// always, must have [`Completed`](Stage::Completed); any other workload must be [`Ready`](Stage::Ready).
+    /// For a kind without a goal, this is an [`ErrorKind::Usage`].
+    #[track_caller]
+    pub fn reached_goal(&self) -> Wait<Stage> {
+        self.wait(async |subject, terms| reach(&subject, &terms).await)
+    }
+
+    /// Waits until it is ready, and checks that it stays so for `duration`: no pod of it becomes
+    /// unready, is deleted or restarts a container.
+    #[track_caller]
+    pub fn stays_ready(&self, duration: Duration) -> Wait {
+        stays_ready(&self.subject, duration)
+    }
+}
+
+impl Handle<Pod> {
+    /// Waits until it is ready, and checks that it stays so for `duration`, with no restart.
+    #[track_caller]
+    pub fn stays_ready(&self, duration: Duration) -> Wait {
+        stays_ready(&self.subject, duration)
+    }
+}
+
+pub(super) async fn goal(subject: &Subject, terms: &Terms) -> Result<(Stage, Question)> {
+    let lacking =
+        || Error::new(ErrorKind::Usage, format!("{} has no goal that kindtest knows", subject.label()));
+    if !kinds::is_workload(&subject.kind) {
+        return Err(lacking().advise("await a `condition`, or a state with `until`"));
+    }
+    let goal = |_: &Timeline, it: &Record, _| Verdict::Met(kinds::rules(&it.kind).goal(&it.latest));
+    Waiter::new(subject, terms, Goal::past("to be created").unreported())
+        .on_object(goal)
+        .await?
+        .ok_or_else(lacking)
+}
+
+pub(super) async fn reach(subject: &Subject, terms: &Terms) -> Result<Stage> {
+    let (stage, question) = goal(subject, terms).await?;
+    waiter::ask(subject, terms, question).await?;
+    if stage == Stage::Completed {
+        evidence::secure_logs(subject, &terms.context).await;
+    }
+    Ok(stage)
+}
+
+#[track_caller]
+pub(super) fn stays_ready(subject: &Arc<Subject>, duration: Duration) -> Wait {
+    let wait = subject.wait(async move |subject, terms| {
+        let rules = kinds::rules(&subject.kind);
+        if !rules.possible_stages().contains(&Stage::Ready) {
+            return Err(Error::new(
+                ErrorKind::Usage,
+                format!("{} is of a kind that is never ready", subject.label()),
+            ));
+        }
+        let begin = |timeline: &Timeline, it: &Record, now| {
+            let pods = rules.current_pods(timeline, it, rules.pods_are().active(timeline, it));
+            rules
+                .readiness(timeline, it, now)
+                .map(|()| replicas::StaysReady::begin(timeline, &pods, now, duration))
+        };
+        let stays = Waiter::new(&subject, &terms, Goal::readiness("to be ready").unreported())
+            .on_object(begin)
+            .await?;
+        let goal = Goal::past(format!("to stay ready for {}", seconds(duration)));
+        let judge = |it: &Selected<'_>, now| stays.judge(it.timeline, now);
+        Waiter::new(&subject, &terms, goal.clone()).until(judge).await?;
+        subject.source(&terms.context).await?.recorder.flush(&terms.context, &[&POD]).await?;
+        Waiter::new(&subject, &terms, goal.unreported()).until(judge).await
+    });
+    wait.allowing(duration)
+}

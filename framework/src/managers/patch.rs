@@ -1,0 +1,30 @@
+use serde_json::Value;
+
+use super::subject::Subject;
+use super::waiter::Waiter;
+use crate::verdict::Verdict;
+use crate::verdict::goal::Goal;
+use crate::wait::Terms;
+use crate::{Error, ErrorKind, Result};
+
+/// Sends a merge patch to this very object, and never to a successor of the same name.
+pub(super) async fn patch(subject: &Subject, terms: &Terms, subresource: &str, mut patch: Value) -> Result {
+    if !patch.is_object() || !(patch["metadata"].is_object() || patch["metadata"].is_null()) {
+        return Err(Error::new(ErrorKind::Usage, "a patch, and its metadata, must be a JSON object"));
+    }
+    let uid = Waiter::new(subject, terms, Goal::present("to be patched")).until(|it, _| match it.workload {
+        Some(record) => {
+            Verdict::on(record.exists().then(|| record.uid.clone())).unless_deleted(it.timeline, record)
+        }
+        None => Verdict::never_seen(),
+    });
+    patch["metadata"]["uid"] = uid.await?.into();
+    let collection = &subject.source(&terms.context).await?.collection;
+    subject
+        .scope
+        .api
+        .under(&terms.context)
+        .patch(collection, subject.name(), subresource, &patch)
+        .await
+        .map(drop)
+}

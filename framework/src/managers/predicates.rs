@@ -1,0 +1,60 @@
+//! Waits that put a test's own question to every state.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::subject::Subject;
+use super::waiter::Waiter;
+use crate::kinds::Selected;
+use crate::text::seconds;
+use crate::verdict::Verdict;
+use crate::verdict::goal::{Aim, Goal, Needs};
+use crate::verdict::states::{Check, Stays, Until};
+use crate::wait::Terms;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) fn typed<K: DeserializeOwned>(state: &Value) -> Result<K> {
+    K::deserialize(state).map_err(|error| {
+        Error::new(
+            ErrorKind::Other,
+            format!("the object does not fit {}: {error}", std::any::type_name::<K>()),
+        )
+    })
+}
+
+/// Shows `check` each state from the current one on, until it gives a value.
+pub(super) async fn until<T: Send>(
+    subject: &Subject,
+    terms: &Terms,
+    goal: String,
+    check: &mut Check<'_, Option<T>>,
+) -> Result<T> {
+    let start = Waiter::new(subject, terms, Goal::present(&goal).unreported());
+    let mut until = start.until(|it, _| Verdict::Met(Until::starting_at(it.workload))).await?;
+    let judge = |it: &Selected<'_>, _| match it.workload {
+        Some(record) => until.judge(record, check).unless_ended(it.final_ending()),
+        None => Verdict::Pending,
+    };
+    Waiter::new(subject, terms, Goal::past(goal).needing(Needs::Start).aiming_at(Aim::State))
+        .until(judge)
+        .await?
+}
+
+/// Shows `holds` the subject's current states and every later one, for `duration`.
+pub(super) async fn stays(
+    subject: &Subject,
+    terms: &Terms,
+    duration: Duration,
+    holds: &mut Check<'_, bool>,
+) -> Result {
+    let goal = Goal::past(format!("to satisfy the predicate for {}", seconds(duration)));
+    let start = Goal::present(&goal.text).unreported();
+    let start = Waiter::new(subject, terms, if subject.is_selection() { start.of_pods() } else { start });
+    let mut stays = start.until(|it, now| Stays::begin(&it.records, it.is_selection, now, duration)).await?;
+    let mut judge = |it: &Selected<'_>, now| stays.judge(it.timeline, &subject.kind, &it.records, holds, now);
+    Waiter::new(subject, terms, goal.clone()).until(&mut judge).await??;
+    subject.source(&terms.context).await?.recorder.flush(&terms.context, &[&subject.kind]).await?;
+    Waiter::new(subject, terms, goal.unreported()).until(judge).await?
+}

@@ -1,0 +1,95 @@
+//! The methods that the kinds with replicas share. They are macros so that each kind's page of the
+//! documentation lists them.
+
+use k8s_openapi::api::core::v1::PodTemplateSpec;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+use super::patch::patch;
+use super::predicates::typed;
+use super::subject::Subject;
+use super::waiter;
+use crate::Result;
+use crate::wait::Terms;
+
+macro_rules! replica_methods {
+    ($rules:ident) => {
+        /// Waits until it has been ready at any time.
+        #[track_caller]
+        pub fn was_ready(&self) -> crate::Wait {
+            self.ask(crate::kinds::$rules::was_ready())
+        }
+
+        /// Waits until it is ready, and checks that it stays so for `duration`: no pod of it becomes
+        /// unready, is deleted or restarts a container.
+        #[track_caller]
+        pub fn stays_ready(&self, duration: std::time::Duration) -> crate::Wait {
+            super::goal::stays_ready(&self.subject, duration)
+        }
+
+        /// Changes the pod template. That starts a rollout, except for a ReplicaSet and under `OnDelete`.
+        #[track_caller]
+        pub fn update_template(
+            &self,
+            change: impl FnOnce(&mut k8s_openapi::api::core::v1::PodTemplateSpec) + Send + 'static,
+        ) -> crate::Wait {
+            self.wait(async |subject, terms| super::rollout::update_template(&subject, &terms, change).await)
+        }
+
+        /// The pods that it controls. Of a Deployment or a DaemonSet, their waits are about the newest revision.
+        #[must_use]
+        pub fn pods(&self) -> crate::PodSelection {
+            crate::PodSelection::of(&self.subject)
+        }
+    };
+}
+
+macro_rules! scale_method {
+    () => {
+        /// Sets `spec.replicas`.
+        #[track_caller]
+        pub fn scale(&self, replicas: u32) -> crate::Wait {
+            self.patch(serde_json::json!({"spec": {"replicas": replicas}}))
+        }
+    };
+}
+
+macro_rules! restart_method {
+    () => {
+        /// Starts a rollout that replaces every pod, as `kubectl rollout restart` does.
+        #[track_caller]
+        pub fn restart(&self) -> crate::Wait {
+            self.wait(async |subject, terms| super::rollout::restart(&subject, &terms).await)
+        }
+    };
+}
+
+pub(super) use {replica_methods, restart_method, scale_method};
+
+pub(super) async fn restart(subject: &Subject, terms: &Terms) -> Result {
+    let annotations = json!({"kubectl.kubernetes.io/restartedAt": Timestamp::now().to_string()});
+    patch(subject, terms, "", json!({"spec": {"template": {"metadata": {"annotations": annotations}}}})).await
+}
+
+pub(super) async fn update_template(
+    subject: &Subject,
+    terms: &Terms,
+    change: impl FnOnce(&mut PodTemplateSpec) + Send,
+) -> Result {
+    let mut template: PodTemplateSpec = typed(&waiter::latest(subject, terms).await?["spec"]["template"])?;
+    let before = serde_json::to_value(&template)?;
+    change(&mut template);
+    let changes = difference(&before, serde_json::to_value(&template)?);
+    patch(subject, terms, "", json!({"spec": {"template": changes}})).await
+}
+
+/// The merge patch that turns `before` into `after`, and leaves fields that neither knows alone.
+fn difference(before: &Value, after: Value) -> Value {
+    let (Value::Object(before), Value::Object(fields)) = (before, &after) else { return after };
+    let removed =
+        before.keys().filter(|key| !fields.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = fields.iter().filter(|(key, field)| before.get(*key) != Some(field)).map(|(key, field)| {
+        (key.clone(), difference(before.get(key).unwrap_or(&Value::Null), field.clone()))
+    });
+    removed.chain(changed).collect::<Map<_, _>>().into()
+}

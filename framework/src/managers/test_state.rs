@@ -1,0 +1,94 @@
+//! What one test's managers share, and what its teardown needs to know.
+
+use std::sync::{Arc, Mutex};
+
+use crate::api::Collection;
+use crate::error::{Footer, Unhandled};
+use crate::kinds::Labels;
+use crate::recorder::Recorder;
+use crate::sync::locked;
+use crate::wait::Host;
+use crate::{Context, Error, ErrorKind};
+
+pub(crate) struct TestState {
+    pub namespace_uid: String,
+    /// Of the test's namespace.
+    pub recorder: Arc<Recorder>,
+    pub created: Mutex<Vec<Created>>,
+    pub included_logs: Mutex<Vec<IncludedLogs>>,
+    /// That of kindtest's thread for this test.
+    pub runtime: tokio::runtime::Handle,
+    /// Cancelled once the namespace has been torn down.
+    pub closed: Context,
+    pub footer: Arc<Footer>,
+    /// It is a program, whose users have no line of a test to look at.
+    pub is_standalone: bool,
+    /// The panics of its spawned tasks.
+    pub crashes: Mutex<Vec<String>>,
+    pub errors: Mutex<Unhandled>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Created {
+    pub collection: Collection,
+    pub name: String,
+    pub uid: String,
+}
+
+/// Pods whose logs belong in every failure, such as an operator's.
+#[derive(Clone)]
+pub(crate) struct IncludedLogs {
+    pub recorder: Arc<Recorder>,
+    pub labels: Labels,
+}
+
+impl TestState {
+    /// Call it on the thread that will run the test's waits.
+    pub fn new(
+        namespace_uid: String,
+        recorder: Arc<Recorder>,
+        footer: Arc<Footer>,
+        is_standalone: bool,
+    ) -> Self {
+        Self {
+            namespace_uid,
+            recorder,
+            created: Mutex::default(),
+            included_logs: Mutex::default(),
+            runtime: tokio::runtime::Handle::current(),
+            closed: Context::new(),
+            footer,
+            is_standalone,
+            crashes: Mutex::default(),
+            errors: Mutex::default(),
+        }
+    }
+
+    /// Whether the collection lies in the test's own namespace.
+    pub fn contains(&self, collection: &Collection) -> bool {
+        collection.namespace.as_ref() == Some(&self.recorder.namespace)
+    }
+}
+
+impl Host for TestState {
+    fn runtime(&self) -> Option<&tokio::runtime::Handle> {
+        (!self.closed.is_cancelled()).then_some(&self.runtime)
+    }
+
+    fn closed(&self) -> Error {
+        Error::new(
+            ErrorKind::Closed,
+            format!("namespace {} was torn down before this call", self.recorder.namespace),
+        )
+        .advise("keep the `TestNamespace` alive while its handles are used")
+    }
+
+    fn deliver(&self, error: Error) -> Error {
+        let error = self.recorder.secrets.within(|| error.details(locked(&self.crashes).iter()));
+        // It is too late for the report that the footer promises.
+        let error = if self.closed.is_cancelled() { error } else { error.footer(&self.footer) };
+        let error = if self.is_standalone { error.without_location() } else { error };
+        locked(&self.errors).add(&error);
+        error
+    }
+}

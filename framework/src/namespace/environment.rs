@@ -1,0 +1,98 @@
+//! What a test and its thread share, and how that is set up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::labels::{MANAGED, OWNER};
+use super::options::Options;
+use super::tasks::Tasks;
+use crate::api::{Api, Collection, Removal, Written, connect};
+use crate::cluster::{Admission, NamespaceLock, owner_id};
+use crate::managers::{Scope, TestState};
+use crate::recorder::{Logs, Recorder};
+use crate::timeline::{EVENT, Fields, Kind, Object};
+use crate::{Cluster, Context, ErrorKind, Result, kinds, settings, signals};
+
+pub(super) struct Environment {
+    pub options: Options,
+    pub cluster: Cluster,
+    pub scope: Scope,
+    pub test: Arc<TestState>,
+    pub admission: Admission,
+    pub tasks: Tasks,
+    pub written: Arc<Written>,
+}
+
+impl Environment {
+    /// Waits for the test's turn, and creates its namespace.
+    pub async fn open(
+        options: Options,
+        name: String,
+        set_up: &Context,
+    ) -> Result<(Arc<Self>, NamespaceLock, signals::Guard)> {
+        let (cluster, admission) =
+            Admission::enter(set_up, &options.test, &options.cluster, options.access).await?;
+        let guard = signals::guard()?;
+        let lock = NamespaceLock::new(cluster.folder(), &name)?;
+        let api = cluster.api(&set_up.with_timeout(settings::get()?.timeout))?;
+        let recorder = Recorder::new(&api, &name, true, Logs::Whole);
+        let created = tokio::select! {
+            created = create(&api, &recorder, &options.title) => created,
+            () = signals::received() => Err(signals::interrupted()),
+        };
+        let uid = match created {
+            Ok(uid) => uid,
+            Err(error) => {
+                let api = api.under(&Context::new().with_timeout(Duration::from_secs(3)));
+                // The lock's file stays, so that the next run looks again: the create may yet arrive.
+                drop(api.delete(&Collection::of("Namespace", ""), &name, None, Removal::Background).await);
+                drop(admission.leave().await);
+                return Err(error);
+            }
+        };
+        let test = Arc::new(TestState::new(uid, recorder, options.footer.clone(), options.standalone));
+        let scope = Scope::of_test(api.under(&Context::new()), &test, options.context.clone());
+        let (tasks, written) = (Tasks::default(), Arc::default());
+        Ok((Arc::new(Self { options, cluster, scope, test, admission, tasks, written }), lock, guard))
+    }
+
+    /// A client for the current runtime.
+    pub fn new_client(&self) -> kube::Client {
+        let mut config = self.cluster.config().clone();
+        config.default_namespace.clone_from(&self.scope.namespace);
+        // The same settings have built one before, so only a credential plugin can fail here.
+        connect::noting_client(config, self.written.clone()).unwrap_or_else(|_| self.scope.api.client.clone())
+    }
+}
+
+/// Returns the namespace's UID once it takes pods and is being recorded.
+async fn create(api: &Api, recorder: &Recorder, title: &str) -> Result<String> {
+    let name = &recorder.namespace;
+    let labels = json!({MANAGED.0: MANAGED.1, OWNER: owner_id()?});
+    let metadata = json!({"name": name, "labels": labels, "annotations": {"kindtest/test": title}});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+    let create = async {
+        let created = api.create(&Collection::of("Namespace", ""), &namespace).await?;
+        // A pod is refused without the first, and cannot mount its token without the second.
+        let exists = |object: Option<&Value>| object.is_some();
+        api.poll(&Collection::of("ServiceAccount", name), "default", "to exist", exists).await?;
+        api.poll(&Collection::of("ConfigMap", name), "kube-root-ca.crt", "to exist", exists).await?;
+        Ok(created)
+    };
+    let record = async |kind: &Kind| match recorder
+        .start_recording(&api.context, Collection::of(&kind.name, name).all())
+        .await
+    {
+        // A wait on that kind will say so.
+        Err(error) if error.kind() == ErrorKind::Forbidden => Ok(()),
+        outcome => outcome,
+    };
+    let watches: Vec<_> =
+        kinds::ALWAYS_RECORDED.iter().map(|entry| entry.kind).chain([&EVENT]).map(record).collect();
+    let (created, _) = tokio::try_join!(create, try_join_all(watches))?;
+    recorder.first_version.get_or_init(|| created["metadata"]["resourceVersion"].text().to_owned());
+    Ok(created.uid().to_owned())
+}

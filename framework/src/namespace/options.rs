@@ -1,0 +1,66 @@
+//! A namespace's settings, and the names that follow from its test's.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::cluster::{Access, Test};
+use crate::error::Footer;
+use crate::{ClusterBuilder, Context, When, names};
+
+/// A builder with every default filled in.
+pub(super) struct Options {
+    pub test: Arc<Test>,
+    /// The test's full name.
+    pub title: String,
+    pub cluster: ClusterBuilder,
+    pub context: Context,
+    pub access: Access,
+    pub standalone: bool,
+    pub keep: When,
+    pub report: When,
+    pub report_dir: PathBuf,
+    pub footer: Arc<Footer>,
+}
+
+impl Options {
+    pub fn namespace(&self) -> String {
+        // The end of a test's path says most. rstest puts `case_1_…` there, after the function's name.
+        let segments: Vec<_> = self.title.split("::").collect();
+        let from = segments.iter().rposition(|segment| !segment.starts_with("case_")).unwrap_or(0);
+        let slug = names::slug(&segments[from..].join("-"), 50);
+        // Kubernetes reserves `kube-`.
+        let prefix = if slug.is_empty() || format!("{slug}-").starts_with("kube-") { "test-" } else { "" };
+        format!("{}-{}", format!("{prefix}{slug}").trim_end_matches('-'), names::random(6))
+    }
+}
+
+/// The test harness names each thread after its test.
+pub(super) fn test_name() -> Option<String> {
+    std::thread::current()
+        .name()
+        .filter(|name| !name.starts_with("tokio-") && *name != "main")
+        .map(str::to_owned)
+}
+
+/// Without the hash that cargo adds to a test binary's.
+pub(super) fn program_name() -> String {
+    let program = std::env::current_exe().unwrap_or_default();
+    let program = program.file_stem().unwrap_or_default().to_string_lossy();
+    let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    program.rsplit_once('-').filter(|(_, hash)| is_hash(hash)).map_or(&*program, |(name, _)| name).to_owned()
+}
+
+/// For the report of a test's `number`-th namespace.
+pub(super) fn report_folder(title: &str, number: usize) -> String {
+    let is_fit = |character: char| character.is_alphanumeric() || "._-".contains(character);
+    let mut folder =
+        format!("{}.{}", program_name(), title.replace("::", ".")).replace(|it| !is_fit(it), "_");
+    if folder.len() > 150 {
+        folder = format!(
+            "{}.{}",
+            &folder[..folder.floor_char_boundary(140)],
+            &names::fingerprint(folder.clone().into())[..8]
+        );
+    }
+    if number == 1 { folder } else { format!("{folder}.{number}") }
+}

@@ -1,0 +1,104 @@
+//! Removes what a test made, in the order that is quickest and leaves no container running.
+
+mod finalizers;
+mod leftovers;
+mod outside;
+mod pods;
+
+use std::time::Duration;
+
+pub(super) use finalizers::strip_finalizers;
+pub(super) use leftovers::{Leftover, failure, foreign_finalizers};
+pub(super) use pods::empty;
+
+use super::environment::Environment;
+use crate::cluster::NamespaceLock;
+use crate::sync::locked;
+use crate::timeline::POD;
+use crate::{Context, Result, signals};
+
+pub(super) const BOUND: Duration = Duration::from_secs(30);
+/// The server deletes pods one by one.
+const EACH_POD: Duration = Duration::from_millis(100);
+/// The part of the bound for controllers to clear their finalizers.
+const FINALIZING: Duration = Duration::from_secs(24);
+/// The same after a signal, and before finalizers are stripped.
+const FINALIZING_IN_A_HURRY: Duration = Duration::from_secs(2);
+
+/// What to do about a finalizer in the test's namespace that its controller does not clear.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Finalizers {
+    Await,
+    /// For a test that has failed anyway, perhaps because that controller is broken.
+    Strip,
+}
+
+pub(super) async fn tear_down(
+    environment: &Environment,
+    lock: NamespaceLock,
+    finalizers: Finalizers,
+) -> Result {
+    let Environment { cluster, scope, test, tasks, .. } = environment;
+    let (recorder, began) = (&test.recorder, tokio::time::Instant::now());
+    let pods = recorder.timeline().of_kind(&POD).filter(|pod| pod.exists()).count();
+    let api = scope
+        .api
+        .under(&Context::new().with_timeout(BOUND + EACH_POD * u32::try_from(pods).unwrap_or(u32::MAX)));
+
+    let finalizing = api.under(&api.context.with_timeout(FINALIZING));
+    let held = finalizers::delete_held(environment, &finalizing).await;
+    let hurry = async {
+        if finalizers == Finalizers::Await {
+            signals::received().await;
+        }
+        tokio::time::sleep(FINALIZING_IN_A_HURRY).await;
+    };
+    let is_cleared = tokio::select! {
+        cleared = finalizers::await_gone(&finalizing, &held) => cleared.is_ok(),
+        () = hurry => false,
+    };
+    // A controller that has finalizers on pods is needed until those are gone.
+    let holds_pods = recorder
+        .timeline()
+        .of_kind(&POD)
+        .any(|pod| pod.exists() && !foreign_finalizers(&pod.latest).is_empty());
+    let strips = finalizers == Finalizers::Strip && (holds_pods || !is_cleared);
+    if strips || !holds_pods {
+        tasks.stop().await;
+    }
+    let creates_pods = !locked(&test.included_logs).is_empty();
+    let strip =
+        async { if strips { strip_finalizers(&api, &scope.namespace).await } else { Ok(Vec::new()) } };
+    let emptied = async {
+        let (inside, outside, stripped) = tokio::join!(
+            empty(cluster, &api, recorder, creates_pods),
+            outside::remove(environment, &api),
+            strip
+        );
+        inside.and(outside)?;
+        finalizers::await_gone(&api, &held).await.and(stripped)
+    };
+    let cause = match emptied.await {
+        Ok(mut stripped) => {
+            lock.release();
+            tracing::info!(elapsed = ?began.elapsed(), "torn down");
+            // Only these were given the time to be cleared.
+            stripped.retain(|stripped| !is_cleared && held.iter().any(|held| held.uid == stripped.uid));
+            return leftovers::stripped(&scope.namespace, &stripped);
+        }
+        Err(cause) => cause,
+    };
+    let api = api.under(&Context::new().with_timeout(Duration::from_secs(3)));
+    let mut left = Leftover::pods(&recorder.timeline());
+    for object in held.into_iter().filter(|it| it.collection.kind != POD).chain(outside::created(test)) {
+        let Ok(Some(state)) = api.get(&object.collection, &object.name).await else { continue };
+        if !left.iter().any(|known| known.uid == object.uid) {
+            left.push(Leftover::new(&object.collection.kind, &state));
+        }
+    }
+    // Only --force can help against a finalizer, so later tests should not queue up to try.
+    if left.iter().any(Leftover::is_held) {
+        lock.release();
+    }
+    Err(failure(&scope.namespace, began.elapsed(), &left, &cause))
+}

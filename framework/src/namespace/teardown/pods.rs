@@ -1,0 +1,93 @@
+//! Empties a namespace of its pods.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use crate::api::{Api, Collection, Removal};
+use crate::recorder::Recorder;
+use crate::timeline::{POD, Record, Timeline};
+use crate::{Cluster, Context, Result, kinds};
+
+const FEW_PODS: usize = 8;
+
+/// Deletes the recorder's namespace, so that nothing new can start in it, and at once its pods.
+/// Returns when those are gone, without waiting for the namespace object.
+pub(crate) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, creates_pods: bool) -> Result {
+    let (namespace, context) = (&recorder.namespace, &api.context);
+    let pods = Collection::of("Pod", namespace).all();
+    // The pods' own grace periods must be on record first. A refusal shows below, after the deletes.
+    drop(recorder.start_recording(context, pods.clone()).await);
+    api.delete(&Collection::of("Namespace", ""), namespace, None, Removal::Background).await?;
+    let is_active = |it: &Record| {
+        it.exists() && it.kind != POD && kinds::is_workload(&it.kind) && !kinds::rules(&it.kind).is_final(it)
+    };
+    let mut may_grow = creates_pods || recorder.timeline().records().iter().any(is_active);
+    let mut killed = HashSet::new();
+    loop {
+        delete_pods(api, recorder).await?;
+        recorder.catch_up(context, &pods).await?;
+        let longest_grace = kill_stragglers(cluster, context, recorder, &mut killed).await;
+        if std::mem::take(&mut may_grow) {
+            // A pod that was admitted just before the namespace's deletion can be stored after it.
+            recorder.flush(context, &[&POD]).await?;
+        }
+        let is_settled = |timeline: &Timeline| {
+            let mut alive = timeline.of_kind(&POD).filter(|pod| pod.exists()).peekable();
+            if alive.peek().is_none() {
+                Some(true)
+            } else {
+                alive.any(|pod| pod.terminating.is_none()).then_some(false)
+            }
+        };
+        let mut settled = recorder.until_some(context, "its pods to be gone", is_settled).await;
+        if settled.is_err() && !longest_grace.is_zero() {
+            settled = recorder
+                .until_some(&context.overtime(longest_grace), "its pods to be gone", is_settled)
+                .await;
+        }
+        if settled? {
+            return Ok(());
+        }
+    }
+}
+
+/// Deletes a few recorded pods by name. Deleting the collection begins with a list, for which the API
+/// server's cache can take 0.1 s to catch up; after a pod's own deletion it is up to date.
+async fn delete_pods(api: &Api, recorder: &Recorder) -> Result {
+    let pods: Vec<_> = recorder.timeline().of_kind(&POD).filter_map(Record::identity).collect();
+    if (1..=FEW_PODS).contains(&pods.len()) && api.delete_pods(&recorder.namespace, pods).await.is_ok() {
+        return Ok(());
+    }
+    api.delete_all_pods(&recorder.namespace).await
+}
+
+/// A pod whose deletion began with a longer grace period ignores a shorter one, and one deleted with
+/// none runs on unseen. In kindtest's own clusters their containers are killed; for any other
+/// cluster, this returns how long they may still take.
+async fn kill_stragglers(
+    cluster: &Cluster,
+    context: &Context,
+    recorder: &Recorder,
+    killed: &mut HashSet<String>,
+) -> Duration {
+    let (mut containers, mut longest) = (Vec::new(), 0);
+    for pod in
+        recorder.timeline().of_kind(&POD).filter(|pod| pod.grace_period.is_some_and(|grace| grace != 1))
+    {
+        let running = pod.running_attempts();
+        for attempt in running.filter(|_| pod.exists() || pod.grace_period == Some(0)) {
+            longest = longest.max(pod.grace_period.unwrap_or_default());
+            if killed.insert(attempt.runtime_id.clone()) {
+                containers.push((pod.node().to_owned(), attempt.runtime_id.clone()));
+            }
+        }
+    }
+    if !cluster.is_own() {
+        return Duration::from_secs(longest.min(600));
+    }
+    // It fails for one that has just stopped by itself.
+    join_all(containers.iter().map(|(node, id)| cluster.kill_container(context, node, id))).await;
+    Duration::ZERO
+}

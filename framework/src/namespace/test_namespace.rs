@@ -1,0 +1,202 @@
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use kube::api::DynamicObject;
+
+use super::environment::Environment;
+use super::tasks::Task;
+use super::thread::Thread;
+use crate::kinds::deployment::DEPLOYMENT;
+use crate::kinds::statefulset::STATEFULSET;
+use crate::managers::Mode;
+use crate::timeline::{Fields, Kind};
+use crate::{
+    Applied, Cluster, Context, CronJobManager, DaemonSetManager, DeploymentManager, JobManager, Manager,
+    Manifest, PodManager, ReplicaSetManager, Result, StatefulSetManager, Wait,
+};
+
+/// A fresh namespace for one test, recorded from its start and emptied when this is dropped.
+///
+/// Dropping it blocks until no pod is left and their containers have stopped, whether the test
+/// passed, returned an error or panicked. If that fails, so does the test.
+pub struct TestNamespace {
+    pub(super) environment: Arc<Environment>,
+    client: OnceLock<kube::Client>,
+    thread: Thread,
+}
+
+impl TestNamespace {
+    /// Call it on the test's own thread.
+    pub(super) fn new(environment: Arc<Environment>, thread: Thread) -> Self {
+        environment.test.recorder.secrets.belong_to_this_thread();
+        Self { environment, client: OnceLock::new(), thread }
+    }
+
+    /// Its name, such as `migration-completes-x7k2b`.
+    #[must_use]
+    pub fn name(&self) -> &str {
+        &self.environment.scope.namespace
+    }
+
+    /// The cluster that it is in.
+    #[must_use]
+    pub fn cluster(&self) -> &Cluster {
+        &self.environment.cluster
+    }
+
+    /// The context of its waits. Cancelling that ends them all, but not teardown.
+    #[must_use]
+    pub fn context(&self) -> &Context {
+        &self.environment.scope.defaults.context
+    }
+
+    /// The raw client, with this as its default namespace. It belongs to the runtime that first asks
+    /// for it, and so outlives the namespace.
+    #[must_use]
+    pub fn client(&self) -> kube::Client {
+        let build = || {
+            let outside = tokio::runtime::Handle::try_current().is_err();
+            let _runtime = outside.then(|| self.environment.test.runtime.enter());
+            self.environment.new_client()
+        };
+        self.client.get_or_init(build).clone()
+    }
+
+    /// Its Jobs.
+    #[must_use]
+    pub fn jobs(&self) -> JobManager {
+        self.objects()
+    }
+
+    /// Its pods.
+    #[must_use]
+    pub fn pods(&self) -> PodManager {
+        self.objects()
+    }
+
+    /// Its StatefulSets.
+    #[must_use]
+    pub fn statefulsets(&self) -> StatefulSetManager {
+        self.objects()
+    }
+
+    /// Its Deployments.
+    #[must_use]
+    pub fn deployments(&self) -> DeploymentManager {
+        self.objects()
+    }
+
+    /// Its DaemonSets.
+    #[must_use]
+    pub fn daemonsets(&self) -> DaemonSetManager {
+        self.objects()
+    }
+
+    /// Its ReplicaSets.
+    #[must_use]
+    pub fn replicasets(&self) -> ReplicaSetManager {
+        self.objects()
+    }
+
+    /// Its CronJobs.
+    #[must_use]
+    pub fn cronjobs(&self) -> CronJobManager {
+        self.objects()
+    }
+
+    /// Objects of any other kind, recorded from the first call that concerns one. Cluster-scoped
+    /// ones that the test creates are removed with it.
+    #[must_use]
+    pub fn objects<K: kube::Resource<DynamicType = ()>>(&self) -> Manager<K> {
+        Manager::typed(self.environment.scope.clone())
+    }
+
+    /// As [`objects`](Self::objects), for a kind that has no Rust type.
+    #[must_use]
+    pub fn dynamic(&self, api_version: &str, kind: &str) -> Manager<DynamicObject> {
+        Manager::of(self.environment.scope.clone(), Kind::new(api_version, kind))
+    }
+
+    /// Creates or updates a manifest's objects in order, each usable before the next is sent.
+    #[track_caller]
+    pub fn apply(&self, manifest: impl Into<Manifest>) -> Wait<Applied> {
+        let (scope, manifest) = (self.environment.scope.clone(), manifest.into());
+        Wait::new(&self.environment.scope.defaults, async move |terms| {
+            scope
+                .send(&terms, manifest.documents()?, &Mode::Apply)
+                .await
+                .map(|subjects| Applied::new(subjects, &scope.defaults))
+        })
+    }
+
+    /// As [`Cluster::install`], and the logs of the manifest's Deployments and StatefulSets then
+    /// appear in this test's failures.
+    #[track_caller]
+    pub fn install(&self, manifest: impl Into<Manifest>) -> Wait {
+        let (environment, manifest) = (self.environment.clone(), manifest.into());
+        Wait::new(&self.environment.scope.defaults, async move |terms| {
+            let documents = manifest.documents()?;
+            environment.cluster.install_documents(&terms, documents.clone()).await?;
+            for operator in documents.iter().filter(|it| [&DEPLOYMENT, &STATEFULSET].contains(&&it.kind())) {
+                let labels = operator.body["spec"]["selector"]["matchLabels"].pairs();
+                environment
+                    .scope
+                    .include_logs(&terms.context, operator.namespace().unwrap_or("default"), labels)
+                    .await?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Adds what the pods with these labels print from now on, in any namespace, to this test's
+    /// failures and report.
+    #[track_caller]
+    pub fn include_logs<'a>(
+        &self,
+        namespace: &str,
+        labels: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Wait {
+        let (scope, namespace) = (self.environment.scope.clone(), namespace.to_owned());
+        let labels = labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        Wait::new(&self.environment.scope.defaults, async move |terms| {
+            scope.include_logs(&terms.context, &namespace, labels).await
+        })
+    }
+
+    /// Runs a controller for this test, on a thread of its own and with a client of its own, whose
+    /// default namespace is this one.
+    ///
+    /// If it panics, the test's waits end and the test fails. During teardown it runs on until the
+    /// objects in the namespace that carry finalizers are gone.
+    ///
+    /// ```no_run
+    /// # async fn my_controller(_: kindtest::kube::Client) {}
+    /// # fn example(ns: kindtest::TestNamespace) {
+    /// ns.spawn(|client| my_controller(client));
+    /// # }
+    /// ```
+    pub fn spawn<F>(&self, controller: impl FnOnce(kube::Client) -> F + Send + 'static) -> Task
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let environment = self.environment.clone();
+        self.environment.tasks.spawn(&self.environment.test, self.context(), async move {
+            controller(environment.new_client()).await;
+        })
+    }
+
+    /// Tears it down as dropping does, without blocking the thread.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Teardown`](crate::ErrorKind::Teardown) if something was left behind or a
+    /// spawned task panicked.
+    pub async fn close(mut self) -> Result {
+        self.thread.close().await
+    }
+}
+
+impl fmt::Debug for TestNamespace {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "TestNamespace({})", self.name())
+    }
+}

@@ -1,0 +1,226 @@
+//! The values of a test's Secrets, so that none of its messages repeats one.
+//!
+//! Text is made safe in many places, so the Secrets are not passed to each. They are current on a
+//! thread while it works for that test.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, Weak};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use crate::sync::locked;
+
+const HIDDEN: &str = "[secret]";
+/// Hiding shorter values, such as `admin` or `1`, would garble ordinary words.
+const SHORTEST: usize = 6;
+
+#[derive(Default)]
+pub(crate) struct Secrets {
+    values: Mutex<HashSet<String>>,
+    /// Such as `statefulset postgres`, which stays readable though a password is `postgres`.
+    names: Mutex<HashSet<String>>,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Arc<Secrets>>> = const { RefCell::new(None) };
+    /// Those of the namespaces that a test made on this thread, for the errors that it makes itself.
+    static OF_THIS_TEST: RefCell<Vec<Weak<Secrets>>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Secrets {
+    /// Those that are current, or else new ones.
+    pub fn current() -> Arc<Self> {
+        current().unwrap_or_default()
+    }
+
+    /// Makes them current while `work` runs.
+    pub fn within<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Arc<Secrets>>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CURRENT.set(self.0.take());
+            }
+        }
+        let _restore = Restore(CURRENT.replace(Some(self.clone())));
+        work()
+    }
+
+    /// Makes them current whenever the future runs, on whichever thread.
+    pub fn over<F: Future>(self: &Arc<Self>, future: F) -> impl Future<Output = F::Output> + use<F> {
+        let (secrets, mut future) = (self.clone(), Box::pin(future));
+        std::future::poll_fn(move |task| secrets.within(|| future.as_mut().poll(task)))
+    }
+
+    /// Applies them on this thread too, whenever no others are current.
+    pub fn belong_to_this_thread(self: &Arc<Self>) {
+        OF_THIS_TEST.with_borrow_mut(|all| {
+            all.retain(|secrets| secrets.strong_count() > 0);
+            all.push(Arc::downgrade(self));
+        });
+    }
+
+    fn find_in(&self, text: &str, spares_names: bool) -> Vec<Range<usize>> {
+        let places = |part: &String| -> Vec<_> {
+            text.match_indices(part.as_str()).map(|(at, _)| at..at + part.len()).collect()
+        };
+        let mut found: Vec<_> = locked(&self.values).iter().flat_map(places).collect();
+        if spares_names && !found.is_empty() {
+            let names: Vec<_> = locked(&self.names).iter().flat_map(places).collect();
+            found
+                .retain(|value| !names.iter().any(|name| name.start <= value.start && value.end <= name.end));
+        }
+        found
+    }
+}
+
+fn current() -> Option<Arc<Secrets>> {
+    CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
+}
+
+/// Takes the body of a Secret, or of a patch to one.
+pub(crate) fn learn(secret: &Value) {
+    // Helm keeps each release in a Secret: one huge value, which nothing prints.
+    let Some(secrets) = current().filter(|_| secret["type"] != "helm.sh/release.v1") else { return };
+    let values = |field: &str| secret[field].as_object().into_iter().flatten().filter_map(|it| it.1.as_str());
+    let mut forms = Vec::new();
+    for encoded in values("data") {
+        forms.extend(
+            BASE64_STANDARD.decode(encoded).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+        );
+        forms.push(encoded.to_owned());
+    }
+    for plain in values("stringData") {
+        forms.extend([BASE64_STANDARD.encode(plain), plain.to_owned()]);
+    }
+    // Messages are built a line at a time, and may quote a value as JSON does.
+    let lines = forms.iter().flat_map(|form| form.lines()).map(str::trim);
+    let spellings = |line: &str| {
+        let json = Value::from(line).to_string();
+        [line.to_owned(), json[1..json.len() - 1].to_owned()]
+    };
+    locked(&secrets.values).extend(lines.filter(|line| line.len() >= SHORTEST).flat_map(spellings));
+}
+
+pub(super) fn spare(name: &str) {
+    if let Some(secrets) = current() {
+        locked(&secrets.names).insert(name.to_owned());
+    }
+}
+
+pub(crate) fn hide(text: &str) -> Cow<'_, str> {
+    replace(text, false)
+}
+
+pub(super) fn hide_except_names(text: &str) -> Cow<'_, str> {
+    replace(text, true)
+}
+
+fn replace(text: &str, spares_names: bool) -> Cow<'_, str> {
+    let of_this_test =
+        || OF_THIS_TEST.try_with(|all| all.borrow().iter().filter_map(Weak::upgrade).collect());
+    let all: Vec<_> = current().map_or_else(|| of_this_test().unwrap_or_default(), |secrets| vec![secrets]);
+    let mut places: Vec<_> = all.iter().flat_map(|secrets| secrets.find_in(text, spares_names)).collect();
+    if places.is_empty() {
+        return text.into();
+    }
+    places.sort_by_key(|place| place.start);
+    let (mut hidden, mut copied) = (String::new(), 0);
+    for place in places {
+        // Values that overlap are hidden as one.
+        if place.start >= copied {
+            hidden.extend([&text[copied..place.start], HIDDEN]);
+        }
+        copied = copied.max(place.end);
+    }
+    (hidden + &text[copied..]).into()
+}
+
+/// An object as it may be written to a report.
+pub(crate) fn redacted(object: &Value) -> Value {
+    let mut redacted = object.clone();
+    if object["apiVersion"] == "v1" && object["kind"] == "Secret" {
+        for field in ["/data", "/stringData", "/metadata/annotations"] {
+            let values = redacted.pointer_mut(field).and_then(Value::as_object_mut);
+            values.into_iter().flatten().for_each(|(_, value)| *value = HIDDEN.into());
+        }
+    }
+    hide_within(&mut redacted);
+    if let Some(name) = redacted.pointer_mut("/metadata/name") {
+        name.clone_from(&object["metadata"]["name"]);
+    }
+    redacted
+}
+
+fn hide_within(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = hide(text).into_owned(),
+        Value::Array(items) => items.iter_mut().for_each(hide_within),
+        Value::Object(fields) => {
+            let hide_field = |(key, mut field): (String, Value)| {
+                hide_within(&mut field);
+                (hide(&key).into_owned(), field)
+            };
+            *fields = std::mem::take(fields).into_iter().map(hide_field).collect();
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Error, text};
+
+    fn knowing(values: &Value) -> Arc<Secrets> {
+        let secrets = Arc::<Secrets>::default();
+        secrets.within(|| learn(&json!({"stringData": values})));
+        secrets
+    }
+
+    #[rstest::rstest]
+    #[case::plain("is hunter2", "is [secret]")]
+    #[case::in_base64("aHVudGVyMg==", "[secret]")]
+    #[case::overlapping("hunter2-and-more!", "[secret]!")]
+    #[case::as_json(r#"{"a":"quo\"ted"}"#, r#"{"a":"[secret]"}"#)]
+    #[case::coloured("hun\x1b[1mter2", "[secret]")]
+    #[case::one_line_of_several("second line", "[secret]")]
+    #[case::too_short("admin", "admin")]
+    fn a_value_is_hidden(#[case] line: &str, #[case] shown: &str) {
+        let values = json!({"a": "hunter2", "b": "ter2-and-more", "c": "quo\"ted", "d": "admin", "e": "a\nsecond line"});
+        assert_eq!(knowing(&values).within(|| text::line(line)), shown);
+    }
+
+    #[test]
+    fn a_name_is_spared_only_where_kindtest_prints_it() {
+        knowing(&json!({"HOST": "shop-redis"})).within(|| {
+            let line = format!("{}: cannot reach shop-redis", text::name("pod", "shop-redis-0"));
+            assert_eq!(text::line(&line), "pod shop-redis-0: cannot reach [secret]");
+            assert_eq!(text::quoted(&line), "pod [secret]-0: cannot reach [secret]");
+        });
+    }
+
+    #[test]
+    fn one_tests_secrets_do_not_change_anothers_text() {
+        let ours = knowing(&json!({"a": "hunter2"}));
+        ours.belong_to_this_thread();
+        assert_eq!(Error::other("hunter2").headline(), "[secret]");
+        assert_eq!(Arc::<Secrets>::default().within(|| text::line("hunter2")), "hunter2");
+        assert_eq!(std::thread::spawn(|| text::line("hunter2")).join().unwrap(), "hunter2");
+    }
+
+    #[test]
+    fn a_source_that_quotes_a_value_is_left_out() {
+        let source =
+            |text: &str| std::error::Error::source(&Error::from(std::io::Error::other(text))).is_some();
+        assert_eq!(
+            knowing(&json!({"a": "hunter2"})).within(|| ["hunter2", "other"].map(source)),
+            [false, true]
+        );
+    }
+}

@@ -1,0 +1,49 @@
+//! Pods that no node will take.
+
+use super::Obstacle;
+use crate::timeline::{Fields, Object, POD, Record, Timeline};
+use crate::verdict::{pending, pod};
+
+pub(super) fn unschedulable(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
+    let (mut since, message) = (pod.unschedulable_since?, pod.condition("PodScheduled")?["message"].text());
+    let has_nominated_node = !pod.latest["status"]["nominatedNodeName"].text().is_empty();
+    let is_provisioned = || {
+        pending::claims(timeline, pod).any(|(_, event)| event.is_some_and(|it| it.reason() == "Provisioning"))
+    };
+    if waits_for_room(message) || has_nominated_node || awaits_new_node(timeline, pod) || is_provisioned() {
+        return None;
+    }
+    if message.contains("anti-affinity") || message.contains("topology spread") {
+        let placed = || timeline.of_kind(&POD).filter(|other| !other.node().is_empty());
+        let will_leave = |other: &Record| {
+            other.exists()
+                && other.finished().is_none()
+                && (other.terminating.is_some() || !pod::restarts_always(other))
+        };
+        if placed().any(will_leave) {
+            return None;
+        }
+        // The scheduler needs a moment to try again once the pod in the way has left.
+        since = placed().filter_map(|other| other.finished().or(other.deleted)).fold(since, Ord::max);
+    }
+    let advice = "compare the pod's node selector, affinity, claims and requests with the nodes";
+    Some(Obstacle::new(pod, "Unschedulable", message, since.at, advice))
+}
+
+/// The scheduler looks for pods to preempt only on nodes that would fit this one once emptied.
+fn waits_for_room(message: &str) -> bool {
+    ["Insufficient ", "Too many pods", "free ports"].iter().any(|lack| message.contains(lack))
+        && ["No preemption victims found", "not eligible"].iter().any(|sign| message.contains(sign))
+}
+
+/// Whether the cluster autoscaler or Karpenter has last said that it is adding a node for the pod.
+fn awaits_new_node(timeline: &Timeline, pod: &Record) -> bool {
+    let is_adding = |reason: &str| match reason {
+        "TriggeredScaleUp" | "Nominated" => Some(true),
+        "NotTriggerScaleUp" | "FailedScaleUp" => Some(false),
+        _ => None,
+    };
+    let said =
+        timeline.events_about(pod).filter_map(|event| Some((event.recency(), is_adding(event.reason())?)));
+    said.max().is_some_and(|(_, is_adding)| is_adding)
+}

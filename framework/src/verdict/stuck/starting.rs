@@ -1,0 +1,105 @@
+//! Pods whose containers the kubelet cannot start.
+
+use super::Obstacle;
+use crate::error::Advice;
+use crate::timeline::{Event, Object, Record, Timeline, WaitingReason};
+use crate::{Remedy, text};
+
+pub(super) fn waiting(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
+    let obstacles = pod.waiting.iter().filter_map(|waiting| of_container(timeline, pod, waiting));
+    let first_failure = || timeline.events_about(pod).find(|event| event.reason() == "Failed");
+    Obstacle::first(obstacles).map(|obstacle| obstacle.dated_by(first_failure()))
+}
+
+fn of_container(timeline: &Timeline, pod: &Record, waiting: &WaitingReason) -> Option<Obstacle> {
+    let WaitingReason { container, reason, message, image, since } = waiting;
+    let is_pull = matches!(reason.as_str(), "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable");
+    let can_heal = !matches!(reason.as_str(), "InvalidImageName" | "ErrImageNeverPull");
+    // These messages quote the image, so one that does not is from before the image was corrected.
+    let is_outdated =
+        !can_heal && !message.contains(&format!("\"{image}")) && !message.contains(&format!("{image:?}"));
+    if is_cache_lag(message) || is_outdated || (is_pull && is_pulling_again(timeline, pod, container)) {
+        return None;
+    }
+    let advice: Advice = match reason.as_str() {
+        "InvalidImageName" => "correct the image's name".into(),
+        "ErrImageNeverPull" => Remedy::LoadImage.into(),
+        _ if is_pull => advice_on_pull(pod, waiting),
+        _ if message.contains("runAsNonRoot") => {
+            "set runAsUser, or give the image a numeric user other than root".into()
+        }
+        _ if message.contains("not found") || message.contains("couldn't find key") => {
+            Remedy::SupplyMissing.into()
+        }
+        _ => "correct the container's spec as the message says".into(),
+    };
+    let image_name = text::name("image", image);
+    let message = if is_pull && !message.contains(image) {
+        format!("{image_name}: {message}")
+    } else {
+        message.clone()
+    };
+    Some(Obstacle {
+        can_heal,
+        ..Obstacle::new(pod, reason, &message, since.at, advice).in_container(container)
+    })
+}
+
+fn advice_on_pull(pod: &Record, waiting: &WaitingReason) -> Advice {
+    if pod.container(&waiting.container)["imagePullPolicy"] == "Always" {
+        "imagePullPolicy is Always, the default for `:latest` or no tag, so even a loaded image is pulled \
+         again: give it another tag, or set imagePullPolicy: IfNotPresent"
+            .into()
+    } else {
+        Remedy::CheckImage.into()
+    }
+}
+
+/// The pod's status keeps the last failure all through the next pull, so only Events show that.
+fn is_pulling_again(timeline: &Timeline, pod: &Record, container: &str) -> bool {
+    let about_pulls = timeline.events_about(pod).filter(|event| {
+        event.is_about_container(container)
+            && matches!(event.reason(), "Pulling" | "Pulled" | "Failed" | "BackOff")
+    });
+    about_pulls
+        .max_by_key(|event| event.recency())
+        .is_some_and(|last| matches!(last.reason(), "Pulling" | "Pulled"))
+}
+
+pub(super) fn unmounted(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
+    // A healthy pod can have one passing failure; its sandbox is made once every volume is mounted.
+    if !pod.attempts.is_empty() || pod.true_condition("PodReadyToStartContainers").is_some() {
+        return None;
+    }
+    let events = || timeline.events_about(pod);
+    // The kubelet tells of a container a second or more before the pod's status does.
+    let progress =
+        events().filter(|event| matches!(event.reason(), "Pulling" | "Pulled")).map(Event::recency).max();
+    let failures = events().filter(|event| {
+        matches!(event.reason(), "FailedMount" | "FailedAttachVolume" | "FailedCreatePodSandBox")
+            && !is_cache_lag(event.message())
+            && Some(event.recency()) > progress
+    });
+    // After a failure of the whole pod, the kubelet waits 10 to 15 s. So only a second one proves anything.
+    let (of_whole_pod, of_one_volume): (Vec<_>, Vec<_>) = failures.partition(|event| {
+        event.reason() == "FailedCreatePodSandBox" || event.message().starts_with("Unable to attach or mount")
+    });
+    let has_recurred = of_whole_pod.iter().map(|event| event.count()).sum::<u64>() > 1;
+    let recurring = of_whole_pod.iter().filter(|_| has_recurred).map(|last| (of_whole_pod[0], *last));
+    let (first, last) = of_one_volume
+        .into_iter()
+        .map(|event| (event, event))
+        .chain(recurring)
+        .max_by_key(|(_, last)| last.recency())?;
+    let advice: Advice = match last.reason() {
+        "FailedCreatePodSandBox" => "check the node's runtime and network plugin".into(),
+        _ => Remedy::SupplyMissing.into(),
+    };
+    Some(Obstacle::new(pod, last.reason(), last.message(), first.first_seen(), advice).dated_by(Some(first)))
+}
+
+/// Whether a kubelet's complaint comes from a cache that lags, its own or the API server's, and not
+/// from the pod.
+pub(crate) fn is_cache_lag(message: &str) -> bool {
+    ["failed to sync", "not registered", "no relationship found"].iter().any(|sign| message.contains(sign))
+}
