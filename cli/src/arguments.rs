@@ -33,11 +33,13 @@ pub struct Arguments {
 pub enum Command {
     /// Apply manifests in a fresh namespace, judge every workload in them, and clean up
     #[command(after_help = "\
-A Job must complete, a StatefulSet become ready, and a Pod succeed (or become ready, if it always restarts).
+A Job must complete, and a Pod succeed. A Deployment, StatefulSet, DaemonSet or ReplicaSet, and a Pod that
+always restarts, must become ready and still be so at the end. Whatever else could run pods is named.
 
 Examples:
   kindtest run job.yaml --timeout 30s
   kindtest run deploy/ --var TAG=v2 --load-image app:v2
+  kindtest run charts/shop --set image.tag=v2 --hold 30s
   kindtest run job.yaml --report-dir out --json | jq .outcome")]
     Run(Run),
     /// Create the shared cluster, unless it is running
@@ -103,11 +105,29 @@ pub struct Spec {
 #[derive(Args)]
 #[allow(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Run {
-    /// Files or folders of YAML or JSON; - is standard input
+    /// Files or folders of YAML or JSON, or folders with a Chart.yaml or kustomization.yaml; - is standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
     pub limits: Limits,
+    /// Require that what is ready stays so for this long, with no restart
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub hold: Option<Duration>,
+    /// Run each CronJob once, when all else has reached its goal
+    #[arg(long)]
+    pub trigger_cronjobs: bool,
+    /// Read subfolders too
+    #[arg(long, short = 'R')]
+    pub recursive: bool,
+    /// Set values of a chart, as Helm's own flag does
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// A file of values for a chart
+    #[arg(long, value_name = "FILE")]
+    pub values: Vec<PathBuf>,
+    /// Run post-install hooks at once, as Helm does without --wait
+    #[arg(long)]
+    pub no_wait: bool,
     /// Print the report as JSON on standard output, and all else on standard error
     #[arg(long)]
     pub json: bool,
@@ -123,7 +143,7 @@ pub struct Run {
     /// Load a local image into the cluster first
     #[arg(long, value_name = "IMAGE")]
     pub load_image: Vec<String>,
-    /// Put objects that name a namespace into the fresh one
+    /// Put objects that name a namespace into the fresh one, along with the references to them
     #[arg(long, conflicts_with = "allow_other_namespaces")]
     pub override_namespace: bool,
     /// Let objects that name a namespace go there
@@ -203,6 +223,11 @@ impl Spec {
 }
 
 impl Limits {
+    /// For a wait that takes this long by design.
+    pub fn allowing(&self, more: Duration) -> Self {
+        Self { timeout: self.timeout.map(|timeout| timeout.saturating_add(more)), patience: self.patience }
+    }
+
     pub fn on<T: Send + 'static>(&self, wait: Wait<T>) -> Wait<T> {
         let wait = self.timeout.into_iter().fold(wait, Wait::within);
         self.patience.into_iter().fold(wait, Wait::patience)

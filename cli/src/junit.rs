@@ -3,9 +3,9 @@
 use kindtest::{Error, Result};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use crate::verdict::Verdict;
+use crate::verdict::{NotJudged, Verdict};
 
-pub fn render(title: &str, verdicts: &[Verdict]) -> Result<String> {
+pub fn render(title: &str, verdicts: &[Verdict], not_judged: &[NotJudged]) -> Result<String> {
     let mut suite = TestSuite::new(title);
     for verdict in verdicts {
         let mut status = TestCaseStatus::success();
@@ -19,6 +19,13 @@ pub fn render(title: &str, verdicts: &[Verdict]) -> Result<String> {
         }
         let mut case = TestCase::new(verdict.subject.as_str(), status);
         case.set_classname(title).set_time(verdict.time);
+        suite.add_test_case(case);
+    }
+    for skipped in not_judged {
+        let mut status = TestCaseStatus::skipped();
+        status.set_message(skipped.text());
+        let mut case = TestCase::new(skipped.subject.as_str(), status);
+        case.set_classname(title);
         suite.add_test_case(case);
     }
     let mut report = Report::new("kindtest");

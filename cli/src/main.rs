@@ -5,6 +5,7 @@ mod cluster;
 mod exit;
 mod junit;
 mod output;
+mod printer;
 mod run;
 mod screen;
 mod verdict;

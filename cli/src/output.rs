@@ -23,10 +23,6 @@ pub fn with_flags(error: Error) -> Error {
     error.with_advice(advice)
 }
 
-pub fn describe(error: &Error) -> String {
-    format!("{:#}", with_flags(error.clone()))
-}
-
 /// Not `println!`, which panics when a reader such as `head` has left.
 pub fn say(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
@@ -34,6 +30,10 @@ pub fn say(text: impl std::fmt::Display) {
 
 pub fn warn(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "kindtest: {text}");
+}
+
+pub fn describe(error: &Error) -> String {
+    format!("{:#}", with_flags(error.clone()))
 }
 
 pub fn complain(error: &Error) {

@@ -1,5 +1,6 @@
 //! What `kindtest run` shows: a live line for each workload on a terminal, plain lines elsewhere.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt::Write as _;
 use std::io::Write;
@@ -9,7 +10,8 @@ use console::{Style, StyledObject, Term};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use kindtest::Update;
 
-use crate::verdict::Verdict;
+use crate::printer::Printer;
+use crate::verdict::{NotJudged, Verdict};
 
 const DIM: Style = Style::new().dim();
 const RED: Style = Style::new().red().bold();
@@ -17,11 +19,11 @@ const GREEN: Style = Style::new().green().bold();
 const YELLOW: Style = Style::new().yellow();
 
 pub struct Screen {
-    term: Term,
+    printer: Printer,
     is_live: bool,
     has_color: bool,
     bars: MultiProgress,
-    workloads: HashMap<String, ProgressBar>,
+    workloads: RefCell<HashMap<String, ProgressBar>>,
 }
 
 impl Screen {
@@ -35,31 +37,30 @@ impl Screen {
         // By convention an empty NO_COLOR counts as unset, but console takes it for set.
         let has_color = is_live && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let bars = MultiProgress::with_draw_target(target);
-        Self { term, is_live, has_color, bars, workloads: HashMap::new() }
+        let live_lines = bars.clone();
+        let write = move |text: &str| {
+            // Suspending takes a lock, which a blocked write must not hold against the other thread.
+            let write = || drop((&term).write_all(text.as_bytes()));
+            if is_live { live_lines.suspend(write) } else { write() }
+        };
+        Self { printer: Printer::new(write), is_live, has_color, bars, workloads: RefCell::default() }
     }
 
-    pub fn track(&mut self, workload: &str) {
+    pub fn track(&self, workload: &str) {
         let bar = self.bars.add(ProgressBar::new_spinner().with_prefix(workload.to_owned()));
         if self.is_live {
             let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {prefix}: {wide_msg}");
             bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        self.workloads.insert(workload.to_owned(), bar);
-    }
-
-    /// Takes a workload's live line away.
-    pub fn settle(&mut self, workload: &str) {
-        if let Some(bar) = self.workloads.remove(workload) {
-            bar.finish_and_clear();
-        }
+        self.workloads.borrow_mut().insert(workload.to_owned(), bar);
     }
 
     pub fn updates(&self, updates: Vec<Update>) {
         let mut text = String::new();
         for update in updates {
             let _ = match update {
-                Update::State { object, summary, .. } => match self.workloads.get(&object) {
+                Update::State { object, summary, .. } => match self.workloads.borrow().get(&object) {
                     Some(bar) if self.is_live => {
                         bar.set_message(summary);
                         Ok(())
@@ -76,28 +77,37 @@ impl Screen {
                 _ => Ok(()),
             };
         }
-        self.print(&text);
+        if !text.is_empty() && !self.printer.is_behind() {
+            self.printer.print(text);
+        }
     }
 
     pub fn verdict(&self, verdict: &Verdict) {
+        if let Some(bar) = self.workloads.borrow_mut().remove(&verdict.subject) {
+            bar.finish_and_clear();
+        }
         let mark = if verdict.outcome.is_ok() { self.paint(GREEN, "PASS") } else { self.paint(RED, "FAIL") };
-        self.print(&format!("{mark} {}\n", verdict.text()));
+        self.printer.print(format!("{mark} {}\n", verdict.text()));
     }
 
-    pub fn tally(&self, verdicts: &[Verdict]) {
-        if verdicts.len() > 1 {
-            let passed = verdicts.iter().filter(|verdict| verdict.outcome.is_ok()).count();
-            self.print(&format!("{passed} of {} passed\n", verdicts.len()));
+    /// Prints the tally, and returns once everything is written.
+    pub fn finish(self, verdicts: &[Verdict], not_judged: &[NotJudged]) {
+        for skipped in not_judged {
+            self.printer.print(format!("{} {}\n", self.paint(YELLOW, "SKIP"), skipped.text()));
         }
+        if verdicts.len() + not_judged.len() > 1 {
+            let passed = verdicts.iter().filter(|verdict| verdict.outcome.is_ok()).count();
+            let rest = if not_judged.is_empty() {
+                String::new()
+            } else {
+                format!(", {} not judged", not_judged.len())
+            };
+            self.printer.print(format!("{passed} of {} passed{rest}\n", verdicts.len()));
+        }
+        self.printer.finish();
     }
 
     fn paint<'a>(&self, style: Style, text: &'a str) -> StyledObject<&'a str> {
         style.force_styling(self.has_color).apply_to(text)
-    }
-
-    fn print(&self, text: &str) {
-        if !text.is_empty() {
-            let _ = self.bars.suspend(|| (&self.term).write_all(text.as_bytes()));
-        }
     }
 }

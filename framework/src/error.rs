@@ -228,6 +228,11 @@ impl Error {
         })
     }
 
+    /// Replaces the headline.
+    pub(crate) fn reworded(self, headline: impl AsRef<str>) -> Self {
+        self.edit(|inner| inner.headline = text::line(headline.as_ref()))
+    }
+
     pub(crate) fn at(self, location: &'static Location<'static>) -> Self {
         self.edit(|inner| inner.location = inner.location.or(Some(location)))
     }

@@ -21,6 +21,7 @@ mod signals;
 mod sync;
 mod text;
 mod timeline;
+mod tools;
 mod verdict;
 mod wait;
 
@@ -30,17 +31,18 @@ pub use error::{Error, ErrorKind, Remedy, Result};
 pub use managers::{
     Applied, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager, Dependent, DeploymentHandle,
     DeploymentManager, Failure, Handle, IndexResult, JobHandle, JobManager, Lifecycle, Manager, PodHandle,
-    PodManager, PodSelection, ReplicaSetHandle, ReplicaSetManager, RunsPods, StatefulSetHandle,
-    StatefulSetManager, Workload,
+    PodManager, PodSelection, ReplicaSetHandle, ReplicaSetManager, RunsPods, ServiceHandle, ServiceManager,
+    StatefulSetHandle, StatefulSetManager, Workload,
 };
 #[cfg(feature = "exec")]
-pub use managers::{Exec, ExecOutput, PortForward};
+pub use managers::{Exec, ExecOutput, HttpRequest, HttpResponse, PortForward};
 pub use manifest::{JobBuilder, Manifest, PodBuilder};
 #[cfg(feature = "rstest")]
 pub use namespace::ns;
 pub use namespace::{Activity, NamespaceBuilder, Sweep, Task, TestNamespace, Update};
 pub use settings::When;
 pub use timeline::Stage;
+pub use tools::{Chart, Program, ProgramOutput, Release, Upgrade};
 pub use verdict::condition::Condition;
 pub use wait::Wait;
 pub use {k8s_openapi, kube, serde_json};
@@ -53,14 +55,15 @@ pub mod prelude {
     #[doc(no_inline)]
     pub use serde_json::json;
 
-    #[cfg(feature = "exec")]
-    pub use crate::Exec;
     #[cfg(feature = "rstest")]
     pub use crate::ns;
     pub use crate::{
         Cluster, Condition, Context, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager,
         Dependent, DeploymentHandle, DeploymentManager, ErrorKind, IndexResult, JobBuilder, JobHandle,
-        JobManager, Manifest, PodBuilder, PodHandle, PodManager, ReplicaSetHandle, ReplicaSetManager, Stage,
-        StatefulSetHandle, StatefulSetManager, TestNamespace, When,
+        JobManager, Manifest, PodBuilder, PodHandle, PodManager, Program, Release, ReplicaSetHandle,
+        ReplicaSetManager, ServiceHandle, ServiceManager, Stage, StatefulSetHandle, StatefulSetManager,
+        TestNamespace, When,
     };
+    #[cfg(feature = "exec")]
+    pub use crate::{Exec, HttpRequest, HttpResponse};
 }

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -12,13 +13,17 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use crate::text::{command_line, last_lines};
 use crate::{Context, Error, ErrorKind, Result};
 
+const MOST_OUTPUT: u64 = 64 << 20;
+
 type LineHandler = Box<dyn Fn(&str) + Send + Sync>;
 
 /// A program to run, in a process group of its own.
 pub(crate) struct Command {
     words: Vec<OsString>,
     error_kind: ErrorKind,
-    env: Vec<(&'static str, OsString)>,
+    /// `None` removes a variable.
+    env: Vec<(OsString, Option<OsString>)>,
+    folder: Option<PathBuf>,
     stdin: Option<File>,
     on_stderr_line: Option<LineHandler>,
 }
@@ -32,16 +37,21 @@ pub(crate) struct Output {
     error_kind: ErrorKind,
 }
 
-/// Kills the whole process group when dropped. duct neither kills on drop nor reaches grandchildren.
-struct Group(duct::Handle);
+/// A program that has been started. Dropping it kills the program, and its children too, which duct
+/// would not reach.
+pub(crate) struct Running {
+    handle: duct::Handle,
+    stdout: File,
+    stderr: File,
+    command_line: String,
+    on_stderr_line: Option<LineHandler>,
+}
 
-impl Drop for Group {
+impl Drop for Running {
     fn drop(&mut self) {
-        if matches!(self.0.try_wait(), Ok(None)) {
-            for leader in self.0.pids().into_iter().filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {
-                let _ = kill_process_group(leader, Signal::KILL);
-            }
-            let _ = self.0.wait();
+        if matches!(self.handle.try_wait(), Ok(None)) {
+            self.signal(Signal::KILL);
+            let _ = self.handle.wait();
         }
     }
 }
@@ -50,7 +60,7 @@ impl Command {
     /// `error_kind` is the kind of the error if the program cannot be started or fails.
     pub fn new(program: impl AsRef<OsStr>, error_kind: ErrorKind) -> Self {
         let words = vec![program.as_ref().to_owned()];
-        Self { words, error_kind, env: Vec::new(), stdin: None, on_stderr_line: None }
+        Self { words, error_kind, env: Vec::new(), folder: None, stdin: None, on_stderr_line: None }
     }
 
     pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -62,9 +72,18 @@ impl Command {
         self.args([argument])
     }
 
-    pub fn env(mut self, name: &'static str, value: impl AsRef<OsStr>) -> Self {
-        self.env.push((name, value.as_ref().to_owned()));
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.as_ref().to_owned(), Some(value.as_ref().to_owned())));
         self
+    }
+
+    pub fn without_env(mut self, name: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.as_ref().to_owned(), None));
+        self
+    }
+
+    pub fn in_folder(self, folder: Option<PathBuf>) -> Self {
+        Self { folder, ..self }
     }
 
     /// Without this, standard input is empty.
@@ -84,8 +103,20 @@ impl Command {
 
     /// Waits for the program to exit. It is killed if the context ends or this future is dropped.
     pub async fn output(self, context: &Context) -> Result<Output> {
+        let error_kind = self.error_kind;
+        let running = self.start()?;
+        let (status, (stdout, stderr)) = (running.exit(context).await, running.printed());
+        match status {
+            Ok(status) => {
+                Ok(Output { status, stdout, stderr, command_line: running.command_line.clone(), error_kind })
+            }
+            Err(error) => Err(with_output(error, &stdout, &stderr)),
+        }
+    }
+
+    pub fn start(self) -> Result<Running> {
         let (line, error_kind) = (command_line(&self.words), self.error_kind);
-        tracing::debug!(command = line, "running");
+        tracing::debug!(command = crate::text::quoted(&line), "running");
         let cannot_run = |error| Error::new(error_kind, format!("cannot run `{line}`: {error}"));
         // The output goes to files, since a pipe that nobody drains would block the program.
         let temporary_file = || {
@@ -97,31 +128,51 @@ impl Command {
         };
         let (stdout, stderr) = (temporary_file()?, temporary_file()?);
         let command = duct::cmd(&self.words[0], &self.words[1..]).unchecked();
-        let command = self.env.iter().fold(command, |command, (name, value)| command.env(name, value));
+        // With duct, the change that is made first wins.
+        let command = self.env.iter().rev().fold(command, |command, (name, value)| match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        });
+        let command = self.folder.iter().fold(command, |command, folder| command.dir(folder));
         let command = self.stdin.map_or_else(|| command.stdin_null(), |file| command.stdin_file(file));
         let command =
             command.stdout_file(stdout.try_clone()?).stderr_file(stderr.try_clone()?).before_spawn(|child| {
                 child.process_group(0);
                 Ok(())
             });
-        let group = Group(command.start().map_err(cannot_run)?);
+        let handle = command.start().map_err(cannot_run)?;
+        Ok(Running { handle, stdout, stderr, command_line: line, on_stderr_line: self.on_stderr_line })
+    }
+}
 
-        let mut reported = 0;
-        let check = || {
-            let status = group.0.try_wait().map(|output| output.map(|output| output.status));
+impl Running {
+    pub async fn exit(&self, context: &Context) -> Result<ExitStatus> {
+        let (line, mut reported) = (&self.command_line, 0);
+        let mut check = || {
+            let status = self.handle.try_wait()?.map(|output| output.status);
+            if self.stdout.metadata()?.len().max(self.stderr.metadata()?.len()) > MOST_OUTPUT {
+                return Err(Error::new(ErrorKind::Other, format!("`{line}` printed more than 64 MiB")));
+            }
             if let Some(handler) = &self.on_stderr_line {
-                let text = contents(&stderr);
+                let text = contents(&self.stderr);
                 let end_of_last_line = text.rfind('\n').map_or(0, |newline| newline + 1);
                 text.get(reported..end_of_last_line).unwrap_or_default().lines().for_each(handler);
                 reported = end_of_last_line;
             }
-            std::future::ready(status.map_err(Into::into))
+            Ok(status)
         };
-        let status = context.poll(&format!("`{line}`"), Duration::from_millis(10), check).await;
-        let (stdout, stderr) = (contents(&stdout), contents(&stderr));
-        match status {
-            Ok(status) => Ok(Output { status, stdout, stderr, command_line: line, error_kind }),
-            Err(error) => Err(with_output(error, &stdout, &stderr)),
+        context.poll(&format!("`{line}`"), Duration::from_millis(10), || std::future::ready(check())).await
+    }
+
+    /// Standard output and standard error, so far.
+    pub fn printed(&self) -> (String, String) {
+        (contents(&self.stdout), contents(&self.stderr))
+    }
+
+    /// Sends it to the whole process group.
+    pub fn signal(&self, signal: Signal) {
+        for leader in self.handle.pids().into_iter().filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+            let _ = kill_process_group(leader, signal);
         }
     }
 }
@@ -137,13 +188,13 @@ impl Output {
     }
 }
 
-fn with_output(error: Error, stdout: &str, stderr: &str) -> Error {
+pub(crate) fn with_output(error: Error, stdout: &str, stderr: &str) -> Error {
     error.details(last_lines(&format!("{stdout}{stderr}"), 30).map(|line| format!("| {line}")))
 }
 
 /// Reads by position, because moving the file's cursor would move the program's too.
 fn contents(file: &File) -> String {
-    let length = file.metadata().map_or(0, |metadata| metadata.len());
+    let length = file.metadata().map_or(0, |metadata| metadata.len().min(MOST_OUTPUT));
     let mut bytes = vec![0; usize::try_from(length).unwrap_or_default()];
     let _ = file.read_exact_at(&mut bytes, 0);
     String::from_utf8_lossy(&bytes).into_owned()

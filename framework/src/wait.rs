@@ -136,6 +136,11 @@ impl<T: Send + 'static> Wait<T> {
         (self.body)(self.options.terms()?).await
     }
 
+    pub(crate) fn made_at(mut self, location: &'static Location<'static>) -> Self {
+        self.options.location = location;
+        self
+    }
+
     pub(crate) fn allowing(mut self, allowance: Duration) -> Self {
         self.options.allowance = allowance;
         self

@@ -27,6 +27,7 @@ const KNOWN: &[(&str, &str, &str, bool)] = &[
     ("v1", "Secret", "secrets", true),
     ("v1", "Service", "services", true),
     ("v1", "ServiceAccount", "serviceaccounts", true),
+    ("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", true),
     ("apps/v1", "ControllerRevision", "controllerrevisions", true),
 ];
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Once};
 
 use kube::client::{Body, ClientBuilder, DynBody};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use tower::util::{BoxService, MapRequestLayer};
 
@@ -13,15 +13,20 @@ use crate::error::causes;
 use crate::{Error, ErrorKind, Result};
 
 /// Reads `path`, or else kubectl's own files.
-pub(crate) async fn config(path: Option<&Path>, context: Option<&str>) -> Result<Config> {
+fn read(path: Option<&Path>) -> Result<Kubeconfig> {
+    path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(|error| unusable(path, &error))
+}
+
+fn unusable(path: Option<&Path>, error: &KubeconfigError) -> Error {
     let name = path.map_or("the default kubeconfig".into(), Path::to_string_lossy);
-    let unusable = |error: kube::config::KubeconfigError| {
-        // The parser quotes the file, and the file holds credentials.
-        let is_syntax = matches!(error, kube::config::KubeconfigError::Parse(_));
-        let why = if is_syntax { "it is not a valid kubeconfig".to_owned() } else { causes(&error) };
-        Error::new(ErrorKind::Cluster, format!("cannot use {name}: {why}"))
-    };
-    let mut kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(unusable)?;
+    // The parser quotes the file, and the file holds credentials.
+    let is_syntax = matches!(error, KubeconfigError::Parse(_));
+    let why = if is_syntax { "it is not a valid kubeconfig".to_owned() } else { causes(error) };
+    Error::new(ErrorKind::Cluster, format!("cannot use {name}: {why}"))
+}
+
+pub(crate) async fn config(path: Option<&Path>, context: Option<&str>) -> Result<Config> {
+    let mut kubeconfig = read(path)?;
     // No proxy can reach this machine's loopback. A stand-in keeps kube from parsing HTTPS_PROXY.
     let direct = "http://direct.invalid/";
     for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
@@ -30,7 +35,8 @@ pub(crate) async fn config(path: Option<&Path>, context: Option<&str>) -> Result
         }
     }
     let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
-    let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(unusable)?;
+    let mut config =
+        Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| unusable(path, &error))?;
     config.proxy_url.take_if(|proxy| proxy == direct);
     Ok(config)
 }
@@ -85,4 +91,18 @@ fn install_provider() {
 pub(crate) fn api(mut config: Config) -> Result<Api> {
     config.default_retry = false;
     client(config).map(Api::new)
+}
+
+/// A kubeconfig with that one context, whose default namespace is `namespace`.
+pub(crate) fn kubeconfig_for(path: Option<&Path>, context: Option<&str>, namespace: &str) -> Result<String> {
+    let mut config = read(path)?;
+    config.current_context = context.map(str::to_owned).or(config.current_context);
+    config.contexts.retain(|named| Some(&named.name) == config.current_context.as_ref());
+    let Some(context) = config.contexts.first_mut().and_then(|named| named.context.as_mut()) else {
+        return Err(Error::new(ErrorKind::Cluster, "the kubeconfig no longer has the cluster's context"));
+    };
+    context.namespace = Some(namespace.to_owned());
+    config.clusters.retain(|named| named.name == context.cluster);
+    config.auth_infos.retain(|named| Some(&named.name) == context.user.as_ref());
+    Ok(serde_json::to_string_pretty(&config)?)
 }

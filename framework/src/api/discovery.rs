@@ -9,8 +9,9 @@ use kube::error::DiscoveryError;
 use serde_json::Value;
 
 use super::{AT_ONCE, Api, Collection, Query, Written, found};
+use crate::kinds::Labels;
 use crate::sync::locked;
-use crate::timeline::Kind;
+use crate::timeline::{Kind, Object};
 use crate::{Error, ErrorKind, Result};
 
 /// `None` for text that no group has as its name. kube would put it into the URL unescaped.
@@ -75,6 +76,19 @@ impl Api {
         self.objects(groups, &query).await
     }
 
+    /// The metadata of the objects with these labels, of every kind and in every namespace.
+    pub async fn everywhere(&self, labels: Labels) -> Result<Vec<(Collection, Value)>> {
+        let query = |resource: &ApiResource, _: &Scope| {
+            Some(Collection::discovered(resource, None).all().labelled(labels.clone()))
+        };
+        let objects = self.objects(self.groups().await?, &query).await.into_iter();
+        let locate = |(mut collection, object): (Collection, Value)| {
+            collection.namespace = Some(object.namespace().to_owned()).filter(|it| !it.is_empty());
+            (collection, object)
+        };
+        Ok(objects.map(locate).collect())
+    }
+
     async fn groups(&self) -> Result<Vec<GroupVersion>> {
         let groups = self.persist("discover API groups", || self.client.list_api_groups()).await?.groups;
         let versions = groups.iter().filter_map(|group| {
@@ -89,7 +103,7 @@ impl Api {
     }
 
     async fn objects_of(&self, group: GroupVersion, query: &Choice<'_>) -> Vec<(Collection, Value)> {
-        let api = self.under(&self.context.with_timeout(Duration::from_secs(5)));
+        let api = self.under(&self.context.with_timeout(Duration::from_secs(10)));
         let what = format!("discover {}", group.api_version());
         let answer = api.persist(&what, || discovery::pinned_group(&self.client, &group)).await;
         let mut objects = Vec::new();

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::files;
 use super::kind::cluster::KindCluster;
 use super::kind::engine::Engine;
 use super::sharing::folder::Folder;
@@ -105,6 +106,20 @@ impl Cluster {
 
     pub(crate) fn unmark_kept(&self, namespace: &str) {
         let _ = std::fs::remove_file(self.folder().file("kept").join(namespace));
+    }
+
+    /// A private folder for the programs that a test runs. It exists once the test has a kubeconfig.
+    pub(crate) fn tools_folder(&self, namespace: &str) -> PathBuf {
+        self.folder().file("tools").join(namespace)
+    }
+
+    /// Writes a kubeconfig into that folder, with the namespace as its default.
+    pub(crate) fn write_kubeconfig(&self, namespace: &str) -> Result<PathBuf> {
+        let path = self.tools_folder(namespace).join("kubeconfig");
+        let text = connect::kubeconfig_for(self.kubeconfig(), self.0.context.as_deref(), namespace)?;
+        let file = files::temporary_beside(&path, text.as_bytes())?;
+        file.persist(&path).map_err(|error| files::cannot_use(&path, &error.error))?;
+        Ok(path)
     }
 
     /// The start of a kubectl command line that reaches it.

@@ -14,10 +14,14 @@ mod rules;
 mod selected;
 pub(crate) mod statefulset;
 
+use std::time::Duration;
+
 pub(crate) use rules::{Deletion, Entry, Labels, Owned, Pods, Rules};
 pub(crate) use selected::Selected;
 
 use crate::timeline::{Kind, Record, Stage, Timeline};
+use crate::verdict::Verdict;
+use crate::verdict::goal::Question;
 use crate::verdict::lifecycle::Indexed;
 
 pub(crate) static TABLE: [&Entry; 7] = [
@@ -69,4 +73,17 @@ pub(crate) fn new_stages(record: &Record) -> Vec<Stage> {
         _ => !record.reached(*stage) && (*stage == Stage::Created || rules.shows(record, *stage)),
     };
     [Stage::Created].iter().chain(rules.possible_stages()).copied().filter(is_new).collect()
+}
+
+/// The workload's own goal, and the stage that says so. To be ready, it must have got over any crashes.
+pub(crate) fn goal(record: &Record) -> Option<(Stage, Question)> {
+    let (stage, question) = rules(&record.kind).goal(&record.latest)?;
+    Some((stage, if stage == Stage::Ready { question.goal.judged_by(is_steadily_ready) } else { question }))
+}
+
+fn is_steadily_ready(timeline: &Timeline, record: &Record, now: Duration) -> Verdict {
+    let rules = rules(&record.kind);
+    let pods = rules.current_pods(timeline, record, rules.pods_are().active(timeline, record));
+    let steadiness = pods.into_iter().map(|pod| crate::verdict::pod::outlasts_its_crashes(pod, now));
+    Verdict::all(steadiness.chain([rules.readiness(timeline, record, now)]))
 }

@@ -97,7 +97,7 @@ impl Applied {
 pub(crate) async fn reach_together(workloads: &[Arc<Subject>], terms: &Terms) -> Result {
     loop {
         try_join_all(workloads.iter().map(|it| goal::reach(it, terms)).collect::<Vec<_>>()).await?;
-        if workloads.len() == 1
+        if workloads.len() <= 1
             || try_join_all(workloads.iter().map(|it| has_goal_now(it, terms)).collect::<Vec<_>>())
                 .await?
                 .iter()

@@ -58,6 +58,7 @@ impl Scope {
         let (kind, context) = (document.kind(), &api.context);
         let named = document.namespace().filter(|_| document.elsewhere == Elsewhere::Allow);
         let scope = self.within(named.unwrap_or(&self.namespace));
+        document.move_references(&self.namespace);
         let metadata = &mut document.body["metadata"];
         metadata.as_object_mut().map(|metadata| metadata.remove("managedFields"));
         let is_generated = metadata["name"].text().is_empty();

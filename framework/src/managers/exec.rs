@@ -1,17 +1,14 @@
 //! Commands in a pod, and ports out of it.
 
 use std::borrow::Cow;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::panic::Location;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
-use tokio_util::task::AbortOnDropHandle;
 
+use super::forward::{self, PortForward};
 use super::handle::Handle;
 use super::subject::Subject;
 use super::waiter::Waiter;
@@ -116,21 +113,6 @@ impl ExecOutput {
     }
 }
 
-/// A local port that leads to a pod's, until this is dropped.
-#[derive(Debug)]
-pub struct PortForward {
-    address: SocketAddr,
-    _serving: AbortOnDropHandle<()>,
-}
-
-impl PortForward {
-    /// Where to connect, on 127.0.0.1.
-    #[must_use]
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-}
-
 impl Handle<Pod> {
     /// Runs a command once the container is running. Output over 64 MiB is an error.
     #[track_caller]
@@ -155,16 +137,17 @@ impl Handle<Pod> {
     #[track_caller]
     pub fn port_forward(&self, port: u16) -> Wait<PortForward> {
         self.wait(async move |subject, terms| {
-            let (pods, _) = running(&subject, &terms, None).await?;
-            let name = subject.name().to_owned();
+            running(&subject, &terms, None).await?;
             // A refusal would otherwise show only as a closed connection.
-            terms.context.bound("a port forward", pods.portforward(&name, &[port])).await??.abort();
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-            let address = listener.local_addr()?;
-            Ok(PortForward {
-                address,
-                _serving: AbortOnDropHandle::new(tokio::spawn(serve(listener, pods, name, port))),
+            terms
+                .context
+                .bound("a port forward", forward::open(&subject.scope, subject.name(), port))
+                .await??;
+            forward::listen(move || {
+                let subject = subject.clone();
+                async move { forward::open(&subject.scope, subject.name(), port).await }
             })
+            .await
         })
     }
 }
@@ -217,19 +200,4 @@ async fn collect(stream: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>> {
         return Err(Error::new(ErrorKind::Other, "it printed more than 64 MiB"));
     }
     Ok(bytes)
-}
-
-async fn serve(listener: TcpListener, pods: kube::Api<Pod>, name: String, port: u16) {
-    let mut connections = JoinSet::new();
-    while let Ok((mut local, _)) = listener.accept().await {
-        while connections.try_join_next().is_some() {}
-        let (pods, name) = (pods.clone(), name.clone());
-        connections.spawn(async move {
-            let mut forwarder = pods.portforward(&name, &[port]).await.ok()?;
-            let mut remote = forwarder.take_stream(port)?;
-            let _ = tokio::io::copy_bidirectional(&mut local, &mut remote).await;
-            forwarder.abort();
-            Some(())
-        });
-    }
 }

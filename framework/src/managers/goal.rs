@@ -34,7 +34,7 @@ pub enum RunsPods {
     TowardsGoal,
     /// It is a CronJob.
     OnSchedule,
-    /// It may: it is a custom resource, or has a pod template. kindtest knows no goal for it.
+    /// It may: it is a custom resource, or a `ReplicationController`. kindtest knows no goal for it.
     Perhaps,
     /// It does not.
     No,
@@ -54,7 +54,7 @@ impl RunsPods {
             Self::TowardsGoal
         } else if rules.trigger(object).is_some() {
             Self::OnSchedule
-        } else if kind.is_custom() || object["spec"]["template"]["spec"]["containers"].is_array() {
+        } else if kind.is_custom() || kind.name == "ReplicationController" {
             Self::Perhaps
         } else {
             Self::No
@@ -63,8 +63,29 @@ impl RunsPods {
 }
 
 impl Handle<DynamicObject> {
+    /// Its kind, such as `Job`.
+    #[must_use]
+    pub fn kind(&self) -> &str {
+        &self.subject.kind.name
+    }
+
+    /// Whether it runs pods, as far as its kind and its last recorded state tell.
+    ///
+    /// # Panics
+    /// If called from a predicate, which runs while the recording is locked.
+    #[must_use]
+    pub fn runs_pods(&self) -> RunsPods {
+        match self.subject.known_source().zip(self.subject.bound()) {
+            Some((source, id)) => {
+                RunsPods::of_kind(&self.subject.kind, &source.recorder.timeline().get(id).latest)
+            }
+            None => RunsPods::of_kind(&self.subject.kind, &Value::Null),
+        }
+    }
+
     /// Waits for its kind's own goal, and says which that was. A Job, and a pod that does not restart
     /// always, must have [`Completed`](Stage::Completed); any other workload must be [`Ready`](Stage::Ready).
+    /// A container that has crashed after it was ready must first outlast that run, or 30 s.
     /// For a kind without a goal, this is an [`ErrorKind::Usage`].
     #[track_caller]
     pub fn reached_goal(&self) -> Wait<Stage> {
@@ -87,20 +108,20 @@ impl Handle<Pod> {
     }
 }
 
-pub(super) async fn goal(subject: &Subject, terms: &Terms) -> Result<(Stage, Question)> {
+pub(crate) async fn goal(subject: &Subject, terms: &Terms) -> Result<(Stage, Question)> {
     let lacking =
         || Error::new(ErrorKind::Usage, format!("{} has no goal that kindtest knows", subject.label()));
     if !kinds::is_workload(&subject.kind) {
         return Err(lacking().advise("await a `condition`, or a state with `until`"));
     }
-    let goal = |_: &Timeline, it: &Record, _| Verdict::Met(kinds::rules(&it.kind).goal(&it.latest));
+    let goal = |_: &Timeline, it: &Record, _| Verdict::Met(kinds::goal(it));
     Waiter::new(subject, terms, Goal::past("to be created").unreported())
         .on_object(goal)
         .await?
         .ok_or_else(lacking)
 }
 
-pub(super) async fn reach(subject: &Subject, terms: &Terms) -> Result<Stage> {
+pub(crate) async fn reach(subject: &Subject, terms: &Terms) -> Result<Stage> {
     let (stage, question) = goal(subject, terms).await?;
     waiter::ask(subject, terms, question).await?;
     if stage == Stage::Completed {

@@ -10,8 +10,12 @@ mod deployment;
 mod evidence;
 #[cfg(feature = "exec")]
 mod exec;
-mod goal;
+#[cfg(feature = "exec")]
+mod forward;
+pub(crate) mod goal;
 mod handle;
+#[cfg(feature = "exec")]
+mod http;
 mod job;
 mod lifecycle;
 mod logs;
@@ -23,6 +27,7 @@ mod replicaset;
 mod rollout;
 mod scope;
 mod selection;
+mod service;
 pub(crate) mod sharing;
 mod statefulset;
 mod subject;
@@ -31,15 +36,20 @@ pub(crate) mod waiter;
 mod workload;
 
 pub use applied::Applied;
+pub(crate) use applied::reach_together;
 pub(crate) use apply::Mode;
 pub use cronjob::{CronJobHandle, CronJobManager};
 pub use daemonset::{DaemonSetHandle, DaemonSetManager};
 pub use deployment::{DeploymentHandle, DeploymentManager};
 pub(crate) use evidence::GATHERING;
 #[cfg(feature = "exec")]
-pub use exec::{Exec, ExecOutput, PortForward};
+pub use exec::{Exec, ExecOutput};
+#[cfg(feature = "exec")]
+pub use forward::PortForward;
 pub use goal::RunsPods;
 pub use handle::Handle;
+#[cfg(feature = "exec")]
+pub use http::{HttpRequest, HttpResponse};
 pub use job::{IndexResult, JobHandle, JobManager};
 pub use lifecycle::Lifecycle;
 pub use manager::Manager;
@@ -48,6 +58,7 @@ pub use pod::{PodHandle, PodManager};
 pub use replicaset::{ReplicaSetHandle, ReplicaSetManager};
 pub(crate) use scope::Scope;
 pub use selection::PodSelection;
+pub use service::{ServiceHandle, ServiceManager};
 pub use statefulset::{Dependent, StatefulSetHandle, StatefulSetManager};
 pub(crate) use subject::Subject;
 pub(crate) use test_state::{Created, TestState};

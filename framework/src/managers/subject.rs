@@ -64,6 +64,16 @@ impl Subject {
         subject
     }
 
+    /// Pods in the recording of another subject, so that one question can be about both.
+    pub fn pods_beside(scope: &Scope, recorder: &Arc<Recorder>, labels: Labels) -> Arc<Self> {
+        let subject = Self::new(scope.clone(), POD.clone(), Target::Labelled(labels));
+        drop(subject.source.set(Source {
+            collection: Collection::of("Pod", &recorder.namespace),
+            recorder: recorder.clone(),
+        }));
+        subject
+    }
+
     /// A public call about it.
     #[track_caller]
     pub fn wait<T, F>(self: &Arc<Self>, body: impl FnOnce(Arc<Self>, Terms) -> F + Send + 'static) -> Wait<T>

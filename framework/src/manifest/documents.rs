@@ -16,6 +16,8 @@ pub(crate) struct Document {
     pub origin: String,
     pub body: Value,
     pub elsewhere: Elsewhere,
+    /// JSON pointers to the namespaces in its references to objects that are moved.
+    pub moved_references: Vec<String>,
 }
 
 impl Document {
@@ -37,6 +39,15 @@ pub(super) fn parse(part: &Part, into: &mut Vec<Document>) -> Result {
     let text = match &part.content {
         Content::Text(text) => text,
         Content::Object(Ok(value)) => return open(part, part.name.clone(), value.clone(), into),
+        Content::Parsed(document) => {
+            let document = Document { elsewhere: part.elsewhere, ..document.clone() };
+            // It may have been parsed before its test began.
+            if document.kind() == SECRET {
+                secrets::learn(&document.body);
+            }
+            into.push(document);
+            return Ok(());
+        }
         Content::Object(Err(why)) => return Err(invalid(format!("{}: {why}", part.name))),
     };
     if text.len() > MOST_BYTES {
@@ -148,6 +159,6 @@ fn open(part: &Part, origin: String, mut body: Value, into: &mut Vec<Document>) 
     if kind == SECRET {
         secrets::learn(&body);
     }
-    into.push(Document { origin, body, elsewhere: part.elsewhere });
+    into.push(Document { origin, body, elsewhere: part.elsewhere, moved_references: Vec::new() });
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod builders;
 mod documents;
+mod references;
 mod scalar;
 mod source;
 mod variables;
@@ -57,6 +58,7 @@ struct Part {
 enum Content {
     Text(Arc<str>),
     Object(Result<Value, String>),
+    Parsed(Document),
 }
 
 /// What to do with an object that names another namespace.
@@ -146,7 +148,8 @@ impl Manifest {
         self.each(|part| drop(part.variables.insert(name.to_owned(), value.to_string())))
     }
 
-    /// Puts objects that name another namespace into the one they are applied to.
+    /// Puts objects that name another namespace into the one they are applied to. References to those
+    /// objects follow: the subjects of bindings, and the Services of webhooks and `APIService`s.
     #[must_use]
     pub fn override_namespace(self) -> Self {
         self.each(|part| part.elsewhere = Elsewhere::Override)
@@ -180,14 +183,34 @@ impl Manifest {
         self.documents()?.into_iter().map(convert).collect()
     }
 
+    /// Parses it into a manifest for each object, so that they can be applied apart or in another order.
+    /// Errors still name file and line.
+    ///
+    /// # Errors
+    /// As [`objects`](Self::objects).
+    pub fn split(&self) -> Result<Vec<Self>> {
+        let alone = |document: Document| {
+            let elsewhere = document.elsewhere;
+            Self::of(document.origin.clone(), Content::Parsed(document))
+                .each(|part| part.elsewhere = elsewhere)
+        };
+        Ok(self.documents()?.into_iter().map(alone).collect())
+    }
+
     pub(crate) fn documents(&self) -> Result<Vec<Document>> {
+        let documents = self.documents_if_any()?;
+        if documents.is_empty() {
+            return Err(invalid(format!("{}: there is no object in it", self.name())));
+        }
+        Ok(documents)
+    }
+
+    pub(crate) fn documents_if_any(&self) -> Result<Vec<Document>> {
         let mut documents = Vec::new();
         for part in &self.parts {
             documents::parse(part, &mut documents)?;
         }
-        if documents.is_empty() {
-            return Err(invalid(format!("{}: there is no object in it", self.name())));
-        }
+        references::mark(&mut documents);
         Ok(documents)
     }
 

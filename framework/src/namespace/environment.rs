@@ -14,6 +14,7 @@ use crate::cluster::{Admission, NamespaceLock, owner_id};
 use crate::managers::{Scope, TestState};
 use crate::recorder::{Logs, Recorder};
 use crate::timeline::{EVENT, Fields, Kind, Object};
+use crate::tools::Toolbox;
 use crate::{Cluster, Context, ErrorKind, Result, kinds, settings, signals};
 
 pub(super) struct Environment {
@@ -24,6 +25,7 @@ pub(super) struct Environment {
     pub admission: Admission,
     pub tasks: Tasks,
     pub written: Arc<Written>,
+    pub toolbox: Arc<Toolbox>,
 }
 
 impl Environment {
@@ -55,8 +57,13 @@ impl Environment {
         };
         let test = Arc::new(TestState::new(uid, recorder, options.footer.clone(), options.standalone));
         let scope = Scope::of_test(api.under(&Context::new()), &test, options.context.clone());
+        let toolbox = Arc::new(Toolbox::new(scope.clone(), cluster.clone()));
         let (tasks, written) = (Tasks::default(), Arc::default());
-        Ok((Arc::new(Self { options, cluster, scope, test, admission, tasks, written }), lock, guard))
+        Ok((
+            Arc::new(Self { options, cluster, scope, test, admission, tasks, written, toolbox }),
+            lock,
+            guard,
+        ))
     }
 
     /// A client for the current runtime.

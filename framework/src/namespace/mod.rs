@@ -9,7 +9,7 @@
 //! | `teardown`, `sweep` | removing what a test made, and what a dead one left |
 //! | `conclusion` | the summary, the report, and keeping or tearing down |
 //! | `thread` | the life of the thread |
-//! | `test_namespace`, `activity`, `faults`, `install`, `builder` | the public methods |
+//! | `test_namespace`, `activity`, `faults`, `install`, `programs`, `builder` | the public methods |
 
 mod activity;
 mod builder;
@@ -19,6 +19,7 @@ mod faults;
 mod install;
 mod labels;
 mod options;
+mod programs;
 mod sweep;
 mod tasks;
 mod teardown;

@@ -12,7 +12,7 @@ use crate::cluster::NamespaceLock;
 use crate::cluster::{announce, owner_id};
 use crate::recorder::{Logs, Recorder};
 use crate::timeline::Object;
-use crate::{Cluster, Result, Wait};
+use crate::{Cluster, Result, Wait, tools};
 
 /// How far [`Cluster::sweep`] goes. By default, to the namespaces of dead tests.
 #[derive(Clone, Copy, Debug, Default)]
@@ -106,6 +106,7 @@ async fn remove(
         };
     }
     if !is_spared || namespace.is_null() {
+        outcome = remove_releases(cluster, &api, &name, namespace.uid()).await.and(outcome);
         cluster.unmark_kept(&name);
     }
     // One try is enough: a finalizer would hold up every later test in turn.
@@ -118,4 +119,14 @@ async fn is_held_up(api: &Api, namespace: &str, sweep: Sweep) -> Result<bool> {
     let is_held = |(_, object): &(Collection, Value)| !foreign_finalizers(object).is_empty();
     Ok(!api.list_metadata(&Collection::of("Pod", namespace).all()).await?.is_empty()
         || (sweep.force && api.everything(namespace).await?.iter().any(is_held)))
+}
+
+/// Removes what Helm has put outside the namespace, if the test has run any program.
+async fn remove_releases(cluster: &Cluster, api: &Api, namespace: &str, uid: &str) -> Result {
+    let folder = cluster.tools_folder(namespace);
+    if folder.exists() {
+        teardown::remove_outside(cluster, api, uid, tools::left_outside(api, namespace).await?).await?;
+        drop(std::fs::remove_dir_all(folder));
+    }
+    Ok(())
 }

@@ -12,7 +12,7 @@ use crate::managers::Mode;
 use crate::timeline::{Fields, Kind};
 use crate::{
     Applied, Cluster, Context, CronJobManager, DaemonSetManager, DeploymentManager, JobManager, Manager,
-    Manifest, PodManager, ReplicaSetManager, Result, StatefulSetManager, Wait,
+    Manifest, PodManager, ReplicaSetManager, Result, ServiceManager, StatefulSetManager, Wait,
 };
 
 /// A fresh namespace for one test, recorded from its start and emptied when this is dropped.
@@ -101,6 +101,12 @@ impl TestNamespace {
     /// Its CronJobs.
     #[must_use]
     pub fn cronjobs(&self) -> CronJobManager {
+        self.objects()
+    }
+
+    /// Its Services.
+    #[must_use]
+    pub fn services(&self) -> ServiceManager {
         self.objects()
     }
 

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use futures::FutureExt;
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
@@ -96,9 +97,11 @@ async fn live(
         }
     };
     tracing::info!("ready");
-    let sweeping = tokio::spawn(
-        sweep::abandoned(environment.cluster.clone(), environment.scope.api.clone()).in_current_span(),
+    let (sweep, swept) = (
+        sweep::abandoned(environment.cluster.clone(), environment.scope.api.clone()),
+        environment.toolbox.swept.clone(),
     );
+    let sweeping = tokio::spawn(sweep.map(move |()| swept.cancel()).in_current_span());
     ready(Ok(environment.clone()));
     let ending = tokio::select! {
         ending = ending => ending.unwrap_or_default(),

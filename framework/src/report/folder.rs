@@ -36,11 +36,8 @@ impl Report {
         }
         for object in &self.objects {
             fs::write(folder.join(&object.file), &object.yaml)?;
-            object
-                .attempts
-                .iter()
-                .try_for_each(|attempt| fs::write(folder.join(&attempt.file), &attempt.log))?;
         }
+        self.logs().try_for_each(|(file, log)| fs::write(folder.join(file), log))?;
         let events = self.events.iter().map(|event| {
             let kind = if event.warning { "Warning" } else { "Normal" };
             format!("{:8.3}s {kind:7} {}: {}: {}\n", event.at, event.subject, event.reason, event.message)
@@ -50,18 +47,21 @@ impl Report {
         fs::write(folder.join("report.json"), serde_json::to_string_pretty(self)? + "\n")
     }
 
+    /// Each log's file and text.
+    fn logs(&self) -> impl Iterator<Item = (&String, &String)> {
+        let attempts = self.objects.iter().flat_map(|object| &object.attempts).map(|it| (&it.file, &it.log));
+        attempts.chain(self.programs.iter().map(|it| (&it.file, &it.log)))
+    }
+
     fn page(&self) -> String {
-        let attempts = || self.objects.iter().flat_map(|object| &object.attempts);
-        let share = PAGE_LOG_BYTES / attempts().filter(|attempt| !attempt.log.is_empty()).count().max(1);
-        let logs: serde_json::Map<_, _> = attempts()
-            .map(|attempt| {
-                let from = attempt.log.ceil_char_boundary(attempt.log.len().saturating_sub(share));
-                let cut = (from > 0).then(|| format!("[... the rest is in {} ...]", attempt.file));
-                let lines: Vec<_> =
-                    cut.into_iter().chain(attempt.log[from..].lines().map(text::quoted)).collect();
-                (attempt.file.clone(), lines.join("\n").into())
-            })
-            .collect();
+        let share = PAGE_LOG_BYTES / self.logs().filter(|(_, log)| !log.is_empty()).count().max(1);
+        let shown = |(file, log): (&String, &String)| {
+            let from = log.ceil_char_boundary(log.len().saturating_sub(share));
+            let cut = (from > 0).then(|| format!("[... the rest is in {file} ...]"));
+            let lines: Vec<_> = cut.into_iter().chain(log[from..].lines().map(text::quoted)).collect();
+            (file.clone(), lines.join("\n").into())
+        };
+        let logs: serde_json::Map<_, _> = self.logs().map(shown).collect();
         // Without a `<`, no text can close the element that holds the data.
         let data = json!({"report": self, "logs": logs}).to_string().replace('<', "\\u003c");
         include_str!("page.html")
@@ -75,7 +75,11 @@ impl Report {
 fn remove_earlier(folder: &Path) {
     let earlier: Value =
         serde_json::from_slice(&fs::read(folder.join("report.json")).unwrap_or_default()).unwrap_or_default();
-    let objects = earlier["objects"].items().iter().filter(|_| earlier["generator"] == "kindtest");
+    let objects = earlier["objects"]
+        .items()
+        .iter()
+        .chain(earlier["programs"].items())
+        .filter(|_| earlier["generator"] == "kindtest");
     for entry in objects.flat_map(|object| object["attempts"].items().iter().chain([object])) {
         if let Some((part @ ("objects" | "logs"), name)) =
             entry["file"].text().split_once('/').filter(|it| !it.1.contains('/'))

@@ -31,6 +31,7 @@ pub(crate) struct Report {
     events: Vec<Event>,
     waits: Vec<WaitEntry>,
     gaps: Vec<GapEntry>,
+    programs: Vec<ProgramEntry>,
 }
 
 /// One reason why the test failed.
@@ -104,6 +105,17 @@ struct GapEntry {
     cause: &'static str,
 }
 
+#[derive(Serialize)]
+struct ProgramEntry {
+    command: String,
+    from: f64,
+    to: f64,
+    exit_code: Option<i32>,
+    file: String,
+    #[serde(skip)]
+    log: String,
+}
+
 fn seconds(time: Duration) -> f64 {
     (time.as_secs_f64() * 1000.0).round() / 1000.0
 }
@@ -149,6 +161,14 @@ impl Report {
             to: seconds(gap.to),
             cause: gap.cause,
         });
+        let programs = timeline.programs.iter().enumerate().map(|(index, program)| ProgramEntry {
+            command: text::quoted(&program.command),
+            from: seconds(program.from),
+            to: seconds(program.to),
+            exit_code: program.exit_code,
+            file: format!("logs/program-{:03}.log", index + 1),
+            log: secrets::hide(&program.output.text()).into_owned(),
+        });
         let mut report = Self {
             version: VERSION,
             generator: "kindtest",
@@ -162,6 +182,7 @@ impl Report {
             events: timeline.events().map(event).collect(),
             waits: waits.collect(),
             gaps: gaps.collect(),
+            programs: programs.collect(),
         };
         report.add_objects(timeline, Duration::ZERO);
         report

@@ -12,6 +12,7 @@
  * @typedef {{text: string, location: string, from: number, to: ?number, met: boolean}} Wait
  * @typedef {{test: string, namespace: string, outcome: string, started: string, duration: number,
  *   failures: {message: string}[], objects: Item[], events: Note[], waits: Wait[],
+ *   programs: {command: string, from: number, to: number, exit_code: ?number, file: string}[],
  *   gaps: {kind: string, from: number, to: number, cause: string}[]}} Report
  */
 

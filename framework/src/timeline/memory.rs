@@ -34,13 +34,15 @@ impl Timeline {
             (excess, droppable) = (excess.saturating_sub(freed), droppable.saturating_sub(freed));
         }
         for kept in LOG_ENDS {
-            for attempt in self.records.iter_mut().flat_map(|record| &mut record.attempts) {
+            let attempts = self.records.iter_mut().flat_map(|record| &mut record.attempts);
+            for log in self.programs.iter_mut().map(|it| &mut it.output).chain(attempts.map(|it| &mut it.log))
+            {
                 if excess == 0 {
                     return;
                 }
-                let before = attempt.log.bytes_held();
-                attempt.log.shrink(kept);
-                excess = excess.saturating_sub(before.saturating_sub(attempt.log.bytes_held()));
+                let before = log.bytes_held();
+                log.shrink(kept);
+                excess = excess.saturating_sub(before.saturating_sub(log.bytes_held()));
             }
         }
     }
@@ -48,7 +50,9 @@ impl Timeline {
     fn bytes_held(&self) -> usize {
         let states = self.records.iter().flat_map(|record| &record.history).flat_map(|state| &state.text);
         let attempts = self.records.iter().flat_map(|record| &record.attempts);
-        states.map(|text| text.len()).chain(attempts.map(|attempt| attempt.log.bytes_held())).sum()
+        let logs =
+            attempts.map(|attempt| &attempt.log).chain(self.programs.iter().map(|program| &program.output));
+        states.map(|text| text.len()).chain(logs.map(super::Log::bytes_held)).sum()
     }
 }
 

@@ -60,6 +60,16 @@ pub(crate) struct WaitRecord {
     pub is_met: bool,
 }
 
+/// A program that the test has run.
+pub(crate) struct ProgramRecord {
+    pub command: String,
+    pub from: Duration,
+    pub to: Duration,
+    /// `None` if it was stopped.
+    pub exit_code: Option<i32>,
+    pub output: Log,
+}
+
 pub(crate) type RecordId = usize;
 
 /// Gives the stages that a record's latest state adds. The timeline keeps them, but does not decide them.
@@ -78,6 +88,7 @@ pub(crate) struct Timeline {
     uncounted_bytes: usize,
     pub gaps: Vec<Gap>,
     pub waits: Vec<WaitRecord>,
+    pub programs: Vec<ProgramRecord>,
 }
 
 impl Timeline {
@@ -93,6 +104,7 @@ impl Timeline {
             uncounted_bytes: 0,
             gaps: Vec::new(),
             waits: Vec::new(),
+            programs: Vec::new(),
         }
     }
 

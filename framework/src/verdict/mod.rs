@@ -2,6 +2,7 @@
 
 pub(crate) mod condition;
 pub(crate) mod deletion;
+pub(crate) mod endpoints;
 pub(crate) mod goal;
 pub(crate) mod lifecycle;
 pub(crate) mod logs;

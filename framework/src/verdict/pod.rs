@@ -9,6 +9,8 @@ use crate::timeline::{Attempt, Fields, Moment, Object, Record, Role, Stage};
 /// Kubernetes calls a container without a probe ready as soon as it runs, even one that is already
 /// crashing, and the kubelet takes up to a second to notice an exit.
 const PROVING_TIME: Duration = Duration::from_millis(2500);
+/// A run that lasts this long shows that the exits before it were no crash loop.
+pub(super) const LASTING: Duration = Duration::from_secs(30);
 
 pub(crate) fn ending(pod: &Record) -> Option<Ending> {
     // However a pod ends after its deletion has begun, the deletion is the cause.
@@ -120,4 +122,26 @@ pub(crate) fn will_restart(pod: &Record, attempt: &Attempt) -> bool {
             "OnFailure" => exit.code != 0,
             _ => false,
         }
+}
+
+/// Whether each container that has exited after it was ready has by now run for longer than it did then.
+/// One that is killed every ten seconds is ready most of the time.
+pub(crate) fn outlasts_its_crashes(pod: &Record, now: Duration) -> Verdict {
+    Verdict::all(pod.running_attempts().filter(|attempt| attempt.role != Role::Init).map(|running| {
+        let ready_run = |attempt: &Attempt| {
+            let ended = attempt.ended().filter(|_| attempt.container == running.container)?;
+            let was_ready = pod.readiness.iter().any(|(when, is_ready)| *is_ready && *when < ended);
+            was_ready.then(|| ended.at.saturating_sub(attempt.began.at).min(LASTING))
+        };
+        match pod
+            .attempts
+            .iter()
+            .filter_map(ready_run)
+            .max()
+            .map(|longest| running.began.at + longest + PROVING_TIME)
+        {
+            Some(due) if now < due => Verdict::PendingUntil(due),
+            _ => Verdict::Met(()),
+        }
+    }))
 }

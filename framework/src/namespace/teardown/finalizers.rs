@@ -27,7 +27,10 @@ pub(super) async fn delete_held(environment: &Environment, api: &Api) -> Vec<Cre
         if environment.test.contains(&object.collection) {
             let how = if object.collection.kind == POD { Removal::Quick } else { Removal::Background };
             drop(api.delete(&object.collection, &object.name, Some(&object.uid), how).await);
-        } else if matches!(outside::delete_unless_shared(&environment.test, api, &object).await, Ok(false)) {
+        } else if matches!(
+            outside::delete_unless_shared(api, &environment.test.namespace_uid, &object).await,
+            Ok(false)
+        ) {
             continue;
         }
         held.push(object);
@@ -36,11 +39,11 @@ pub(super) async fn delete_held(environment: &Environment, api: &Api) -> Vec<Cre
 }
 
 async fn candidates(
-    Environment { scope, test, tasks, written, .. }: &Environment,
+    Environment { scope, test, tasks, written, toolbox, .. }: &Environment,
     api: &Api,
 ) -> Vec<(Collection, Value)> {
     // A controller may have put its finalizer on anything, whoever created that.
-    let mut found = if tasks.any_spawned() || !locked(&test.included_logs).is_empty() {
+    let mut found = if tasks.any_spawned() || toolbox.was_used() || !locked(&test.included_logs).is_empty() {
         api.everything(&scope.namespace).await.unwrap_or_default()
     } else {
         api.everything_of(written, &scope.namespace).await

@@ -9,13 +9,14 @@ use std::time::Duration;
 
 pub(super) use finalizers::strip_finalizers;
 pub(super) use leftovers::{Leftover, failure, foreign_finalizers};
+pub(super) use outside::remove as remove_outside;
 pub(super) use pods::empty;
 
 use super::environment::Environment;
 use crate::cluster::NamespaceLock;
 use crate::sync::locked;
 use crate::timeline::POD;
-use crate::{Context, Result, signals};
+use crate::{Context, Result, signals, tools};
 
 pub(super) const BOUND: Duration = Duration::from_secs(30);
 /// The server deletes pods one by one.
@@ -38,13 +39,19 @@ pub(super) async fn tear_down(
     lock: NamespaceLock,
     finalizers: Finalizers,
 ) -> Result {
-    let Environment { cluster, scope, test, tasks, .. } = environment;
+    let Environment { cluster, scope, test, tasks, toolbox, .. } = environment;
     let (recorder, began) = (&test.recorder, tokio::time::Instant::now());
     let pods = recorder.timeline().of_kind(&POD).filter(|pod| pod.exists()).count();
     let api = scope
         .api
         .under(&Context::new().with_timeout(BOUND + EACH_POD * u32::try_from(pods).unwrap_or(u32::MAX)));
 
+    let mut unlisted = Ok(());
+    if toolbox.was_used() {
+        unlisted = tools::left_outside(&api, &scope.namespace)
+            .await
+            .map(|objects| locked(&test.created).extend(objects));
+    }
     let finalizing = api.under(&api.context.with_timeout(FINALIZING));
     let held = finalizers::delete_held(environment, &finalizing).await;
     let hurry = async {
@@ -66,20 +73,21 @@ pub(super) async fn tear_down(
     if strips || !holds_pods {
         tasks.stop().await;
     }
-    let creates_pods = !locked(&test.included_logs).is_empty();
+    let creates_pods = toolbox.was_used() || !locked(&test.included_logs).is_empty();
     let strip =
         async { if strips { strip_finalizers(&api, &scope.namespace).await } else { Ok(Vec::new()) } };
     let emptied = async {
         let (inside, outside, stripped) = tokio::join!(
             empty(cluster, &api, recorder, creates_pods),
-            outside::remove(environment, &api),
+            outside::remove(cluster, &api, &test.namespace_uid, outside::created(test)),
             strip
         );
-        inside.and(outside)?;
+        inside.and(outside).and(unlisted)?;
         finalizers::await_gone(&api, &held).await.and(stripped)
     };
     let cause = match emptied.await {
         Ok(mut stripped) => {
+            drop(std::fs::remove_dir_all(cluster.tools_folder(&scope.namespace)));
             lock.release();
             tracing::info!(elapsed = ?began.elapsed(), "torn down");
             // Only these were given the time to be cleared.

@@ -3,11 +3,10 @@
 use super::pods::empty;
 use crate::api::Api;
 use crate::managers::{Created, Scope, Subject, TestState, delete, sharing};
-use crate::namespace::environment::Environment;
 use crate::recorder::{Logs, Recorder};
 use crate::sync::locked;
 use crate::wait::Terms;
-use crate::{ErrorKind, Result, kinds};
+use crate::{Cluster, ErrorKind, Result, kinds};
 
 /// Newest first.
 pub(super) fn created(test: &TestState) -> Vec<Created> {
@@ -15,18 +14,23 @@ pub(super) fn created(test: &TestState) -> Vec<Created> {
 }
 
 /// Removes as much of it as it can.
-pub(super) async fn remove(environment: &Environment, api: &Api) -> Result {
+pub(crate) async fn remove(
+    cluster: &Cluster,
+    api: &Api,
+    namespace_uid: &str,
+    objects: Vec<Created>,
+) -> Result {
     let mut outcome = Ok(());
-    for object in created(&environment.test) {
-        outcome = outcome.and(Box::pin(remove_one(environment, api, &object)).await);
+    for object in objects {
+        outcome = outcome.and(Box::pin(remove_one(cluster, api, namespace_uid, &object)).await);
     }
     outcome
 }
 
 /// Returns whether its deletion has begun. It stays while another test that has applied it lives.
-pub(super) async fn delete_unless_shared(test: &TestState, api: &Api, object: &Created) -> Result<bool> {
+pub(super) async fn delete_unless_shared(api: &Api, namespace_uid: &str, object: &Created) -> Result<bool> {
     let Created { collection, name, uid } = object;
-    while let Some(state) = sharing::leave(api, &test.namespace_uid, collection, name, uid).await? {
+    while let Some(state) = sharing::leave(api, namespace_uid, collection, name, uid).await? {
         match api.delete_unchanged(collection, &state).await {
             // Another test may just have applied it.
             Err(error) if error.code() == Some(409) => {}
@@ -36,14 +40,14 @@ pub(super) async fn delete_unless_shared(test: &TestState, api: &Api, object: &C
     Ok(false)
 }
 
-async fn remove_one(Environment { cluster, test, .. }: &Environment, api: &Api, object: &Created) -> Result {
+async fn remove_one(cluster: &Cluster, api: &Api, namespace_uid: &str, object: &Created) -> Result {
     let Created { collection, name, uid } = object;
     let is_namespace = collection.kind.name == "Namespace";
     if !is_namespace && collection.namespace.is_none() {
-        if !delete_unless_shared(test, api, object).await? {
+        if !delete_unless_shared(api, namespace_uid, object).await? {
             return Ok(());
         }
-    } else if sharing::leave(api, &test.namespace_uid, collection, name, uid).await?.is_none() {
+    } else if sharing::leave(api, namespace_uid, collection, name, uid).await?.is_none() {
         return Ok(());
     } else if let Some(namespace) = &collection.namespace {
         let subject =

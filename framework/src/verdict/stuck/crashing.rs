@@ -1,15 +1,10 @@
 //! Containers that start, but do not last.
 
-use std::time::Duration;
-
 use super::Obstacle;
 use crate::text;
 use crate::timeline::{Record, Role};
 use crate::verdict::goal::Needs;
-use crate::verdict::pod::{restarts_always, will_restart};
-
-/// A run that lasts this long shows that the exits before it were no crash loop.
-const LASTING: Duration = Duration::from_secs(30);
+use crate::verdict::pod::{LASTING, restarts_always, will_restart};
 
 pub(super) fn crash_loop(pod: &Record, needs: Needs) -> Option<Obstacle> {
     pod.latest_attempts().filter(|latest| will_restart(pod, latest)).find_map(|latest| {

@@ -1,0 +1,112 @@
+//! Puts what `helm template` prints into the order in which `helm install` and `helm test` would run it.
+
+use kindtest::kube::ResourceExt;
+use kindtest::{Manifest, Result, RunsPods};
+
+use crate::verdict::NotJudged;
+
+#[derive(Clone)]
+pub struct Object {
+    pub manifest: Manifest,
+    pub kind: String,
+    pub runs_pods: RunsPods,
+    name: String,
+    /// `None` unless it is a hook.
+    events: Option<Vec<String>>,
+    weight: i64,
+}
+
+/// Hooks run one at a time, and the objects of `main` together.
+#[derive(Default)]
+pub struct Steps {
+    pub pre_install: Vec<Object>,
+    pub main: Vec<Object>,
+    pub post_install: Vec<Object>,
+    pub tests: Vec<Object>,
+}
+
+impl Object {
+    pub fn new(manifest: Manifest) -> Result<Self> {
+        let object = manifest.objects()?.remove(0);
+        let annotation = |key: &str| object.annotations().get(key);
+        Ok(Self {
+            kind: object.types.clone().unwrap_or_default().kind,
+            runs_pods: RunsPods::of(&object),
+            name: object.name_any(),
+            events: annotation("helm.sh/hook")
+                .map(|events| events.split(',').map(|it| it.trim().to_lowercase()).collect()),
+            weight: annotation("helm.sh/hook-weight").and_then(|weight| weight.parse().ok()).unwrap_or(0),
+            manifest,
+        })
+    }
+
+    /// Such as `job migrate`.
+    pub fn label(&self) -> String {
+        format!("{} {}", self.kind.to_lowercase(), self.name)
+    }
+
+    fn runs_on(&self, wanted: &[&str]) -> bool {
+        self.events.iter().flatten().any(|event| wanted.contains(&event.as_str()))
+    }
+}
+
+impl Steps {
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        [&self.pre_install, &self.main, &self.post_install, &self.tests].into_iter().flatten()
+    }
+}
+
+pub fn order(objects: Vec<Object>, skipped: &mut Vec<NotJudged>) -> Steps {
+    const EVENTS: [&[&str]; 3] = [&["pre-install"], &["post-install"], &["test", "test-success"]];
+    let (mut main, mut hooks): (Vec<_>, Vec<_>) = objects.into_iter().partition(|it| it.events.is_none());
+    // Among hooks of one weight, a Job comes after what it may need.
+    hooks.sort_by_key(|hook| (hook.weight, hook.runs_pods == RunsPods::TowardsGoal, hook.name.clone()));
+    let [mut pre_install, post_install, tests] =
+        EVENTS.map(|events| hooks.iter().filter(|it| it.runs_on(events)).cloned().collect::<Vec<_>>());
+    if !pre_install.is_empty() {
+        // Helm installs a chart's definitions before any hook.
+        let definitions =
+            main.extract_if(.., |it| matches!(it.kind.as_str(), "CustomResourceDefinition" | "Namespace"));
+        pre_install = definitions.chain(pre_install).collect();
+    }
+    for hook in hooks.iter().filter(|hook| !hook.runs_on(&EVENTS.concat())) {
+        let events = hook.events.clone().unwrap_or_default().join(", ");
+        skipped.push(NotJudged::new(hook.label(), format!("it is a hook for {events}")));
+    }
+    Steps { pre_install, main, post_install, tests }
+}
+
+#[cfg(test)]
+mod tests {
+    use kindtest::serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn hooks_run_by_event_weight_and_name() {
+        let object = |(kind, name, events, weight): (&str, &str, Option<&str>, Option<&str>)| {
+            let annotations = [("helm.sh/hook", events), ("helm.sh/hook-weight", weight)];
+            let annotations: std::collections::BTreeMap<_, _> =
+                annotations.into_iter().filter(|it| it.1.is_some()).collect();
+            let version = if kind == "Job" { "batch/v1" } else { "v1" };
+            Object::new(json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "annotations": annotations}}).into()).unwrap()
+        };
+        let objects = [
+            ("Job", "test", Some("test-success"), None),
+            ("Job", "ten", Some("pre-install"), Some("10")),
+            ("Job", "both", Some("post-install, pre-install"), Some("2")),
+            ("Secret", "its-secret", Some("pre-install"), Some("2")),
+            ("Job", "negative", Some("pre-upgrade,pre-install"), Some("-1")),
+            ("Job", "drain", Some("pre-delete"), None),
+            ("Job", "main", None, None),
+        ];
+        let mut skipped = Vec::new();
+        let steps = order(objects.map(object).into(), &mut skipped);
+        let names: Vec<_> = steps.objects().map(|it| it.name.as_str()).collect();
+        assert_eq!(names, ["negative", "its-secret", "both", "ten", "main", "both", "test"]);
+        assert_eq!(
+            skipped.iter().map(NotJudged::text).collect::<Vec<_>>(),
+            ["job drain is not judged: it is a hook for pre-delete"]
+        );
+    }
+}

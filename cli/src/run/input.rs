@@ -1,0 +1,142 @@
+//! What the files and folders on the command line hold.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use kindtest::{Manifest, Result, RunsPods};
+
+use super::hooks::{self, Object, Steps};
+use crate::arguments::{self, Run};
+use crate::output::warn;
+use crate::verdict::NotJudged;
+
+#[derive(Default)]
+pub struct Input {
+    pub charts: Vec<PathBuf>,
+    pub steps: Steps,
+    /// Subfolders, and hooks that an install does not run.
+    pub skipped: Vec<NotJudged>,
+}
+
+impl Input {
+    pub fn read(options: &Run) -> Result<Self> {
+        let (mut input, mut manifests) = (Self::default(), Vec::new());
+        for path in &options.files {
+            let found = (manifests.len(), input.charts.len());
+            input.visit(path, options.recursive, &mut manifests)?;
+            if found == (manifests.len(), input.charts.len()) {
+                // Its error says that the folder holds no manifest.
+                let error = Manifest::file(path).err();
+                error.map_or(Ok(()), |it| {
+                    Err(if input.skipped.is_empty() {
+                        it
+                    } else {
+                        it.with_advice("add --recursive to read its subfolders")
+                    })
+                })?;
+            }
+        }
+        let mut objects = Vec::new();
+        if let Some(manifest) = manifests.into_iter().reduce(Manifest::and) {
+            objects =
+                prepared(manifest, options)?.split()?.into_iter().map(Object::new).collect::<Result<_>>()?;
+        }
+        input.steps = hooks::order(objects, &mut input.skipped);
+        Ok(input)
+    }
+
+    fn visit(&mut self, path: &Path, is_recursive: bool, manifests: &mut Vec<Manifest>) -> Result {
+        if path.as_os_str() == "-" || !path.is_dir() {
+            manifests.push(arguments::manifest(path)?);
+        } else if path.join("Chart.yaml").is_file() {
+            self.charts.push(path.to_owned());
+        } else if ["kustomization.yaml", "kustomization.yml", "Kustomization"]
+            .iter()
+            .any(|name| path.join(name).is_file())
+        {
+            manifests.push(Manifest::command([
+                Path::new("kubectl"),
+                Path::new("kustomize"),
+                Path::new("--"),
+                path,
+            ])?);
+        } else {
+            let entries = entries(path)?;
+            if entries.iter().any(|entry| is_manifest(entry)) {
+                manifests.push(Manifest::file(path)?);
+            }
+            for folder in entries.iter().filter(|entry| entry.is_dir()) {
+                // A link may lead back up.
+                if is_recursive && !folder.is_symlink() {
+                    self.visit(folder, true, manifests)?;
+                } else {
+                    let why = if is_recursive {
+                        "it is a link"
+                    } else {
+                        "subfolders are read only with --recursive"
+                    };
+                    self.skipped.push(NotJudged::new(format!("folder {}", folder.display()), why));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Why a run could only pass on nothing, or would ignore a flag.
+    pub fn why_pointless(&self, options: &Run) -> Option<String> {
+        if !self.charts.is_empty() {
+            return None;
+        } else if !options.set.is_empty() || !options.values.is_empty() {
+            return Some(
+                "--set and --values are for a folder with a Chart.yaml, and none was given".to_owned(),
+            );
+        }
+        let any = |wanted| self.steps.objects().any(|object| object.runs_pods == wanted);
+        if any(RunsPods::TowardsGoal) || (any(RunsPods::OnSchedule) && options.trigger_cronjobs) {
+            return None;
+        }
+        let kinds: BTreeSet<_> =
+            self.steps.objects().map(|object| object.kind.escape_debug().to_string()).collect();
+        let found = if kinds.is_empty() {
+            "hooks that an install does not run".to_owned()
+        } else {
+            Vec::from_iter(kinds).join(", ")
+        };
+        let hint = if any(RunsPods::OnSchedule) { "; --trigger-cronjobs runs each CronJob once" } else { "" };
+        Some(format!(
+            "no workload to wait for: expected a Job, Deployment, StatefulSet, DaemonSet, ReplicaSet or Pod, found only {found}{hint}"
+        ))
+    }
+}
+
+/// By name, without hidden ones.
+fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    // `Manifest::file` words the error for a folder that cannot be read.
+    let Ok(listing) = folder.read_dir() else { return Manifest::file(folder).map(|_| Vec::new()) };
+    let shown = listing.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut entries: Vec<_> = shown.map(|entry| entry.path()).collect();
+    entries.sort();
+    Ok(entries)
+}
+
+fn is_manifest(path: &Path) -> bool {
+    !path.is_dir()
+        && path
+            .extension()
+            .is_some_and(|it| ["yaml", "yml", "json"].iter().any(|end| it.eq_ignore_ascii_case(end)))
+}
+
+fn prepared(manifest: Manifest, options: &Run) -> Result<Manifest> {
+    let manifest = options.var.iter().fold(manifest, |manifest, (name, value)| manifest.var(name, value));
+    for (name, value) in &options.var {
+        let other = manifest.clone().var(name, format!("{value}x")).objects();
+        if other.ok() == Some(manifest.objects()?) {
+            warn(format_args!("warning: no manifest uses ${{{}}}", name.escape_debug()));
+        }
+    }
+    Ok(match (options.override_namespace, options.allow_other_namespaces) {
+        (true, _) => manifest.override_namespace(),
+        (_, true) => manifest.allow_other_namespaces(),
+        _ => manifest,
+    })
+}

@@ -1,0 +1,256 @@
+//! Applies the input step by step, and gives each workload its verdict.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::future::join_all;
+use kindtest::kube::api::DynamicObject;
+use kindtest::{
+    Activity, Applied, ErrorKind, Handle, Manifest, Release, Result, RunsPods, Stage, TestNamespace,
+};
+
+use super::hooks::{Object, Steps};
+use super::input::Input;
+use crate::arguments::Run;
+use crate::screen::Screen;
+use crate::verdict::{NotJudged, Verdict};
+
+const REFRESH: Duration = Duration::from_millis(40);
+
+type Workload = Handle<DynamicObject>;
+
+pub struct Judge<'a> {
+    namespace: &'a TestNamespace,
+    options: &'a Run,
+    screen: &'a Screen,
+    activity: RefCell<Activity>,
+    verdicts: RefCell<Vec<Verdict>>,
+    not_judged: RefCell<Vec<NotJudged>>,
+    /// Those that have become ready, and when the wait for each began. They are judged again at the end.
+    ready: RefCell<Vec<(Workload, Instant)>>,
+    /// The objects whose turn has not come yet.
+    unreached: RefCell<Vec<Object>>,
+}
+
+/// A step has failed, and has its verdict. No later step is run.
+struct Stop;
+
+impl<'a> Judge<'a> {
+    pub async fn run(
+        namespace: &'a TestNamespace,
+        options: &'a Run,
+        screen: &'a Screen,
+        input: Input,
+    ) -> (Vec<Verdict>, Vec<NotJudged>) {
+        let (activity, not_judged) = (namespace.activity().into(), input.skipped.into());
+        let unreached = RefCell::new(input.steps.objects().cloned().collect());
+        let judge = Self {
+            namespace,
+            options,
+            screen,
+            activity,
+            verdicts: RefCell::default(),
+            not_judged,
+            ready: RefCell::default(),
+            unreached,
+        };
+        let work = async {
+            drop(Box::pin(judge.steps(&input.charts, &input.steps)).await);
+            judge.judge_again().await;
+            for object in judge.unreached.take().into_iter().filter(|object| object.runs_pods != RunsPods::No)
+            {
+                judge.skip(object.label(), "an earlier step has failed");
+            }
+        };
+        // Unlike a pending `next`, this leaves the activity free for the verdicts to read too.
+        let show = async {
+            loop {
+                judge.show_news();
+                tokio::time::sleep(REFRESH).await;
+            }
+        };
+        tokio::select! { () = work => {}, () = show => {} }
+        screen.updates(judge.activity.into_inner().finish());
+        (judge.verdicts.into_inner(), judge.not_judged.into_inner())
+    }
+
+    async fn steps(&self, charts: &[std::path::PathBuf], steps: &Steps) -> Result<(), Stop> {
+        for image in &self.options.load_image {
+            self.step("apply", self.namespace.cluster().load_image(image)).await?;
+        }
+        let mut hooks = HashMap::new();
+        self.hooks(&steps.pre_install, &mut hooks).await?;
+        let mut applied = Vec::new();
+        if let Some(manifest) = steps.main.iter().map(|it| it.manifest.clone()).reduce(Manifest::and) {
+            applied.push(self.apply(manifest).await?);
+        }
+        let mut releases = Vec::new();
+        for chart in charts {
+            let release = self.install(chart).await?;
+            applied.push(self.step("helm", release.objects()).await?);
+            releases.push(release);
+        }
+        if self.options.no_wait {
+            self.hooks(&steps.post_install, &mut hooks).await?;
+        }
+        let workloads: Vec<_> = applied.iter().flat_map(Applied::workloads).collect();
+        self.reach(steps.main.iter().filter(|it| it.runs_pods == RunsPods::TowardsGoal));
+        self.await_goals(workloads).await?;
+        if !self.options.no_wait {
+            self.hooks(&steps.post_install, &mut hooks).await?;
+        }
+        let mut jobs = Vec::new();
+        for applied in &applied {
+            jobs.extend(self.others(applied).await?);
+        }
+        self.reach(&steps.main);
+        self.await_goals(jobs).await?;
+        self.hooks(&steps.tests, &mut hooks).await?;
+        for release in &releases {
+            self.test(release).await?;
+        }
+        Ok(())
+    }
+
+    /// Something that gets a verdict only if it fails.
+    async fn step<T>(&self, subject: &str, work: impl IntoFuture<Output = Result<T>>) -> Result<T, Stop> {
+        let began = Instant::now();
+        work.await.map_err(|error| {
+            self.pronounce(Verdict::new(subject, began, Err(error)));
+            Stop
+        })
+    }
+
+    async fn apply(&self, manifest: Manifest) -> Result<Applied, Stop> {
+        self.step("apply", self.options.limits.on(self.namespace.apply(manifest))).await
+    }
+
+    /// `earlier` has those that have run, since a hook may be for several events.
+    async fn hooks(
+        &self,
+        hooks: &[Object],
+        earlier: &mut HashMap<String, Vec<Workload>>,
+    ) -> Result<(), Stop> {
+        for hook in hooks {
+            for workload in earlier.remove(&hook.label()).unwrap_or_default() {
+                self.step("apply", workload.delete()).await?;
+            }
+            let applied = self.apply(hook.manifest.clone()).await?;
+            let workloads = [applied.workloads(), self.others(&applied).await?].concat();
+            self.reach([hook]);
+            earlier.insert(hook.label(), workloads.clone());
+            self.await_goals(workloads).await?;
+        }
+        Ok(())
+    }
+
+    async fn install(&self, folder: &Path) -> Result<Release, Stop> {
+        let Run { set, values, no_wait, limits, .. } = self.options;
+        let chart = values.iter().fold(self.namespace.helm(folder), kindtest::Chart::values);
+        let chart = set.iter().fold(chart, |chart, pairs| chart.arg(format!("--set={pairs}")));
+        let chart = if *no_wait { chart.no_wait() } else { chart };
+        let (subject, began) = (format!("release {}", chart.release().name()), Instant::now());
+        self.screen.track(&subject);
+        let release = self.step(&subject, limits.on(chart.install())).await?;
+        self.pronounce(Verdict::new(
+            &subject,
+            began,
+            Ok(format!("was installed after {:.1}s", began.elapsed().as_secs_f64())),
+        ));
+        Ok(release)
+    }
+
+    async fn test(&self, release: &Release) -> Result<(), Stop> {
+        let subject = format!("the tests of release {}", release.name());
+        let tested = async {
+            match self.options.limits.on(release.test()).await {
+                Err(error) if error.kind() == ErrorKind::NeverSeen => Ok(()),
+                outcome => outcome,
+            }
+        };
+        self.step(&subject, tested).await?;
+        self.await_goals(self.step("helm", release.hooks()).await?.workloads()).await
+    }
+
+    /// Triggers the CronJobs if asked to, and returns their Jobs. Names whatever else may run pods.
+    async fn others(&self, applied: &Applied) -> Result<Vec<Workload>, Stop> {
+        for object in applied.all() {
+            match object.runs_pods() {
+                RunsPods::OnSchedule if !self.options.trigger_cronjobs => {
+                    self.skip(object.to_string(), "--trigger-cronjobs runs it once")
+                }
+                RunsPods::Perhaps => self.skip(object.to_string(), "kindtest knows no goal for its kind"),
+                _ => {}
+            }
+        }
+        if !self.options.trigger_cronjobs {
+            return Ok(Vec::new());
+        }
+        Ok(self.step("apply", applied.trigger_cronjobs()).await?.workloads())
+    }
+
+    async fn await_goals(&self, workloads: Vec<Workload>) -> Result<(), Stop> {
+        let await_goal = async |workload: Workload| {
+            let began = Instant::now();
+            self.screen.track(&workload.to_string());
+            match self.options.limits.on(workload.reached_goal()).await {
+                Ok(Stage::Ready) => self.ready.borrow_mut().push((workload, began)),
+                outcome => {
+                    let is_pod = workload.kind() == "Pod";
+                    return self.conclude(
+                        &workload,
+                        began,
+                        outcome.map(|_| if is_pod { "succeeded" } else { "completed" }),
+                    );
+                }
+            }
+            Ok(())
+        };
+        join_all(workloads.into_iter().map(await_goal)).await.into_iter().collect()
+    }
+
+    /// What became ready and has broken again by the end has not passed.
+    async fn judge_again(&self) {
+        let (Run { limits, hold, .. }, ready) = (self.options, self.ready.take());
+        let again = async |workload: &Workload| {
+            limits.on(workload.reached_goal()).await?;
+            let Some(hold) = *hold else { return Ok("is ready") };
+            limits.allowing(hold).on(workload.stays_ready(hold)).await.map(|()| "has stayed ready")
+        };
+        let judge = async |(workload, began): &(Workload, Instant)| {
+            drop(self.conclude(workload, *began, again(workload).await))
+        };
+        join_all(ready.iter().map(judge)).await;
+    }
+
+    fn conclude(&self, workload: &Workload, began: Instant, outcome: Result<&str>) -> Result<(), Stop> {
+        let outcome = outcome
+            .map(|did| format!("{did} after {:.1}s ({})", began.elapsed().as_secs_f64(), workload.summary()));
+        let passed = outcome.is_ok();
+        self.pronounce(Verdict::new(&workload.to_string(), began, outcome));
+        passed.then_some(()).ok_or(Stop)
+    }
+
+    fn pronounce(&self, verdict: Verdict) {
+        // A verdict follows the lines that led to it.
+        self.show_news();
+        self.screen.verdict(&verdict);
+        self.verdicts.borrow_mut().push(verdict);
+    }
+
+    fn show_news(&self) {
+        self.screen.updates(self.activity.borrow_mut().next().now_or_never().unwrap_or_default());
+    }
+
+    fn reach<'o>(&self, objects: impl IntoIterator<Item = &'o Object>) {
+        let labels: HashSet<_> = objects.into_iter().map(Object::label).collect();
+        self.unreached.borrow_mut().retain(|object| !labels.contains(&object.label()));
+    }
+
+    fn skip(&self, subject: String, why: &str) {
+        self.not_judged.borrow_mut().push(NotJudged::new(subject, why));
+    }
+}

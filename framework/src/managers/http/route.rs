@@ -1,0 +1,205 @@
+//! Finds the pod to which a Service would send a connection, and says why if there is none.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::client::{self, Sent};
+use super::message::{HttpRequest, HttpResponse};
+use crate::api::Collection;
+use crate::managers::evidence::{self, Detail, GATHERING};
+use crate::managers::service::{self, Wanted};
+use crate::managers::subject::Subject;
+use crate::sync::locked;
+use crate::text::seconds;
+use crate::timeline::{POD, Record, Timeline};
+use crate::verdict::goal::Goal;
+use crate::verdict::{Verdict, endpoints};
+use crate::wait::Terms;
+use crate::{Error, ErrorKind, Result};
+
+const BETWEEN_TRIES: Duration = Duration::from_millis(200);
+/// A port that nothing listens on refuses at once. A server may keep silent for ever.
+const DIALLING: Duration = Duration::from_secs(1);
+
+/// The pods' UIDs and ports that have taken a connection to the pod's own address.
+static DIALLED: Mutex<BTreeSet<(String, u16)>> = Mutex::new(BTreeSet::new());
+
+pub(super) struct Route<'a> {
+    service: &'a Subject,
+    terms: &'a Terms,
+    port: Option<u16>,
+    pods: Option<Arc<Subject>>,
+    /// A pod with no probe is ready before it listens, so a refusal gets the patience.
+    refused_since: Option<Instant>,
+}
+
+pub(super) struct Target {
+    pub pod: String,
+    pub port: u16,
+    /// Such as `site:80`.
+    pub host: String,
+    uid: String,
+    is_probed: bool,
+    declared_ports: String,
+}
+
+impl<'a> Route<'a> {
+    pub fn new(service: &'a Subject, terms: &'a Terms, port: Option<u16>) -> Self {
+        Self { service, terms, port, pods: None, refused_since: None }
+    }
+
+    /// Waits for a ready pod.
+    pub async fn target(&mut self) -> Result<Target> {
+        let (id, _) = service::service(self.service, self.terms).await?;
+        let recorder = &self.service.source(&self.terms.context).await?.recorder;
+        let usage = |why: String| Error::new(ErrorKind::Usage, format!("{} {why}", self.service.label()));
+        let port = endpoints::port(recorder.timeline().get(id), self.port).cloned();
+        let port = port
+            .map_err(|why| usage(why).advise("name one of the Service's own ports, not the container's"))?;
+        let newest = |timeline: &Timeline, service: &Record, _| {
+            let target = |endpoint: endpoints::Endpoint<'_>| {
+                endpoint.pod.map(|pod| Target {
+                    pod: pod.name.clone(),
+                    port: endpoint.port,
+                    host: if port["port"] == 80 {
+                        service.name.clone()
+                    } else {
+                        format!("{}:{}", service.name, port["port"])
+                    },
+                    uid: pod.uid.clone(),
+                    is_probed: endpoints::is_probed(pod, endpoint.port),
+                    declared_ports: endpoints::declared_ports(&pod.latest),
+                })
+            };
+            Verdict::on(endpoints::ready(timeline, service, &port).pop().map(target))
+        };
+        let wanted = Wanted {
+            text: "a ready endpoint",
+            port: Some(&port),
+            needs_pods: true,
+            is_reported: self.pods.is_none(),
+        };
+        let (target, pods) = service::await_endpoints(self.service, self.terms, wanted, newest).await?;
+        self.pods = Some(pods);
+        target.ok_or_else(|| usage("leads to addresses that are no pods of this cluster".to_owned()))
+    }
+
+    /// Waits for a ready pod that takes connections.
+    pub async fn listening(&mut self) -> Result<Target> {
+        loop {
+            let target = self.target().await?;
+            if !self.refuses(&target).await {
+                return Ok(target);
+            }
+            self.be_patient(&target).await?;
+        }
+    }
+
+    /// The inner error is that of a request that may have arrived, but got no whole response.
+    pub async fn send(&mut self, request: &HttpRequest) -> Result<Result<HttpResponse>> {
+        request.build("")?;
+        loop {
+            let target = self.listening().await?;
+            let what = format!("{} to answer {request}", self.service.label());
+            let sending = Box::pin(client::send(&self.service.scope, &target, request));
+            let Ok(sent) = self.terms.context.bound(&what, sending).await else {
+                return Err(self
+                    .interrupted(&what, Vec::new())
+                    .await
+                    .advise("see in its log why the server does not answer"));
+            };
+            match sent? {
+                Sent::Answered(response) => {
+                    self.refused_since = None;
+                    return Ok(Ok(response));
+                }
+                Sent::Refused => self.be_patient(&target).await?,
+                Sent::Broken(why) => {
+                    let error = Error::new(
+                        ErrorKind::Failed,
+                        format!("{} gave no response to {request}: {why}", self.service.label()),
+                    );
+                    let advice = format!(
+                        "check that port {} of the pod speaks plain HTTP; use `port_forward` for anything else",
+                        target.port
+                    );
+                    return Ok(Err(error.details(self.evidence().await).advise(advice)));
+                }
+            }
+        }
+    }
+
+    /// A port forward reaches the pod's loopback, so a server that listens only there would pass though the
+    /// Service is broken. The API server's proxy dials the pod's address. It is told to speak TLS, so that
+    /// no handler of the server takes this for a request.
+    async fn refuses(&self, target: &Target) -> bool {
+        let key = (target.uid.clone(), target.port);
+        if target.is_probed || locked(&DIALLED).contains(&key) {
+            return false;
+        }
+        let scope = &self.service.scope;
+        let call = Collection::of("Pod", &scope.namespace)
+            .proxy(&format!("https:{}:{}", target.pod, target.port), "");
+        match tokio::time::timeout(crate::settings::scaled(DIALLING), scope.api.once(&call)).await {
+            Ok(Err(kube::Error::Api(status))) if status.message.contains("connection refused") => true,
+            _ => {
+                locked(&DIALLED).insert(key);
+                false
+            }
+        }
+    }
+
+    async fn be_patient(&mut self, target: &Target) -> Result {
+        let waited = self.refused_since.get_or_insert_with(Instant::now).elapsed();
+        let kind = if self.terms.patience.is_some_and(|patience| waited >= patience) {
+            ErrorKind::Stuck
+        } else if let Err(interruption) =
+            self.terms.context.bound("", tokio::time::sleep(BETWEEN_TRIES + waited / 4)).await
+        {
+            interruption.kind()
+        } else {
+            return Ok(());
+        };
+        let (pod, port) = (POD.label(&target.pod), target.port);
+        let (why, advice) = if client::listens_on_loopback(&self.service.scope, target).await {
+            (
+                format!("{pod} listens on port {port} only on its loopback"),
+                "have the server listen on 0.0.0.0",
+            )
+        } else {
+            (
+                format!("nothing listens on port {port} of {pod}; {}", target.declared_ports),
+                "correct the Service's targetPort, or the port of the server",
+            )
+        };
+        let headline = format!(
+            "{} refuses connections after {}: {why}",
+            self.service.label(),
+            seconds(self.terms.began.elapsed())
+        );
+        Err(Error::new(kind, headline).details(self.evidence().await).advise(advice))
+    }
+
+    /// For a wait whose context has ended.
+    pub async fn interrupted(&self, what: &str, seen: Vec<String>) -> Error {
+        let (kind, ended) = self.terms.context.interruption();
+        let error = Error::new(
+            kind,
+            format!("{ended} after {} waiting for {what}", seconds(self.terms.began.elapsed())),
+        );
+        let evidence = self.evidence().await;
+        error.details(seen).details(evidence)
+    }
+
+    async fn evidence(&self) -> Vec<String> {
+        let Some(pods) = &self.pods else { return Vec::new() };
+        let (goal, overtime) = (Goal::past(""), self.terms.context.overtime(GATHERING));
+        let word = |outcome: &crate::explain::Outcome<'_>| {
+            [outcome.evidence(None), crate::explain::elsewhere(&outcome.selected)].concat()
+        };
+        Box::pin(evidence::explain(pods, self.terms, &goal, &overtime, Detail::WholeNamespace, word)).await
+    }
+}

@@ -1,0 +1,12 @@
+//! Helm, by running the real program while kindtest watches.
+
+mod chart;
+mod operation;
+mod outside;
+mod release;
+mod values;
+mod watch;
+
+pub use chart::Chart;
+pub(crate) use outside::left_outside;
+pub use release::{Release, Upgrade};

@@ -1,0 +1,159 @@
+//! Judges a release's workloads and hooks while Helm is at work.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::try_join_all;
+use futures::stream::FuturesUnordered;
+
+use crate::api::Collection;
+use crate::managers::{GATHERING, Scope, Subject, Waiter, goal};
+use crate::recorder::Recorder;
+use crate::timeline::{Object, Record, RecordId, Timeline};
+use crate::verdict::Verdict;
+use crate::verdict::goal::Goal;
+use crate::wait::Terms;
+use crate::{Context, Error, ErrorKind, Result, Stage, explain, kinds};
+
+pub(super) const HOOK: &str = "helm.sh/hook";
+/// How long Helm may take to reach an object, once no hook is running.
+const APPLYING: Duration = Duration::from_secs(5);
+
+pub(super) struct Watch<'a> {
+    scope: &'a Scope,
+    recorder: Arc<Recorder>,
+    terms: &'a Terms,
+    release: &'a str,
+    /// Whether Helm waits for the release's workloads, and not only for hooks.
+    awaits_workloads: bool,
+    /// The generation of everything that was there before Helm started.
+    earlier: HashMap<RecordId, u64>,
+    began: Duration,
+}
+
+impl<'a> Watch<'a> {
+    pub async fn begin(scope: &'a Scope, terms: &'a Terms, release: &'a str, verb: &str) -> Result<Self> {
+        let recorder = scope
+            .test
+            .as_ref()
+            .map(|test| test.recorder.clone())
+            .ok_or_else(|| Error::new(ErrorKind::Usage, "Helm needs a test's namespace"))?;
+        catch_up(&recorder, &terms.context).await?;
+        let earlier =
+            recorder.timeline().records().iter().map(|record| (record.id, record.generation())).collect();
+        Ok(Self {
+            scope,
+            terms,
+            release,
+            awaits_workloads: !matches!(verb, "test" | "uninstall"),
+            earlier,
+            began: recorder.now(),
+            recorder,
+        })
+    }
+
+    /// Returns the first reason why Helm is waiting in vain, or why the time has run out.
+    pub async fn trouble(&self) -> Error {
+        let (mut waits, mut watched) = (FuturesUnordered::new(), Vec::new());
+        let (context, mut is_over) = (&self.terms.context, None);
+        loop {
+            let more = |timeline: &Timeline, now| {
+                let (mut due, wake) = self.due(timeline, now);
+                due.retain(|record| !watched.contains(&record.id));
+                let due: Vec<_> = due
+                    .into_iter()
+                    .map(|it| (it.id, Subject::recorded(self.scope, &self.recorder, it)))
+                    .collect();
+                if due.is_empty() { ControlFlow::Continue(wake) } else { ControlFlow::Break(due) }
+            };
+            tokio::select! {
+                Some(ended) = waits.next() => if let Some(error) = ended { return error },
+                found = self.recorder.until(context, "Helm", more), if is_over.is_none() => match found {
+                    Ok(due) => for (id, subject) in due {
+                        watched.push(id);
+                        waits.push(self.first_trouble(subject));
+                    },
+                    Err(interruption) => is_over = Some(interruption),
+                },
+                else => break,
+            }
+        }
+        // No workload is to blame.
+        let error = is_over.unwrap_or_else(|| Error::new(ErrorKind::Other, "the watch ended"));
+        let waited = format!(
+            "{} after {} waiting for Helm",
+            context.interruption().1,
+            crate::text::seconds(self.terms.began.elapsed())
+        );
+        self.scope.learn_secrets(&context.overtime(GATHERING)).await;
+        error.reworded(waited).details(explain::summary(&self.recorder.timeline())).advise(
+            "see what else `helm --wait` waits for: claims to be bound, load balancers to get an address",
+        )
+    }
+
+    /// The workloads to judge by now, and when more may be due even if nothing changes.
+    fn due<'t>(&self, timeline: &'t Timeline, now: Duration) -> (Vec<&'t Record>, Option<Duration>) {
+        let workloads =
+            || timeline.records().iter().filter(|it| it.controller().is_none() && kinds::goal(it).is_some());
+        let hooks =
+            || workloads().filter(|it| it.annotation(HOOK).is_some() && !self.earlier.contains_key(&it.id));
+        // One that was broken before may be what this upgrade mends, so Helm gets the time to reach it.
+        let last_hook = hooks()
+            .map(|hook| hook.finished().or(hook.deleted).map(|end| end.at))
+            .try_fold(self.began, |last, end| Some(last.max(end?)));
+        let reached_all = last_hook.map(|end| end + self.terms.patience.unwrap_or_default().max(APPLYING));
+        let is_due = |it: &&Record| {
+            let is_untouched = self.earlier.get(&it.id) == Some(&it.generation());
+            let is_released =
+                it.annotation("meta.helm.sh/release-name") == Some(self.release) && it.terminating.is_none();
+            self.awaits_workloads
+                && is_released
+                && (!is_untouched || reached_all.is_some_and(|time| time <= now))
+        };
+        (hooks().chain(workloads().filter(is_due)).collect(), reached_all.filter(|time| *time > now))
+    }
+
+    /// `None` once it has completed, or Helm has deleted it.
+    async fn first_trouble(&self, subject: Arc<Subject>) -> Option<Error> {
+        loop {
+            match goal::reach(&subject, self.terms).await {
+                Err(error) if error.kind() != ErrorKind::Deleted => return Some(error),
+                Ok(Stage::Ready) => {}
+                _ => return None,
+            }
+            let has_lapsed = |timeline: &Timeline, it: &Record, now| {
+                Verdict::when(kinds::rules(&it.kind).readiness(timeline, it, now) != Verdict::Met(()))
+            };
+            Waiter::new(&subject, self.terms, Goal::past("to change").unreported())
+                .on_object(has_lapsed)
+                .await
+                .ok()?;
+        }
+    }
+
+    /// For a Helm that has failed by itself: the error of a hook that has failed, which says more.
+    pub async fn culprit(&self) -> Option<Error> {
+        let terms = Terms { context: self.terms.context.overtime(2 * GATHERING), ..self.terms.clone() };
+        catch_up(&self.recorder, &terms.context).await.ok()?;
+        let failed = {
+            let timeline = self.recorder.timeline();
+            let failed =
+                self.due(&timeline, Duration::ZERO).0.into_iter().find(|it| it.reached(Stage::Failed))?;
+            Subject::recorded(self.scope, &self.recorder, failed)
+        };
+        goal::reach(&failed, &terms).await.err()
+    }
+}
+
+async fn catch_up(recorder: &Recorder, context: &Context) -> Result {
+    let queries = kinds::TABLE.map(|entry| Collection::of(&entry.kind.name, &recorder.namespace).all());
+    let catch_up = async |query| match recorder.catch_up(context, query).await {
+        // Then Helm cannot make any either.
+        Err(error) if error.kind() == ErrorKind::Forbidden => Ok(()),
+        outcome => outcome,
+    };
+    try_join_all(queries.iter().map(catch_up).collect::<Vec<_>>()).await.map(drop)
+}

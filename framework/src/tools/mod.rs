@@ -1,0 +1,10 @@
+//! A user's programs, Helm among them, run against a test's namespace.
+
+mod helm;
+mod program;
+mod toolbox;
+
+pub(crate) use helm::left_outside;
+pub use helm::{Chart, Release, Upgrade};
+pub use program::{Program, ProgramOutput};
+pub(crate) use toolbox::Toolbox;

@@ -1,0 +1,194 @@
+//! The pods behind a Service.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::pending::Cause;
+use super::{Verdict, pod};
+use crate::text::abridged;
+use crate::timeline::{Fields, Kind, Object, POD, Record, Timeline};
+
+pub(crate) static SLICE: Kind = Kind::known("discovery.k8s.io/v1", "EndpointSlice");
+/// The label that gives an `EndpointSlice` to its Service.
+pub(crate) const SERVICE_NAME: &str = "kubernetes.io/service-name";
+
+/// An endpoint that takes traffic for one of a Service's ports.
+pub(crate) struct Endpoint<'a> {
+    /// `None` for an address that somebody has entered by hand.
+    pub pod: Option<&'a Record>,
+    pub port: u16,
+}
+
+pub(crate) fn ports(service: &Record) -> &[Value] {
+    service.latest["spec"]["ports"].items()
+}
+
+/// The TCP port with that number. Without one, the only port, or else the one for HTTP.
+pub(crate) fn port(service: &Record, number: Option<u16>) -> Result<&Value, String> {
+    let tcp: Vec<_> = ports(service).iter().filter(|port| port["protocol"] == "TCP").collect();
+    let is_wanted = |port: &&Value| match number {
+        Some(number) => port["port"] == number,
+        None => tcp.len() == 1 || port["name"] == "http",
+    };
+    let fallback = || tcp.iter().copied().find(|port| number.is_none() && port["port"] == 80);
+    tcp.iter().copied().find(is_wanted).or_else(fallback).ok_or_else(|| {
+        let numbers = tcp.iter().map(|port| port["port"].to_string()).collect::<Vec<_>>().join(", ");
+        match number {
+            _ if tcp.is_empty() => "has no TCP port".to_owned(),
+            Some(number) => format!("has no port {number}, only {numbers}"),
+            None => format!("has the ports {numbers}, and none was chosen"),
+        }
+    })
+}
+
+/// Oldest first. A null `port` stands for a headless Service that has none.
+pub(crate) fn ready<'a>(timeline: &'a Timeline, service: &Record, port: &Value) -> Vec<Endpoint<'a>> {
+    let is_its =
+        |slice: &&Record| slice.exists() && slice.latest["metadata"]["labels"][SERVICE_NAME] == service.name;
+    let mut endpoints = Vec::new();
+    for slice in timeline.of_kind(&SLICE).filter(is_its) {
+        let number = slice.latest["ports"].items().iter().find(|it| it["name"].text() == port["name"].text());
+        let Some(number) =
+            number.and_then(|it| u16::try_from(it["port"].count()).ok()).or(port.is_null().then_some(0))
+        else {
+            continue;
+        };
+        for endpoint in
+            slice.latest["endpoints"].items().iter().filter(|it| it["conditions"]["ready"] != false)
+        {
+            let target = &endpoint["targetRef"];
+            // The pod is asked too: slices lag, and `publishNotReadyAddresses` calls every pod ready.
+            let pod = timeline
+                .find(&POD, target["name"].text(), target["uid"].text())
+                .filter(|pod| pod.is_ready() && selects(service, pod));
+            if pod.is_some() || target["kind"] != "Pod" {
+                endpoints.push(Endpoint { pod, port: number });
+            }
+        }
+    }
+    // A pod with two addresses is in two slices.
+    endpoints.sort_by_key(|endpoint| endpoint.pod.map(|pod| pod.id));
+    endpoints.dedup_by(|one, other| one.pod.zip(other.pod).is_some_and(|(one, other)| one.id == other.id));
+    endpoints
+}
+
+fn selects(service: &Record, pod: &Record) -> bool {
+    pod.is_active() && pod.has_labels(service.latest["spec"]["selector"].pairs().iter())
+}
+
+/// Whether each of its ports has an endpoint, or exactly `count` of them.
+pub(crate) fn are_ready(
+    timeline: &Timeline,
+    service: &Record,
+    count: Option<usize>,
+    now: Duration,
+) -> Verdict {
+    let selector = service.latest["spec"]["selector"].pairs();
+    // That a misspelled selector has no endpoints proves nothing.
+    let has_selected =
+        selector.is_empty() || timeline.of_kind(&POD).any(|pod| pod.has_labels(selector.iter()));
+    let of_port = |port: &Value| {
+        let proven =
+            |endpoint: &Endpoint<'_>| endpoint.pod.map_or(Verdict::Met(()), |pod| pod::ready(pod, now));
+        let mut verdicts: Vec<_> = ready(timeline, service, port).iter().map(proven).collect();
+        match count {
+            Some(count) if verdicts.len() == count => Verdict::all(verdicts),
+            Some(_) => Verdict::Pending,
+            None if verdicts.contains(&Verdict::Met(())) => Verdict::Met(()),
+            None => verdicts.drain(..).next().unwrap_or(Verdict::Pending),
+        }
+    };
+    let ports = if ports(service).is_empty() { &[Value::Null] } else { ports(service) };
+    Verdict::all(ports.iter().map(of_port).chain([Verdict::when(has_selected && service.exists())]))
+}
+
+/// A fault of the Service itself, which no pod that exists or is to come can mend.
+pub(crate) fn fault(timeline: &Timeline, service: &Record, only: Option<&Value>) -> Option<Cause> {
+    let selector = service.latest["spec"]["selector"].pairs();
+    if selector.is_empty() {
+        return None;
+    }
+    let pods = || timeline.of_kind(&POD).filter(|pod| pod.is_active());
+    let mut specs: Vec<_> = pods().filter(|pod| selects(service, pod)).map(|pod| &pod.latest).collect();
+    let is_selected =
+        |template: &&Value| selector.iter().all(|(key, value)| template["metadata"]["labels"][key] == *value);
+    specs.extend(
+        timeline
+            .records()
+            .iter()
+            .filter(|it| it.is_active())
+            .map(|it| &it.latest["spec"]["template"])
+            .filter(is_selected),
+    );
+    if specs.is_empty() {
+        let terms = |labels: &Value| {
+            labels.pairs().iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+        };
+        let others = abridged(
+            pods().map(|pod| format!("{} has {}", pod.label(), terms(&pod.latest["metadata"]["labels"]))),
+            3,
+        );
+        let others = if others.is_empty() { "there is no pod".to_owned() } else { others.join("; ") };
+        let text =
+            format!("its selector {} matches no pod ({others})", terms(&service.latest["spec"]["selector"]));
+        return Some(Cause::new(text, "compare the selector with the labels of the pod template"));
+    }
+    let is_declared =
+        |name: &str| specs.iter().flat_map(|spec| declared(spec)).any(|port| port["name"] == name);
+    let mut names = ports(service)
+        .iter()
+        .filter(|port| only.is_none_or(|only| only == *port))
+        .filter_map(|port| port["targetPort"].as_str());
+    let name = names.find(|name| !is_declared(name))?;
+    Some(Cause::new(
+        format!("its targetPort {name} is wrong: {}", declared_ports(specs[0])),
+        "give the container's port that name",
+    ))
+}
+
+/// Why there are not the endpoints that a wait wants.
+pub(crate) fn why_pending(timeline: &Timeline, service: &Record) -> String {
+    let count = ports(service).iter().map(|port| ready(timeline, service, port).len()).min().unwrap_or(0);
+    let pods: Vec<_> = timeline.of_kind(&POD).filter(|pod| selects(service, pod)).collect();
+    match pods.iter().filter(|pod| pod.is_ready()).count() {
+        _ if service.latest["spec"]["selector"].pairs().is_empty() => {
+            format!("it has no selector, and {count} ready endpoints")
+        }
+        _ if pods.is_empty() => "its selector matches no pod yet".to_owned(),
+        0 => "its pods are not ready".to_owned(),
+        ready => format!("{ready} of its {} pods are ready", pods.len()),
+    }
+}
+
+fn declared(pod: &Value) -> impl Iterator<Item = &Value> {
+    pod.containers().flat_map(|container| container["ports"].items())
+}
+
+pub(crate) fn declared_ports(pod: &Value) -> String {
+    let describe = |port: &Value| {
+        format!(
+            "{}{}",
+            port["containerPort"],
+            port["name"].as_str().map(|name| format!(" ({name})")).unwrap_or_default()
+        )
+    };
+    let ports: Vec<_> = declared(pod).map(describe).collect();
+    if ports.is_empty() {
+        "the pod declares no port".to_owned()
+    } else {
+        format!("the pod declares port {}", ports.join(", "))
+    }
+}
+
+/// Whether the kubelet, which dials the pod's address as a Service does, probes that port for readiness.
+pub(crate) fn is_probed(pod: &Record, port: u16) -> bool {
+    let is_it = |probed: &Value| {
+        *probed == port
+            || declared(&pod.latest).any(|it| it["name"] == *probed && it["containerPort"] == port)
+    };
+    let mut probes = pod.containers().flat_map(|container| {
+        ["httpGet", "tcpSocket", "grpc"].map(|kind| &container["readinessProbe"][kind])
+    });
+    probes.any(|probe| probe.is_object() && probe["host"].is_null() && is_it(&probe["port"]))
+}
