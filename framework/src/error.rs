@@ -129,6 +129,18 @@ impl From<&str> for Advice {
     }
 }
 
+/// What an error is about, so that a report can open on it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Topic {
+    /// By its UID.
+    Object(String),
+    /// By when it was started.
+    Program(std::time::Duration),
+    /// By its place among the test's requests.
+    #[cfg_attr(not(feature = "exec"), allow(dead_code))]
+    Request(usize),
+}
+
 /// What was awaited, where, and what was seen instead.
 ///
 /// `Debug` prints the same text as `Display`, so `?` and `unwrap()` read alike.
@@ -141,6 +153,7 @@ struct Inner {
     headline: String,
     details: Vec<String>,
     advice: Option<Advice>,
+    topic: Option<Topic>,
     footer: Option<Arc<Footer>>,
     location: Option<&'static Location<'static>>,
     /// The HTTP status and reason, if this is the API server's answer.
@@ -185,6 +198,7 @@ impl Error {
             headline,
             details,
             advice: None,
+            topic: None,
             footer: None,
             location: None,
             status: None,
@@ -213,6 +227,15 @@ impl Error {
             remedy @ Advice::Remedy(_) => remedy,
         };
         self.edit(|inner| inner.advice = Some(advice))
+    }
+
+    /// The first topic stays, since it comes from whoever was nearest to the cause.
+    pub(crate) fn about(self, topic: impl Into<Option<Topic>>) -> Self {
+        self.edit(|inner| inner.topic = inner.topic.take().or(topic.into()))
+    }
+
+    pub(crate) fn topic(&self) -> Option<&Topic> {
+        self.0.topic.as_ref()
     }
 
     pub(crate) fn footer(self, footer: &Arc<Footer>) -> Self {

@@ -1,11 +1,13 @@
 //! What the timeline knows, as text.
 
 mod attempts;
+mod cause;
 mod evidence;
 mod outcome;
 mod warnings;
 
 pub(crate) use attempts::{attempt_name, attempts, ending};
+pub(crate) use cause::is_failure;
 pub(crate) use evidence::{elsewhere, evidence, is_unhealthy, obstacle, state, summary};
 pub(crate) use outcome::Outcome;
-pub(crate) use warnings::is_noteworthy;
+pub(crate) use warnings::{is_noteworthy, matters};

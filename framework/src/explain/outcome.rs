@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{elsewhere, evidence, obstacle};
-use crate::error::Advice;
+use crate::error::{Advice, Topic};
 use crate::kinds::{self, Selected};
 use crate::text::{abridged, seconds};
 use crate::timeline::{Kind, Record};
@@ -40,7 +40,7 @@ impl Outcome<'_> {
             }
             _ => "compare the states above with what the test expects".into(),
         };
-        self.refusal(kind, happened).details(self.evidence(None)).advise(advice)
+        self.refusal(kind, happened).details(self.evidence(None)).advise(advice).about(self.topic(None))
     }
 
     pub fn stuck(&self, obstacle: &Obstacle) -> Error {
@@ -49,7 +49,8 @@ impl Outcome<'_> {
             _ => obstacle.advice.clone(),
         };
         let happened = if self.selected.is_selection { "are stuck" } else { "is stuck" };
-        self.refusal(ErrorKind::Stuck, happened).details(self.evidence(Some(obstacle))).advise(advice)
+        let error = self.refusal(ErrorKind::Stuck, happened).about(self.topic(Some(obstacle)));
+        error.details(self.evidence(Some(obstacle))).advise(advice)
     }
 
     fn refusal(&self, kind: ErrorKind, happened: &str) -> Error {
@@ -63,7 +64,9 @@ impl Outcome<'_> {
     }
 
     pub fn cancelled(&self) -> Error {
-        Error::new(ErrorKind::Cancelled, self.waited("cancelled")).details(self.evidence(None))
+        Error::new(ErrorKind::Cancelled, self.waited("cancelled"))
+            .details(self.evidence(None))
+            .about(self.topic(None))
     }
 
     /// A timeout, after which not even a fresh read could be made.
@@ -89,6 +92,11 @@ impl Outcome<'_> {
             .details(self.evidence(obstacle.as_ref()))
             .details(elsewhere(&self.selected))
             .advise(cause.advice)
+            .about(self.topic(obstacle.as_ref()))
+    }
+
+    fn topic(&self, obstacle: Option<&Obstacle>) -> Option<Topic> {
+        super::cause::cause(&self.selected, self.goal.aim, obstacle)
     }
 
     fn nothing_there(&self) -> Cause {

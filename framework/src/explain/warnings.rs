@@ -13,11 +13,14 @@ pub(crate) fn is_noteworthy(event: Event<'_>) -> bool {
     event.is_warning() || matches!(event.reason(), "Preempted" | "TaintManagerEviction")
 }
 
+/// A noteworthy Event that says something new, and that its pod has not got over.
+pub(crate) fn matters(timeline: &Timeline, event: Event<'_>) -> bool {
+    is_noteworthy(event) && is_news(event) && !is_overcome(timeline, event)
+}
+
 pub(super) fn warnings<'a>(timeline: &Timeline, events: impl Iterator<Item = Event<'a>>) -> Vec<String> {
     let mut distinct = BTreeMap::new();
-    for event in
-        events.filter(|event| is_noteworthy(*event) && is_news(*event) && !is_overcome(timeline, *event))
-    {
+    for event in events.filter(|event| matters(timeline, *event)) {
         // A controller names a new pod in each of its complaints.
         let message = if event.reason() == "FailedCreate" { "" } else { event.message() };
         distinct.entry((event.reason(), message)).or_insert(event);

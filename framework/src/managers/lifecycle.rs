@@ -28,6 +28,7 @@ use crate::{Error, ErrorKind, Result, explain};
 #[derive(Clone)]
 pub struct Lifecycle {
     label: String,
+    uid: String,
     history: History,
     possible_stages: &'static [Stage],
     /// Why nothing can be said of its pods, or of its Events.
@@ -83,6 +84,7 @@ impl Lifecycle {
             let events_unknown = events_refused.as_deref().or(gap).or(unwatched);
             Verdict::Met(Self {
                 label: record.label(),
+                uid: record.uid.clone(),
                 history: lifecycle::history(timeline, record, &family, &pods),
                 possible_stages: rules.possible_stages(),
                 pods_unknown: pods_unknown.clone(),
@@ -303,6 +305,7 @@ impl Lifecycle {
             Error::new(ErrorKind::Mismatch, format!("{}: {what} not as expected", self.label))
                 .details([format!("expected: {expected}"), format!("    seen: {seen}")])
                 .details(&self.evidence)
+                .about(crate::error::Topic::Object(self.uid.clone()))
                 .advise("await the verdict before taking the lifecycle, then compare")
         }))
     }

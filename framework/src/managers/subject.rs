@@ -3,10 +3,12 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use futures::TryFutureExt;
 use tokio::sync::OnceCell;
 
 use super::scope::{Scope, check_labels};
 use crate::api::{Collection, Query};
+use crate::error::Topic;
 use crate::kinds::{self, Labels, Selected};
 use crate::recorder::Recorder;
 use crate::timeline::{Kind, Object, POD, Record, RecordId, Timeline};
@@ -82,7 +84,30 @@ impl Subject {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let subject = self.clone();
-        Wait::new(&self.scope.defaults, move |terms| body(subject, terms))
+        Wait::new(&self.scope.defaults, move |terms| {
+            body(subject.clone(), terms).map_err(move |error| subject.blame(error))
+        })
+    }
+
+    /// Makes the error about this, unless it is about something already, and keeps this for the report.
+    fn blame(&self, error: Error) -> Error {
+        if let Some((test, Source { recorder, .. })) = self.scope.test.as_ref().zip(self.known_source()) {
+            let mut others = crate::sync::locked(&test.other_recorders);
+            if !others.iter().chain([&test.recorder]).any(|known| Arc::ptr_eq(known, recorder)) {
+                others.push(recorder.clone());
+            }
+        }
+        error.about(self.uid().map(Topic::Object))
+    }
+
+    /// That of the object, or of a selection's owner or else its first pod. This binds no name.
+    pub fn uid(&self) -> Option<String> {
+        let timeline = self.known_source()?.recorder.timeline();
+        match &self.target {
+            Target::OwnedBy { uid, .. } => Some(uid.clone()),
+            Target::Labelled(_) => self.select(&timeline).undeleted_pods().first().map(|it| it.uid.clone()),
+            _ => self.root().bound().map(|id| timeline.get(id).uid.clone()),
+        }
     }
 
     pub fn bind(&self, id: RecordId) {

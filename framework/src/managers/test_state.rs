@@ -16,6 +16,8 @@ pub(crate) struct TestState {
     pub recorder: Arc<Recorder>,
     pub created: Mutex<Vec<Created>>,
     pub included_logs: Mutex<Vec<IncludedLogs>>,
+    /// Those of objects outside the namespace that an error was about.
+    pub other_recorders: Mutex<Vec<Arc<Recorder>>>,
     /// That of kindtest's thread for this test.
     pub runtime: tokio::runtime::Handle,
     /// Cancelled once the namespace has been torn down.
@@ -55,6 +57,7 @@ impl TestState {
             recorder,
             created: Mutex::default(),
             included_logs: Mutex::default(),
+            other_recorders: Mutex::default(),
             runtime: tokio::runtime::Handle::current(),
             closed: Context::new(),
             footer,

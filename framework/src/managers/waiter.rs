@@ -89,8 +89,9 @@ impl<'a> Waiter<'a> {
         let entry = recorder.map(|recorder| {
             let (text, location) =
                 (format!("{subject} {}", self.goal.text), format!("{}:{}", location.file(), location.line()));
+            let subject = self.subject.uid();
             let waits = &mut recorder.timeline().waits;
-            waits.push(WaitRecord { text, location, from: recorder.now(), to: None, is_met: false });
+            waits.push(WaitRecord { text, location, from: recorder.now(), to: None, is_met: false, subject });
             waits.len() - 1
         });
         let span = tracing::info_span!("wait", subject, goal = crate::text::line(&self.goal.text));
@@ -109,8 +110,9 @@ impl<'a> Waiter<'a> {
             Some(outcome) => tracing::info!(elapsed = ?began.elapsed(), ?outcome, "not met"),
         });
         if let Some((recorder, entry)) = recorder.zip(entry) {
+            let subject = self.subject.uid();
             let wait = &mut recorder.timeline().waits[entry];
-            (wait.to, wait.is_met) = (Some(recorder.now()), outcome.is_none());
+            (wait.to, wait.is_met, wait.subject) = (Some(recorder.now()), outcome.is_none(), subject);
         }
         answer
     }

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::environment::Environment;
 use super::labels::KEPT;
 use super::teardown::{self, Finalizers};
+use super::unwatched;
 use crate::api::Collection;
 use crate::cluster::{NamespaceLock, announce};
 use crate::error::Unhandled;
@@ -52,8 +53,17 @@ pub(super) async fn conclude(environment: &Environment, mut ending: Ending, lock
     let wants_report = |failed: bool| options.report.applies(failed || options.footer.was_shown());
     let mut report = None;
     if !ending.by_signal && (failed || wants_report(false)) {
+        // That takes some dozens of requests, which a test that passes makes only if it asked for a report.
+        let unwatched = if options.report.applies(failed) {
+            Some(Box::pin(unwatched::read(environment)).await)
+        } else {
+            None
+        };
         gather_evidence(environment).await;
-        report = Some(snapshot(environment));
+        let report = report.insert(snapshot(environment));
+        if let Some(timeline) = &unwatched {
+            report.add_unwatched(timeline);
+        }
     } else if options.report.applies(true) && !ending.by_signal {
         // Should teardown fail, its report is written after they are gone.
         environment.scope.learn_secrets(&Context::new().with_timeout(GATHERING)).await;
@@ -134,11 +144,9 @@ fn snapshot(Environment { options, test, .. }: &Environment) -> Report {
         recorder.now(),
         &recorder.timeline(),
     );
-    for included in locked(&test.included_logs).iter() {
-        report.add_objects(
-            &included.recorder.timeline(),
-            recorder.now().saturating_sub(included.recorder.now()),
-        );
+    let included: Vec<_> = locked(&test.included_logs).iter().map(|it| it.recorder.clone()).collect();
+    for other in included.iter().chain(locked(&test.other_recorders).iter()) {
+        report.add_objects(&other.timeline(), recorder.now().saturating_sub(other.now()));
     }
     report
 }

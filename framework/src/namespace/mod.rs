@@ -25,6 +25,7 @@ mod tasks;
 mod teardown;
 mod test_namespace;
 mod thread;
+mod unwatched;
 
 pub use activity::{Activity, Update};
 pub use builder::NamespaceBuilder;

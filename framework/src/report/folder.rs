@@ -4,15 +4,11 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Report;
-use crate::text;
 use crate::timeline::Fields;
 use crate::{Error, ErrorKind, Result, settings};
-
-/// What the page may hold of all logs together. The files beside it have the rest.
-const PAGE_LOG_BYTES: usize = 16 << 20;
 
 /// `KINDTEST_REPORT_DIR`, or `kindtest` in cargo's target folder.
 pub(crate) fn default_root() -> Result<PathBuf> {
@@ -48,26 +44,9 @@ impl Report {
     }
 
     /// Each log's file and text.
-    fn logs(&self) -> impl Iterator<Item = (&String, &String)> {
+    pub(super) fn logs(&self) -> impl Iterator<Item = (&String, &String)> {
         let attempts = self.objects.iter().flat_map(|object| &object.attempts).map(|it| (&it.file, &it.log));
         attempts.chain(self.programs.iter().map(|it| (&it.file, &it.log)))
-    }
-
-    fn page(&self) -> String {
-        let share = PAGE_LOG_BYTES / self.logs().filter(|(_, log)| !log.is_empty()).count().max(1);
-        let shown = |(file, log): (&String, &String)| {
-            let from = log.ceil_char_boundary(log.len().saturating_sub(share));
-            let cut = (from > 0).then(|| format!("[... the rest is in {file} ...]"));
-            let lines: Vec<_> = cut.into_iter().chain(log[from..].lines().map(text::quoted)).collect();
-            (file.clone(), lines.join("\n").into())
-        };
-        let logs: serde_json::Map<_, _> = self.logs().map(shown).collect();
-        // Without a `<`, no text can close the element that holds the data.
-        let data = json!({"report": self, "logs": logs}).to_string().replace('<', "\\u003c");
-        include_str!("page.html")
-            .replacen("/*STYLE*/", include_str!("page.css"), 1)
-            .replacen("/*SCRIPT*/", include_str!("page.js"), 1)
-            .replacen("/*DATA*/", &data, 1)
     }
 }
 

@@ -46,6 +46,7 @@ mod tests {
             message: "50%\n::stop-commands::x\n```".into(),
             file: Some("a,b.rs".into()),
             line: Some(9),
+            ..Finding::default()
         };
         assert_eq!(
             annotation("db::up", &failure),

@@ -1,17 +1,26 @@
 //! A timeline as a folder of files: JSON, YAML, logs and one page.
 
+mod difference;
 mod folder;
 pub(crate) mod github;
+mod health;
+mod history;
+mod object;
+mod page;
+mod request;
 
 use std::time::{Duration, SystemTime};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
+use crate::error::Topic;
+use crate::explain;
 use crate::text::{self, secrets};
-use crate::timeline::{self, Attempt, EVENT, Fields, Object as _, Record, Stage, Timeline};
-use crate::{explain, kinds, names};
+use crate::timeline::{self, EVENT, Fields, Log, Timeline};
 pub(crate) use folder::default_root;
+use object::Object;
+use request::Request;
 
 /// Of `report.json`. Fields may be added within a version; none is removed or changes its meaning.
 const VERSION: u32 = 1;
@@ -32,55 +41,35 @@ pub(crate) struct Report {
     waits: Vec<WaitEntry>,
     gaps: Vec<GapEntry>,
     programs: Vec<ProgramEntry>,
+    requests: Vec<Request>,
 }
 
 /// One reason why the test failed.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub(crate) struct Finding {
     pub message: String,
     pub file: Option<String>,
     pub line: Option<u32>,
-}
-
-#[derive(Serialize)]
-struct Object {
-    kind: String,
-    name: String,
-    namespace: String,
-    uid: String,
-    owner: Option<String>,
-    summary: String,
-    phases: Vec<Phase>,
-    attempts: Vec<AttemptEntry>,
-    file: String,
     #[serde(skip)]
-    yaml: String,
+    topic: Option<Topic>,
+    cause: Option<Cause>,
 }
 
-#[derive(Serialize)]
-struct Phase {
-    state: &'static str,
-    from: f64,
-    to: f64,
-}
-
-#[derive(Serialize)]
-struct AttemptEntry {
-    container: String,
-    attempt: u64,
-    from: f64,
-    to: Option<f64>,
-    exit_code: Option<i64>,
-    summary: String,
-    file: String,
-    #[serde(skip)]
-    log: String,
+/// A failure's topic, as a place in the report.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Cause {
+    Object(String),
+    Program(usize),
+    Request(usize),
 }
 
 #[derive(Serialize)]
 struct Event {
     at: f64,
+    last_at: f64,
     warning: bool,
+    matters: bool,
     reason: String,
     message: String,
     count: u64,
@@ -95,6 +84,7 @@ struct WaitEntry {
     from: f64,
     to: Option<f64>,
     met: bool,
+    subject_uid: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -120,6 +110,20 @@ fn seconds(time: Duration) -> f64 {
     (time.as_secs_f64() * 1000.0).round() / 1000.0
 }
 
+fn yaml(value: &serde_json::Value) -> String {
+    serde_saphyr::to_string(&secrets::redacted(value)).unwrap_or_default()
+}
+
+/// Without secrets, even one that a change of colour interrupts.
+fn log_text(log: &Log) -> String {
+    let hide = |line: &str| {
+        let plain = text::without_colours(line);
+        let hidden = (plain.len() < line.len()).then(|| secrets::hide(&plain));
+        hidden.filter(|hidden| *hidden != plain).map_or_else(|| line.to_owned(), Into::into)
+    };
+    secrets::hide(&log.text()).split_inclusive('\n').map(hide).collect()
+}
+
 impl From<&crate::Error> for Finding {
     fn from(error: &crate::Error) -> Self {
         let location = error.location();
@@ -127,13 +131,15 @@ impl From<&crate::Error> for Finding {
             message: error.to_string(),
             file: location.map(|location| location.file().to_owned()),
             line: location.map(std::panic::Location::line),
+            topic: error.topic().cloned(),
+            cause: None,
         }
     }
 }
 
 impl From<&crate::panics::Panic> for Finding {
     fn from(panic: &crate::panics::Panic) -> Self {
-        Self { message: panic.describe(), file: panic.file.clone(), line: panic.line }
+        Self { message: panic.describe(), file: panic.file.clone(), line: panic.line, ..Self::default() }
     }
 }
 
@@ -141,9 +147,11 @@ impl Report {
     pub fn new(test: &str, namespace: &str, started: SystemTime, now: Duration, timeline: &Timeline) -> Self {
         let event = |event: timeline::Event<'_>| Event {
             at: seconds(event.first_seen()),
+            last_at: seconds(event.last_seen().at),
             warning: event.is_warning(),
+            matters: explain::matters(timeline, event),
             reason: text::line(event.reason()),
-            message: text::line(event.message()),
+            message: text::line(event.message().trim_end()),
             count: event.count(),
             subject: text::line(&event.subject()),
             subject_uid: event.involved()["uid"].text().to_owned(),
@@ -154,6 +162,7 @@ impl Report {
             from: seconds(wait.from),
             to: wait.to.map(seconds),
             met: wait.is_met,
+            subject_uid: wait.subject.clone(),
         });
         let gaps = timeline.gaps.iter().map(|gap| GapEntry {
             kind: gap.kind.name.to_string(),
@@ -167,7 +176,7 @@ impl Report {
             to: seconds(program.to),
             exit_code: program.exit_code,
             file: format!("logs/program-{:03}.log", index + 1),
-            log: secrets::hide(&program.output.text()).into_owned(),
+            log: log_text(&program.output),
         });
         let mut report = Self {
             version: VERSION,
@@ -183,6 +192,7 @@ impl Report {
             waits: waits.collect(),
             gaps: gaps.collect(),
             programs: programs.collect(),
+            requests: timeline.requests.iter().map(Request::new).collect(),
         };
         report.add_objects(timeline, Duration::ZERO);
         report
@@ -193,73 +203,33 @@ impl Report {
         let known: std::collections::HashSet<_> =
             self.objects.iter().map(|object| object.uid.clone()).collect();
         for record in timeline.records().iter().filter(|it| it.kind != EVENT && !known.contains(&it.uid)) {
-            let (time, end) = (|at: Duration| seconds(at + offset), self.duration);
-            // The number keeps namesakes apart.
-            let stem = format!("{:04}-{}", self.objects.len() + 1, names::slug(&record.label(), 100));
-            let attempt = |attempt: &Attempt| AttemptEntry {
-                container: attempt.container.clone(),
-                attempt: attempt.number + 1,
-                from: time(attempt.began.at),
-                to: attempt.exit.as_ref().map(|exit| time(exit.seen.at)),
-                exit_code: attempt.exit.as_ref().map(|exit| exit.code),
-                summary: text::line(&explain::ending(attempt)),
-                file: format!(
-                    "logs/{stem}.{}.{}.log",
-                    names::slug(&attempt.container, 63),
-                    attempt.number + 1
-                ),
-                log: secrets::hide(&attempt.log.text()).into_owned(),
-            };
-            let starts = phases(record);
-            let ends = starts
-                .iter()
-                .skip(1)
-                .map(|(_, at)| time(*at))
-                .chain([record.deleted.map_or(end, |it| time(it.at))]);
-            self.objects.push(Object {
-                kind: record.kind.name.to_string(),
-                name: record.name.clone(),
-                namespace: record.namespace().to_owned(),
-                uid: record.uid.clone(),
-                owner: record.main_owner().map(str::to_owned),
-                summary: text::line(&explain::state(record)),
-                phases: starts
-                    .iter()
-                    .zip(ends)
-                    .map(|((phase, from), to)| Phase { state: phase, from: time(*from), to })
-                    .collect(),
-                attempts: record.attempts.iter().map(attempt).collect(),
-                file: format!("objects/{stem}.yaml"),
-                yaml: serde_saphyr::to_string(&secrets::redacted(&record.latest)).unwrap_or_default(),
-            });
+            self.objects.push(Object::new(record, self.objects.len() + 1, offset, self.duration));
         }
     }
 
-    pub fn conclude(&mut self, failures: Vec<Finding>) {
+    /// Adds objects that were read only once, at the end.
+    pub fn add_unwatched(&mut self, timeline: &Timeline) {
+        let known = self.objects.len();
+        self.add_objects(timeline, Duration::ZERO);
+        self.objects[known..].iter_mut().for_each(|object| object.read_at_end = true);
+    }
+
+    pub fn conclude(&mut self, mut failures: Vec<Finding>) {
+        for failure in &mut failures {
+            failure.cause = failure.topic.take().and_then(|topic| self.locate(topic));
+        }
         self.outcome = if failures.is_empty() { "passed" } else { "failed" };
         self.failures = failures;
     }
-}
 
-/// When each of pending, running, succeeded, failed and terminating began.
-fn phases(record: &Record) -> Vec<(&'static str, Duration)> {
-    let stages = kinds::rules(&record.kind).possible_stages();
-    let runs = stages.contains(&Stage::Started) || stages.contains(&Stage::Ready);
-    let phase = |stage: Stage| match stage {
-        Stage::Created | Stage::Resumed if !runs => Some("present"),
-        Stage::Created | Stage::Suspended => Some("pending"),
-        Stage::Started | Stage::Resumed => Some("running"),
-        Stage::Ready if !stages.contains(&Stage::Started) => Some("running"),
-        Stage::Completed => Some("succeeded"),
-        Stage::Failed => Some("failed"),
-        _ => None,
-    };
-    // A pod that is deleted while it runs ends as failed, which would blame it for being stopped.
-    let before_deletion =
-        record.stages.iter().filter(|(_, when)| record.terminating.is_none_or(|it| *when <= it));
-    let mut phases: Vec<_> =
-        before_deletion.filter_map(|(stage, when)| Some((phase(*stage)?, when.at))).collect();
-    phases.extend(record.terminating.map(|when| ("terminating", when.at)));
-    phases.dedup_by_key(|(phase, _)| *phase);
-    phases
+    fn locate(&self, topic: Topic) -> Option<Cause> {
+        match topic {
+            Topic::Object(uid) => self.objects.iter().any(|it| it.uid == uid).then_some(Cause::Object(uid)),
+            Topic::Program(from) => {
+                let began = |it: &ProgramEntry| it.from.total_cmp(&seconds(from)).is_eq();
+                self.programs.iter().position(began).map(Cause::Program)
+            }
+            Topic::Request(place) => (place < self.requests.len()).then_some(Cause::Request(place)),
+        }
+    }
 }

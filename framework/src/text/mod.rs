@@ -19,6 +19,12 @@ pub(crate) fn quoted(text: &str) -> String {
     printable(&secrets::hide(&without_colours(text)))
 }
 
+/// As [`quoted`], but a line that needs no other change keeps its colours.
+pub(crate) fn coloured(text: &str) -> String {
+    let safe = quoted(text);
+    if safe == without_colours(text) { secrets::hide(text).into_owned() } else { safe }
+}
+
 /// Such as `pod web-0` or `image redis:7`: something that kindtest itself names.
 pub(crate) fn name(what: &str, name: &str) -> String {
     let text = format!("{what} {name}");

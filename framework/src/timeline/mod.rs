@@ -7,7 +7,9 @@ mod log;
 mod memory;
 mod pod;
 mod record;
+mod request;
 mod stage;
+mod writers;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -20,6 +22,7 @@ pub(crate) use kind::{EVENT, Kind, POD, SECRET};
 pub(crate) use log::{Log, LogEnd};
 pub(crate) use pod::{Attempt, Role, WaitingReason};
 pub(crate) use record::{Dropped, Record};
+pub(crate) use request::RequestRecord;
 pub use stage::Stage;
 
 /// When something was recorded. `seq` orders moments truly only within one kind's watch.
@@ -58,6 +61,8 @@ pub(crate) struct WaitRecord {
     pub from: Duration,
     pub to: Option<Duration>,
     pub is_met: bool,
+    /// The UID of the object that it was about. Of a selection of pods, their owner or else the first.
+    pub subject: Option<String>,
 }
 
 /// A program that the test has run.
@@ -89,6 +94,7 @@ pub(crate) struct Timeline {
     pub gaps: Vec<Gap>,
     pub waits: Vec<WaitRecord>,
     pub programs: Vec<ProgramRecord>,
+    pub requests: Vec<RequestRecord>,
 }
 
 impl Timeline {
@@ -105,14 +111,13 @@ impl Timeline {
             gaps: Vec::new(),
             waits: Vec::new(),
             programs: Vec::new(),
+            requests: Vec::new(),
         }
     }
 
     /// Adds a state of an object, unless a later one is there already.
     pub fn record(&mut self, kind: &Kind, mut object: Value, via: Via, at: Duration) -> RecordId {
-        if let Some(metadata) = object["metadata"].as_object_mut() {
-            metadata.remove("managedFields");
-        }
+        let managed_fields = object["metadata"].as_object_mut().and_then(|it| it.remove("managedFields"));
         // The items of a list carry neither.
         object["apiVersion"] = kind.api_version.as_ref().into();
         object["kind"] = kind.name.as_ref().into();
@@ -122,7 +127,7 @@ impl Timeline {
         let moment = self.next_moment(at, object.resource_version());
         let record = &mut self.records[id];
         let known_owners = record.owners.len();
-        let size = record.advance(object, moment);
+        let size = record.advance(object, &managed_fields.unwrap_or_default(), moment);
         if size.is_some() {
             let stages = (self.stage_rule)(record);
             record.stages.extend(stages.into_iter().map(|stage| (stage, moment)));

@@ -37,6 +37,7 @@ pub(super) struct State {
     pub moment: Moment,
     /// JSON text takes a tenth of the memory of a `Value`. `None` once it was dropped to save memory.
     pub text: Option<Box<str>>,
+    writers: Vec<String>,
 }
 
 pub(crate) struct Ownership {
@@ -81,7 +82,7 @@ impl Record {
     }
 
     /// Takes the state unless it has a later one, and returns its size.
-    pub(super) fn advance(&mut self, object: Value, moment: Moment) -> Option<usize> {
+    pub(super) fn advance(&mut self, object: Value, managed_fields: &Value, moment: Moment) -> Option<usize> {
         let is_stale =
             if moment.version == 0 { object == self.latest } else { moment.version <= self.version };
         if !self.exists() || is_stale {
@@ -96,7 +97,8 @@ impl Record {
         }
         let text = object.to_string();
         let size = text.len();
-        self.history.push(State { moment, text: Some(text.into()) });
+        let writers = super::writers::writers(managed_fields, &self.latest, &object);
+        self.history.push(State { moment, text: Some(text.into()), writers });
         (self.version, self.latest) = (moment.version, object);
         Some(size)
     }
@@ -184,6 +186,11 @@ impl Record {
 
     pub fn state_count(&self) -> usize {
         self.history.len()
+    }
+
+    /// The field managers that wrote its `index`-th state.
+    pub fn writers(&self, index: usize) -> &[String] {
+        &self.history[index].writers
     }
 
     /// Its states from the `from`-th on.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::program::{Program, ProgramOutput};
+use crate::error::Topic;
 use crate::managers::{GATHERING, Scope};
 use crate::process::{Command, Running, with_output};
 use crate::text::command_line;
@@ -132,7 +133,8 @@ impl Started<'_> {
                 self.stop().await;
                 self.toolbox.scope.learn_secrets(context).await;
                 // It was worded before those were known.
-                Err(with_output(Error::new(error.kind(), error.headline()), &stdout, &stderr))
+                Err(with_output(Error::new(error.kind(), error.headline()), &stdout, &stderr)
+                    .about(Topic::Program(self.from)))
             }
         }
     }
@@ -151,7 +153,7 @@ impl Started<'_> {
             kind,
             format!("`{}` ended with exit code {}", self.command, self.exit_code.unwrap_or_default()),
         );
-        with_output(error, &stdout, &stderr)
+        with_output(error, &stdout, &stderr).about(Topic::Program(self.from))
     }
 
     /// Keeps what it prints out of the report.

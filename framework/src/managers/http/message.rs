@@ -10,6 +10,7 @@ use http_body_util::Full;
 use hyper::body::Bytes;
 use serde::de::DeserializeOwned;
 
+use crate::error::Topic;
 use crate::text::secrets::Secrets;
 use crate::{Error, ErrorKind, Result, text};
 
@@ -131,6 +132,7 @@ pub struct HttpResponse {
     headers: Vec<(String, String)>,
     body: Vec<u8>,
     secrets: Arc<Secrets>,
+    pub(super) topic: Option<Topic>,
 }
 
 impl HttpResponse {
@@ -139,7 +141,7 @@ impl HttpResponse {
         let headers = headers
             .iter()
             .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned()));
-        Self { status, headers: headers.collect(), body, secrets: Secrets::current() }
+        Self { status, headers: headers.collect(), body, secrets: Secrets::current(), topic: None }
     }
 
     /// The status code, such as 200.
@@ -196,6 +198,7 @@ impl HttpResponse {
     fn mismatch(&self, headline: &str) -> Error {
         self.secrets
             .within(|| Error::new(ErrorKind::Mismatch, headline).details(self.describe()))
+            .about(self.topic.clone())
             .at(Location::caller())
     }
 

@@ -9,12 +9,13 @@ use tokio::time::Instant;
 use super::client::{self, Sent};
 use super::message::{HttpRequest, HttpResponse};
 use crate::api::Collection;
+use crate::error::Topic;
 use crate::managers::evidence::{self, Detail, GATHERING};
 use crate::managers::service::{self, Wanted};
 use crate::managers::subject::Subject;
 use crate::sync::locked;
 use crate::text::seconds;
-use crate::timeline::{POD, Record, Timeline};
+use crate::timeline::{POD, Record, RequestRecord, Timeline};
 use crate::verdict::goal::Goal;
 use crate::verdict::{Verdict, endpoints};
 use crate::wait::Terms;
@@ -34,6 +35,7 @@ pub(super) struct Route<'a> {
     pods: Option<Arc<Subject>>,
     /// A pod with no probe is ready before it listens, so a refusal gets the patience.
     refused_since: Option<Instant>,
+    last_request: Option<Topic>,
 }
 
 pub(super) struct Target {
@@ -48,7 +50,7 @@ pub(super) struct Target {
 
 impl<'a> Route<'a> {
     pub fn new(service: &'a Subject, terms: &'a Terms, port: Option<u16>) -> Self {
-        Self { service, terms, port, pods: None, refused_since: None }
+        Self { service, terms, port, pods: None, refused_since: None, last_request: None }
     }
 
     /// Waits for a ready pod.
@@ -105,15 +107,24 @@ impl<'a> Route<'a> {
             let target = self.listening().await?;
             let what = format!("{} to answer {request}", self.service.label());
             let sending = Box::pin(client::send(&self.service.scope, &target, request));
-            let Ok(sent) = self.terms.context.bound(&what, sending).await else {
+            let began = Instant::now();
+            let sent = self.terms.context.bound(&what, sending).await;
+            self.record(
+                request,
+                &target,
+                began,
+                sent.as_ref().unwrap_or(&Ok(Sent::Broken("no answer in time".to_owned()))),
+            );
+            let Ok(sent) = sent else {
                 return Err(self
                     .interrupted(&what, Vec::new())
                     .await
                     .advise("see in its log why the server does not answer"));
             };
             match sent? {
-                Sent::Answered(response) => {
+                Sent::Answered(mut response) => {
                     self.refused_since = None;
+                    response.topic.clone_from(&self.last_request);
                     return Ok(Ok(response));
                 }
                 Sent::Refused => self.be_patient(&target).await?,
@@ -121,7 +132,8 @@ impl<'a> Route<'a> {
                     let error = Error::new(
                         ErrorKind::Failed,
                         format!("{} gave no response to {request}: {why}", self.service.label()),
-                    );
+                    )
+                    .about(self.last_request.clone());
                     let advice = format!(
                         "check that port {} of the pod speaks plain HTTP; use `port_forward` for anything else",
                         target.port
@@ -129,6 +141,33 @@ impl<'a> Route<'a> {
                     return Ok(Err(error.details(self.evidence().await).advise(advice)));
                 }
             }
+        }
+    }
+
+    fn record(&mut self, request: &HttpRequest, target: &Target, began: Instant, sent: &Result<Sent>) {
+        let Some(test) = &self.service.scope.test else { return };
+        let (outcome, body) = match sent {
+            Ok(Sent::Answered(response)) => (Ok(response.status()), response.bytes()),
+            Ok(Sent::Refused) => (Err("connection refused".to_owned()), &[][..]),
+            Ok(Sent::Broken(why)) => (Err(why.clone()), &[][..]),
+            Err(error) => (Err(error.headline().to_owned()), &[][..]),
+        };
+        let to = test.recorder.now();
+        let record = RequestRecord {
+            service: self.service.name().to_owned(),
+            text: request.to_string(),
+            pod_uid: target.uid.clone(),
+            from: to.saturating_sub(began.elapsed()),
+            to,
+            count: 1,
+            outcome,
+            body: Vec::new(),
+            body_size: 0,
+        };
+        let place = test.recorder.timeline().record_request(record, body);
+        // One that the deadline cut short says less than the response before it.
+        if self.last_request.is_none() || !self.terms.context.is_done() {
+            self.last_request = Some(Topic::Request(place));
         }
     }
 
@@ -180,7 +219,8 @@ impl<'a> Route<'a> {
             self.service.label(),
             seconds(self.terms.began.elapsed())
         );
-        Err(Error::new(kind, headline).details(self.evidence().await).advise(advice))
+        let error = Error::new(kind, headline).about(Topic::Object(target.uid.clone()));
+        Err(error.details(self.evidence().await).advise(advice))
     }
 
     /// For a wait whose context has ended.
@@ -191,7 +231,7 @@ impl<'a> Route<'a> {
             format!("{ended} after {} waiting for {what}", seconds(self.terms.began.elapsed())),
         );
         let evidence = self.evidence().await;
-        error.details(seen).details(evidence)
+        error.details(seen).details(evidence).about(self.last_request.clone())
     }
 
     async fn evidence(&self) -> Vec<String> {

@@ -8,6 +8,8 @@ use crate::timeline::{Event, Fields, Kind, Record, SECRET};
 pub(crate) struct Obstacle {
     /// Such as `pod a, container b`.
     pub place: String,
+    /// Of the object at that place.
+    pub uid: String,
     pub reason: String,
     pub message: String,
     /// When kindtest first saw it.
@@ -22,6 +24,7 @@ impl Obstacle {
     pub fn new(at: &Record, reason: &str, message: &str, since: Duration, advice: impl Into<Advice>) -> Self {
         Self {
             place: at.label(),
+            uid: at.uid.clone(),
             reason: reason.to_owned(),
             message: message.to_owned(),
             since,

@@ -2,12 +2,13 @@ use std::path::Path;
 
 use serde_json::Value;
 
-/// Opens the page in headless Chromium, runs the body of a function in it, and returns its result.
+/// Opens the page in headless Chromium, 700 pixels wide, runs the body of an async function in it, and returns its result.
 pub fn evaluate(page: &Path, body: &str, dark: bool) -> Value {
     let folder = tempfile::tempdir().unwrap();
     let copy = folder.path().join("index.html");
     let probe = format!(
-        "<script>document.body.dataset.result = [...new TextEncoder().encode(JSON.stringify((() => {{{body}}})()))]</script>"
+        "<script>(async () => {{{body}}})().catch(String).then((result) =>
+            document.body.dataset.result = [...new TextEncoder().encode(JSON.stringify(result))])</script>"
     );
     std::fs::write(&copy, std::fs::read_to_string(page).unwrap() + &probe).unwrap();
 
@@ -16,7 +17,7 @@ pub fn evaluate(page: &Path, body: &str, dark: bool) -> Value {
         format!("--blink-settings=preferredColorScheme={}", u8::from(!dark)),
     ];
     let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-                 --disable-component-update --disable-sync --dump-dom";
+                 --disable-component-update --disable-sync --window-size=700,1000 --virtual-time-budget=5000 --dump-dom";
     arguments.extend(quiet.split(' ').map(str::to_owned));
     if duct::cmd!("id", "-u").read().unwrap() == "0" {
         arguments.push("--no-sandbox".to_owned());

@@ -1,6 +1,7 @@
 //! The report of a failed test: its files, what GitHub is told, and its page in headless Chromium.
 
 mod browser;
+mod causes;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -115,12 +116,17 @@ async fn secrets_appear_in_no_message_report_or_trace() -> kindtest::Result {
         .objects::<Secret>()
         .apply(secret("applied", json!({"A": "hunter2-applied", "PIN": "k9z"})))
         .await?;
+    applied.patch(json!({"stringData": {"A": "hunter2-rotated", "PIN": "k9y"}})).await?;
     let raw = serde_json::from_value(secret("raw", json!({"B": "hunter2-raw"})))?;
     support::raw::<Secret>(&ns).create(&kube::api::PostParams::default(), &raw).await?;
     let from = json!({"envFrom": [{"secretRef": {"name": "applied"}}, {"secretRef": {"name": "raw"}}]});
     let leak = ns
         .jobs()
-        .create_and_complete(JobBuilder::new("leak").shell("echo $A $B; exit 1").container(from))
+        .create_and_complete(
+            JobBuilder::new("leak")
+                .shell(r"echo $A $B; echo $B | sed s/-/$(printf '\033[1m')-/; exit 1")
+                .container(from),
+        )
         .await
         .unwrap_err();
     let refusal =
@@ -129,7 +135,7 @@ async fn secrets_appear_in_no_message_report_or_trace() -> kindtest::Result {
     let text = format!("{leak}{refusal}{}", all_text(folder.path()));
     assert_says(&text, &["| [secret] [secret]", "kind: Secret", "PIN"]);
     // In plain, and in base64.
-    let values = ["hunter2", "aHVudGVyM", "azl6"];
+    let values = ["hunter2", "aHVudGVyM", "azl6", "azl5"];
     assert!(!values.iter().any(|value| text.contains(value)), "{refusal}");
     assert!(logs_contain("secret applied") && !values.into_iter().any(logs_contain));
     Ok(())
@@ -148,9 +154,9 @@ async fn the_page_shows_lanes_and_logs_and_keeps_text_as_text() -> kindtest::Res
     drop(error);
     let script = r##"
         const texts = (selector) => [...document.querySelectorAll(selector)].map((it) => it.textContent);
-        const logs = [...document.querySelectorAll(".attempt")].map((it) => (it.click(), texts("#log")[0]));
-        return {logs: logs.sort(), title: document.title, failure: texts("#failures pre")[0], lanes: texts(".name small").sort().join(""),
-            images: document.images.length, warnings: texts(".mark.warning").length > 0, failed: texts(".bar.failed").length,
+        const logs = [...document.querySelectorAll(".attempt")].map((it) => (it.click(), texts("#text .line")[0]));
+        return {logs: logs.sort(), title: document.title, failure: texts("#failures")[0], lanes: texts(".name small").sort().join(""),
+            images: document.images.length, warnings: texts(".track .warning").length > 0, failed: texts(".track .failed").length,
             fetched: performance.getEntriesByType("resource").length, page: getComputedStyle(document.body).backgroundColor};"##;
     let [light, dark] =
         [false, true].map(|dark| browser::evaluate(&folder.path().join("index.html"), script, dark));
@@ -179,7 +185,8 @@ async fn the_page_filters_a_thousand_pods() -> kindtest::Result {
     ns.jobs().create(job).await?.pods().count(1000).await?;
     ns.close().await?;
     let script = r##"
-        const shown = () => [...document.querySelectorAll("#lanes .lane.owned:not([hidden])")];
+        const shown = () => [...document.querySelectorAll("#lanes .lane[data-depth='1']:not([hidden])")]
+            .filter((it) => it.textContent.startsWith("pod"));
         const all = shown().length;
         Object.assign(document.getElementById("filter"), {value: "many-777-"}).oninput();
         shown()[0].click();

@@ -1,0 +1,40 @@
+//! Which object a reader should look at first.
+
+use super::is_unhealthy;
+use crate::error::Topic;
+use crate::kinds::Selected;
+use crate::timeline::{Attempt, Record, Role, Stage};
+use crate::verdict::goal::Aim;
+use crate::verdict::stuck::Obstacle;
+
+/// What is stuck, or else the pod that is worst off, or else the object that was awaited.
+pub(super) fn cause(selected: &Selected<'_>, aim: Aim, obstacle: Option<&Obstacle>) -> Option<Topic> {
+    if let Some(obstacle) = obstacle {
+        return Some(Topic::Object(obstacle.uid.clone()));
+    }
+    let telling = match aim {
+        Aim::State | Aim::Failure | Aim::Stuck => None,
+        Aim::Deletion => selected.records.iter().copied().chain(selected.pods()).find(|it| it.exists()),
+        _ => worst(selected.current(selected.pods())),
+    };
+    let record = telling.or(selected.workload).or(selected.records.last().copied())?;
+    Some(Topic::Object(record.uid.clone()))
+}
+
+/// The pod with the last failed attempt, or else an unhealthy one. One that has recovered comes last.
+fn worst(pods: Vec<&Record>) -> Option<&Record> {
+    let last_failure =
+        |pod: &Record| pod.attempts.iter().filter(|it| is_failure(pod, it)).filter_map(Attempt::ended).max();
+    let troubled = pods
+        .into_iter()
+        .filter(|pod| !pod.reached(Stage::Completed) && (is_unhealthy(pod) || last_failure(pod).is_some()));
+    troubled.rev().max_by_key(|pod| (!pod.is_ready(), last_failure(pod)))
+}
+
+/// Whether it failed by itself, rather than being killed because its pod was deleted or done.
+pub(crate) fn is_failure(pod: &Record, attempt: &Attempt) -> bool {
+    let is_signalled = attempt.exit.as_ref().is_some_and(|it| it.code > 128 && it.reason != "OOMKilled");
+    let is_deleted = pod.terminating.is_some_and(|deletion| attempt.ended() >= Some(deletion));
+    let is_done = attempt.role == Role::Sidecar && pod.finished().is_some() && !pod.is_superseded(attempt);
+    attempt.failed() && !(is_done || (is_signalled && is_deleted))
+}

@@ -1,0 +1,143 @@
+// @ts-check
+// Text from the cluster enters the page through textContent and title alone.
+"use strict";
+
+/**
+ * @typedef {{container: string, attempt: number, from: number, to: ?number, exit_code: ?number, failed: boolean,
+ *   unready: boolean, summary: string, file: string}} Attempt
+ * @typedef {{type: string, status: string, reason: string, message: string}} Condition
+ * @typedef {{state: string, reason: string, from: number, to: number}} Stretch
+ * @typedef {{at: number, writers: string[], conditions: Condition[]}} Change
+ * @typedef {{path: string, before: ?string, after: ?string}} Difference
+ * @typedef {{kind: string, name: string, namespace: string, uid: string, owner: ?string, summary: string,
+ *   health: Stretch[], changes: Change[], changes_omitted: number, conditions: Condition[], attempts: Attempt[],
+ *   deleted: ?number, read_at_end: boolean, file: string}} Item
+ * @typedef {{at: number, last_at: number, warning: boolean, matters: boolean, reason: string, message: string,
+ *   count: number, subject: string, subject_uid: string}} ClusterEvent
+ * @typedef {{text: string, location: string, from: number, to: ?number, met: boolean, subject_uid: ?string}} Wait
+ * @typedef {{command: string, from: number, to: ?number, exit_code: ?number, file: string, kind?: string,
+ *   rights?: string[]}} Program
+ * @typedef {{service: string, text: string, pod_uid: string, from: number, to: number, count: number,
+ *   status: ?number, error: ?string}} Call
+ * @typedef {{message: string, file: ?string, line: ?number,
+ *   cause: ?{object?: string, program?: number, request?: number}}} Failure
+ * @typedef {{test: string, namespace: string, outcome: string, started: string, duration: number,
+ *   failures: Failure[], objects: Item[], events: ClusterEvent[], waits: Wait[], programs: Program[],
+ *   requests: Call[], gaps: {kind: string, from: number, to: number, cause: string}[]}} TestReport
+ *
+ * One row of the timeline. `look` is a state's name, and `state` the words for it.
+ * @typedef {{id: string, kind: string, name: string, look: string, state: string, depth: number, keywords: string,
+ *   row: HTMLElement, show: (choice: Choice) => void}} Lane
+ * What the panel shows: a lane, one of its views, and an attempt, change or request by its index.
+ * @typedef {{lane: string, view?: string, index?: number}} Choice
+ */
+
+/** @type {(id: string) => HTMLElement} */
+const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/** @type {{report: TestReport, files: Record<string, string>, differences: (?Difference[])[][], bodies: string[]}} */
+const { report, files, differences, bodies } = JSON.parse(byId("data").textContent ?? "");
+
+/** @type {(parent: HTMLElement, tag: string, className?: string, text?: string) => HTMLElement} */
+function add(parent, tag, className = "", text = "") {
+  const element = parent.appendChild(document.createElement(tag));
+  if (className) element.className = className;
+  element.textContent = text;
+  return element;
+}
+
+/** @type {<T>(items: T[], key: (item: T) => ?string) => Map<?string, T[]>} */
+function group(items, key) {
+  const groups = new Map();
+  for (const item of items) (groups.get(key(item)) ?? groups.set(key(item), []).get(key(item))).push(item);
+  return groups;
+}
+
+/** @type {(time: number) => string} */
+const seconds = (time) => `${time.toFixed(1)} s`;
+
+/** @type {(count: number, noun: string) => string} */
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @type {(state: string) => string} */
+const words = (state) => state.replace("_", " ");
+
+const items = new Map(report.objects.map((item) => [item.uid, item]));
+const events = group(report.events, (event) => (items.has(event.subject_uid) ? event.subject_uid : null));
+const dependents = group(report.objects, (item) => (items.has(item.owner ?? "") ? item.owner : null));
+
+/** @type {Map<string, Lane>} */
+const lanes = new Map();
+
+/** How it was doing at last. Of one that is gone, before it was deleted. @type {(item: Item) => Stretch} */
+function lastHealth({ health, deleted }) {
+  return health.findLast((it) => deleted === null || it.state !== "terminating") ?? health[health.length - 1];
+}
+
+/** @type {(look: string) => boolean} */
+const isTrouble = (look) => ["failed", "backing_off", "not_ready"].includes(look);
+
+/** @type {(call: Call) => boolean} */
+const hasFailed = (call) => call.status === null || call.status >= 400;
+
+/** @type {(call: Call) => string} */
+const answerTo = (call) => `${call.status ?? call.error}${call.count > 1 ? `, ${call.count} times` : ""}`;
+
+/** @type {(attempt: Attempt) => string} */
+const describeAttempt = (attempt) => `${attempt.container} #${attempt.attempt}: ${attempt.summary}`;
+
+/** @type {(it: Condition) => string} */
+const describeCondition = (it) => `${it.type}=${it.status}${it.reason && ` (${it.reason})`}`;
+
+/** @type {(event: ClusterEvent) => string} */
+function describeEvent({ reason, message, count, at, last_at }) {
+  return `${reason}: ${message}${count > 1 ? ` (${count} times in ${seconds(last_at - at)})` : ""}`;
+}
+
+/** @type {(change: Change) => string} */
+function describeChange({ at, writers, conditions }) {
+  const who = writers.length > 0 ? `by ${writers.join(", ")}` : "writer not recorded";
+  return [seconds(at), who, ...conditions.map(describeCondition)].join(" · ");
+}
+
+/** The index of the attempt whose log tells most. @type {(item: Item) => number} */
+function tellingAttempt({ attempts }) {
+  const failed = attempts.filter((it) => it.failed).sort((one, other) => (one.to ?? 0) - (other.to ?? 0));
+  // An init container that failed once and then succeeded is not why the pod is in trouble now.
+  const standing = failed.filter((it) => attempts.findLast((last) => last.container === it.container)?.exit_code !== 0);
+  const telling = standing.at(-1) ?? attempts.findLast((it) => it.unready) ?? failed.at(-1) ?? attempts.findLast((it) => files[it.file]);
+  return telling ? attempts.indexOf(telling) : attempts.length - 1;
+}
+
+/** @type {(index: number) => Choice} */
+const requestChoice = (index) => ({ lane: `http ${report.requests[index].service}`, index });
+
+/** Where a failure leads, if kindtest knows what it is about. @type {(failure: Failure) => ?Choice} */
+function causeOf({ cause, file, line }) {
+  if (cause?.object !== undefined) return { lane: cause.object };
+  if (cause?.program !== undefined) return { lane: `program ${cause.program}` };
+  if (cause?.request !== undefined) return requestChoice(cause.request);
+  const wait = report.waits.findLastIndex((it) => !it.met && it.to !== null && it.location === `${file}:${line}`);
+  return wait < 0 ? null : { lane: `wait ${wait}` };
+}
+
+/** For a failure of the test's own, such as an assertion, and for a test that passed. @type {() => ?Choice} */
+function likeliestCause() {
+  const steps = [
+    ...report.waits.map((it, index) => ({ to: it.to ?? 0, isBad: !it.met, choice: { lane: (it.met && items.get(it.subject_uid ?? "")?.uid) || `wait ${index}` } })),
+    ...report.programs.map((it, index) => ({ to: it.kind === "controller" ? 0 : it.to ?? 0, isBad: Boolean(it.exit_code), choice: { lane: `program ${index}` } })),
+    ...report.requests.map((it, index) => ({ to: it.to, isBad: hasFailed(it), choice: requestChoice(index) })),
+  ];
+  const last = steps.filter((it) => it.to > 0).sort((one, other) => one.to - other.to).at(-1);
+  /** @type {(item: Item) => number} */
+  const trouble = (item) => {
+    const { state } = lastHealth(item);
+    const isWarned = state === "pending" && events.get(item.uid)?.some((it) => it.matters);
+    const isCurrent = item.deleted === null || state === "failed";
+    return isCurrent && (isTrouble(state) || isWarned) ? 1 + Number(item.kind === "Pod") + Number(item.attempts.some((it) => it.failed)) : 0;
+  };
+  const worst = report.objects.reduce((best, item) => (trouble(item) >= trouble(best) ? item : best), report.objects[0]);
+  if (worst && trouble(worst) > 0 && !(last?.isBad && !last.choice.lane.startsWith("wait"))) return { lane: worst.uid };
+  const [first] = lanes.keys();
+  return last?.choice ?? (first ? { lane: first } : null);
+}

@@ -1,0 +1,156 @@
+
+// The timeline. Warnings lie above a lane's bar and changes below it, so that neither hides the bar.
+
+// A margin keeps the last moment visible.
+const span = Math.max(report.duration, 0.1) * 1.02;
+const MOST_REQUESTS = 300;
+
+/** @type {(track: HTMLElement, className: string, title: string, from: number, to?: number) => HTMLElement} */
+function place(track, className, title, from, to) {
+  const mark = Object.assign(add(track, "span", className), { title });
+  mark.style.left = `${(100 * from) / span}%`;
+  if (to !== undefined) mark.style.width = `${(100 * (to - from)) / span}%`;
+  return mark;
+}
+
+/** @type {(element: HTMLElement, choice: Choice) => HTMLElement} */
+function leadTo(element, choice) {
+  element.onclick = (click) => {
+    click.stopPropagation();
+    choose(choice);
+  };
+  return element;
+}
+
+/** Returns its track. @type {(lane: Omit<Lane, "row" | "depth" | "keywords">, keywords?: string[], depth?: number) => HTMLElement} */
+function addLane(lane, keywords = [], depth = 0) {
+  const { id, kind, name, look, state } = lane;
+  const row = leadTo(add(byId("lanes"), "div", "lane"), { lane: id });
+  Object.assign(row.dataset, { depth, id });
+  const label = Object.assign(add(row, "button", "name"), { title: name, tabIndex: -1 });
+  label.style.paddingLeft = `${12 * Math.min(depth, 8)}px`;
+  add(label, "small", "", `${kind} `);
+  label.append(name);
+  add(row, "span", `state is-${look}`, state).title = state;
+  const all = [`${kind} ${name}`, `${kind} ${state}`, ...keywords];
+  lanes.set(id, { ...lane, row, depth, keywords: all.join("\n").toLowerCase() });
+  return add(row, "div", "track");
+}
+
+/** Returns the words that find them. @type {(about: ClusterEvent[]) => string[]} */
+const warningWords = (about) => about.filter((it) => it.warning).map((it) => `warnings ${it.reason} ${it.message}`);
+
+/** @type {(track: HTMLElement, about: ClusterEvent[]) => void} */
+function markWarnings(track, about) {
+  for (const event of about.filter((it) => it.warning || it.matters)) {
+    place(track, event.matters ? "warning" : "warning passed", describeEvent(event), event.at, event.last_at);
+  }
+}
+
+/** Draws it, and under it all that it owns. @type {(item: Item, depth: number) => void} */
+function drawItem(item, depth) {
+  // Nothing keeps two objects from owning each other.
+  if (lanes.has(item.uid)) return;
+  const [id, about, { state: look, reason }] = [item.uid, events.get(item.uid) ?? [], lastHealth(item)];
+  const name = item.namespace && item.namespace !== report.namespace ? `${item.namespace}/${item.name}` : item.name;
+  const last = `${words(look)}${reason && ` (${reason})`}`;
+  const hasEnded = item.deleted === null || look === "succeeded" || look === "failed";
+  const state = hasEnded ? `${last}${item.deleted === null ? "" : ", deleted"}` : `deleted, was ${last}`;
+  const keywords = [item.summary, ...item.health.map((it) => it.reason), ...item.attempts.map((it) => it.summary)];
+  const track = addLane(
+    { id, kind: item.kind.toLowerCase(), name, look: hasEnded ? look : "deleted", state, show: (choice) => showItem(item, choice) },
+    [...keywords, ...item.conditions.map(describeCondition), ...warningWords(about)],
+    depth,
+  );
+  for (const { state, reason, from, to } of item.health) {
+    place(track, `bar ${state}`, `${words(state)}${reason && ` (${reason})`} from ${seconds(from)} to ${seconds(to)}`, from, to);
+  }
+  item.attempts.forEach((attempt, index) => {
+    const [title, to, choice] = [describeAttempt(attempt), attempt.to ?? item.deleted ?? report.duration, { lane: id, view: "Log", index }];
+    leadTo(place(track, "attempt", title, attempt.from, to), choice);
+    if (attempt.failed) leadTo(place(track, "cross", title, to), choice);
+  });
+  item.changes.forEach((change, index) => {
+    const mark = place(track, change.conditions.length > 0 ? "change of-condition" : "change", describeChange(change), change.at);
+    leadTo(mark, { lane: id, view: "Changes", index });
+  });
+  markWarnings(track, about);
+  for (const dependent of dependents.get(id) ?? []) drawItem(dependent, depth + 1);
+}
+
+/** @type {(wait: Wait, index: number) => void} */
+function drawWait(wait, index) {
+  const [look, state] = wait.met ? ["succeeded", "met"] : wait.to === null ? ["present", "unfinished"] : ["failed", "not met"];
+  const track = addLane({ id: `wait ${index}`, kind: "wait", name: wait.text, look, state, show: () => showWait(wait, state) });
+  place(track, `bar thin ${look}`, wait.location, wait.from, wait.to ?? report.duration);
+}
+
+/** @type {(program: Program, index: number) => void} */
+function drawProgram(program, index) {
+  const { kind = "program", command, exit_code } = program;
+  const [look, state] =
+    exit_code === null
+      ? kind === "controller" ? ["running", "ran"] : ["terminating", "stopped"]
+      : [exit_code === 0 ? "succeeded" : "failed", `exit code ${exit_code}`];
+  const track = addLane({ id: `program ${index}`, kind, name: command, look, state, show: () => showProgram(program, state) }, [look]);
+  place(track, `bar ${look}`, command, program.from, program.to ?? report.duration);
+}
+
+/** One lane for all requests to a Service. @type {(service: string, indexes: number[]) => void} */
+function drawRequests(service, indexes) {
+  const calls = indexes.map((index) => report.requests[index]);
+  const [last, failures] = [calls[calls.length - 1], calls.filter(hasFailed).length];
+  const state = `${last.status ?? "no response"}${failures > Number(hasFailed(last)) ? ", failed before" : ""}`;
+  const shown = indexes.filter((_, at) => hasFailed(calls[at]) || at >= calls.length - MOST_REQUESTS).slice(-2 * MOST_REQUESTS);
+  const track = addLane(
+    { id: `http ${service}`, kind: "http", name: service, look: hasFailed(last) ? "failed" : "succeeded", state, show: (choice) => showRequest(shown, choice) },
+    calls.map((call) => `${call.text} ${answerTo(call)}`),
+  );
+  for (const index of shown) {
+    const call = report.requests[index];
+    const title = `${call.text}: ${answerTo(call)}`;
+    leadTo(place(track, `bar ${hasFailed(call) ? "failed" : "succeeded"}`, title, call.from, call.to), requestChoice(index));
+    if (hasFailed(call)) leadTo(place(track, "cross", title, call.to), requestChoice(index));
+  }
+}
+
+/** @type {() => void} */
+function drawAxis() {
+  const track = add(byId("axis"), "div", "track");
+  const unit = 10 ** Math.floor(Math.log10(span / 6));
+  const step = [1, 2, 5, 10].map((it) => it * unit).find((it) => span / it <= 6) ?? span;
+  for (let tick = 0; tick * step < span * 0.92; tick++) {
+    place(track, "tick", "", tick * step).textContent = `${Number((tick * step).toFixed(3))} s`;
+  }
+  const used = new Set(report.objects.flatMap((item) => item.health.map((it) => it.state)));
+  const looks = ["present", "pending", "running", "ready", "not_ready", "backing_off", "succeeded", "failed", "terminating"];
+  const marks = [["cross", "failure"], ["warning", "Warning"], ["change", "change"], ["change of-condition", "condition"]];
+  for (const [className, text] of [...looks.filter((it) => used.has(it)).map((it) => [`bar ${it}`, words(it)]), ...marks]) {
+    const entry = add(byId("legend"), "span");
+    add(entry, "i", className);
+    entry.append(text);
+  }
+}
+
+/** @type {() => void} */
+function drawLanes() {
+  const calls = group([...report.requests.keys()], (index) => report.requests[index].service);
+  const steps = [
+    ...report.waits.map((it, index) => ({ from: it.from, draw: () => drawWait(it, index) })),
+    ...report.programs.map((it, index) => ({ from: it.from, draw: () => drawProgram(it, index) })),
+    ...[...calls].map(([name, all]) => ({ from: report.requests[all[0]].from, draw: () => drawRequests(name ?? "", all) })),
+  ];
+  for (const step of steps.sort((one, other) => one.from - other.from)) step.draw();
+  report.gaps.forEach(({ kind, cause, from, to }, index) => {
+    const show = () => void openPanel(`${kind} changes went unrecorded`, cause);
+    const track = addLane({ id: `gap ${index}`, kind: "gap", name: `${kind} changes`, look: "pending", state: "unrecorded", show }, [cause]);
+    place(track, "bar not_ready", cause, from, to);
+  });
+  for (const item of [...(dependents.get(null) ?? []), ...report.objects]) drawItem(item, 0);
+  const strays = events.get(null)?.map((event) => ({ ...event, reason: `${event.subject}: ${event.reason}` }));
+  if (strays) {
+    const show = () => addEvents(openPanel("Events of other objects", ""), strays);
+    const state = counted(strays.filter((it) => it.warning).length, "Warning");
+    markWarnings(addLane({ id: "events", kind: "events", name: "of other objects", look: "present", state, show }, warningWords(strays)), strays);
+  }
+}

@@ -1,0 +1,142 @@
+
+// The header, the filter, the keyboard and the browser's history.
+
+const filter = /** @type {HTMLInputElement} */ (byId("filter"));
+
+/** @type {?Choice} */
+let chosen = null;
+
+/** @type {(lane: Lane) => HTMLElement} */
+const nameOf = (lane) => /** @type {HTMLElement} */ (lane.row.firstElementChild);
+
+/** Tab stops at one lane only, and the arrow keys lead to the others. @type {() => void} */
+function placeTabStop() {
+  const shown = [...lanes.values()].filter((lane) => !lane.row.hidden);
+  const stop = shown.find((lane) => lane.id === chosen?.lane) ?? shown[0];
+  byId("lanes").querySelector("[tabindex='0']")?.setAttribute("tabindex", "-1");
+  if (stop) nameOf(stop).tabIndex = 0;
+}
+
+/** @type {() => void} */
+function applyFilter() {
+  const wanted = filter.value.trim().toLowerCase();
+  /** @type {(lane: Lane) => boolean} */
+  const matches = (lane) => {
+    // Otherwise `ready` would find `not ready`, and exit code 1 would find 137.
+    if (wanted === "ready") return lane.look === "ready";
+    if (/^exit( code)? \d+$/.test(wanted)) return new RegExp(`exit code ${wanted.split(" ").at(-1)}\\b`).test(lane.keywords);
+    return lane.keywords.includes(wanted);
+  };
+  const shown = [...lanes.values()].filter((lane) => !(lane.row.hidden = !matches(lane))).length;
+  byId("count").textContent = wanted && (shown > 0 ? `${shown} of ${lanes.size}` : "Nothing matches");
+  placeTabStop();
+}
+
+/** @type {(choice: Choice, block?: ScrollLogicalPosition) => void} */
+function show(choice, block = "nearest") {
+  const [lane, focused] = [lanes.get(choice.lane), /** @type {?HTMLElement} */ (document.activeElement)];
+  if (!lane) return;
+  const wasInPanel = byId("detail").contains(focused);
+  const earlier = lanes.get(chosen?.lane ?? "");
+  for (const it of earlier ? [earlier, lane] : [lane]) {
+    it.row.classList.toggle("chosen", it === lane);
+    nameOf(it).ariaCurrent = String(it === lane);
+  }
+  chosen = choice;
+  placeTabStop();
+  lane.row.scrollIntoView({ block });
+  lane.show(choice);
+  byId("detail").scrollTop = 0;
+  if (wasInPanel) {
+    const twin = [...byId("detail").querySelectorAll("button")].find((it) => it.dataset.key && it.dataset.key === focused?.dataset.key);
+    (twin ?? byId("detail").querySelector("h2"))?.focus({ preventScroll: true });
+  } else if (focused === document.body || byId("lanes").contains(focused)) {
+    nameOf(lane).focus({ preventScroll: true });
+  }
+}
+
+/** @type {(how: "pushState" | "replaceState") => void} */
+function remember(how) {
+  try {
+    history[how]({ chosen, filter: filter.value, started: report.started }, "");
+  } catch {
+    // Safari refuses more than a few a second, and the page works without.
+  }
+}
+
+/** Shows it as a step that Back undoes. @type {(choice: Choice, how?: "pushState" | "replaceState") => void} */
+function choose(choice, how = choice.lane === chosen?.lane ? "replaceState" : "pushState") {
+  if (lanes.get(choice.lane)?.row.hidden) {
+    filter.value = "";
+    applyFilter();
+  }
+  show(choice);
+  remember(how);
+}
+
+/** @type {(fallback: ?Choice) => void} */
+function restore(fallback) {
+  filter.value = history.state?.filter ?? "";
+  applyFilter();
+  // The file may have been written again since, by another run.
+  const choice = history.state?.started === report.started ? history.state.chosen : fallback;
+  if (choice) show(choice, "center");
+}
+
+/** Returns where the first failure leads. @type {() => ?Choice} */
+function drawHeader() {
+  document.title = `${report.outcome}: ${report.test}`;
+  Object.assign(byId("outcome"), { className: `is-${report.outcome}`, textContent: report.outcome });
+  Object.assign(byId("test"), { textContent: report.test, title: report.test });
+  const facts = [
+    report.failures.length > 0 && counted(report.failures.length, "failure"),
+    seconds(report.duration),
+    counted(report.objects.filter((item) => item.kind === "Pod").length, "pod"),
+    `namespace ${report.namespace}`,
+    `${report.started.slice(0, 19).replace("T", " ")} UTC`,
+  ];
+  byId("facts").textContent = facts.filter(Boolean).join(" · ");
+  const guess = likeliestCause();
+  const causes = report.failures.map((failure, index) => {
+    const [[headline, ...rest], cause] = [failure.message.split("\n"), causeOf(failure)];
+    const [choice, entry] = [cause ?? guess, add(byId("failures"), "div", index === 0 ? "failure open" : "failure")];
+    const [button, lane] = [add(entry, "button", "", headline), lanes.get(choice?.lane ?? "")];
+    if (lane) add(button, "small", "", ` → ${cause ? "" : "perhaps "}${lane.kind} ${lane.name}`);
+    if (rest.length > 0) add(entry, "pre", "", rest.join("\n"));
+    button.onclick = () => {
+      for (const other of byId("failures").children) other.classList.toggle("open", other === entry);
+      if (choice) choose(choice);
+    };
+    return choice;
+  });
+  return causes[0] ?? guess;
+}
+
+drawAxis();
+drawLanes();
+const opening = drawHeader();
+restore(opening);
+remember("replaceState");
+
+addEventListener("popstate", () => restore(opening));
+// A browser may put text back into the field without saying so.
+addEventListener("pageshow", applyFilter);
+addEventListener("keydown", (key) => {
+  if (key.key === "Escape") fillWindow(false);
+});
+// What lies under a viewer that fills the window must not hold the focus unseen.
+addEventListener("focusin", (focus) => {
+  if (!document.getElementById("viewer")?.contains(/** @type {Node} */ (focus.target))) fillWindow(false);
+});
+filter.oninput = () => {
+  applyFilter();
+  remember("replaceState");
+};
+byId("lanes").onkeydown = (key) => {
+  const shown = [...lanes.values()].filter((lane) => !lane.row.hidden);
+  const at = shown.findIndex((lane) => lane.row.contains(document.activeElement));
+  const next = shown[{ ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: shown.length - 1 }[key.key] ?? -1];
+  if (!next) return;
+  key.preventDefault();
+  choose({ lane: next.id }, "replaceState");
+};
