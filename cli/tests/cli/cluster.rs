@@ -26,7 +26,14 @@ async fn up_status_and_kubeconfig_agree_and_down_spares_a_cluster_in_use() {
     assert_says(&exits(2, &mut kindtest(&["down", "kind"])).await, &["no cluster named kind"]);
     assert_says(
         &exits(0, &mut kindtest(&["doctor"])).await,
-        &["ok    kind: kind v", "ok    engine", "ok    disk"],
+        &[
+            "ok    kind: kind v",
+            "ok    engine",
+            "ok    cgroups: version",
+            "ok    files",
+            "ok    inotify",
+            "ok    disk",
+        ],
     );
 }
 
@@ -43,6 +50,7 @@ async fn without_a_cluster_none_is_created(#[case] command: &str, #[case] code: 
 
 const KIND: (&str, &str) = ("kind", "echo kind v0");
 const DAEMON_DOWN: (&str, &str) = ("docker", "echo Cannot connect to the Docker daemon >&2; exit 1");
+const PODMAN_AS_DOCKER: (&str, &str) = ("docker", r#"[ "$1" != -v ] || echo podman version 5.4.2"#);
 
 /// A folder of stand-in programs, since a real machine cannot lose its engine on demand.
 fn machine(programs: &[(&str, &str)]) -> tempfile::TempDir {
@@ -58,6 +66,8 @@ fn machine(programs: &[(&str, &str)]) -> tempfile::TempDir {
 #[case::no_kind(&[], ("", ""), 3, &["kind is not installed", "https://kind.sigs.k8s.io"])]
 #[case::no_engine(&[KIND], ("", ""), 3, &["no container engine is installed", "install Docker"])]
 #[case::daemon_down(&[KIND, DAEMON_DOWN], ("", ""), 3, &["docker is installed but does not answer", "Cannot connect", "start docker"])]
+#[case::podman_as_docker(&[KIND, PODMAN_AS_DOCKER], ("KINDTEST_ENGINE", "docker"), 3, &["docker is really Podman", "KINDTEST_ENGINE=podman"])]
+#[case::other_provider(&[KIND], ("KIND_EXPERIMENTAL_PROVIDER", "nerdctl"), 3, &["nerdctl is ignored", "install Docker"])]
 #[case::bad_value(&[], ("KINDTEST_KEEP", "yes"), 2, &["KINDTEST_KEEP is \"yes\"; set it to never or failed or always"])]
 #[case::unwritable_home(&[], ("KINDTEST_HOME", "/dev/null/state"), 3, &["/dev/null/state", "set KINDTEST_HOME"])]
 #[case::absent_kubeconfig(&[], ("KINDTEST_KUBECONFIG", "/absent"), 3, &["cannot use /absent"])]
@@ -78,6 +88,15 @@ async fn a_broken_machine_gets_one_message_with_cause_and_fix(
             .envs((!variable.0.is_empty()).then_some(variable));
         assert_says(&exits(code, &mut command).await, message);
     }
+}
+
+#[tokio::test]
+async fn a_docker_that_is_really_podman_is_run_as_podman() {
+    let kind = ("kind", "echo provider $KIND_EXPERIMENTAL_PROVIDER; exit 1");
+    let machine = machine(&[kind, PODMAN_AS_DOCKER, ("podman", "")]);
+    let mut up = kindtest(&["up"]);
+    up.env_clear().env("PATH", machine.path()).env("HOME", machine.path()).env("KINDTEST_IDLE", "off");
+    assert_says(&exits(3, &mut up).await, &["provider podman"]);
 }
 
 #[tokio::test]

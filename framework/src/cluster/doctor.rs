@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::files;
 use super::handle::Cluster;
-use super::kind::engine::{Engine, kind_command};
+use super::kind::engine::{Engine, kind_command, unsupported_provider};
 use super::messages::unusable;
+use super::{files, limits};
 use crate::wait::Defaults;
 use crate::{Context, Error, Result, Wait, settings};
 
@@ -34,8 +34,8 @@ impl Check {
     }
 }
 
-/// Checks the settings, the state folder, kind, the engine and the disk; or, where a cluster is
-/// named, that it answers. Creates no cluster.
+/// Checks the settings, the state folder, the limits on files and inotify, kind, the engine, its cgroups
+/// and the disk; or, where a cluster is named, that it answers. Creates no cluster.
 pub async fn doctor() -> Vec<Check> {
     let check = |name, outcome| Check { name, outcome };
     let settings = match settings::get() {
@@ -45,6 +45,7 @@ pub async fn doctor() -> Vec<Check> {
     let mut checks = vec![check("settings", Ok("every KINDTEST_* value is valid".to_owned()))];
     let writable = files::temporary_beside(&settings.home.join("locks/doctor"), b"doctor");
     checks.push(check("state", writable.and_then(|_| free_space(&settings.home, 10 * MIB))));
+    checks.push(check("files", limits::open_files()));
     if settings.kubeconfig.is_some() || settings.context.is_some() {
         let found =
             Cluster::shared().await.map(|cluster| format!("{} answers", cluster.config().cluster_url));
@@ -57,11 +58,25 @@ pub async fn doctor() -> Vec<Check> {
     checks.push(check("kind", kind.await));
     let context = Context::new().with_timeout(settings.timeout);
     let engine = Engine::detect(&context).await;
-    checks.push(check("engine", engine.clone().map(|engine| format!("{} answers", engine.name()))));
+    let ignored = unsupported_provider().map(|note| format!("; {note}")).unwrap_or_default();
+    checks.push(check("engine", engine.clone().map(|engine| format!("{} answers{ignored}", engine.name()))));
     if let Ok(engine) = engine {
+        checks.push(check("cgroups", Ok(cgroups(&context, engine).await)));
         checks.push(check("disk", disk(&context, engine).await));
     }
+    checks.extend(limits::inotify().map(|outcome| check("inotify", outcome)));
     checks
+}
+
+async fn cgroups(context: &Context, engine: Engine) -> String {
+    match engine.cgroup_version(context).await.as_deref() {
+        Ok("2") => "version 2",
+        Ok("1") => {
+            "version 1, which Kubernetes has deprecated; kindtest sets failCgroupV1: false for the kubelet"
+        }
+        _ => "not checked: the engine does not tell",
+    }
+    .to_owned()
 }
 
 async fn disk(context: &Context, engine: Engine) -> Result<String> {

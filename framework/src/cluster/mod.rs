@@ -11,7 +11,7 @@
 //! | `nodes`, `images`, `once` | what can be done with one |
 //! | `start`, `builder` | finding, creating or replacing one |
 //! | `enter` | a test's way onto a cluster and off it |
-//! | `inventory`, `doctor` | listing and deleting clusters; checking the machine |
+//! | `inventory`, `limits`, `doctor` | listing and deleting clusters; checking the machine |
 
 mod builder;
 mod doctor;
@@ -21,6 +21,7 @@ mod handle;
 mod images;
 mod inventory;
 mod kind;
+mod limits;
 mod messages;
 mod nodes;
 mod once;

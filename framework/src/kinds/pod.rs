@@ -20,7 +20,7 @@ impl Rules for Pod {
     }
 
     fn goal(&self, object: &Value) -> Option<(Stage, Question)> {
-        let is_server = object["spec"]["restartPolicy"].as_str().is_none_or(|policy| policy == "Always");
+        let is_server = pod::is_server(&object["spec"]);
         Some(if is_server { (Stage::Ready, ready()) } else { (Stage::Completed, succeeded()) })
     }
 

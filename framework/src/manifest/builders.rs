@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Manifest;
 
-const IMAGE: &str = "busybox:1.37";
+pub(crate) const BUSYBOX: &str = "busybox:1.37";
 
 /// A Job with one container, `main`, that runs `busybox:1.37` once unless told otherwise.
 ///
@@ -26,7 +26,7 @@ pub struct JobBuilder(Value);
 pub struct PodBuilder(Value);
 
 fn pod_spec() -> Value {
-    json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 1, "containers": [{"name": "main", "image": IMAGE}]})
+    json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 1, "containers": [{"name": "main", "image": BUSYBOX}]})
 }
 
 macro_rules! pod_options {

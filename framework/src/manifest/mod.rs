@@ -21,6 +21,7 @@ use kube::api::DynamicObject;
 use serde::Serialize;
 use serde_json::Value;
 
+pub(crate) use builders::BUSYBOX;
 pub use builders::{JobBuilder, PodBuilder};
 pub(crate) use documents::Document;
 pub(crate) use source::read_file;

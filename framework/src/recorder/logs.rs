@@ -10,6 +10,7 @@ use kube::api::LogParams;
 use serde_json::Value;
 
 use super::Shared;
+use super::inotify::Unfinished;
 use crate::api::Collection;
 use crate::text::secrets;
 use crate::timeline::{Fields, Log, LogEnd, Object, RecordId, Timeline};
@@ -44,6 +45,8 @@ struct Follower {
 enum Trouble {
     Passing(String),
     Lasting(String),
+    /// The kubelet can read the log, but not follow it.
+    NoInotify,
 }
 
 pub(super) async fn follow(recorder: Arc<Shared>, pod: RecordId, attempt: usize) {
@@ -83,10 +86,10 @@ impl Follower {
             return Err("it was not recorded".to_owned());
         }
         self.learn_secrets().await;
-        let mut tries = 0;
+        let (mut tries, mut can_follow) = (0, true);
         loop {
             let outcome = tokio::select! {
-                outcome = self.stream() => outcome,
+                outcome = self.stream(can_follow) => outcome,
                 () = self.ended_far_ahead() => self.tail().await,
             };
             tries += u32::from(self.recorder.api.recent_outage().is_none());
@@ -94,6 +97,13 @@ impl Follower {
                 Ok(()) => return Ok(()),
                 Err(Trouble::Passing(_)) if tries < TRIES => {}
                 Err(Trouble::Passing(why) | Trouble::Lasting(why)) => return Err(why),
+                // It is read once a second then, and followed again as soon as the kubelet can.
+                Err(Trouble::NoInotify) => {
+                    tries = 0;
+                    drop(tokio::time::timeout(Duration::from_secs(1), self.ended()).await);
+                    can_follow = !self.has_ended(&self.recorder.timeline());
+                    continue;
+                }
             }
             tokio::time::sleep(Duration::from_millis(50 << tries.min(5))).await;
         }
@@ -113,9 +123,9 @@ impl Follower {
         }
     }
 
-    async fn stream(&self) -> Result<(), Trouble> {
+    async fn stream(&self, can_follow: bool) -> Result<(), Trouble> {
         let _stream = loop {
-            if let Ok(stream) = self.recorder.log_streams.try_acquire() {
+            if can_follow && let Ok(stream) = self.recorder.log_streams.try_acquire() {
                 break stream;
             }
             let (turn, had_ended) =
@@ -214,6 +224,7 @@ impl Follower {
             return Err(Trouble::Lasting("the kubelet keeps only the last two attempts".to_owned()));
         }
         let container = Some(self.container.clone());
+        let mut unfinished = options.follow.then(Unfinished::default);
         let call = self
             .pods
             .log(&self.name, &LogParams { container, since_time, previous: restarts == 1, ..options });
@@ -238,12 +249,16 @@ impl Follower {
         loop {
             let bytes = stream.fill_buf().await.map_err(|error| Trouble::Passing(error.to_string()))?;
             if bytes.is_empty() {
+                take(&unfinished.unwrap_or_default().finish().ok_or(Trouble::NoInotify)?);
                 return Ok(());
             } else if std::mem::take(&mut is_first) && KUBELET_EXCUSES.iter().any(|it| bytes.starts_with(it))
             {
                 return Err(Trouble::Lasting("the kubelet no longer has it".to_owned()));
             }
-            take(bytes);
+            match &mut unfinished {
+                Some(unfinished) => unfinished.push(bytes, &mut take),
+                None => take(bytes),
+            }
             let length = bytes.len();
             stream.consume_unpin(length);
             tokio::task::coop::consume_budget().await;

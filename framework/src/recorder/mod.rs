@@ -2,8 +2,10 @@
 
 mod catching_up;
 mod feed;
+mod inotify;
 mod listing;
 mod logs;
+mod nodes;
 mod ownership;
 
 use std::cell::Cell;
@@ -110,6 +112,7 @@ impl Shared {
             secrets::learn(&object);
         }
         self.follow_owners(kind, &object);
+        self.look_at_nodes(kind, &object);
         let (id, new_attempts, dependents) = self.edit(|timeline| {
             let known = timeline.find(kind, object.name(), object.uid()).map(|record| record.attempts.len());
             let id = timeline.record(kind, object, via, self.now());

@@ -91,6 +91,8 @@ pub(crate) struct Timeline {
     stage_rule: StageRule,
     memory_bound: usize,
     uncounted_bytes: usize,
+    /// The `labels`, `taints` and `allocatable` of each node, as they were when the scheduler said this.
+    pub nodes: HashMap<String, Vec<Value>>,
     pub gaps: Vec<Gap>,
     pub waits: Vec<WaitRecord>,
     pub programs: Vec<ProgramRecord>,
@@ -108,6 +110,7 @@ impl Timeline {
             stage_rule,
             memory_bound,
             uncounted_bytes: 0,
+            nodes: HashMap::new(),
             gaps: Vec::new(),
             waits: Vec::new(),
             programs: Vec::new(),

@@ -104,7 +104,15 @@ pub(crate) fn failure(pod: &Record) -> (String, String) {
 
 /// Whether it is a server, which never ends by itself.
 pub(crate) fn restarts_always(pod: &Record) -> bool {
-    pod.latest["spec"]["restartPolicy"] == "Always"
+    is_server(&pod.latest["spec"])
+}
+
+/// From Kubernetes 1.35, a container's own policy comes before its pod's.
+pub(crate) fn is_server(spec: &serde_json::Value) -> bool {
+    let of_pod = spec["restartPolicy"].as_str().unwrap_or("Always");
+    let restarts =
+        |container: &serde_json::Value| container["restartPolicy"].as_str().unwrap_or(of_pod) == "Always";
+    spec["containers"].items().iter().any(restarts)
 }
 
 /// Whether the kubelet starts the container again after this attempt's exit.
@@ -144,4 +152,47 @@ pub(crate) fn outlasts_its_crashes(pod: &Record, now: Duration) -> Verdict {
             _ => Verdict::Met(()),
         }
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::timeline::{POD, Timeline, Via};
+
+    fn rule(operator: &str) -> Value {
+        let rule = json!({"action": "Restart", "exitCodes": {"operator": operator, "values": [42]}});
+        json!({"restartPolicy": "Never", "restartPolicyRules": [rule]})
+    }
+
+    #[rstest]
+    #[case::the_pods_policy("OnFailure", json!({}), 1, true, false)]
+    #[case::never_in_a_server("Always", json!({"restartPolicy": "Never"}), 1, false, false)]
+    #[case::always_in_a_task("Never", json!({"restartPolicy": "Always"}), 0, true, true)]
+    #[case::on_failure("Always", json!({"restartPolicy": "OnFailure"}), 0, false, false)]
+    #[case::a_listed_code("Never", rule("In"), 42, true, false)]
+    #[case::another_code("Always", rule("In"), 1, false, false)]
+    #[case::a_spared_code("Never", rule("NotIn"), 42, false, false)]
+    #[case::any_other_code("Never", rule("NotIn"), 0, true, false)]
+    fn a_containers_own_rules_come_first(
+        #[case] policy: &str,
+        #[case] mut container: Value,
+        #[case] code: i32,
+        #[case] restarts: bool,
+        #[case] is_server: bool,
+    ) {
+        container["name"] = "main".into();
+        let state = json!({"terminated": {"containerID": "c://0", "exitCode": code}});
+        let pod = json!({
+            "metadata": {"name": "pod", "uid": "pod"},
+            "spec": {"restartPolicy": policy, "containers": [container]},
+            "status": {"containerStatuses": [{"name": "main", "containerID": "c://0", "state": state}]},
+        });
+        let mut timeline = Timeline::new(|_| Vec::new(), usize::MAX);
+        let id = timeline.record(&POD, pod, Via::Change, Duration::ZERO);
+        let pod = timeline.get(id);
+        assert_eq!((will_restart(pod, &pod.attempts[0]), restarts_always(pod)), (restarts, is_server));
+    }
 }

@@ -29,6 +29,8 @@ pub enum Fault {
     LoseReply,
     /// Answer a watch as one whose version is too old.
     Expire,
+    /// Answer for a followed log as a kubelet does that has run out of inotify instances.
+    NoInotify,
 }
 
 /// Serves plain HTTP on loopback until dropped.
@@ -179,10 +181,16 @@ async fn answer(
         Some(Fault::Status(code)) => return Ok(canned(code, &status(code))),
         Some(Fault::Expire) => return Ok(canned(200, &json!({"type": "ERROR", "object": status(410)}))),
         Some(Fault::Hang) => return std::future::pending().await,
-        Some(Fault::LoseReply) | None => {}
+        Some(Fault::LoseReply | Fault::NoInotify) | None => {}
     }
     let (mut head, body) = request.into_parts();
     head.headers.remove("host");
+    if matches!(fault, Some(Fault::NoInotify)) {
+        head.uri = head.uri.to_string().replace("follow=true", "follow=false").parse()?;
+        let log = client.request_text(Request::from_parts(head, Vec::new())).await?;
+        let body = Full::from(log + "failed to create fsnotify watcher: too many open files");
+        return Ok(Response::new(body.map_err(|never: Infallible| match never {}).boxed_unsync()));
+    }
     let response = client.send(Request::from_parts(head, body.collect().await?.to_bytes().into())).await?;
     if fault.is_some() {
         return Err("reply lost".into());

@@ -1,11 +1,13 @@
 //! Image archives: saving one from the engine, reading its names, and importing it into the nodes.
 
+use std::fs::File;
 use std::path::Path;
 
 use serde_json::Value;
 
 use super::cluster::KindCluster;
 use super::engine::Engine;
+use crate::cluster::files;
 use crate::process::Command;
 use crate::timeline::Fields;
 use crate::{Context, Error, ErrorKind, Result};
@@ -33,14 +35,56 @@ pub(crate) async fn import(
     archive: &Path,
     tags: &[String],
 ) -> Result {
-    cluster.kind(&["load", "image-archive"])?.arg(archive).run(context).await?;
+    if let Err(error) = cluster.kind(&["load", "image-archive"])?.arg(archive).run(context).await {
+        // If this fails too, kind's message is the one that users can look up.
+        import_own_platform(context, cluster, archive).await.map_err(|_| error)?;
+    }
     // Podman calls a local `app:1` `localhost/app:1`, where a pod that asks for `app:1` does not look.
     for (tag, short) in tags.iter().filter_map(|tag| Some((tag, tag.strip_prefix("localhost/")?))) {
-        for node in cluster.nodes(context).await?.iter().filter(|it| !it.ends_with("load-balancer")) {
+        for node in &cluster.kubernetes_nodes(context).await? {
             cluster.ctr(node).args(["images", "tag", "--force", tag, &canonical(short)]).run(context).await?;
         }
     }
     Ok(())
+}
+
+/// kind imports every platform that an archive lists. Docker's containerd store lists them all, but saves
+/// only the one that was pulled. An older kind also cannot read a newer containerd's settings.
+async fn import_own_platform(context: &Context, cluster: &KindCluster, archive: &Path) -> Result {
+    for node in &cluster.kubernetes_nodes(context).await? {
+        let exec = || cluster.engine.command().args(["exec", "--privileged", "--interactive", node]);
+        let settings = exec().args(["containerd", "config", "dump"]).run(context).await?;
+        let import = ["ctr", "-n", "k8s.io", "images", "import", "--digests", "--snapshotter"];
+        exec()
+            .args(import)
+            .args([snapshotter(&settings), "-"])
+            .stdin(File::open(archive)?)
+            .run(context)
+            .await?;
+    }
+    Ok(())
+}
+
+/// The section that names it differs between containerd's versions. The others leave it empty.
+fn snapshotter(settings: &str) -> &str {
+    let values = settings.lines().filter_map(|line| line.trim().strip_prefix("snapshotter = "));
+    values.map(|value| value.trim_matches(['"', '\''])).find(|value| !value.is_empty()).unwrap_or("overlayfs")
+}
+
+/// Copies an image into a new cluster, if the engine has it and the nodes do not. The nodes would pull it
+/// without this machine's login, mirror or certificates.
+pub(super) async fn preload(context: &Context, cluster: &KindCluster, image: &str) -> Result {
+    let image = canonical(image);
+    if image_id(context, cluster.engine, &image).await.is_err() {
+        return Ok(());
+    }
+    let list = cluster.ctr(&cluster.first_node()).args(["images", "list", "--quiet"]);
+    if list.run(context).await?.lines().any(|name| name == image) {
+        return Ok(());
+    }
+    let file = files::temporary_beside(&cluster.kubeconfig, b"")?;
+    save(context, cluster.engine, &image, file.path()).await?;
+    import(context, cluster, file.path(), &[]).await
 }
 
 /// The names of the images in an archive, in Docker's format or OCI's.
@@ -103,5 +147,13 @@ mod tests {
     #[case("example.com:5000/app", "example.com:5000/app:latest")]
     fn names_are_completed(#[case] short: &str, #[case] full: &str) {
         assert_eq!(super::canonical(short), full);
+    }
+
+    #[rstest::rstest]
+    #[case::containerd_1("  snapshotter = \"fuse-overlayfs\"\n    snapshotter = \"\"", "fuse-overlayfs")]
+    #[case::containerd_2("    snapshotter = ''\n  snapshotter = 'native'", "native")]
+    #[case::unset("disable_snapshot_annotations = true", "overlayfs")]
+    fn the_nodes_snapshotter_is_found(#[case] settings: &str, #[case] expected: &str) {
+        assert_eq!(super::snapshotter(settings), expected);
     }
 }

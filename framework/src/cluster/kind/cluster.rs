@@ -36,6 +36,18 @@ impl KindCluster {
         Ok(nodes)
     }
 
+    /// Without the load balancer that stands before several control planes.
+    pub(super) async fn kubernetes_nodes(&self, context: &Context) -> Result<Vec<String>> {
+        let mut nodes = self.nodes(context).await?;
+        nodes.retain(|node| !node.ends_with("load-balancer"));
+        Ok(nodes)
+    }
+
+    /// The control plane that every cluster has.
+    pub(super) fn first_node(&self) -> String {
+        format!("{}-control-plane", self.name)
+    }
+
     /// A text that changes when any node is stopped, paused or restarted.
     pub async fn node_states(&self, context: &Context) -> Result<String> {
         let nodes = self.nodes(context).await?;

@@ -9,12 +9,12 @@ use tokio::sync::Notify;
 
 use super::cluster::KindCluster;
 use super::spec::Spec;
-use super::{readiness, tuning};
+use super::{archive, readiness, taints, tuning};
 use crate::api::{Api, Collection, connect};
 use crate::cluster::files;
 use crate::cluster::messages::{announce, unusable};
 use crate::process::Output;
-use crate::{Context, Error, ErrorKind, Result, signals};
+use crate::{Context, Error, ErrorKind, Result, manifest, signals};
 
 /// Asking kind for the kubeconfig takes CPU from a control plane that is starting.
 const KUBECONFIG_INTERVAL: Duration = Duration::from_secs(3);
@@ -37,7 +37,8 @@ pub(crate) async fn create(
         is_disk_full =
             [&output.stdout, &output.stderr].iter().any(|it| it.to_lowercase().contains("no space left"));
         output.success()?;
-        make_ready(context, spec, cluster, is_prepared).await
+        taints::open_control_planes(context, cluster, &spec.config).await?;
+        tokio::join!(make_ready(context, spec, cluster, is_prepared), preload_busybox(context, cluster)).0
     };
     let error = tokio::select! {
         created = attempt => match created {
@@ -61,7 +62,7 @@ async fn run_kind(
     cluster: &KindCluster,
     lock: &File,
 ) -> Result<(Output, bool)> {
-    let config_file = files::temporary_beside(&cluster.kubeconfig, spec.config.to_string().as_bytes())?;
+    let config_file = files::temporary_beside(&cluster.kubeconfig, spec.config_file().as_bytes())?;
     let command = cluster.kind(&["create", "cluster", "--retain"])?;
     let command =
         command.arg("--kubeconfig").arg(&cluster.kubeconfig).arg("--config").arg(config_file.path());
@@ -108,12 +109,23 @@ async fn make_ready(
     Ok(config)
 }
 
+/// A failure is no reason to do without the cluster, whose nodes can still pull the image.
+async fn preload_busybox(context: &Context, cluster: &KindCluster) {
+    if let Err(error) = archive::preload(context, cluster, manifest::BUSYBOX).await {
+        announce(&format!("  {} was not loaded: {}", manifest::BUSYBOX, error.headline()));
+    }
+}
+
 /// Tunes CoreDNS and creates the probe pod. Doing it twice changes nothing.
 async fn prepare(api: &Api, spec: &Spec) -> Result {
     if spec.tuned {
         tuning::trim_dns(api).await?;
     }
-    if spec.has_network() { readiness::create_probe(api).await } else { Ok(()) }
+    if spec.has_network() {
+        readiness::create_probe(api, &taints::tolerations(&spec.config)).await
+    } else {
+        Ok(())
+    }
 }
 
 /// Prepares the cluster while kind is still at work, so that the stock CoreDNS never starts and the

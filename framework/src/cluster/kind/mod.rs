@@ -1,6 +1,6 @@
 //! The only code that runs kind or the container engine. It knows nothing of other processes.
 //!
-//! Each module uses only those before it: `engine`, `cluster`, `archive`, `tuning`, `spec`, `readiness`,
+//! Each module uses only those before it: `engine`, `cluster`, `archive`, `taints`, `tuning`, `spec`, `readiness`,
 //! `create`.
 
 pub(super) mod archive;
@@ -9,4 +9,5 @@ pub(super) mod create;
 pub(super) mod engine;
 pub(super) mod readiness;
 pub(super) mod spec;
+mod taints;
 mod tuning;

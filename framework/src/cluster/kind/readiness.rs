@@ -31,7 +31,7 @@ pub(crate) async fn answers(api: &Api) -> bool {
 ///
 /// No image can be assumed but the control plane's own, so the pod runs the node's kubectl in the
 /// API server's image, as a proxy that resolves the name anew for each request.
-pub(super) async fn create_probe(api: &Api) -> Result {
+pub(super) async fn create_probe(api: &Api, tolerations: &Value) -> Result {
     let settings =
         api.get(&Collection::of("ConfigMap", "kube-system"), "kubeadm-config").await?.unwrap_or_default();
     let settings = manifest::plain_yaml("kubeadm-config", settings["data"]["ClusterConfiguration"].text())?;
@@ -40,6 +40,7 @@ pub(super) async fn create_probe(api: &Api) -> Result {
         "apiVersion": "v1", "kind": "Pod", "metadata": {"name": PROBE},
         "spec": {
             "terminationGracePeriodSeconds": 1,
+            "tolerations": tolerations,
             "dnsConfig": {"options": [{"name": "timeout", "value": "1"}, {"name": "attempts", "value": "1"}]},
             "volumes": [{"name": "kubectl", "hostPath": {"path": "/usr/bin/kubectl", "type": "File"}}],
             "containers": [{

@@ -44,6 +44,16 @@ impl Spec {
         Ok(Self { name, image, config, tuned: settings.tuning })
     }
 
+    /// What kind is given. From 1.35 a kubelet refuses to start on cgroup v1 unless it is told otherwise.
+    /// That changes nothing elsewhere, so it is no part of the cluster's name.
+    pub fn config_file(&self) -> String {
+        let patch = json!({"kind": "KubeletConfiguration", "failCgroupV1": false}).to_string().into();
+        let others = self.config["kubeadmConfigPatches"].items().iter().cloned();
+        let mut config = self.config.clone();
+        config["kubeadmConfigPatches"] = std::iter::once(patch).chain(others).collect::<Vec<Value>>().into();
+        config.to_string()
+    }
+
     pub fn description(&self) -> String {
         let nodes = self.config["nodes"].items().len();
         let image = self.image.as_deref().unwrap_or("kind's default image");

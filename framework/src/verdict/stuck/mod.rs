@@ -2,6 +2,7 @@
 
 mod crashing;
 mod creating;
+mod fitting;
 mod obstacle;
 mod scheduling;
 mod starting;

@@ -1,6 +1,6 @@
 //! Pods that no node will take.
 
-use super::Obstacle;
+use super::{Obstacle, fitting};
 use crate::timeline::{Fields, Object, POD, Record, Timeline};
 use crate::verdict::{pending, pod};
 
@@ -10,7 +10,17 @@ pub(super) fn unschedulable(timeline: &Timeline, pod: &Record) -> Option<Obstacl
     let is_provisioned = || {
         pending::claims(timeline, pod).any(|(_, event)| event.is_some_and(|it| it.reason() == "Provisioning"))
     };
-    if waits_for_room(message) || has_nominated_node || awaits_new_node(timeline, pod) || is_provisioned() {
+    let is_too_large = || {
+        timeline
+            .nodes
+            .get(message)
+            .is_some_and(|nodes| fitting::is_too_large(&pod.latest["spec"], message, nodes))
+    };
+    if (waits_for_room(message) && !is_too_large())
+        || has_nominated_node
+        || awaits_new_node(timeline, pod)
+        || is_provisioned()
+    {
         return None;
     }
     if message.contains("anti-affinity") || message.contains("topology spread") {
@@ -30,7 +40,7 @@ pub(super) fn unschedulable(timeline: &Timeline, pod: &Record) -> Option<Obstacl
     Some(Obstacle::new(pod, "Unschedulable", message, since.at, advice))
 }
 
-/// The scheduler looks for pods to preempt only on nodes that would fit this one once emptied.
+/// From Kubernetes 1.34, the scheduler looks for pods to preempt only on nodes that would fit this one once emptied.
 fn waits_for_room(message: &str) -> bool {
     ["Insufficient ", "Too many pods", "free ports"].iter().any(|lack| message.contains(lack))
         && ["No preemption victims found", "not eligible"].iter().any(|sign| message.contains(sign))

@@ -24,7 +24,7 @@ fn of_container(timeline: &Timeline, pod: &Record, waiting: &WaitingReason) -> O
     let advice: Advice = match reason.as_str() {
         "InvalidImageName" => "correct the image's name".into(),
         "ErrImageNeverPull" => Remedy::LoadImage.into(),
-        _ if is_pull => advice_on_pull(pod, waiting),
+        _ if is_pull => advice_on_pull(timeline, pod, waiting),
         _ if message.contains("runAsNonRoot") => {
             "set runAsUser, or give the image a numeric user other than root".into()
         }
@@ -45,8 +45,20 @@ fn of_container(timeline: &Timeline, pod: &Record, waiting: &WaitingReason) -> O
     })
 }
 
-fn advice_on_pull(pod: &Record, waiting: &WaitingReason) -> Advice {
-    if pod.container(&waiting.container)["imagePullPolicy"] == "Always" {
+fn advice_on_pull(timeline: &Timeline, pod: &Record, waiting: &WaitingReason) -> Advice {
+    // While the kubelet backs off, an older one gives the cause only in an Event.
+    let events = || timeline.events_about(pod).filter(|event| event.is_about_container(&waiting.container));
+    let says =
+        |sign: &str| waiting.message.contains(sign) || events().any(|event| event.message().contains(sign));
+    if says("toomanyrequests") || says("429 Too Many Requests") {
+        "the registry limits pulls, and a node has neither your login nor your mirror: pull the image \
+         yourself and load it, or give the pod imagePullSecrets"
+            .into()
+    } else if says("x509: ") {
+        "the node does not trust the certificate of the registry, or of a proxy on the way: pull the image \
+         yourself and load it, or mount the authority's certificate with a kind config"
+            .into()
+    } else if pod.container(&waiting.container)["imagePullPolicy"] == "Always" {
         "imagePullPolicy is Always, the default for `:latest` or no tag, so even a loaded image is pulled \
          again: give it another tag, or set imagePullPolicy: IfNotPresent"
             .into()
@@ -102,4 +114,34 @@ pub(super) fn unmounted(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
 /// from the pod.
 pub(crate) fn is_cache_lag(message: &str) -> bool {
     ["failed to sync", "not registered", "no relationship found"].iter().any(|sign| message.contains(sign))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::timeline::{EVENT, POD, Via};
+
+    #[rstest::rstest]
+    #[case("429 Too Many Requests - Server message: toomanyrequests: You have reached", "limits pulls")]
+    #[case(
+        "tls: failed to verify certificate: x509: certificate signed by unknown authority",
+        "does not trust"
+    )]
+    #[case("docker.io/library/app:1: not found", "CheckImage")]
+    fn a_failed_pull_gets_the_advice_for_its_cause(#[case] cause: &str, #[case] advice: &str) {
+        let mut timeline = Timeline::new(|_| Vec::new(), usize::MAX);
+        let container = json!({"name": "main", "state": {"waiting": {"reason": "ImagePullBackOff"}}});
+        let pod =
+            json!({"metadata": {"name": "pod", "uid": "pod"}, "status": {"containerStatuses": [container]}});
+        let about = json!({"uid": "pod", "fieldPath": "spec.containers{main}"});
+        let event = json!({"metadata": {"name": "event"}, "involvedObject": about, "reason": "Failed", "message": cause});
+        let id = timeline.record(&POD, pod, Via::Change, Duration::ZERO);
+        timeline.record(&EVENT, event, Via::Change, Duration::ZERO);
+        let pod = timeline.get(id);
+        assert!(format!("{:?}", advice_on_pull(&timeline, pod, &pod.waiting[0])).contains(advice));
+    }
 }

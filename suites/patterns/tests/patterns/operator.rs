@@ -52,11 +52,14 @@ async fn an_installed_operators_log_is_in_failures(ns: TestNamespace) -> kindtes
 /// Runs a pod that prints `/content` of the image, with busybox lent by an init container.
 async fn content(ns: &TestNamespace, image: &str, name: &str) -> kindtest::Result<String> {
     let mount = json!([{"name": "tools", "mountPath": "/tools"}]);
-    let lend = json!([{"name": "lend", "image": "busybox:1.37", "command": ["sh", "-c", "cp /bin/busybox /tools/cat"], "volumeMounts": mount}]);
+    // The official busybox is linked dynamically, so its libraries and their loader come along.
+    let copy = "cp /bin/busybox /tools/cat; [ ! -d /lib ] || cp -L /lib/*.so* /tools";
+    let lent = ["/tools", "/lib", "/lib64"].map(|path| json!({"name": "tools", "mountPath": path}));
+    let lend = json!([{"name": "lend", "image": "busybox:1.37", "command": ["sh", "-c", copy], "volumeMounts": mount}]);
     let pod = PodBuilder::new(name)
         .image(image)
         .command(["/tools/cat", "/content"])
-        .container(json!({"volumeMounts": mount}));
+        .container(json!({"volumeMounts": lent}));
     let pod = ns
         .pods()
         .create(pod.pod_spec(json!({"initContainers": lend, "volumes": [{"name": "tools", "emptyDir": {}}]})))
@@ -66,8 +69,7 @@ async fn content(ns: &TestNamespace, image: &str, name: &str) -> kindtest::Resul
 }
 
 fn build_with(tag: &str, content: &str) {
-    // This machine's `true` brings along the C library that busybox may need.
-    image::build(tag, &[Path::new("/bin/true")], &[("content", content)]);
+    image::build(tag, &[], &[("content", content)]);
 }
 
 #[rstest]
@@ -86,6 +88,16 @@ async fn an_image_is_loaded_once_for_each_content_and_never_stale(ns: TestNamesp
     assert_eq!(content(&ns, &tag, "after-going-back").await?, "first");
     image::remove(&tag);
     assert_says(&cluster.load_image(&tag).await.unwrap_err(), &["has no image"]);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn an_image_is_loaded_though_its_other_platforms_are_absent(ns: TestNamespace) -> kindtest::Result {
+    let (tag, archive) = (format!("{}:1", ns.name()), tempfile::NamedTempFile::new()?);
+    image::save_one_of_two_platforms(&tag, "pulled", archive.path());
+    ns.cluster().load_archive(&archive).await?;
+    assert_eq!(content(&ns, &tag, "pod").await?, "pulled");
     Ok(())
 }
 

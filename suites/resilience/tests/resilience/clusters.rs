@@ -59,6 +59,7 @@ async fn a_cluster_from_a_killed_creation_to_its_deletion_when_idle() {
     let run = |name: &str| {
         let mut command = fresh.victim(name);
         command.env("HOME", fresh.folder.path()).env("KUBECONFIG", &production[1]);
+        // kind hands the proxy on to the node. That cannot pull then, and needs busybox from the engine.
         command.envs([
             ("HTTPS_PROXY", "http://127.0.0.1:1"),
             ("KINDTEST_TUNING", "off"),
@@ -122,7 +123,7 @@ async fn a_users_config_wins_over_the_tuning_and_an_interrupted_creation_leaves_
         &["--kube-api-qps=500", "--enable-hostpath-provisioner=true"],
     );
     assert_says(&flags("etcd"), &["--unsafe-no-fsync=true"]);
-    assert_says(&read("/var/lib/kubelet/config.yaml"), &["kubeAPIQPS: 500"]);
+    assert_says(&read("/var/lib/kubelet/config.yaml"), &["kubeAPIQPS: 500", "failCgroupV1: false"]);
 
     child.signal(Signal::INT);
     assert_eq!(child.finish().await.0.signal(), Some(2));

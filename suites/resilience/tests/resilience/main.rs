@@ -5,6 +5,7 @@ mod admission;
 mod clusters;
 mod exclusive;
 mod faults;
+mod hosts;
 mod output;
 mod processes;
 mod sharing;

@@ -38,7 +38,7 @@ async fn a_cause_that_cannot_heal_needs_no_patience(
 #[case::service_account(case("missing-service-account"), "FailedCreate")]
 #[case::quota(case("quota-exceeded"), "FailedCreate")]
 #[case::no_node_matches(case("unschedulable"), "Unschedulable")]
-#[case::no_node_could_fit(job(json!({"resources": {"requests": {"cpu": "9000"}}})), "Unschedulable")]
+#[case::no_node_could_fit(JobBuilder::new("job").container(json!({"resources": {"requests": {"cpu": "9000"}}})).into(), "Unschedulable")]
 #[case::crashing_sidecar(job(init("busybox:1.37", &json!({"restartPolicy": "Always", "command": ["false"], "startupProbe": {"exec": {"command": ["false"]}}}))), "CrashLoopBackOff")]
 #[tokio::test]
 async fn a_test_can_wait_for_stuck(
