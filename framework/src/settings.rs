@@ -1,5 +1,6 @@
 //! Every `KINDTEST_*` variable, read once.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -25,6 +26,8 @@ impl When {
     }
 }
 
+pub(crate) type Pairs = BTreeMap<String, String>;
+
 #[derive(Debug)]
 pub(crate) struct Settings {
     pub home: PathBuf,
@@ -33,6 +36,8 @@ pub(crate) struct Settings {
     pub node_image: Option<String>,
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    pub namespace_labels: Pairs,
+    pub namespace_annotations: Pairs,
     pub keep: When,
     pub report: When,
     pub report_dir: Option<PathBuf>,
@@ -102,6 +107,24 @@ impl Variables<'_> {
         Ok(self.parse(name, "a duration such as 90s or 30m, or off", parse)?.unwrap_or(Some(default)))
     }
 
+    /// JSON is for values that have commas.
+    fn pairs(&self, name: &str) -> Result<Pairs, String> {
+        let pair = |text: &str| {
+            let (key, value) = text.split_once('=').filter(|(key, _)| !key.trim().is_empty())?;
+            Some((key.trim().to_owned(), value.trim().to_owned()))
+        };
+        let parse = |text: &str| {
+            if text.starts_with('{') {
+                serde_json::from_str(text).ok()
+            } else {
+                text.split(',').map(pair).collect()
+            }
+        };
+        Ok(self
+            .parse(name, "pairs such as team=shop,tier=test, or a JSON object of strings", parse)?
+            .unwrap_or_default())
+    }
+
     fn user_folder(&self, own: &str, xdg: &str, under_home: &str) -> PathBuf {
         let base = || self.path(xdg).or_else(|| Some(self.path("HOME")?.join(under_home)));
         let homeless =
@@ -135,6 +158,8 @@ fn read(lookup: &dyn Fn(&str) -> Option<OsString>) -> Result<Settings, String> {
         node_image: variables.parse("KINDTEST_NODE_IMAGE", "an image such as kindest/node:v1.34.3", word)?,
         kubeconfig: variables.path("KINDTEST_KUBECONFIG"),
         context: variables.parse("KINDTEST_CONTEXT", "a context's name", |text| Some(text.to_owned()))?,
+        namespace_labels: variables.pairs("KINDTEST_NAMESPACE_LABELS")?,
+        namespace_annotations: variables.pairs("KINDTEST_NAMESPACE_ANNOTATIONS")?,
         keep: variables.choice("KINDTEST_KEEP", WHEN)?.unwrap_or(When::Never),
         report: variables.choice("KINDTEST_REPORT", WHEN)?.unwrap_or(When::Failed),
         report_dir: variables.path("KINDTEST_REPORT_DIR"),
@@ -166,6 +191,8 @@ mod tests {
     #[rstest]
     #[case("KINDTEST_KEEP", "yes")]
     #[case("KINDTEST_REPORT", "1")]
+    #[case("KINDTEST_NAMESPACE_LABELS", "a=b,c")]
+    #[case("KINDTEST_NAMESPACE_ANNOTATIONS", "{a=b}")]
     #[case("KINDTEST_ENGINE", "nerdctl")]
     #[case("KINDTEST_NODE_IMAGE", "--help")]
     #[case("KINDTEST_TIMEOUT", "30")]

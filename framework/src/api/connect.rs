@@ -8,9 +8,10 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use tower::util::{BoxService, MapRequestLayer};
 
+use super::credentials::{self, Plugin};
 use super::{Api, Written};
 use crate::error::causes;
-use crate::{Error, ErrorKind, Result};
+use crate::{Context, Error, ErrorKind, Result};
 
 /// Reads `path`, or else kubectl's own files.
 fn read(path: Option<&Path>) -> Result<Kubeconfig> {
@@ -48,9 +49,15 @@ fn is_local(server: &str) -> bool {
         || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
 }
 
+/// Gets the credential of an exec plugin under a deadline. Building the first client would block for it.
+pub(crate) async fn log_in(context: &Context, config: &Config) -> Result {
+    let Some(plugin) = Plugin::of(&config.auth_info) else { return Ok(()) };
+    context.bound("the credential plugin", plugin.prepare()).await?.map_err(|why| credentials::failure(&why))
+}
+
 /// A client that belongs to the current runtime.
 pub(crate) fn client(config: Config) -> Result<Client> {
-    builder(config).map(ClientBuilder::build)
+    with_plugin(config, |config| builder(config).map(ClientBuilder::build))
 }
 
 /// As [`client`], noting what it writes in its default namespace.
@@ -60,7 +67,13 @@ pub(crate) fn noting_client(config: Config, written: Arc<Written>) -> Result<Cli
         written.note(&request, &namespace);
         request
     });
-    Ok(builder(config)?.with_layer(&note).build())
+    with_plugin(config, |config| Ok(builder(config)?.with_layer(&note).build()))
+}
+
+fn with_plugin(mut config: Config, build: impl FnOnce(Config) -> Result<Client>) -> Result<Client> {
+    let Some(plugin) = Plugin::of(&config.auth_info) else { return build(config) };
+    plugin.replace_in(&mut config.auth_info).map_err(|why| credentials::failure(&why))?;
+    Ok(plugin.authorizing(build(config)?))
 }
 
 type Service = BoxService<http::Request<Body>, http::Response<Box<DynBody>>, tower::BoxError>;

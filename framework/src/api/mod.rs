@@ -3,6 +3,7 @@
 
 mod collection;
 pub(crate) mod connect;
+mod credentials;
 mod discovery;
 mod refusal;
 mod write;
@@ -175,6 +176,9 @@ impl Api {
     fn triage(&self, what: &str, error: kube::Error) -> Result<String> {
         let status = match error {
             kube::Error::Api(status) => status,
+            kube::Error::Auth(kube::client::AuthError::AuthExec(why)) => {
+                return Err(credentials::failure(&why));
+            }
             kube::Error::Service(_) | kube::Error::HyperError(_)
                 if !causes(&error).contains("certificate") =>
             {

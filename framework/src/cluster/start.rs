@@ -65,6 +65,7 @@ pub(super) async fn named(
         None => None,
     };
     let config = connect::config(path.as_deref(), kube_context.as_deref()).await?;
+    connect::log_in(context, &config).await?;
     let url = config.cluster_url.to_string();
     let api = connect::api(config.clone())?.under(&context.with_timeout(Duration::from_secs(15)));
     if let Err(error) =

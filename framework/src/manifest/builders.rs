@@ -29,6 +29,20 @@ fn pod_spec() -> Value {
     json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 1, "containers": [{"name": "main", "image": BUSYBOX}]})
 }
 
+/// A user that was chosen earlier stays.
+fn restrict(spec: &mut Value) {
+    let user = spec["securityContext"]["runAsUser"].as_u64().unwrap_or(65534);
+    let of_pod =
+        json!({"runAsNonRoot": true, "runAsUser": user, "seccompProfile": {"type": "RuntimeDefault"}});
+    merge(spec, &json!({"securityContext": of_pod}));
+    let of_container = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+    for list in ["initContainers", "containers"] {
+        for container in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            merge(container, &json!({"securityContext": of_container}));
+        }
+    }
+}
+
 macro_rules! pod_options {
     () => {
         /// The container's image.
@@ -58,6 +72,13 @@ macro_rules! pod_options {
             let labels = json!({"metadata": {"labels": {key: value}}});
             merge(self.pod(), &labels);
             merge(&mut self.0, &labels);
+            self
+        }
+
+        /// Makes the pod pass Pod Security's level `restricted`: it runs as user 65534 (nobody), with no
+        /// capabilities. That covers the containers that it has so far.
+        pub fn restricted(mut self) -> Self {
+            restrict(&mut self.pod()["spec"]);
             self
         }
 

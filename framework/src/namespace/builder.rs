@@ -1,5 +1,6 @@
 use std::path::{Path, PathBuf};
 
+use super::labels::Metadata;
 use super::options::{self, Options};
 use super::test_namespace::TestNamespace;
 use super::thread::Thread;
@@ -24,6 +25,7 @@ pub struct NamespaceBuilder {
     name: Option<String>,
     cluster: ClusterBuilder,
     context: Context,
+    metadata: Metadata,
     exclusive: bool,
     standalone: bool,
     keep: Option<When>,
@@ -67,6 +69,22 @@ impl NamespaceBuilder {
     /// Puts it in this cluster rather than the default one.
     pub fn cluster(self, cluster: ClusterBuilder) -> Self {
         Self { cluster, ..self }
+    }
+
+    /// Gives it a label, which wins over the same key in `KINDTEST_NAMESPACE_LABELS`.
+    ///
+    /// ```
+    /// let strict = kindtest::TestNamespace::builder().label("pod-security.kubernetes.io/enforce", "restricted");
+    /// ```
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.metadata.labels.insert(key.to_owned(), value.to_owned());
+        self
+    }
+
+    /// Gives it an annotation, which wins over the same key in `KINDTEST_NAMESPACE_ANNOTATIONS`.
+    pub fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.metadata.annotations.insert(key.to_owned(), value.to_owned());
+        self
     }
 
     /// Makes its own context a child of this one.
@@ -155,6 +173,7 @@ impl NamespaceBuilder {
             title,
             cluster: self.cluster,
             context: self.context.child(),
+            metadata: self.metadata.over(settings)?,
             access: if self.exclusive { Access::Exclusive } else { Access::Shared },
             standalone: self.standalone,
             keep,

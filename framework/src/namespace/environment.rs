@@ -42,7 +42,7 @@ impl Environment {
         let api = cluster.api(&set_up.with_timeout(settings::get()?.timeout))?;
         let recorder = Recorder::new(&api, &name, true, Logs::Whole);
         let created = tokio::select! {
-            created = create(&api, &recorder, &options.title) => created,
+            created = create(&api, &recorder, &options) => created,
             () = signals::received() => Err(signals::interrupted()),
         };
         let uid = match created {
@@ -76,10 +76,11 @@ impl Environment {
 }
 
 /// Returns the namespace's UID once it takes pods and is being recorded.
-async fn create(api: &Api, recorder: &Recorder, title: &str) -> Result<String> {
-    let name = &recorder.namespace;
+async fn create(api: &Api, recorder: &Recorder, options: &Options) -> Result<String> {
+    let (name, title) = (&recorder.namespace, &options.title);
     let labels = json!({MANAGED.0: MANAGED.1, OWNER: owner_id()?});
-    let metadata = json!({"name": name, "labels": labels, "annotations": {"kindtest/test": title}});
+    let mut metadata = json!({"name": name, "labels": labels, "annotations": {"kindtest/test": title}});
+    options.metadata.add_to(&mut metadata);
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
     let create = async {
         let created = api.create(&Collection::of("Namespace", ""), &namespace).await?;

@@ -1,6 +1,37 @@
-//! The labels by which kindtest knows its namespaces.
+//! The labels by which kindtest knows its namespaces, and those that the user adds.
+
+use serde_json::Value;
+
+use crate::settings::{Pairs, Settings};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) const MANAGED: (&str, &str) = ("app.kubernetes.io/managed-by", "kindtest");
 /// Its value is the id of the state folder, which tells one user's namespaces from another's.
 pub(super) const OWNER: &str = "kindtest/owner";
 pub(super) const KEPT: &str = "kindtest/kept";
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Metadata {
+    pub labels: Pairs,
+    pub annotations: Pairs,
+}
+
+impl Metadata {
+    /// Adds what the variables give, and refuses the keys that sweeping relies on.
+    pub fn over(self, settings: &Settings) -> Result<Self> {
+        let over = |own: Pairs, all: &Pairs| all.clone().into_iter().chain(own).collect::<Pairs>();
+        let labels = over(self.labels, &settings.namespace_labels);
+        let annotations = over(self.annotations, &settings.namespace_annotations);
+        let is_ours = |key: &&String| key.starts_with("kindtest/") || *key == MANAGED.0;
+        if let Some(key) = labels.keys().chain(annotations.keys()).find(is_ours) {
+            return Err(Error::new(ErrorKind::Usage, format!("kindtest sets {key} on a namespace itself"))
+                .advise("choose another key"));
+        }
+        Ok(Self { labels, annotations })
+    }
+
+    pub fn add_to(&self, metadata: &mut Value) {
+        let own = serde_json::json!({"labels": self.labels, "annotations": self.annotations});
+        json_patch::merge(metadata, &own);
+    }
+}

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::labels::Metadata;
 use crate::cluster::{Access, Test};
 use crate::error::Footer;
 use crate::{ClusterBuilder, Context, When, names};
@@ -14,6 +15,7 @@ pub(super) struct Options {
     pub title: String,
     pub cluster: ClusterBuilder,
     pub context: Context,
+    pub metadata: Metadata,
     pub access: Access,
     pub standalone: bool,
     pub keep: When,

@@ -54,12 +54,12 @@ async fn content(ns: &TestNamespace, image: &str, name: &str) -> kindtest::Resul
     let mount = json!([{"name": "tools", "mountPath": "/tools"}]);
     // The official busybox is linked dynamically, so its libraries and their loader come along.
     let copy = "cp /bin/busybox /tools/cat; [ ! -d /lib ] || cp -L /lib/*.so* /tools";
-    let lent = ["/tools", "/lib", "/lib64"].map(|path| json!({"name": "tools", "mountPath": path}));
+    let paths = ["/tools", "/lib", "/lib64"].map(|path| json!({"name": "tools", "mountPath": path}));
     let lend = json!([{"name": "lend", "image": "busybox:1.37", "command": ["sh", "-c", copy], "volumeMounts": mount}]);
     let pod = PodBuilder::new(name)
         .image(image)
         .command(["/tools/cat", "/content"])
-        .container(json!({"volumeMounts": lent}));
+        .container(json!({"volumeMounts": paths}));
     let pod = ns
         .pods()
         .create(pod.pod_spec(json!({"initContainers": lend, "volumes": [{"name": "tools", "emptyDir": {}}]})))

@@ -6,6 +6,7 @@ mod clusters;
 mod exclusive;
 mod faults;
 mod hosts;
+mod named;
 mod output;
 mod processes;
 mod sharing;
