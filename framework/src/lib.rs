@@ -15,6 +15,8 @@ mod panics;
 pub mod patterns;
 mod process;
 mod recorder;
+#[cfg(test)]
+mod replay;
 mod report;
 mod settings;
 mod signals;

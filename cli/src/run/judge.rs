@@ -180,7 +180,7 @@ impl<'a> Judge<'a> {
         for object in applied.all() {
             match object.runs_pods() {
                 RunsPods::OnSchedule if !self.options.trigger_cronjobs => {
-                    self.skip(object.to_string(), "--trigger-cronjobs runs it once")
+                    self.skip(object.to_string(), "--trigger-cronjobs runs it once");
                 }
                 RunsPods::Perhaps => self.skip(object.to_string(), "kindtest knows no goal for its kind"),
                 _ => {}
@@ -221,7 +221,7 @@ impl<'a> Judge<'a> {
             limits.allowing(hold).on(workload.stays_ready(hold)).await.map(|()| "has stayed ready")
         };
         let judge = async |(workload, began): &(Workload, Instant)| {
-            drop(self.conclude(workload, *began, again(workload).await))
+            drop(self.conclude(workload, *began, again(workload).await));
         };
         join_all(ready.iter().map(judge)).await;
     }

@@ -1,6 +1,6 @@
-//! Every hard case of `fixtures/cases` gets the verdict that `expected.tsv` gives it.
+//! Every case of `fixtures/` gets the verdict that its folder's `expected.tsv` gives it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use kindtest::prelude::*;
 use rstest::rstest;
@@ -9,29 +9,76 @@ use support::{assert_says, fixture_path};
 
 use crate::{exits, kindtest};
 
-/// The exit code, and the texts that the output must contain.
+/// The exit code, and the texts that the output must contain, or must not where they start with `!`.
 fn expected(case: &str) -> (i32, Vec<&'static str>) {
-    let table = std::fs::read_to_string(fixture_path("cases/expected.tsv")).unwrap().leak();
+    let table = |folder: &str| std::fs::read_to_string(fixture_path(folder).join("expected.tsv")).unwrap();
+    let tables = (table("cases") + &table("applications")).leak();
     let mut row =
-        table.lines().find_map(|row| row.strip_prefix(case)?.strip_prefix('\t')).unwrap().split('\t');
+        tables.lines().find_map(|row| row.strip_prefix(case)?.strip_prefix('\t')).unwrap().split('\t');
     (row.next().unwrap().parse().unwrap(), row.collect())
 }
 
+async fn check(case: &str, path: &Path) {
+    let (code, texts) = expected(case);
+    let mut command = kindtest(&["run", path.to_str().unwrap()]);
+    command.args(case.split(' ').skip(1));
+    if texts.contains(&"timed out") {
+        command.arg("--timeout=10s");
+    } else if code == 1 {
+        command.arg("--patience=5s");
+    }
+    let output = exits(code, &mut command).await;
+    for text in texts {
+        assert_eq!(
+            output.contains(text.trim_start_matches('!')),
+            !text.starts_with('!'),
+            "{text:?} in:\n{output}"
+        );
+    }
+}
+
+/// The suites of the library run the first lot, and tests of their own run the second.
 #[rstest]
 #[tokio::test]
 async fn is_judged_rightly(
     #[files("../fixtures/cases/*.yaml")]
+    #[exclude(
+        "/(retry-then-succeeds|more-completions-than-parallelism|on-failure-recovers|ttl-zero-fails|suspended).yaml"
+    )]
+    #[exclude(
+        "/(short-lived-pod|generate-name|image-invalid-name|missing-secret-volume|succeeds|fails).yaml"
+    )]
     #[exclude("/(deadline|stuck-finalizer).yaml")]
     path: PathBuf,
 ) {
-    let (code, texts) = expected(path.file_stem().unwrap().to_str().unwrap());
-    let mut command = kindtest(&["run", path.to_str().unwrap()]);
-    if texts.contains(&"timed out") {
-        command.arg("--timeout=10s");
-    } else if texts.contains(&"stuck") {
-        command.arg("--patience=5s");
-    }
-    assert_says(&exits(code, &mut command).await, &texts);
+    check(path.file_stem().unwrap().to_str().unwrap(), &path).await;
+}
+
+#[rstest]
+#[tokio::test]
+async fn an_application(
+    #[files("../fixtures/applications/*.yaml")]
+    #[exclude("/(liveness-kills-after-ready|readiness-never-passes|override-namespace-binding).yaml")]
+    path: PathBuf,
+) {
+    check(path.file_stem().unwrap().to_str().unwrap(), &path).await;
+}
+
+#[rstest]
+#[case("liveness-kills-after-ready --hold 30s")]
+#[case("readiness-never-passes --timeout 20s")]
+#[case("cronjob-fails-beside-job --trigger-cronjobs")]
+#[case("subfolders")]
+#[case("subfolders --recursive")]
+#[case("kustomize-folder")]
+#[case("shop-chart")]
+#[case("shop-chart --set greeting=closed")]
+#[case("shop-chart --set image=127.0.0.1:1/nope:1")]
+#[case("shop-chart --set migration=false")]
+#[tokio::test]
+async fn a_folder_or_a_flag(#[case] case: &str) {
+    let path = fixture_path("applications").join(case.split(' ').next().unwrap());
+    check(case, &if path.is_dir() { path } else { path.with_extension("yaml") }).await;
 }
 
 #[tokio::test]

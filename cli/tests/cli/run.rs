@@ -27,7 +27,47 @@ fn json_is_alone_on_standard_output_and_the_folder_has_junit() {
     assert!(folder.path().join("index.html").exists());
 }
 
+#[test]
+fn what_is_not_judged_is_named_in_json_and_junit() {
+    let folder = tempfile::tempdir().unwrap();
+    let files =
+        ["../applications/cronjob-fails-beside-job.yaml", "../applications/override-namespace-binding.yaml"];
+    let mut command =
+        kindtest(&["run", "--json", "--override-namespace", "--report-dir", folder.path().to_str().unwrap()]);
+    let report: Value = serde_json::from_slice(&command.args(files).output().unwrap().stdout).unwrap();
+    assert_eq!(
+        (&report["outcome"], &report["not_judged"][0]["subject"]),
+        (&json!("passed"), &json!("cronjob nightly"))
+    );
+    let read = |file: &str| std::fs::read_to_string(folder.path().join(file)).unwrap();
+    assert_says(&read("junit.xml"), &[r#"<testcase name="cronjob nightly""#, "<skipped"]);
+    let binding =
+        report["objects"].as_array().unwrap().iter().find(|it| it["kind"] == "RoleBinding").unwrap();
+    assert!(!read(binding["file"].as_str().unwrap()).contains("namespace: shop"));
+}
+
+#[tokio::test]
+async fn a_pipe_that_nobody_reads_does_not_suspend_the_timeout() -> kindtest::Result {
+    let file = tempfile::NamedTempFile::new()?;
+    let job = JobBuilder::new("job")
+        .shell("cat /var/run/secrets/kubernetes.io/serviceaccount/namespace; echo; seq 50000; sleep 600");
+    std::fs::write(&file, json!(Manifest::from(job).objects()?[0]).to_string())?;
+    let mut child = kindtest(&["run", file.path().to_str().unwrap(), "--timeout=15s"])
+        .stdout(std::process::Stdio::piped())
+        .spawn()?;
+    let mut lines =
+        std::io::BufRead::lines(std::io::BufReader::new(child.stdout.take().unwrap())).map(Result::unwrap);
+    let namespace = lines.find_map(|line| Some(line.split_once("/main | ")?.1.to_owned())).unwrap();
+    PodManager::new(Cluster::shared().await?.client()?, &namespace).all().absent().await?;
+    assert!(lines.any(|line| line.starts_with("FAIL timed out")));
+    drop(lines);
+    assert_eq!(child.wait()?.code(), Some(1));
+    Ok(())
+}
+
 #[rstest]
+#[case::values_without_a_chart(&["succeeds.yaml", "--set", "a=b"], "for a folder with a Chart.yaml")]
+#[case::only_subfolders(&["../charts"], "--recursive")]
 #[case::no_workload(&["../operator/crd.yaml"], "no workload to wait for")]
 #[case::no_file(&["absent.yaml"], "absent.yaml: No such file")]
 #[case::not_a_manifest(&["expected.tsv"], "expected.tsv:")]

@@ -19,6 +19,8 @@ pub(crate) enum Removal {
     Orphan,
     /// For pods. One second, since with none the object goes while its containers run on.
     Quick,
+    /// For a pod whose containers are known to be dead.
+    Immediate,
 }
 
 impl Removal {
@@ -27,6 +29,7 @@ impl Removal {
             Self::Background => DeleteParams::background(),
             Self::Foreground => DeleteParams::foreground(),
             Self::Orphan => DeleteParams::orphan(),
+            Self::Immediate => DeleteParams::background().grace_period(0),
             Self::Quick => DeleteParams::background().grace_period(1),
         };
         let preconditions =

@@ -117,6 +117,10 @@ async fn put_back(api: &Api, before: &Node, after: Option<&Node>) -> Result {
 }
 
 impl Cluster {
+    pub(crate) async fn kill_sandbox(&self, context: &Context, node: &str, pod_uid: &str) -> Result {
+        self.kind_cluster("kill a pod")?.kill_sandbox(context, node, pod_uid).await
+    }
+
     /// Deals with what a killed exclusive test left, and notes how a new one finds the nodes.
     pub(super) async fn prepare_nodes(&self, context: &Context, access: Access) -> Result {
         if !self.is_own() {

@@ -59,7 +59,12 @@ pub(crate) fn evidence(selected: &Selected<'_>, obstacle: Option<&Obstacle>) -> 
     lines.extend(abridged(pods.iter().filter_map(|pod| disruption(pod)), MOST_PODS));
     let owners = family(selected).into_iter().filter(|record| record.kind != POD);
     let events = owners.chain(pods).flat_map(|record| timeline.events_about(record));
-    let is_repeat = |event: &Event<'_>| obstacle.is_some_and(|it| event.message().ends_with(&it.message));
+    let is_repeat = |event: &Event<'_>| {
+        obstacle.is_some_and(|it| {
+            event.message().ends_with(&it.message)
+                || (it.reason == "FailedCreate" && event.reason() == it.reason)
+        })
+    };
     lines.extend(warnings(timeline, events.filter(|event| !is_repeat(event))));
     lines
 }

@@ -99,10 +99,7 @@ pub(crate) fn ready() -> Question {
 
 pub(crate) fn rolled_out() -> Question {
     Goal::readiness("to roll out").judged_by(|timeline, set, now| {
-        let is_leaving = Pods::Direct
-            .live(timeline, set)
-            .iter()
-            .any(|pod| pod.terminating.is_some() && pod.finished().is_none());
+        let is_leaving = Pods::Direct.live(timeline, set).iter().any(|pod| pod.terminating.is_some());
         Verdict::all([
             DaemonSet.readiness(timeline, set, now),
             Verdict::when(status(&set.latest).are_updated() && !is_leaving),

@@ -142,9 +142,10 @@ fn updated(deployment: &Value) -> Option<Replicas> {
 
 fn has_old_pods(timeline: &Timeline, deployment: &Record) -> bool {
     let set = newest(timeline, deployment);
-    PODS.live(timeline, deployment)
-        .iter()
-        .any(|pod| pod.finished().is_none() && set.is_none_or(|set| !pod.is_owned_by(&set.uid)))
+    PODS.live(timeline, deployment).iter().any(|pod| {
+        (pod.finished().is_none() || pod.terminating.is_some())
+            && set.is_none_or(|set| !pod.is_owned_by(&set.uid))
+    })
 }
 
 fn newest<'a>(timeline: &'a Timeline, deployment: &Record) -> Option<&'a Record> {

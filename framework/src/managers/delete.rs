@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::subject::Subject;
 use super::waiter::Waiter;
 use crate::api::{Api, Collection, Removal};
-use crate::kinds::{self, Deletion, Pods};
+use crate::kinds::{self, Deletion, Owned, Pods};
 use crate::timeline::{Object, POD, Record, RecordId, Timeline};
 use crate::verdict::goal::{Aim, Goal, Reads};
 use crate::verdict::{Verdict, deletion};
@@ -36,8 +36,8 @@ pub(crate) async fn delete(subject: &Subject, terms: &Terms) -> Result {
     dependents.retain(|(collection, it)| !path.contains(&&collection.kind) && is_sole_owner(uid, it));
 
     subject.catch_up_on_pods(&terms.context, Reads::Pods).await?;
-    let mut pods = Vec::new();
-    orphan(subject, terms, &mut pods).await?;
+    let (mut pods, since) = (Vec::new(), subject.source(&terms.context).await?.recorder.timeline().seq());
+    orphan(subject, terms, since, &mut pods).await?;
     delete_pods(subject, terms, &pods).await?;
     for (collection, dependent) in dependents {
         api.delete(&collection, dependent.name(), Some(dependent.uid()), Removal::Background).await?;
@@ -95,25 +95,40 @@ async fn may_delete_pods(subject: &Subject, api: &Api, uid: &str) -> Result<bool
 }
 
 /// Deletes a workload as an orphan, and so whatever lies between it and its pods. Adds those to `pods`.
-async fn orphan(subject: &Subject, terms: &Terms, pods: &mut Vec<RecordId>) -> Result {
-    let source = subject.source(&terms.context).await?;
-    let (since, uid) = {
+/// `since` is from before any of this began.
+async fn orphan(subject: &Subject, terms: &Terms, since: u64, pods: &mut Vec<RecordId>) -> Result {
+    let (source, api) = (subject.source(&terms.context).await?, subject.scope.api.under(&terms.context));
+    let (mut doomed, mut uid) = (Vec::new(), String::new());
+    {
         let timeline = source.recorder.timeline();
-        (timeline.seq(), subject.record(&timeline).map(|record| record.uid.clone()).unwrap_or_default())
-    };
-    subject
-        .scope
-        .api
-        .under(&terms.context)
-        .delete(&source.collection, subject.name(), Some(&uid), Removal::Orphan)
-        .await?;
+        if let Some(record) = subject.record(&timeline) {
+            let between = kinds::pods(record)
+                .family(&timeline, record, Owned::Now)
+                .into_iter()
+                .filter(|it| it.kind != POD);
+            doomed.extend(
+                [record]
+                    .into_iter()
+                    .chain(between)
+                    .map(|it| (it.kind.clone(), it.name.clone(), it.uid.clone())),
+            );
+            uid.clone_from(&record.uid);
+        }
+    }
+    // All at once, since another workload with the same selector adopts an orphan unless that is being deleted.
+    for (kind, name, uid) in &doomed {
+        api.delete(&Collection::of(&kind.name, &subject.scope.namespace), name, Some(uid), Removal::Orphan)
+            .await?;
+    }
     let goal = Goal::past("to let go of its pods").aiming_at(Aim::Deletion);
     Waiter::new(subject, terms, goal).on_object(|_, record, _| deletion::has_orphaned(record)).await?;
 
     let orphans = |timeline: &Timeline, record: &Record| {
-        let family = kinds::pods(record).family(timeline, record, kinds::Owned::Ever).into_iter();
-        let (own_pods, between): (Vec<_>, Vec<_>) =
-            family.filter(|it| deletion::was_owned_until(it, &uid, since)).partition(|it| it.kind == POD);
+        let family = kinds::pods(record).family(timeline, record, Owned::Ever).into_iter();
+        let is_its = |it: &&Record| {
+            deletion::was_owned_until(it, &uid, since) || doomed.iter().any(|doomed| doomed.2 == it.uid)
+        };
+        let (own_pods, between): (Vec<_>, Vec<_>) = family.filter(is_its).partition(|it| it.kind == POD);
         pods.extend(own_pods.iter().map(|pod| pod.id));
         between
             .into_iter()
@@ -123,7 +138,7 @@ async fn orphan(subject: &Subject, terms: &Terms, pods: &mut Vec<RecordId>) -> R
     for dependent in
         Waiter::new(subject, terms, Goal::present("to be deleted").of_pods()).read(orphans).await?
     {
-        Box::pin(orphan(&dependent, terms, pods)).await?;
+        Box::pin(orphan(&dependent, terms, since, pods)).await?;
     }
     Ok(())
 }

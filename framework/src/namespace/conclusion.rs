@@ -16,7 +16,7 @@ use crate::managers::GATHERING;
 use crate::panics::{self, Panic};
 use crate::report::{Finding, Report, github};
 use crate::sync::locked;
-use crate::timeline::{EVENT, Kind, POD};
+use crate::timeline::{EVENT, Kind, Object, POD};
 use crate::{Context, Error, ErrorKind, Result, When, explain, kinds, text};
 
 /// How the test ended, as far as its own thread can tell.
@@ -116,7 +116,7 @@ fn findings(environment: &Environment, ending: &Ending) -> Vec<Finding> {
     let Environment { options, scope, test, .. } = environment;
     if ending.panic.as_ref().is_some_and(|panic| !panic.is_explained) {
         let mut lines = explain::summary(&test.recorder.timeline());
-        lines.extend(scope.included_logs(|_| false));
+        lines.extend(scope.included_logs(|pod| pod.namespace() == scope.namespace));
         let lines: Vec<_> =
             lines.iter().map(|line| text::line(line)).chain(options.footer.show().to_vec()).collect();
         eprintln!("namespace {} when the test failed:\n  {}", scope.namespace, lines.join("\n  "));

@@ -174,7 +174,7 @@ impl StaysReady {
         };
         let mut pods = self.pods.iter().map(|id| timeline.get(*id));
         if let Some((pod, lapse)) = pods.find_map(|pod| Some((pod, lapse(pod)?))) {
-            Verdict::Never(ErrorKind::Mismatch, format!("did not stay ready: {} {lapse}", pod.label()))
+            Verdict::Never(ErrorKind::Mismatch, format!("has {}, which {lapse}", pod.label()))
         } else if timeline.gap_since(&POD, self.from).is_some() {
             Verdict::never(ErrorKind::Unknown, "had unknown states during a gap in the recording")
         } else if now < self.end {

@@ -33,6 +33,17 @@ pub fn case(name: &str) -> Manifest {
     fixture(&format!("cases/{name}.yaml"))
 }
 
+/// A Deployment, DaemonSet or ReplicaSet whose pods are labelled `app: NAME`. `container` is merged into theirs.
+pub fn server(kind: &str, name: &str, script: &str, container: &serde_json::Value) -> serde_json::Value {
+    let mut main =
+        serde_json::json!({"name": "main", "image": "busybox:1.37", "command": ["sh", "-c", script]});
+    main.as_object_mut().unwrap().extend(container.as_object().cloned().unwrap_or_default());
+    let labels = serde_json::json!({"app": name});
+    let pod = serde_json::json!({"terminationGracePeriodSeconds": 1, "containers": [main]});
+    let spec = serde_json::json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    serde_json::json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
 /// The raw API for a kind in the test's namespace.
 pub fn raw<K>(ns: &TestNamespace) -> kube::Api<K>
 where

@@ -64,6 +64,17 @@ impl KindCluster {
         self.ctr(node).args(kill).run(context).await.map(drop)
     }
 
+    /// As `kill_container`, for all that is left of a pod: its sandbox above all.
+    pub async fn kill_sandbox(&self, context: &Context, node: &str, pod_uid: &str) -> Result {
+        let filter = format!(r#"labels."io.kubernetes.pod.uid"=={pod_uid}"#);
+        for id in self.ctr(node).args(["containers", "list", "--quiet", &filter]).run(context).await?.lines()
+        {
+            // It fails for one that has stopped.
+            drop(self.kill_container(context, node, id).await);
+        }
+        Ok(())
+    }
+
     /// Removes its nodes, if it has any.
     pub async fn delete(&self, context: &Context) -> Result {
         let nodes = self.nodes(context).await?;

@@ -7,7 +7,7 @@ use futures::future::join_all;
 
 use crate::api::{Api, Collection, Removal};
 use crate::recorder::Recorder;
-use crate::timeline::{POD, Record, Timeline};
+use crate::timeline::{Object, POD, Record, Timeline};
 use crate::{Cluster, Context, Result, kinds};
 
 const FEW_PODS: usize = 8;
@@ -29,6 +29,7 @@ pub(crate) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
         delete_pods(api, recorder).await?;
         recorder.catch_up(context, &pods).await?;
         let longest_grace = kill_stragglers(cluster, context, recorder, &mut killed).await;
+        end_pre_stop_hooks(cluster, api, recorder).await?;
         if std::mem::take(&mut may_grow) {
             // A pod that was admitted just before the namespace's deletion can be stored after it.
             recorder.flush(context, &[&POD]).await?;
@@ -90,4 +91,26 @@ async fn kill_stragglers(
     // It fails for one that has just stopped by itself.
     join_all(containers.iter().map(|(node, id)| cluster.kill_container(context, node, id))).await;
     Duration::ZERO
+}
+
+/// The kubelet sits out a `preStop` hook even when the container is dead, and keeps the pod meanwhile.
+async fn end_pre_stop_hooks(cluster: &Cluster, api: &Api, recorder: &Recorder) -> Result {
+    let is_in_hook = |pod: &&Record| {
+        pod.exists()
+            && pod.grace_period.is_some_and(|grace| grace > 1)
+            && pod.containers().any(|it| it["lifecycle"]["preStop"].is_object())
+    };
+    let pods: Vec<_> = recorder
+        .timeline()
+        .of_kind(&POD)
+        .filter(is_in_hook)
+        .map(|pod| [pod.node(), &pod.name, &pod.uid].map(str::to_owned))
+        .collect();
+    for [node, name, uid] in &pods {
+        if cluster.kill_sandbox(&api.context, node, uid).await.is_ok() {
+            api.delete(&Collection::of("Pod", &recorder.namespace), name, Some(uid), Removal::Immediate)
+                .await?;
+        }
+    }
+    Ok(())
 }

@@ -7,8 +7,8 @@ use crate::timeline::{Record, Timeline};
 
 /// For a controller that wants more pods than those that it has had.
 pub(crate) fn uncreated(timeline: &Timeline, controller: &Record, pods: &[&Record]) -> Option<Obstacle> {
-    let failures = timeline.events_about(controller).filter(|event| event.reason() == "FailedCreate");
-    let last = failures.max_by_key(|event| event.recency())?;
+    let failures = || timeline.events_about(controller).filter(|event| event.reason() == "FailedCreate");
+    let last = failures().max_by_key(|event| event.recency())?;
     if pods.iter().any(|pod| pod.appeared() > last.last_seen()) {
         return None;
     }
@@ -27,6 +27,12 @@ pub(crate) fn uncreated(timeline: &Timeline, controller: &Record, pods: &[&Recor
         "change the pod template so that the API server accepts its pods".into()
     };
     let progress = pods.iter().map(|pod| pod.finished().or(pod.deleted).unwrap_or(pod.appeared()).at).max();
-    let since = last.first_seen().max(progress.unwrap_or_default());
-    Some(Obstacle::new(controller, "FailedCreate", message, since, advice).dated_by(Some(last)))
+    // Each try can make an Event of its own, since the message names the pod.
+    let progress = progress.unwrap_or_default();
+    let first = failures()
+        .filter(|event| event.last_seen().at >= progress)
+        .min_by_key(|event| event.first_seen())
+        .unwrap_or(last);
+    let since = first.first_seen().max(progress);
+    Some(Obstacle::new(controller, "FailedCreate", message, since, advice).dated_by(Some(first)))
 }

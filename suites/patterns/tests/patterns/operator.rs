@@ -265,3 +265,13 @@ async fn a_job_on_a_drained_node_finishes_elsewhere_and_the_node_is_restored() -
     assert_eq!((after.spec, after.metadata.labels), (before.spec, before.metadata.labels));
     Ok(())
 }
+
+#[rstest]
+#[tokio::test]
+async fn a_controller_that_blocks_holds_up_no_wait(ns: TestNamespace) {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    ns.spawn(move |_| async move { released.recv().unwrap_or_default() });
+    let error = ns.jobs().named("never").created().within(Duration::from_secs(1)).await.unwrap_err();
+    drop(release);
+    assert_eq!(error.kind(), ErrorKind::TimedOut);
+}

@@ -7,9 +7,13 @@ mod exclusive;
 mod faults;
 mod hosts;
 mod named;
+mod messages;
 mod output;
 mod processes;
+mod refusals;
+mod shared_objects;
 mod sharing;
+mod teardown;
 mod victims;
 
 use std::process::Command;

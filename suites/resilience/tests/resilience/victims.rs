@@ -212,6 +212,34 @@ async fn drains_a_node() -> kindtest::Result {
     tokio::try_join!(one.close(), other.close()).map(drop)
 }
 
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn installs_a_chart(ns: TestNamespace) -> kindtest::Result {
+    let chart = ns.helm(support::fixture_path("applications/shop-chart")).arg("--no-hooks");
+    chart.set("role", std::env::var("ROLE").unwrap()).install().await?;
+    tell("installed", "");
+    if std::env::var_os("BLOCK").is_some() { block() } else { Ok(()) }
+}
+
+#[tokio::test]
+#[ignore = "a child process"]
+async fn opens_many_namespaces() -> kindtest::Result {
+    let mut namespaces = Vec::new();
+    for _ in 0..6 {
+        namespaces.push(TestNamespace::create().await?);
+    }
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn creates_many_objects(ns: TestNamespace) -> kindtest::Result {
+    let map = |number: u32| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("map-{number}")}});
+    ns.apply((0..200).map(map).fold(Manifest::default(), Manifest::and)).await.map(drop)
+}
+
 #[test]
 #[ignore = "a child process"]
 fn does_nothing() {}

@@ -7,3 +7,4 @@ mod objects;
 mod pods;
 mod statefulsets;
 mod stuck;
+mod verdicts;

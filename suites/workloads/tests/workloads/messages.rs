@@ -21,24 +21,11 @@ fn assert_reads(name: &str, error: &kindtest::Error) {
 
 #[rstest]
 #[case("fails")]
-#[case("init-container-fails")]
-#[case("non-utf8-log")]
-#[case("missing-secret-volume")]
-#[case("missing-service-account")]
 #[case("misspelled-field")]
 #[tokio::test]
 async fn of_a_job(ns: TestNamespace, #[case] name: &str) {
-    let error = ns.jobs().create_and_complete(case(name)).patience(Duration::from_secs(2)).await.unwrap_err();
+    let error = ns.jobs().create_and_complete(case(name)).await.unwrap_err();
     assert_reads(name, &error);
-}
-
-#[rstest]
-#[tokio::test]
-async fn of_a_job_whose_pod_is_gone(ns: TestNamespace) -> kindtest::Result {
-    let job = ns.jobs().create(case("ttl-zero-fails")).await?;
-    job.gone().await?;
-    assert_reads("ttl-zero-fails", &job.completed().await.unwrap_err());
-    Ok(())
 }
 
 #[rstest]

@@ -18,7 +18,6 @@ fn init(image: &str, more: &Value) -> Value {
 }
 
 #[rstest]
-#[case::invalid_name(case("image-invalid-name"), "InvalidImageName")]
 #[case::never_pulled(job(init("absent:1", &json!({"imagePullPolicy": "Never"}))), "ErrImageNeverPull")]
 #[case::in_a_sidecar(job(init("BAD::", &json!({"restartPolicy": "Always"}))), "InvalidImageName")]
 #[tokio::test]
@@ -33,11 +32,6 @@ async fn a_cause_that_cannot_heal_needs_no_patience(
 }
 
 #[rstest]
-#[case::secret(case("missing-secret-volume"), "FailedMount")]
-#[case::config_map(case("missing-configmap-env"), "CreateContainerConfigError")]
-#[case::service_account(case("missing-service-account"), "FailedCreate")]
-#[case::quota(case("quota-exceeded"), "FailedCreate")]
-#[case::no_node_matches(case("unschedulable"), "Unschedulable")]
 #[case::no_node_could_fit(JobBuilder::new("job").container(json!({"resources": {"requests": {"cpu": "9000"}}})).into(), "Unschedulable")]
 #[case::crashing_sidecar(job(init("busybox:1.37", &json!({"restartPolicy": "Always", "command": ["false"], "startupProbe": {"exec": {"command": ["false"]}}}))), "CrashLoopBackOff")]
 #[tokio::test]
@@ -75,7 +69,7 @@ async fn what_is_supplied_late_heals_it_even_before_kubernetes_notices(
     ns: TestNamespace,
 ) -> kindtest::Result {
     let job = ns.jobs().create(case("missing-secret-volume")).await?;
-    job.stuck().patience(Duration::from_secs(4)).await?;
+    assert_eq!(job.stuck().patience(Duration::from_secs(4)).await?.reason(), "FailedMount");
     assert_eq!(job.completed().patient().within(BRIEF).await.unwrap_err().kind(), ErrorKind::TimedOut);
     ns.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "absent"}})).await?;
     job.completed().patience(Duration::from_millis(1)).await

@@ -1,6 +1,7 @@
 //! Times kindtest beside its baselines, interleaved on one cluster. `scripts/bench [ROW…]` runs it.
 
 mod baselines;
+mod chart;
 mod children;
 mod floor;
 mod rows;
@@ -12,10 +13,11 @@ use kindtest::Cluster;
 
 type Row = (&'static str, fn(&Cluster));
 
-const ROWS: [Row; 9] = [
+const ROWS: &[Row] = &[
     ("pass", rows::pass),
     ("phases", rows::phases),
     ("fail", rows::fail),
+    ("chart", chart::unpullable),
     ("teardown", rows::teardown),
     ("warm", rows::warm),
     ("scale", rows::scale),
@@ -29,7 +31,7 @@ fn main() {
     if let Some(role) = arguments.first().and_then(|first| first.strip_prefix("--child=")) {
         return block_on(children::run(role)).unwrap();
     }
-    let names = ROWS.map(|(name, _)| name);
+    let names = ROWS.iter().map(|(name, _)| *name).collect::<Vec<_>>();
     assert!(arguments.iter().all(|row| names.contains(&row.as_str())), "the rows are {names:?}");
     let cluster = block_on(Cluster::shared()).unwrap();
     for (name, row) in

@@ -1,0 +1,118 @@
+//! What could hold a namespace up, or outlive its test.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use kindtest::prelude::*;
+use kube::Api;
+use kube::api::{Patch, PatchParams, PostParams};
+use rstest::rstest;
+use support::child::{Child, Signal, told};
+use support::{FOREVER, assert_emptied, assert_says};
+
+use crate::{Machine, under, victim};
+
+#[rstest]
+#[tokio::test]
+async fn a_deployment_in_a_namespace_that_the_test_made_is_torn_down(ns: TestNamespace) -> kindtest::Result {
+    let name = format!("x-{}", ns.name());
+    // A long grace period, and a process that ignores SIGTERM.
+    let mut web = support::server("Deployment", "web", "sleep 600", &json!({}));
+    web["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 300.into();
+    web["metadata"]["namespace"] = name.clone().into();
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+    ns.apply(Manifest::from(namespace).and(web).allow_other_namespaces()).await?;
+    PodManager::new(ns.client(), &name).all().started().await?;
+    ns.close().await
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_pod_in_the_middle_of_a_pre_stop_sleep_is_torn_down(ns: TestNamespace) -> kindtest::Result {
+    let pod = PodBuilder::new("pod").shell(FOREVER).pod_spec(json!({"terminationGracePeriodSeconds": 300}));
+    let pod = ns
+        .pods()
+        .create(pod.container(json!({"lifecycle": {"preStop": {"sleep": {"seconds": 50}}}})))
+        .await?;
+    pod.started().await?;
+    assert_eq!(
+        pod.delete_gracefully().within(Duration::from_secs(2)).await.unwrap_err().kind(),
+        ErrorKind::TimedOut
+    );
+    ns.close().await
+}
+
+#[rstest]
+#[tokio::test]
+async fn teardown_awaits_a_finalizer_that_was_set_through_the_raw_client(
+    ns: TestNamespace,
+) -> kindtest::Result {
+    let (maps, name) = (support::raw::<ConfigMap>(&ns), ns.name().to_owned());
+    let held = json!({"metadata": {"name": "held", "finalizers": ["example.com/held"]}});
+    maps.create(&PostParams::default(), &serde_json::from_value(held)?).await?;
+    let held = kindtest::Manager::<ConfigMap>::new(ns.client(), &name).named("held");
+    let mut closing = Box::pin(ns.close());
+    tokio::select! {
+        closed = &mut closing => panic!("teardown did not wait: {closed:?}"),
+        deleted = held.until(|map| map.metadata.deletion_timestamp.is_some()) => drop(deleted?),
+    }
+    maps.patch("held", &PatchParams::default(), &Patch::Merge(json!({"metadata": {"finalizers": null}})))
+        .await?;
+    closing.await
+}
+
+#[tokio::test]
+async fn a_failed_tests_namespace_is_freed_of_finalizers() -> kindtest::Result {
+    let (status, output) = Child::run(victim("is_held_by_a_finalizer").env("ENDING", "panic")).await;
+    assert!(!status.success());
+    assert_says(
+        &output,
+        &["on purpose", "freed by stripping", "configmap held was held by finalizer example.com/map"],
+    );
+    let (cluster, namespace) = (Cluster::shared().await?, told(&output, "namespace"));
+    assert_emptied(&cluster, &namespace).await;
+    assert_eq!(Api::<ConfigMap>::namespaced(cluster.client()?, &namespace).get_opt("held").await?, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_killed_tests_release_is_removed_before_the_next_install() -> kindtest::Result {
+    let machine = Machine::new().await;
+    let (role, roles) =
+        (format!("killed-{}", std::process::id()), Api::<ClusterRole>::all(machine.cluster.client()?));
+    let mut child = Child::start(
+        machine
+            .victim("installs_a_chart")
+            .env("ROLE", &role)
+            .env("BLOCK", "1")
+            .env("HELM_KUBEAPISERVER", "https://127.0.0.1:1"),
+    );
+    child.says("installed=").await;
+    child.signal(Signal::KILL);
+    child.finish().await;
+    roles.get(&role).await?;
+    crate::passes(machine.victim("installs_a_chart").env("ROLE", &role)).await;
+    assert_eq!(roles.get_opt(&role).await?, None);
+    Ok(())
+}
+
+#[rstest]
+#[case::soft("-Sn 40", true, "1 passed")]
+#[case::hard("-n 24", false, "may open 24 files: raise `ulimit -n`")]
+#[tokio::test]
+async fn the_limit_on_open_files(#[case] limit: &str, #[case] passes: bool, #[case] message: &str) {
+    let (machine, script) = (Machine::new().await, format!(r#"ulimit {limit}; exec "$@""#));
+    let (status, output) =
+        Child::run(&mut under(&["sh", "-c", &script, "sh"], &machine.victim("opens_many_namespaces"))).await;
+    assert_eq!(status.success(), passes, "{output}");
+    assert_says(&output, &[message]);
+    machine.passes("sweeps").await;
+}
+
+#[tokio::test]
+async fn tearing_down_many_objects_takes_few_descriptors() {
+    crate::passes(&mut under(
+        &["sh", "-c", r#"ulimit -n 100; exec "$@""#, "sh"],
+        &victim("creates_many_objects"),
+    ))
+    .await;
+}
