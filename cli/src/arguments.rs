@@ -100,6 +100,9 @@ pub struct Spec {
     /// A kind config of your own
     #[arg(long, value_name = "FILE")]
     kind_config: Option<PathBuf>,
+    /// Use the cluster for simulated pods. In a run, Jobs' pods exit with 0 and servers are ready, with no image
+    #[arg(long)]
+    pub simulate: bool,
 }
 
 #[derive(Args)]
@@ -217,6 +220,7 @@ pub fn manifest(path: &std::path::Path) -> Result<Manifest> {
 impl Spec {
     pub fn builder(&self) -> ClusterBuilder {
         let builder = Cluster::builder().workers(self.workers);
+        let builder = if self.simulate { builder.simulating() } else { builder };
         let builder = self.node_image.iter().fold(builder, |builder, image| builder.node_image(image));
         self.kind_config.iter().fold(builder, ClusterBuilder::kind_config)
     }

@@ -46,6 +46,11 @@ impl Screen {
         Self { printer: Printer::new(write), is_live, has_color, bars, workloads: RefCell::default() }
     }
 
+    pub fn say_simulated(&self) {
+        let notice = "no container runs; pods that are meant to end exit with 0, and the others are ready";
+        self.printer.print(format!("{}: {notice}\n", self.paint(YELLOW, "simulated")));
+    }
+
     pub fn track(&self, workload: &str) {
         let bar = self.bars.add(ProgressBar::new_spinner().with_prefix(workload.to_owned()));
         if self.is_live {

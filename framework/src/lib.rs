@@ -20,6 +20,7 @@ mod replay;
 mod report;
 mod settings;
 mod signals;
+mod simulation;
 mod sync;
 mod text;
 mod timeline;
@@ -39,10 +40,11 @@ pub use managers::{
 #[cfg(feature = "exec")]
 pub use managers::{Exec, ExecOutput, HttpRequest, HttpResponse, PortForward};
 pub use manifest::{JobBuilder, Manifest, PodBuilder};
-#[cfg(feature = "rstest")]
-pub use namespace::ns;
 pub use namespace::{Activity, NamespaceBuilder, Sweep, Task, TestNamespace, Update};
+#[cfg(feature = "rstest")]
+pub use namespace::{ns, sim};
 pub use settings::When;
+pub use simulation::{PodScript, SimulatedNodes};
 pub use timeline::Stage;
 pub use tools::{Chart, Program, ProgramOutput, Release, Upgrade};
 pub use verdict::condition::Condition;
@@ -57,15 +59,15 @@ pub mod prelude {
     #[doc(no_inline)]
     pub use serde_json::json;
 
-    #[cfg(feature = "rstest")]
-    pub use crate::ns;
     pub use crate::{
         Cluster, Condition, Context, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager,
         Dependent, DeploymentHandle, DeploymentManager, ErrorKind, IndexResult, JobBuilder, JobHandle,
-        JobManager, Manifest, PodBuilder, PodHandle, PodManager, Program, Release, ReplicaSetHandle,
-        ReplicaSetManager, ServiceHandle, ServiceManager, Stage, StatefulSetHandle, StatefulSetManager,
-        TestNamespace, When,
+        JobManager, Manifest, PodBuilder, PodHandle, PodManager, PodScript, Program, Release,
+        ReplicaSetHandle, ReplicaSetManager, ServiceHandle, ServiceManager, SimulatedNodes, Stage,
+        StatefulSetHandle, StatefulSetManager, TestNamespace, When,
     };
     #[cfg(feature = "exec")]
     pub use crate::{Exec, HttpRequest, HttpResponse};
+    #[cfg(feature = "rstest")]
+    pub use crate::{ns, sim};
 }

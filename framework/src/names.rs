@@ -5,6 +5,9 @@ use std::fmt::Write;
 use ring::digest::{Digest, SHA256};
 use serde_json::Value;
 
+/// The label of simulated namespaces and nodes, and the taint of the latter.
+pub(crate) const SIMULATED: &str = "kindtest/simulated";
+
 /// At most `longest` characters of `text`, as a DNS label or empty.
 pub(crate) fn slug(text: &str, longest: usize) -> String {
     let words =

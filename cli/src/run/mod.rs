@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use kindtest::serde_json::{self, Value, json};
-use kindtest::{Result, TestNamespace, When};
+use kindtest::{PodScript, Result, TestNamespace, When};
 
 use crate::arguments::Run;
 use crate::exit::{BAD_INPUT, exit_code};
@@ -42,12 +42,17 @@ pub async fn run(options: Run) -> Result<u8> {
         .map_or("stdin".into(), |it| it.to_string_lossy());
     let builder = TestNamespace::builder().standalone().name(&title).cluster(options.spec.builder());
     let builder = if options.keep { builder.keep(When::Always) } else { builder };
+    let builder = if options.spec.simulate { builder.simulated() } else { builder };
     let builder = match report_dir {
         Some(folder) => builder.report(When::Always).report_dir(folder),
         None => builder.report(When::Never),
     };
     let namespace = builder.create().await?;
     let screen = Screen::new(options.json);
+    if options.spec.simulate {
+        namespace.script([], PodScript::new().for_batch_pods().exit(0));
+        screen.say_simulated();
+    }
     let (mut verdicts, not_judged) = Judge::run(&namespace, &options, &screen, input).await;
 
     // The verdicts' errors are still alive here, which is what marks the run as failed.

@@ -3,6 +3,7 @@
 mod cases;
 mod cluster;
 mod run;
+mod simulate;
 mod workflows;
 
 use std::process::Command;

@@ -28,6 +28,7 @@ const KNOWN: &[(&str, &str, &str, bool)] = &[
     ("v1", "Service", "services", true),
     ("v1", "ServiceAccount", "serviceaccounts", true),
     ("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", true),
+    ("coordination.k8s.io/v1", "Lease", "leases", true),
     ("apps/v1", "ControllerRevision", "controllerrevisions", true),
 ];
 
@@ -130,7 +131,7 @@ impl Query {
         Self { labels, ..self }
     }
 
-    fn selectors(&self) -> ListParams {
+    pub(super) fn selectors(&self) -> ListParams {
         let escaped = |name: &String| name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         let field_selector = self.name.as_ref().map(|name| format!("metadata.name={}", escaped(name)));
         let terms: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();

@@ -1,11 +1,11 @@
 //! Writes that are safe to send again when their reply was lost.
 
 use futures::{StreamExt, TryStreamExt};
-use kube::api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::request;
 use serde_json::{Value, json};
 
-use super::{AT_ONCE, Api, Call, Collection, found};
+use super::{AT_ONCE, Api, Call, Collection, Query, found};
 use crate::timeline::{Fields, Object, SECRET};
 use crate::{Result, names};
 
@@ -19,7 +19,7 @@ pub(crate) enum Removal {
     Orphan,
     /// For pods. One second, since with none the object goes while its containers run on.
     Quick,
-    /// For a pod whose containers are known to be dead.
+    /// For a pod whose containers are known to be dead, or that is played.
     Immediate,
 }
 
@@ -29,8 +29,8 @@ impl Removal {
             Self::Background => DeleteParams::background(),
             Self::Foreground => DeleteParams::foreground(),
             Self::Orphan => DeleteParams::orphan(),
-            Self::Immediate => DeleteParams::background().grace_period(0),
             Self::Quick => DeleteParams::background().grace_period(1),
+            Self::Immediate => DeleteParams::background().grace_period(0),
         };
         let preconditions =
             uid.map(|uid| Preconditions { uid: Some(uid.to_owned()), resource_version: None });
@@ -172,10 +172,12 @@ impl Api {
     }
 
     pub async fn delete_all_pods(&self, namespace: &str) -> Result {
-        let pods = Collection::of("Pod", namespace);
-        let request =
-            pods.requests().delete_collection(&Removal::Quick.options(None), &ListParams::default());
-        self.remove(&Call::new(pods.what("deletecollection"), request)).await
+        self.delete_all(&Collection::of("Pod", namespace).all(), Removal::Quick).await
+    }
+
+    pub async fn delete_all(&self, query: &Query, how: Removal) -> Result {
+        let request = query.collection.requests().delete_collection(&how.options(None), &query.selectors());
+        self.remove(&Call::new(query.collection.what("deletecollection"), request)).await
     }
 
     /// Keeps trying while a disruption budget forbids it.

@@ -10,7 +10,7 @@ use super::sharing::admission::Test;
 use super::sharing::folder::Folder;
 use super::start;
 use crate::wait::Defaults;
-use crate::{Result, Wait, settings};
+use crate::{Error, ErrorKind, Result, Wait, settings};
 
 /// Describes a cluster. The same description gives the same cluster, in every process of a user.
 ///
@@ -27,6 +27,7 @@ pub struct ClusterBuilder {
     kind_config: Option<PathBuf>,
     kubeconfig: Option<PathBuf>,
     kube_context: Option<String>,
+    is_simulating: bool,
 }
 
 impl Cluster {
@@ -66,6 +67,11 @@ impl ClusterBuilder {
     /// Uses an existing cluster by its context, as `KINDTEST_CONTEXT` does.
     pub fn kube_context(self, name: &str) -> Self {
         Self { kube_context: Some(name.to_owned()), ..self }
+    }
+
+    /// The cluster of the same description that simulated namespaces use. No other test meets their nodes.
+    pub fn simulating(self) -> Self {
+        Self { is_simulating: true, ..self }
     }
 
     /// Returns the cluster once a pod can start in it and resolve a Service name: at once if it is
@@ -116,12 +122,18 @@ impl ClusterBuilder {
         let settings = settings::get()?;
         let mut choices =
             [(&self.kubeconfig, &self.kube_context), (&settings.kubeconfig, &settings.context)].into_iter();
-        Ok(choices
-            .find(|(path, context)| path.is_some() || context.is_some())
-            .map(|it| (it.0.clone(), it.1.clone())))
+        let named = choices.find(|(path, context)| path.is_some() || context.is_some());
+        if self.is_simulating && named.is_some() {
+            return Err(Error::new(
+                ErrorKind::Usage,
+                "simulated nodes need a cluster that kindtest makes for them",
+            )
+            .advise("name no cluster, and unset KINDTEST_KUBECONFIG and KINDTEST_CONTEXT"));
+        }
+        Ok(named.map(|it| (it.0.clone(), it.1.clone())))
     }
 
     fn spec(&self) -> Result<Spec> {
-        Spec::new(self.kind_config.as_deref(), self.workers, self.node_image.as_deref())
+        Spec::new(self.kind_config.as_deref(), self.workers, self.node_image.as_deref(), self.is_simulating)
     }
 }

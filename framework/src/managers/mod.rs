@@ -21,6 +21,7 @@ mod lifecycle;
 mod logs;
 mod manager;
 mod patch;
+mod played;
 mod pod;
 mod predicates;
 mod replicaset;

@@ -175,6 +175,12 @@ impl Subject {
                 }
                 _ => {}
             }
+            if *kind == kinds::daemonset::DAEMONSET {
+                scope.refuse_if_simulated(
+                    "use a DaemonSet",
+                    "its controller does not know the namespace's nodes",
+                )?;
+            }
             let collection = scope.api.under(context).locate(kind, &scope.namespace).await?;
             let own = || Recorder::new(&scope.api, &scope.namespace, false, scope.logs);
             Ok(Source {

@@ -1,11 +1,12 @@
 //! What one test's managers share, and what its teardown needs to know.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::api::Collection;
 use crate::error::{Footer, Unhandled};
 use crate::kinds::Labels;
 use crate::recorder::Recorder;
+use crate::simulation::Simulation;
 use crate::sync::locked;
 use crate::wait::Host;
 use crate::{Context, Error, ErrorKind};
@@ -14,6 +15,7 @@ pub(crate) struct TestState {
     pub namespace_uid: String,
     /// Of the test's namespace.
     pub recorder: Arc<Recorder>,
+    pub simulation: OnceLock<Arc<Simulation>>,
     pub created: Mutex<Vec<Created>>,
     pub included_logs: Mutex<Vec<IncludedLogs>>,
     /// Those of objects outside the namespace that an error was about.
@@ -55,6 +57,7 @@ impl TestState {
         Self {
             namespace_uid,
             recorder,
+            simulation: OnceLock::new(),
             created: Mutex::default(),
             included_logs: Mutex::default(),
             other_recorders: Mutex::default(),
@@ -87,7 +90,9 @@ impl Host for TestState {
     }
 
     fn deliver(&self, error: Error) -> Error {
-        let error = self.recorder.secrets.within(|| error.details(locked(&self.crashes).iter()));
+        let doubts = self.simulation.get().map(|simulation| simulation.doubts()).unwrap_or_default();
+        let error =
+            self.recorder.secrets.within(|| error.details(locked(&self.crashes).iter().chain(&doubts)));
         // It is too late for the report that the footer promises.
         let error = if self.closed.is_cancelled() { error } else { error.footer(&self.footer) };
         let error = if self.is_standalone { error.without_location() } else { error };

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use super::labels::Metadata;
-use super::options::{self, Options};
+use super::options::{self, Options, Pods};
 use super::test_namespace::TestNamespace;
 use super::thread::Thread;
 use crate::cluster::{Access, Test};
@@ -27,6 +27,7 @@ pub struct NamespaceBuilder {
     context: Context,
     metadata: Metadata,
     exclusive: bool,
+    pods: Pods,
     standalone: bool,
     keep: Option<When>,
     report: Option<When>,
@@ -98,6 +99,17 @@ impl NamespaceBuilder {
         Self { exclusive: true, ..self }
     }
 
+    /// Gives it simulated nodes, on which the test plays the pods: see [`TestNamespace::script`]. The
+    /// scheduler and the controllers are real, in a cluster that is kept for such namespaces.
+    pub fn simulated(self) -> Self {
+        Self { pods: Pods::Played, ..self }
+    }
+
+    /// As [`simulated`](Self::simulated), but retries and evictions wait as long as they really do.
+    pub fn simulated_in_real_time(self) -> Self {
+        Self { pods: Pods::PlayedInRealTime, ..self }
+    }
+
     /// For a program rather than a test: errors name no source line and no cargo command.
     pub fn standalone(self) -> Self {
         Self { standalone: true, ..self }
@@ -158,7 +170,8 @@ impl NamespaceBuilder {
         };
         let (keep, report) = (self.keep.unwrap_or(settings.keep), self.report.unwrap_or(settings.report));
 
-        let mut footer = Vec::new();
+        let is_simulated = self.pods != Pods::Real;
+        let mut footer = Vec::from_iter(is_simulated.then(|| super::simulated::NOTICE.to_owned()));
         if report != When::Never && !self.standalone {
             let shown = std::env::current_dir().ok().and_then(|here| report_dir.strip_prefix(here).ok());
             footer.push(format!("report: {}", shown.unwrap_or(&report_dir).join("index.html").display()));
@@ -171,7 +184,8 @@ impl NamespaceBuilder {
         Ok(Options {
             test,
             title,
-            cluster: self.cluster,
+            cluster: if is_simulated { self.cluster.simulating() } else { self.cluster },
+            pods: self.pods,
             context: self.context.child(),
             metadata: self.metadata.over(settings)?,
             access: if self.exclusive { Access::Exclusive } else { Access::Shared },

@@ -47,6 +47,10 @@ pub(super) async fn conclude(environment: &Environment, mut ending: Ending, lock
     if ending.by_signal {
         options.context.cancel();
     }
+    if let Some(simulation) = test.simulation.get().filter(|_| ending.errors.is_empty() && !ending.by_signal)
+    {
+        locked(&test.crashes).extend(simulation.doubts());
+    }
     let has_crashed = ending.panic.is_some() || !locked(&test.crashes).is_empty();
     let failed = has_crashed || !ending.errors.is_empty();
     // A test may print an error that it expected, and the report that this names must exist.
@@ -144,6 +148,7 @@ fn snapshot(Environment { options, test, .. }: &Environment) -> Report {
         recorder.now(),
         &recorder.timeline(),
     );
+    report.simulated = recorder.is_played();
     let included: Vec<_> = locked(&test.included_logs).iter().map(|it| it.recorder.clone()).collect();
     for other in included.iter().chain(locked(&test.other_recorders).iter()) {
         report.add_objects(&other.timeline(), recorder.now().saturating_sub(other.now()));

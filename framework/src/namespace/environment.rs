@@ -7,12 +7,13 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::labels::{MANAGED, OWNER};
-use super::options::Options;
+use super::options::{Options, Pods};
 use super::tasks::Tasks;
 use crate::api::{Api, Collection, Removal, Written, connect};
 use crate::cluster::{Admission, NamespaceLock, owner_id};
 use crate::managers::{Scope, TestState};
 use crate::recorder::{Logs, Recorder};
+use crate::simulation::{self, Simulation};
 use crate::timeline::{EVENT, Fields, Kind, Object};
 use crate::tools::Toolbox;
 use crate::{Cluster, Context, ErrorKind, Result, kinds, settings, signals};
@@ -45,8 +46,8 @@ impl Environment {
             created = create(&api, &recorder, &options) => created,
             () = signals::received() => Err(signals::interrupted()),
         };
-        let uid = match created {
-            Ok(uid) => uid,
+        let (uid, simulation) = match created {
+            Ok(created) => created,
             Err(error) => {
                 let api = api.under(&Context::new().with_timeout(Duration::from_secs(3)));
                 // The lock's file stays, so that the next run looks again: the create may yet arrive.
@@ -56,6 +57,7 @@ impl Environment {
             }
         };
         let test = Arc::new(TestState::new(uid, recorder, options.footer.clone(), options.standalone));
+        simulation.map(|simulation| test.simulation.set(simulation));
         let scope = Scope::of_test(api.under(&Context::new()), &test, options.context.clone());
         let toolbox = Arc::new(Toolbox::new(scope.clone(), cluster.clone()));
         let (tasks, written) = (Tasks::default(), Arc::default());
@@ -76,19 +78,32 @@ impl Environment {
 }
 
 /// Returns the namespace's UID once it takes pods and is being recorded.
-async fn create(api: &Api, recorder: &Recorder, options: &Options) -> Result<String> {
+async fn create(
+    api: &Api,
+    recorder: &Arc<Recorder>,
+    options: &Options,
+) -> Result<(String, Option<Arc<Simulation>>)> {
     let (name, title) = (&recorder.namespace, &options.title);
     let labels = json!({MANAGED.0: MANAGED.1, OWNER: owner_id()?});
     let mut metadata = json!({"name": name, "labels": labels, "annotations": {"kindtest/test": title}});
     options.metadata.add_to(&mut metadata);
+    if options.pods != Pods::Real {
+        simulation::steer(&mut metadata);
+    }
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
     let create = async {
         let created = api.create(&Collection::of("Namespace", ""), &namespace).await?;
+        let simulation = match options.pods {
+            Pods::Real => None,
+            pods => {
+                Some(Simulation::start(api, recorder, created.uid(), pods == Pods::PlayedInRealTime).await?)
+            }
+        };
         // A pod is refused without the first, and cannot mount its token without the second.
         let exists = |object: Option<&Value>| object.is_some();
         api.poll(&Collection::of("ServiceAccount", name), "default", "to exist", exists).await?;
         api.poll(&Collection::of("ConfigMap", name), "kube-root-ca.crt", "to exist", exists).await?;
-        Ok(created)
+        Ok((created, simulation))
     };
     let record = async |kind: &Kind| match recorder
         .start_recording(&api.context, Collection::of(&kind.name, name).all())
@@ -100,7 +115,7 @@ async fn create(api: &Api, recorder: &Recorder, options: &Options) -> Result<Str
     };
     let watches: Vec<_> =
         kinds::ALWAYS_RECORDED.iter().map(|entry| entry.kind).chain([&EVENT]).map(record).collect();
-    let (created, _) = tokio::try_join!(create, try_join_all(watches))?;
+    let ((created, simulation), _) = tokio::try_join!(create, try_join_all(watches))?;
     recorder.first_version.get_or_init(|| created["metadata"]["resourceVersion"].text().to_owned());
-    Ok(created.uid().to_owned())
+    Ok((created.uid().to_owned(), simulation))
 }

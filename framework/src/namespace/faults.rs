@@ -19,6 +19,9 @@ impl TestNamespace {
     #[track_caller]
     pub fn kill_pod(&self, pod: &PodHandle) -> Wait {
         let (cluster, subject) = (self.cluster().clone(), pod.subject.clone());
+        if subject.scope.simulation().is_some() {
+            return pod.exit(137);
+        }
         Wait::new(&self.environment.scope.defaults, async move |terms| {
             let running =
                 Waiter::new(&subject, &terms, Goal::present("to be running").needing(Needs::Readiness));
@@ -34,12 +37,13 @@ impl TestNamespace {
 
     /// Cordons a node and evicts this namespace's pods from it, returning when they are gone.
     /// Needs an [`exclusive`](crate::NamespaceBuilder::exclusive) namespace; the node is uncordoned
-    /// when the test ends.
+    /// when the test ends. A simulated namespace can always drain its own nodes.
     #[track_caller]
     pub fn drain(&self, node: &str) -> Wait {
         let (environment, node, pods) = (self.environment.clone(), node.to_owned(), self.pods().all().list());
         Wait::new(&self.environment.scope.defaults, async move |terms| {
-            if environment.admission.access != Access::Exclusive {
+            let is_simulated = environment.scope.simulation().is_some_and(|it| it.has_node(&node));
+            if environment.admission.access != Access::Exclusive && !is_simulated {
                 return Err(Error::new(
                     ErrorKind::Usage,
                     format!("draining node {node} would disturb other tests"),

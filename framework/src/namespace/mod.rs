@@ -9,7 +9,7 @@
 //! | `teardown`, `sweep` | removing what a test made, and what a dead one left |
 //! | `conclusion` | the summary, the report, and keeping or tearing down |
 //! | `thread` | the life of the thread |
-//! | `test_namespace`, `activity`, `faults`, `install`, `programs`, `builder` | the public methods |
+//! | `test_namespace`, `activity`, `faults`, `install`, `programs`, `simulated`, `builder` | the public methods |
 
 mod activity;
 mod builder;
@@ -20,6 +20,7 @@ mod install;
 mod labels;
 mod options;
 mod programs;
+mod simulated;
 mod sweep;
 mod tasks;
 mod teardown;
@@ -31,6 +32,8 @@ pub use activity::{Activity, Update};
 pub use builder::NamespaceBuilder;
 #[cfg(feature = "rstest")]
 pub use builder::fixture::ns;
+#[cfg(feature = "rstest")]
+pub use simulated::fixture::sim;
 pub use sweep::Sweep;
 pub use tasks::Task;
 pub use test_namespace::TestNamespace;

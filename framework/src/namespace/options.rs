@@ -8,6 +8,15 @@ use crate::cluster::{Access, Test};
 use crate::error::Footer;
 use crate::{ClusterBuilder, Context, When, names};
 
+/// Whether a namespace's pods are real.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Pods {
+    #[default]
+    Real,
+    Played,
+    PlayedInRealTime,
+}
+
 /// A builder with every default filled in.
 pub(super) struct Options {
     pub test: Arc<Test>,
@@ -17,6 +26,7 @@ pub(super) struct Options {
     pub context: Context,
     pub metadata: Metadata,
     pub access: Access,
+    pub pods: Pods,
     pub standalone: bool,
     pub keep: When,
     pub report: When,

@@ -12,7 +12,7 @@ use crate::cluster::NamespaceLock;
 use crate::cluster::{announce, owner_id};
 use crate::recorder::{Logs, Recorder};
 use crate::timeline::Object;
-use crate::{Cluster, Result, Wait, tools};
+use crate::{Cluster, Result, Wait, simulation, tools};
 
 /// How far [`Cluster::sweep`] goes. By default, to the namespaces of dead tests.
 #[derive(Clone, Copy, Debug, Default)]
@@ -94,6 +94,9 @@ async fn remove(
     let is_spared =
         labels[OWNER] != owner_id()? || (labels[KEPT] == "true" && !sweep.kept && !is_terminating);
     let mut outcome = Ok(None);
+    if !is_spared && labels[simulation::LABEL] == "true" {
+        simulation::remove_abandoned(&api, &name).await?;
+    }
     if !is_spared && (!is_terminating || is_held_up(&api, &name, sweep).await?) {
         let recorder = Recorder::new(&api, &name, true, Logs::None);
         let stripping =

@@ -164,7 +164,10 @@ impl Watcher {
         };
         for (id, name, uid) in missing {
             if !self.was_relabelled(&name, &uid).await {
-                recorder.edit(|timeline| timeline.vanish(id, recorder.now()));
+                recorder.edit(|timeline| {
+                    timeline.vanish(id, recorder.now());
+                    recorder.played.get().inspect(|played| played.changed(timeline, id));
+                });
             }
         }
         self.update(|state| {

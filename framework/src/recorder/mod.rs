@@ -7,6 +7,7 @@ mod listing;
 mod logs;
 mod nodes;
 mod ownership;
+mod played;
 
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -36,6 +37,7 @@ pub(crate) struct Shared {
     /// Watches whole kinds, rather than only what is asked about.
     whole: bool,
     logs: Logs,
+    played: OnceLock<played::Played>,
     log_streams: Semaphore,
     log_reads: Semaphore,
     pub secrets: Arc<Secrets>,
@@ -71,6 +73,7 @@ impl Recorder {
             namespace: namespace.to_owned(),
             whole,
             logs,
+            played: OnceLock::new(),
             log_streams: Semaphore::new(logs::MOST_STREAMS),
             log_reads: Semaphore::new(logs::MOST_READS),
             secrets: Secrets::current(),
@@ -116,6 +119,7 @@ impl Shared {
         let (id, new_attempts, dependents) = self.edit(|timeline| {
             let known = timeline.find(kind, object.name(), object.uid()).map(|record| record.attempts.len());
             let id = timeline.record(kind, object, via, self.now());
+            self.played.get().inspect(|played| played.changed(timeline, id));
             let record = timeline.get(id);
             let dependents = if known.is_none() { self.dependents_of(record) } else { Vec::new() };
             (id, known.unwrap_or(0)..record.attempts.len(), dependents)
@@ -123,7 +127,7 @@ impl Shared {
         for query in dependents {
             self.follow(query);
         }
-        for attempt in new_attempts {
+        for attempt in new_attempts.filter(|_| !self.is_played()) {
             self.spawn(logs::follow(self.clone(), id, attempt));
         }
         id

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use super::cluster::KindCluster;
 use super::spec::Spec;
-use super::{archive, readiness, taints, tuning};
+use super::{archive, readiness, simulating, taints, tuning};
 use crate::api::{Api, Collection, connect};
 use crate::cluster::files;
 use crate::cluster::messages::{announce, unusable};
@@ -101,6 +101,9 @@ async fn make_ready(
     let api = connect::api(config.clone())?.under(&context.with_timeout(Duration::from_mins(3)));
     if !is_prepared {
         prepare(&api, spec).await?;
+    }
+    if spec.is_simulating {
+        simulating::prepare(&api).await?;
     }
     if spec.has_network() {
         announce("  Waiting for a pod to start and resolve a Service name");

@@ -6,7 +6,8 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::{Value, json};
 
-use crate::api::{Api, Collection, Removal};
+use crate::api::{Api, Call, Collection, Removal};
+use crate::names::SIMULATED;
 use crate::timeline::{Fields, Object};
 use crate::{Result, manifest};
 
@@ -16,7 +17,8 @@ const PROBE: &str = "kindtest-probe";
 pub(crate) async fn answers(api: &Api) -> bool {
     let nodes = Collection::of("Node", "");
     let check = async {
-        let listing = api.once(&nodes.clone().all().list().metadata_only()).await.ok()?;
+        let real = format!("/api/v1/nodes?labelSelector=!{SIMULATED}");
+        let listing = api.once(&Call::get("list nodes".to_owned(), real).metadata_only()).await.ok()?;
         let listing: Value = serde_json::from_slice(&listing).ok()?;
         // A single node needs no check of its own, since the API server that has just answered runs on it.
         for node in listing["items"].items().iter().filter(|_| listing["items"].items().len() > 1) {

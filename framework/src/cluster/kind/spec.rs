@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::tuning;
+use super::{simulating, tuning};
 use crate::timeline::Fields;
 use crate::{Error, ErrorKind, Result, manifest, names, settings};
 
@@ -13,10 +13,16 @@ pub(crate) struct Spec {
     pub image: Option<String>,
     pub config: Value,
     pub tuned: bool,
+    pub is_simulating: bool,
 }
 
 impl Spec {
-    pub fn new(kind_config: Option<&Path>, workers: u8, node_image: Option<&str>) -> Result<Self> {
+    pub fn new(
+        kind_config: Option<&Path>,
+        workers: u8,
+        node_image: Option<&str>,
+        is_simulating: bool,
+    ) -> Result<Self> {
         let settings = settings::get()?;
         let mut config = match kind_config {
             Some(path) => read_config(path)?,
@@ -39,9 +45,12 @@ impl Spec {
         if settings.tuning {
             tuning::add_to(&mut config);
         }
+        if is_simulating {
+            simulating::add_to(&mut config);
+        }
         let identity = json!([config, settings.engine, settings.home.to_string_lossy()]);
         let name = format!("kindtest-{}", &names::fingerprint(identity)[..10]);
-        Ok(Self { name, image, config, tuned: settings.tuning })
+        Ok(Self { name, image, config, tuned: settings.tuning, is_simulating })
     }
 
     /// What kind is given. From 1.35 a kubelet refuses to start on cgroup v1 unless it is told otherwise.
@@ -57,7 +66,8 @@ impl Spec {
     pub fn description(&self) -> String {
         let nodes = self.config["nodes"].items().len();
         let image = self.image.as_deref().unwrap_or("kind's default image");
-        format!("{nodes} node{} of {image}", if nodes == 1 { "" } else { "s" })
+        let purpose = if self.is_simulating { ", for simulated pods" } else { "" };
+        format!("{nodes} node{} of {image}{purpose}", if nodes == 1 { "" } else { "s" })
     }
 
     /// Whether pods can start without a network that the user has yet to install.

@@ -55,6 +55,7 @@ impl<'a> Route<'a> {
 
     /// Waits for a ready pod.
     pub async fn target(&mut self) -> Result<Target> {
+        self.service.scope.refuse_if_simulated("connect to a Service", "a played pod listens on no port")?;
         let (id, _) = service::service(self.service, self.terms).await?;
         let recorder = &self.service.source(&self.terms.context).await?.recorder;
         let usage = |why: String| Error::new(ErrorKind::Usage, format!("{} {why}", self.service.label()));

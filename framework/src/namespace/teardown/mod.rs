@@ -46,6 +46,7 @@ pub(super) async fn tear_down(
         .api
         .under(&Context::new().with_timeout(BOUND + EACH_POD * u32::try_from(pods).unwrap_or(u32::MAX)));
 
+    test.simulation.get().inspect(|simulation| simulation.close());
     let mut unlisted = Ok(());
     if toolbox.was_used() {
         unlisted = tools::left_outside(&api, &scope.namespace)
@@ -83,6 +84,9 @@ pub(super) async fn tear_down(
             strip
         );
         inside.and(outside).and(unlisted)?;
+        if let Some(simulation) = test.simulation.get() {
+            simulation.remove(&api).await?;
+        }
         finalizers::await_gone(&api, &held).await.and(stripped)
     };
     let cause = match emptied.await {

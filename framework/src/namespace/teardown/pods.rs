@@ -29,8 +29,11 @@ pub(crate) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
         delete_pods(api, recorder).await?;
         recorder.catch_up(context, &pods).await?;
         let longest_grace = kill_stragglers(cluster, context, recorder, &mut killed).await;
-        end_pre_stop_hooks(cluster, api, recorder).await?;
-        if std::mem::take(&mut may_grow) {
+        if !recorder.is_played() {
+            end_pre_stop_hooks(cluster, api, recorder).await?;
+        }
+        // A played pod that comes late starts no container, and goes with the namespace.
+        if std::mem::take(&mut may_grow) && !recorder.is_played() {
             // A pod that was admitted just before the namespace's deletion can be stored after it.
             recorder.flush(context, &[&POD]).await?;
         }

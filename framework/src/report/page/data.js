@@ -21,7 +21,7 @@
  *   status: ?number, error: ?string}} Call
  * @typedef {{message: string, file: ?string, line: ?number,
  *   cause: ?{object?: string, program?: number, request?: number}}} Failure
- * @typedef {{test: string, namespace: string, outcome: string, started: string, duration: number,
+ * @typedef {{test: string, namespace: string, simulated: boolean, outcome: string, started: string, duration: number,
  *   failures: Failure[], objects: Item[], events: ClusterEvent[], waits: Wait[], programs: Program[],
  *   requests: Call[], gaps: {kind: string, from: number, to: number, cause: string}[]}} TestReport
  *

@@ -92,7 +92,7 @@ function drawHeader() {
     report.failures.length > 0 && counted(report.failures.length, "failure"),
     seconds(report.duration),
     counted(report.objects.filter((item) => item.kind === "Pod").length, "pod"),
-    `namespace ${report.namespace}`,
+    `${report.simulated ? "simulated " : ""}namespace ${report.namespace}`,
     `${report.started.slice(0, 19).replace("T", " ")} UTC`,
   ];
   byId("facts").textContent = facts.filter(Boolean).join(" · ");

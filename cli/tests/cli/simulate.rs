@@ -1,0 +1,17 @@
+//! `kindtest run --simulate`.
+
+use rstest::rstest;
+use support::assert_says;
+
+use crate::{exits, kindtest};
+
+#[rstest]
+#[case::no_image("image-unpullable.yaml", 0, "PASS job image-unpullable completed")]
+#[case::chart("../applications/shop-chart", 0, "PASS deployment")]
+#[case::reference("missing-secret-volume.yaml", 1, "secret \"absent\" not found")]
+#[case::quota("quota-exceeded.yaml", 1, "exceeded quota")]
+#[tokio::test]
+async fn it_judges_all_but_the_containers(#[case] file: &str, #[case] code: i32, #[case] verdict: &str) {
+    let output = exits(code, &mut kindtest(&["run", "--simulate", "--patience", "2s", "--json", file])).await;
+    assert_says(&output, &[verdict, "simulated: no container runs", r#""simulated": true"#]);
+}

@@ -1,0 +1,52 @@
+//! What a cluster needs in order to have simulated nodes.
+
+use kube::api::Patch;
+use serde_json::{Value, json};
+
+use crate::Result;
+use crate::api::{Api, Collection, Removal};
+use crate::names::SIMULATED;
+use crate::timeline::{Fields, Kind, Object};
+
+const HOST_PATH: &str = "kubernetes.io/host-path";
+
+/// Puts the patches before the user's own.
+pub(super) fn add_to(config: &mut Value) {
+    // The first lets a namespace steer its pods. Without the second, a new node takes pods at once.
+    let arguments = [
+        ("enable-admission-plugins", "NodeRestriction,PodNodeSelector,PodTolerationRestriction"),
+        ("disable-admission-plugins", "TaintNodesByCondition"),
+    ];
+    let map: Value = arguments.into_iter().collect();
+    let list: Value = arguments.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+    let patches = [("v1beta3", map), ("v1beta4", list)].map(|(version, arguments)| {
+        let version = format!("kubeadm.k8s.io/{version}");
+        json!({"apiVersion": version, "kind": "ClusterConfiguration", "apiServer": {"extraArgs": arguments}})
+    });
+    let own = config["kubeadmConfigPatches"].items().iter().cloned();
+    config["kubeadmConfigPatches"] =
+        patches.iter().map(|patch| patch.to_string().into()).chain(own).collect();
+}
+
+/// For a cluster that kind has finished with.
+pub(super) async fn prepare(api: &Api) -> Result {
+    // These tolerate every taint. `OnDelete` keeps the change from restarting their pods.
+    let real = json!({"matchExpressions": [{"key": SIMULATED, "operator": "DoesNotExist"}]});
+    let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [real]}});
+    let patch = json!({"spec": {
+        "updateStrategy": {"type": "OnDelete", "rollingUpdate": null},
+        "template": {"spec": {"affinity": {"nodeAffinity": affinity}}},
+    }});
+    let daemons = Collection::of("DaemonSet", "kube-system");
+    for daemon in api.list_metadata(&daemons.clone().all()).await? {
+        api.send_patch(&daemons, daemon.name(), "", &Patch::Merge(&patch)).await?;
+    }
+
+    // kind's own provisioner runs a pod on the claim's node. The controller manager's needs none.
+    let classes = api.locate(&Kind::known("storage.k8s.io/v1", "StorageClass"), "").await?;
+    api.delete(&classes, "standard", None, Removal::Background).await?;
+    let metadata =
+        json!({"name": "standard", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}});
+    let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": metadata, "provisioner": HOST_PATH});
+    api.create(&classes, &class).await.map(drop)
+}

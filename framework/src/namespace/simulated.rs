@@ -1,0 +1,80 @@
+//! What a test can do in a simulated namespace only.
+
+use super::test_namespace::TestNamespace;
+use crate::{PodScript, SimulatedNodes, Wait};
+
+/// Stands under each of its errors.
+pub(super) const NOTICE: &str = "simulated: the pods were played, and no container ran";
+
+#[cfg(feature = "rstest")]
+pub(super) mod fixture {
+    #![allow(missing_docs, reason = "rstest generates public items")]
+
+    /// The rstest fixture: an argument `sim: TestNamespace` gives a test a
+    /// [`simulated`](crate::NamespaceBuilder::simulated) namespace.
+    ///
+    /// # Panics
+    /// If there is no usable cluster. A test never skips.
+    #[rstest::fixture]
+    pub fn sim() -> super::TestNamespace {
+        super::TestNamespace::builder()
+            .simulated()
+            .create_blocking()
+            .unwrap_or_else(|error| panic!("{error:#}"))
+    }
+}
+
+impl TestNamespace {
+    /// Has the containers that start from now on follow a script, in the pods with all of these labels.
+    /// Where several apply, the one with the most `for_` conditions wins, and then the newest.
+    ///
+    /// If pods are played and the script fits none of them, the test fails.
+    ///
+    /// # Panics
+    /// If the namespace is not simulated.
+    #[track_caller]
+    pub fn script<'a>(&self, labels: impl IntoIterator<Item = (&'a str, &'a str)>, script: PodScript) {
+        let labels = labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        match self.environment.scope.require_simulation("script pods") {
+            Ok(simulation) => simulation.add_script(labels, script),
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// Adds simulated nodes, and returns their names. The first that are added take the place of the
+    /// default node, unless the namespace has had a pod by then.
+    #[track_caller]
+    pub fn add_nodes(&self, nodes: SimulatedNodes) -> Wait<Vec<String>> {
+        let scope = self.environment.scope.clone();
+        Wait::new(&self.environment.scope.defaults, async move |terms| {
+            scope.require_simulation("add nodes")?.add_nodes(&terms.context, &nodes).await
+        })
+    }
+
+    /// The names of its simulated nodes, oldest first. A namespace with real pods has none.
+    #[must_use]
+    pub fn simulated_nodes(&self) -> Vec<String> {
+        self.environment.scope.simulation().map(|simulation| simulation.node_names()).unwrap_or_default()
+    }
+
+    /// Cuts a simulated node off from the cluster. Its pods turn unready, Kubernetes evicts those that
+    /// do not tolerate that for ever, and they stay terminating until the node is restored.
+    #[track_caller]
+    pub fn lose_node(&self, node: &str) -> Wait {
+        self.set_lost(node, true)
+    }
+
+    /// Brings back a node that was lost.
+    #[track_caller]
+    pub fn restore_node(&self, node: &str) -> Wait {
+        self.set_lost(node, false)
+    }
+
+    #[track_caller]
+    fn set_lost(&self, node: &str, is_lost: bool) -> Wait {
+        let (scope, node) = (self.environment.scope.clone(), node.to_owned());
+        Wait::new(&self.environment.scope.defaults, async move |terms| {
+            scope.require_simulation("lose or restore a node")?.set_lost(&terms.context, &node, is_lost).await
+        })
+    }
+}

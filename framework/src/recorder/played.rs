@@ -1,0 +1,62 @@
+//! Pods that have no kubelet: their player hears of each change, and supplies their logs.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use tokio::sync::mpsc;
+
+use super::Shared;
+use crate::sync::locked;
+use crate::timeline::{LogEnd, POD, RecordId, Timeline};
+
+pub(super) struct Played {
+    changes: mpsc::UnboundedSender<RecordId>,
+    /// By runtime id, until that attempt is in the timeline.
+    printed: Mutex<HashMap<String, String>>,
+}
+
+impl Played {
+    /// Call it in the same edit that changes the record, so that no attempt is seen without its log.
+    pub fn changed(&self, timeline: &mut Timeline, id: RecordId) {
+        if timeline.get(id).kind == POD {
+            self.fill_logs(timeline, id);
+            let _ = self.changes.send(id);
+        }
+    }
+
+    fn fill_logs(&self, timeline: &mut Timeline, id: RecordId) {
+        let (pod, mut bytes) = (timeline.get_mut(id), 0);
+        let exists = pod.exists();
+        for attempt in &mut pod.attempts {
+            let text = locked(&self.printed).remove(&attempt.runtime_id).unwrap_or_default();
+            attempt.log.push(text.as_bytes());
+            bytes += text.len();
+            if attempt.exit.is_some() || !exists {
+                attempt.log.end = LogEnd::Complete;
+            }
+        }
+        timeline.grow(bytes);
+    }
+}
+
+impl Shared {
+    /// From now on, no log is asked of a kubelet. Returns the pods that change.
+    pub fn play_pods(&self) -> mpsc::UnboundedReceiver<RecordId> {
+        let (changes, receiver) = mpsc::unbounded_channel();
+        self.played.get_or_init(|| Played { changes, printed: Mutex::default() });
+        receiver
+    }
+
+    pub fn is_played(&self) -> bool {
+        self.played.get().is_some()
+    }
+
+    /// Adds texts to the logs of a played pod's attempts, each named by its runtime id.
+    pub fn print(&self, pod: RecordId, texts: Vec<(String, String)>) {
+        let Some(played) = self.played.get().filter(|_| !texts.is_empty()) else { return };
+        for (runtime_id, text) in texts {
+            locked(&played.printed).entry(runtime_id).or_default().push_str(&text);
+        }
+        self.edit(|timeline| played.fill_logs(timeline, pod));
+    }
+}

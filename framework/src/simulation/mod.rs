@@ -1,0 +1,27 @@
+//! Nodes that exist only as objects, and pods on them whose part the test plays.
+//!
+//! Each module uses only those before it in this list.
+//!
+//! | module | its job |
+//! | --- | --- |
+//! | `script`, `nodes` | what a test describes: what containers do, and the nodes that they do it on |
+//! | `kubelet` | a pure model: from a pod, its scripts and the time, to its status, Events and output |
+//! | `state` | what one namespace's players share |
+//! | `events`, `player` | writing one pod's results to the API server |
+//! | `fleet` | creating, losing and removing nodes |
+//! | `control` | starting and ending it all, and the test's commands |
+
+mod control;
+mod events;
+mod fleet;
+mod kubelet;
+mod nodes;
+mod player;
+mod script;
+mod state;
+
+pub(crate) use control::remove_abandoned;
+pub use nodes::SimulatedNodes;
+pub(crate) use nodes::{LABEL, steer};
+pub use script::PodScript;
+pub(crate) use state::Simulation;

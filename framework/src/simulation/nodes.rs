@@ -1,0 +1,115 @@
+//! Simulated nodes as objects, and how a namespace's pods are steered to them.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+pub(crate) use crate::names::SIMULATED as LABEL;
+use crate::{Error, ErrorKind, Result};
+
+/// Kubernetes' own limit for a cluster.
+const MOST: u32 = 5000;
+
+/// Alike nodes for a simulated namespace. Unless told otherwise, each has room for 1,000 pods, with
+/// 1,000 CPUs and 4 TiB of memory.
+///
+/// ```
+/// let nodes = kindtest::SimulatedNodes::new(4)
+///     .label("topology.kubernetes.io/zone", "a")
+///     .resource("nvidia.com/gpu", "8")
+///     .taint("nvidia.com/gpu", "present", "NoSchedule");
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SimulatedNodes {
+    pub(super) count: u32,
+    labels: BTreeMap<String, String>,
+    resources: BTreeMap<String, String>,
+    taints: Vec<Value>,
+}
+
+impl SimulatedNodes {
+    /// That many nodes.
+    pub fn new(count: u32) -> Self {
+        let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+        Self { count, labels: BTreeMap::new(), resources: BTreeMap::new(), taints: Vec::new() }
+            .label("kubernetes.io/os", "linux")
+            .label("kubernetes.io/arch", architecture)
+            .resource("cpu", "1000")
+            .resource("memory", "4Ti")
+            .resource("ephemeral-storage", "100Ti")
+            .resource("pods", "1000")
+    }
+
+    /// Adds a label.
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels.insert(key.to_owned(), value.to_owned());
+        self
+    }
+
+    /// Sets how much each has of a resource, such as `cpu`, `pods` or `nvidia.com/gpu`.
+    pub fn resource(mut self, name: &str, quantity: &str) -> Self {
+        self.resources.insert(name.to_owned(), quantity.to_owned());
+        self
+    }
+
+    /// Adds a taint, whose effect is `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
+    pub fn taint(mut self, key: &str, value: &str, effect: &str) -> Self {
+        self.taints.push(json!({"key": key, "value": value, "effect": effect}));
+        self
+    }
+
+    pub(super) fn check(&self) -> Result {
+        let why = if !(1..=MOST).contains(&self.count) {
+            format!("cannot add {} nodes: ask for 1 to {MOST}", self.count)
+        } else if self.labels.contains_key(LABEL) || self.taints.iter().any(|taint| taint["key"] == LABEL) {
+            format!("the label and the taint {LABEL} are kindtest's own")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Usage, why))
+    }
+
+    /// One of them. It has no address, since kind's network plugin would add a route to that.
+    pub(super) fn object(&self, name: &str, namespace: &str, namespace_uid: &str) -> Value {
+        let mut labels = json!({LABEL: namespace, "kubernetes.io/hostname": name});
+        json_patch::merge(&mut labels, &json!(self.labels));
+        let mut taints = self.taints.clone();
+        taints.push(json!({"key": LABEL, "value": namespace, "effect": "NoSchedule"}));
+        let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": namespace, "uid": namespace_uid});
+        json!({
+            "apiVersion": "v1", "kind": "Node",
+            "metadata": {"name": name, "labels": labels, "ownerReferences": [owner]},
+            "spec": {"taints": taints},
+            "status": {"capacity": self.resources, "allocatable": self.resources, "conditions": conditions(true)},
+        })
+    }
+}
+
+/// Those of a healthy node, or those that Kubernetes gives one that it cannot reach.
+pub(super) fn conditions(is_reachable: bool) -> Value {
+    let now = format!("{:.0}", Timestamp::now());
+    let healthy = [
+        ("MemoryPressure", "False", "KubeletHasSufficientMemory"),
+        ("DiskPressure", "False", "KubeletHasNoDiskPressure"),
+        ("PIDPressure", "False", "KubeletHasSufficientPID"),
+        ("Ready", "True", "KubeletReady"),
+    ];
+    let condition = |(kind, status, reason)| {
+        let (status, reason) = if is_reachable { (status, reason) } else { ("Unknown", "NodeStatusUnknown") };
+        json!({"type": kind, "status": status, "reason": reason, "lastHeartbeatTime": now, "lastTransitionTime": now})
+    };
+    healthy.into_iter().map(condition).collect()
+}
+
+/// Has the API server give each pod of the namespace a selector and a toleration for its nodes.
+pub(crate) fn steer(metadata: &mut Value) {
+    let name = metadata["name"].clone();
+    let tolerations = json!([{"key": LABEL, "operator": "Equal", "value": name, "effect": "NoSchedule"}]);
+    let annotations = json!({
+        "scheduler.alpha.kubernetes.io/node-selector": format!("{LABEL}={}", name.as_str().unwrap_or_default()),
+        "scheduler.alpha.kubernetes.io/defaultTolerations": tolerations.to_string(),
+    });
+    json_patch::merge(metadata, &json!({"labels": {LABEL: "true"}, "annotations": annotations}));
+}

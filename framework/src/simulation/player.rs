@@ -1,0 +1,204 @@
+//! Plays one pod: feeds the model what the recorder has seen, and writes what it answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::Patch;
+use serde_json::{Value, json};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::events::Events;
+use super::kubelet::{self, BACKDATING, Effects, Objects, Surroundings, timestamp};
+use super::state::{Command, Message, Simulation};
+use crate::api::{Collection, Removal};
+use crate::sync::locked;
+use crate::timeline::{Fields, Object, POD, Record, RecordId, Timeline};
+use crate::{Error, Result};
+
+/// A kubelet drops Events when it has too many. Here, later pods go without those of an ordinary start.
+const PODS_WITH_EVERY_EVENT: u32 = 50;
+const AFTER_REFUSAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Player {
+    simulation: Arc<Simulation>,
+    id: RecordId,
+    name: String,
+    uid: String,
+    node: String,
+    pods: Collection,
+    model: kubelet::Pod,
+    effects: Effects,
+    events: Events,
+    /// The status that was last written, and the resource version that this gave.
+    written: (String, u64),
+    is_removed: bool,
+}
+
+impl Player {
+    /// For the namespace's `number`-th pod, whose work `earlier` pods have tried.
+    pub fn new(simulation: &Arc<Simulation>, pod: &Record, number: u32, earlier: u32) -> Self {
+        // This range is set aside for benchmarks, and leads nowhere.
+        let address = std::net::Ipv4Addr::from_bits(0xC612_0001 + number % 0x1_FFFE).to_string();
+        Self {
+            simulation: simulation.clone(),
+            id: pod.id,
+            name: pod.name.clone(),
+            uid: pod.uid.clone(),
+            node: pod.node().to_owned(),
+            pods: Collection::of("Pod", &simulation.recorder.namespace),
+            model: kubelet::Pod::new(&pod.latest, address, earlier, simulation.now()),
+            effects: Effects::default(),
+            events: Events::new(simulation.clone(), &pod.latest, number < PODS_WITH_EVERY_EVENT),
+            written: (String::new(), 0),
+            is_removed: false,
+        }
+    }
+
+    /// Returns when the pod is gone.
+    pub async fn play(mut self, mut inbox: UnboundedReceiver<Message>) {
+        let (simulation, mut messages) = (self.simulation.clone(), Vec::new());
+        while simulation.recorder.timeline().get(self.id).exists() {
+            let mut replies = Vec::new();
+            for message in messages.drain(..) {
+                let Message::Command(command, reply) = message else { continue };
+                if Box::pin(self.obey(command)).await {
+                    replies.push(reply);
+                }
+            }
+            let mut due = None;
+            if simulation.is_closing() || !simulation.is_lost(&self.node) {
+                due = match Box::pin(self.step()).await {
+                    Ok(()) => self.model.due(),
+                    Err(error) => {
+                        Box::pin(self.refused(&error)).await;
+                        replies.clear();
+                        Some(simulation.now() + AFTER_REFUSAL)
+                    }
+                };
+            }
+            for reply in replies {
+                let _ = reply.send(self.written.1);
+            }
+            let pause = due.map_or(Duration::MAX, |due| due.saturating_sub(simulation.now()));
+            drop(tokio::time::timeout(pause, inbox.recv_many(&mut messages, usize::MAX)).await);
+        }
+    }
+
+    async fn obey(&mut self, command: Command) -> bool {
+        match command {
+            Command::Follow(script) => self.model.follow(&script, self.simulation.now()),
+            Command::SetHealthy(is_healthy) => self.model.set_healthy(is_healthy, &mut self.effects),
+            Command::LoseNode => {
+                if let Err(error) = self.lose_node().await {
+                    self.refused(&error).await;
+                }
+                true
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result {
+        let simulation = self.simulation.clone();
+        let turn = simulation.requests.acquire().await;
+        let objects = self.objects().await?;
+        let (status, is_terminating) = {
+            let (timeline, now) = (simulation.recorder.timeline(), simulation.now());
+            let pod = timeline.get(self.id);
+            let mut around = Surroundings {
+                now,
+                scripts: &mut locked(&simulation.scripts),
+                objects: &objects,
+                is_real_time: simulation.is_real_time,
+                exhausts_job: &|restarts| exhausts_job(&timeline, pod, restarts),
+                is_closing: simulation.is_closing(),
+            };
+            self.model.sync(&pod.latest, &mut around, &mut self.effects);
+            (self.model.status(&pod.latest, now), pod.is_terminating())
+        };
+        let Effects { events, printed } = std::mem::take(&mut self.effects);
+        simulation.recorder.print(self.id, printed);
+        let text = status.to_string();
+        if text != self.written.0 {
+            self.written = (text, self.patch("/status", json!({"status": status})).await?);
+        }
+        if is_terminating && self.model.is_final() && !self.is_removed {
+            simulation.api.delete(&self.pods, &self.name, Some(&self.uid), Removal::Immediate).await?;
+            self.is_removed = true;
+        }
+        drop(turn);
+        self.events.send(events).await;
+        Ok(())
+    }
+
+    async fn objects(&self) -> Result<Objects> {
+        let (Simulation { api, recorder, .. }, mut objects) = (&*self.simulation, Objects::new());
+        let wanted = {
+            let timeline = recorder.timeline();
+            let pod = &timeline.get(self.id).latest;
+            self.model.may_start(pod).then(|| kubelet::referenced(pod))
+        };
+        for (kind, name) in wanted.into_iter().flatten() {
+            if let Some(object) = api.get(&Collection::of(kind, &recorder.namespace), &name).await? {
+                let keys = ["data", "binaryData"].into_iter().flat_map(|it| object[it].pairs().into_keys());
+                objects.insert((kind, name), keys.collect());
+            }
+        }
+        Ok(objects)
+    }
+
+    async fn patch(&self, subresource: &str, mut patch: Value) -> Result<u64> {
+        patch["metadata"] = json!({"uid": self.uid});
+        let patch = Patch::Strategic(&patch);
+        Ok(self
+            .simulation
+            .api
+            .send_patch(&self.pods, &self.name, subresource, &patch)
+            .await?
+            .resource_version())
+    }
+
+    /// Does what the node controller would after 50 s, and cuts short the time until the eviction.
+    async fn lose_node(&mut self) -> Result {
+        let simulation = self.simulation.clone();
+        let pod = simulation.recorder.timeline().get(self.id).latest.clone();
+        if self.model.is_final() {
+            return Ok(());
+        }
+        let (_turn, mut since) = (simulation.requests.acquire().await, simulation.now());
+        if !simulation.is_real_time {
+            let mut tolerations = pod["spec"]["tolerations"].items().to_vec();
+            let is_timed = |it: &&mut Value| {
+                matches!(it["key"].text(), "" | "node.kubernetes.io/unreachable")
+                    && it["tolerationSeconds"].is_i64()
+            };
+            tolerations.iter_mut().filter(is_timed).for_each(|it| it["tolerationSeconds"] = 0.into());
+            self.patch("", json!({"spec": {"tolerations": tolerations}})).await?;
+            if pod.controller().is_some_and(|it| it["kind"] == "Job") {
+                since = since.saturating_sub(BACKDATING);
+            }
+        }
+        let unready = json!({"type": "Ready", "status": "False", "lastTransitionTime": timestamp(since)});
+        self.written =
+            (String::new(), self.patch("/status", json!({"status": {"conditions": [unready]}})).await?);
+        Ok(())
+    }
+
+    /// A write to a pod that has just gone is no fault.
+    async fn refused(&self, error: &Error) {
+        let found = self.simulation.api.get(&self.pods, &self.name).await;
+        if found.is_ok_and(|pod| pod.is_some_and(|pod| pod.uid() == self.uid)) {
+            self.simulation.fault(format!("pod {} could not be played: {}", self.name, error.headline()));
+        }
+    }
+}
+
+/// Whether the restarts of a Job's pods have reached its `backoffLimit`.
+fn exhausts_job(timeline: &Timeline, pod: &Record, restarts: u32) -> bool {
+    let job = pod.controller().filter(|it| it["kind"] == "Job");
+    let Some(job) = job.and_then(|it| timeline.with_uid(it["name"].text(), it["uid"].text())) else {
+        return false;
+    };
+    let pods = timeline.dependents(&job.uid).filter(|it| it.kind == POD && it.is_active());
+    let recorded: u64 = pods.flat_map(Object::container_statuses).map(|it| it["restartCount"].count()).sum();
+    recorded.max(restarts.into()) >= job.latest["spec"]["backoffLimit"].count()
+}
