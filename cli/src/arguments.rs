@@ -116,6 +116,9 @@ pub struct Run {
     /// Require that what is ready stays so for this long, with no restart
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub hold: Option<Duration>,
+    /// Wait until the objects that this file names contain it
+    #[arg(long, value_name = "FILE")]
+    pub expect: Vec<PathBuf>,
     /// Run each CronJob once, when all else has reached its goal
     #[arg(long)]
     pub trigger_cronjobs: bool,

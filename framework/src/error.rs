@@ -156,9 +156,16 @@ struct Inner {
     topic: Option<Topic>,
     footer: Option<Arc<Footer>>,
     location: Option<&'static Location<'static>>,
-    /// The HTTP status and reason, if this is the API server's answer.
-    status: Option<(u16, String)>,
+    status: Option<Status>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// The API server's answer.
+#[derive(Clone)]
+pub(crate) struct Status {
+    pub code: u16,
+    pub reason: String,
+    pub message: String,
 }
 
 impl Error {
@@ -217,6 +224,13 @@ impl Error {
         self.edit(|inner| inner.details.extend(lines.into_iter().map(|line| text::line(line.as_ref()))))
     }
 
+    /// Puts them before any other details.
+    pub(crate) fn leading(self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.edit(|inner| {
+            drop(inner.details.splice(..0, lines.into_iter().map(|line| text::line(line.as_ref()))))
+        })
+    }
+
     pub(crate) fn detail(self, line: impl AsRef<str>) -> Self {
         self.details([line])
     }
@@ -264,16 +278,22 @@ impl Error {
         self.edit(|inner| inner.location = None)
     }
 
-    pub(crate) fn answered(self, code: u16, reason: &str) -> Self {
-        self.edit(|inner| inner.status = Some((code, reason.to_owned())))
+    pub(crate) fn answered(self, code: u16, reason: &str, message: &str) -> Self {
+        self.edit(|inner| {
+            inner.status = Some(Status { code, reason: reason.to_owned(), message: message.to_owned() })
+        })
+    }
+
+    pub(crate) fn status(&self) -> Option<&Status> {
+        self.0.status.as_ref()
     }
 
     pub(crate) fn code(&self) -> Option<u16> {
-        self.0.status.as_ref().map(|(code, _)| *code)
+        self.status().map(|status| status.code)
     }
 
     pub(crate) fn already_exists(&self) -> bool {
-        self.0.status.as_ref().is_some_and(|(_, reason)| reason == "AlreadyExists")
+        self.status().is_some_and(|status| status.reason == "AlreadyExists")
     }
 
     pub(crate) fn is_interruption(&self) -> bool {
@@ -329,12 +349,14 @@ impl Error {
 /// The last lines of each of a test's errors, which say where its report is.
 pub(crate) struct Footer {
     lines: Vec<String>,
+    /// They are printed once the test is known to have failed, rather than with each error.
+    pub is_held_back: bool,
     was_shown: AtomicBool,
 }
 
 impl Footer {
-    pub fn new(lines: Vec<String>) -> Arc<Self> {
-        Arc::new(Self { lines, was_shown: AtomicBool::new(false) })
+    pub fn new(lines: Vec<String>, is_held_back: bool) -> Arc<Self> {
+        Arc::new(Self { lines, is_held_back, was_shown: AtomicBool::new(false) })
     }
 
     pub fn show(&self) -> &[String] {
@@ -402,7 +424,12 @@ impl fmt::Display for Error {
             Some(Advice::Text(text)) => write!(out, "\n  next: {text}")?,
             None => {}
         }
-        self.0.footer.iter().flat_map(|footer| footer.show()).try_for_each(|line| write!(out, "\n  {line}"))
+        self.0
+            .footer
+            .iter()
+            .filter(|footer| !footer.is_held_back)
+            .flat_map(|footer| footer.show())
+            .try_for_each(|line| write!(out, "\n  {line}"))
     }
 }
 
@@ -427,7 +454,7 @@ impl From<kube::Error> for Error {
         let (code, reason, message) = (status.code, status.reason.clone(), status.message.clone());
         let kind = if matches!(code, 401 | 403) { ErrorKind::Forbidden } else { ErrorKind::Api };
         Self::caused_by(kind, &format!("the API server answered {code}: {message}"), error)
-            .answered(code, &reason)
+            .answered(code, &reason, &message)
     }
 }
 

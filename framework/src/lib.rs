@@ -7,10 +7,13 @@ mod descriptors;
 mod error;
 mod explain;
 mod kinds;
+#[cfg(feature = "macros")]
+pub mod macros;
 mod managers;
 mod manifest;
 mod names;
 mod namespace;
+mod operator;
 mod panics;
 pub mod patterns;
 mod process;
@@ -33,16 +36,19 @@ pub use context::Context;
 pub use error::{Error, ErrorKind, Remedy, Result};
 pub use managers::{
     Applied, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager, Dependent, DeploymentHandle,
-    DeploymentManager, Failure, Handle, IndexResult, JobHandle, JobManager, Lifecycle, Manager, PodHandle,
-    PodManager, PodSelection, ReplicaSetHandle, ReplicaSetManager, RunsPods, ServiceHandle, ServiceManager,
-    StatefulSetHandle, StatefulSetManager, Workload,
+    DeploymentManager, Expectation, Failure, Handle, IndexResult, JobHandle, JobManager, Judgement,
+    Lifecycle, Manager, PodHandle, PodManager, PodSelection, Refusal, ReplicaSetHandle, ReplicaSetManager,
+    RunsPods, Selection, ServiceHandle, ServiceManager, StatefulSetHandle, StatefulSetManager, Workload,
 };
 #[cfg(feature = "exec")]
 pub use managers::{Exec, ExecOutput, HttpRequest, HttpResponse, PortForward};
 pub use manifest::{JobBuilder, Manifest, PodBuilder};
-pub use namespace::{Activity, NamespaceBuilder, Sweep, Task, TestNamespace, Update};
 #[cfg(feature = "rstest")]
 pub use namespace::{ns, sim};
+pub use namespace::{Activity, CrashTest, NamespaceBuilder, Sweep, TestNamespace, Update};
+#[cfg(feature = "webhooks")]
+pub use operator::webhooks::{Webhook, WebhookServer};
+pub use operator::{Operator, Task};
 pub use settings::When;
 pub use simulation::{PodScript, SimulatedNodes};
 pub use timeline::Stage;
@@ -62,7 +68,7 @@ pub mod prelude {
     pub use crate::{
         Cluster, Condition, Context, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager,
         Dependent, DeploymentHandle, DeploymentManager, ErrorKind, IndexResult, JobBuilder, JobHandle,
-        JobManager, Manifest, PodBuilder, PodHandle, PodManager, PodScript, Program, Release,
+        JobManager, Judgement, Manifest, PodBuilder, PodHandle, PodManager, PodScript, Program, Release,
         ReplicaSetHandle, ReplicaSetManager, ServiceHandle, ServiceManager, SimulatedNodes, Stage,
         StatefulSetHandle, StatefulSetManager, TestNamespace, When,
     };

@@ -14,6 +14,8 @@ pub(crate) struct Panic {
     pub line: Option<u32>,
     /// It is the `unwrap()` of a kindtest error that has its own evidence and advice.
     pub is_explained: bool,
+    /// It stands for an error of another kind than kindtest's, which the test has returned.
+    is_returned: bool,
 }
 
 thread_local! {
@@ -37,6 +39,7 @@ pub(crate) fn listen() {
                 file: info.location().map(|location| location.file().to_owned()),
                 line: info.location().map(std::panic::Location::line),
                 message,
+                is_returned: false,
             });
             previous(info);
         }));
@@ -49,7 +52,7 @@ fn remember(panic: Panic) {
 
 /// This thread's latest panic.
 pub(crate) fn last() -> Panic {
-    let unknown = || Panic { message: "panicked".to_owned(), file: None, line: None, is_explained: false };
+    let unknown = || Panic { is_returned: false, ..Panic::returned("panicked".to_owned()) };
     LAST.try_with(|last| last.borrow().clone()).ok().flatten().unwrap_or_else(unknown)
 }
 
@@ -60,10 +63,15 @@ pub(crate) fn resume(payload: Box<dyn Any + Send>, panic: Panic) -> ! {
 }
 
 impl Panic {
+    pub fn returned(message: String) -> Self {
+        Self { message, file: None, line: None, is_explained: false, is_returned: true }
+    }
+
     /// As it may be shown, with its place.
     pub fn describe(&self) -> String {
         let place = self.file.as_ref().zip(self.line).map(|(file, line)| format!(" at {file}:{line}"));
         let lines: Vec<_> = self.message.lines().take(200).map(text::line).collect();
-        format!("panicked{}: {}", place.unwrap_or_default(), lines.join("\n"))
+        let how = if self.is_returned { "returned an error" } else { "panicked" };
+        format!("{how}{}: {}", place.unwrap_or_default(), lines.join("\n"))
     }
 }

@@ -169,6 +169,16 @@ impl Running {
         (contents(&self.stdout), contents(&self.stderr))
     }
 
+    /// What has been added to both since these offsets, which it moves on.
+    pub fn printed_since(&self, offsets: &mut [u64; 2]) -> Vec<u8> {
+        let added = |(file, offset): (&File, &mut u64)| {
+            let bytes = bytes_from(file, *offset);
+            *offset += bytes.len() as u64;
+            bytes
+        };
+        [&self.stdout, &self.stderr].into_iter().zip(offsets).flat_map(added).collect()
+    }
+
     /// Sends it to the whole process group.
     pub fn signal(&self, signal: Signal) {
         for leader in self.handle.pids().into_iter().filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {
@@ -192,12 +202,16 @@ pub(crate) fn with_output(error: Error, stdout: &str, stderr: &str) -> Error {
     error.details(last_lines(&format!("{stdout}{stderr}"), 30).map(|line| format!("| {line}")))
 }
 
-/// Reads by position, because moving the file's cursor would move the program's too.
 fn contents(file: &File) -> String {
-    let length = file.metadata().map_or(0, |metadata| metadata.len().min(MOST_OUTPUT));
+    String::from_utf8_lossy(&bytes_from(file, 0)).into_owned()
+}
+
+/// Reads by position, because moving the file's cursor would move the program's too.
+fn bytes_from(file: &File, offset: u64) -> Vec<u8> {
+    let length = file.metadata().map_or(0, |metadata| metadata.len().min(MOST_OUTPUT)).saturating_sub(offset);
     let mut bytes = vec![0; usize::try_from(length).unwrap_or_default()];
-    let _ = file.read_exact_at(&mut bytes, 0);
-    String::from_utf8_lossy(&bytes).into_owned()
+    let _ = file.read_exact_at(&mut bytes, offset);
+    bytes
 }
 
 #[cfg(test)]

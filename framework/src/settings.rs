@@ -49,6 +49,10 @@ pub(crate) struct Settings {
     memory: usize,
     pub tuning: bool,
     pub signals: bool,
+    #[cfg_attr(not(feature = "webhooks"), expect(dead_code))]
+    pub webhook_address: Option<std::net::IpAddr>,
+    /// The one round of a crash test to run.
+    pub round: Option<String>,
 }
 
 const DEFAULT_MEMORY: usize = 256 << 20;
@@ -177,6 +181,12 @@ fn read(lookup: &dyn Fn(&str) -> Option<OsString>) -> Result<Settings, String> {
         memory: variables
             .parse("KINDTEST_MEMORY", "a size such as 512MiB", mebibytes)?
             .unwrap_or(DEFAULT_MEMORY),
+        webhook_address: variables.parse(
+            "KINDTEST_WEBHOOK_ADDRESS",
+            "an IP address of this machine",
+            |text| text.parse().ok(),
+        )?,
+        round: variables.parse("KINDTEST_ROUND", "a round that a crash test has named", word)?,
         tuning: variables.choice("KINDTEST_TUNING", SWITCH)?.unwrap_or(true),
         signals: variables.choice("KINDTEST_SIGNALS", SWITCH)?.unwrap_or(true),
     })

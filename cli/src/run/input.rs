@@ -14,6 +14,7 @@ use crate::verdict::NotJudged;
 pub struct Input {
     pub charts: Vec<PathBuf>,
     pub steps: Steps,
+    pub expected: Option<Manifest>,
     /// Subfolders, and hooks that an install does not run.
     pub skipped: Vec<NotJudged>,
 }
@@ -36,10 +37,19 @@ impl Input {
                 })?;
             }
         }
+        let expected =
+            options.expect.iter().map(|path| arguments::manifest(path)).collect::<Result<Vec<_>>>()?;
+        warn_of_unused_variables(
+            &manifests.iter().chain(&expected).fold(Manifest::default(), Manifest::and),
+            options,
+        );
+        input.expected =
+            expected.into_iter().reduce(Manifest::and).map(|expected| prepared(expected, options));
+        input.expected.iter().try_for_each(|expected| expected.objects().map(drop))?;
         let mut objects = Vec::new();
         if let Some(manifest) = manifests.into_iter().reduce(Manifest::and) {
             objects =
-                prepared(manifest, options)?.split()?.into_iter().map(Object::new).collect::<Result<_>>()?;
+                prepared(manifest, options).split()?.into_iter().map(Object::new).collect::<Result<_>>()?;
         }
         input.steps = hooks::order(objects, &mut input.skipped);
         Ok(input)
@@ -92,7 +102,10 @@ impl Input {
             );
         }
         let any = |wanted| self.steps.objects().any(|object| object.runs_pods == wanted);
-        if any(RunsPods::TowardsGoal) || (any(RunsPods::OnSchedule) && options.trigger_cronjobs) {
+        if self.expected.is_some()
+            || any(RunsPods::TowardsGoal)
+            || (any(RunsPods::OnSchedule) && options.trigger_cronjobs)
+        {
             return None;
         }
         let kinds: BTreeSet<_> =
@@ -102,7 +115,13 @@ impl Input {
         } else {
             Vec::from_iter(kinds).join(", ")
         };
-        let hint = if any(RunsPods::OnSchedule) { "; --trigger-cronjobs runs each CronJob once" } else { "" };
+        let hint = if any(RunsPods::OnSchedule) {
+            "; --trigger-cronjobs runs each CronJob once"
+        } else if any(RunsPods::Perhaps) {
+            "; --expect says what a custom resource must come to"
+        } else {
+            ""
+        };
         Some(format!(
             "no workload to wait for: expected a Job, Deployment, StatefulSet, DaemonSet, ReplicaSet or Pod, found only {found}{hint}"
         ))
@@ -126,17 +145,21 @@ fn is_manifest(path: &Path) -> bool {
             .is_some_and(|it| ["yaml", "yml", "json"].iter().any(|end| it.eq_ignore_ascii_case(end)))
 }
 
-fn prepared(manifest: Manifest, options: &Run) -> Result<Manifest> {
-    let manifest = options.var.iter().fold(manifest, |manifest, (name, value)| manifest.var(name, value));
+fn warn_of_unused_variables(manifest: &Manifest, options: &Run) {
+    let manifest = prepared(manifest.clone(), options);
     for (name, value) in &options.var {
         let other = manifest.clone().var(name, format!("{value}x")).objects();
-        if other.ok() == Some(manifest.objects()?) {
+        if other.is_ok() && other.ok() == manifest.objects().ok() {
             warn(format_args!("warning: no manifest uses ${{{}}}", name.escape_debug()));
         }
     }
-    Ok(match (options.override_namespace, options.allow_other_namespaces) {
+}
+
+fn prepared(manifest: Manifest, options: &Run) -> Manifest {
+    let manifest = options.var.iter().fold(manifest, |manifest, (name, value)| manifest.var(name, value));
+    match (options.override_namespace, options.allow_other_namespaces) {
         (true, _) => manifest.override_namespace(),
         (_, true) => manifest.allow_other_namespaces(),
         _ => manifest,
-    })
+    }
 }

@@ -58,7 +58,12 @@ impl<'a> Judge<'a> {
             unreached,
         };
         let work = async {
-            drop(Box::pin(judge.steps(&input.charts, &input.steps)).await);
+            let done = Box::pin(judge.steps(&input.charts, &input.steps)).await;
+            match input.expected {
+                Some(expected) if done.is_ok() => drop(judge.expect(expected).await),
+                Some(_) => judge.skip("--expect".to_owned(), "an earlier step has failed"),
+                None => {}
+            }
             judge.judge_again().await;
             for object in judge.unreached.take().into_iter().filter(|object| object.runs_pods != RunsPods::No)
             {
@@ -175,6 +180,22 @@ impl<'a> Judge<'a> {
         self.await_goals(self.step("helm", release.hooks()).await?.workloads()).await
     }
 
+    async fn expect(&self, expected: Manifest) -> Result<(), Stop> {
+        let began = Instant::now();
+        for object in
+            self.step("--expect", self.options.limits.on(self.namespace.expect(expected))).await?.all()
+        {
+            let subject = object.to_string();
+            self.not_judged.borrow_mut().retain(|skipped| skipped.subject != subject);
+            self.pronounce(Verdict::new(
+                &format!("expected {subject}"),
+                began,
+                Ok(format!("matches after {:.1}s", began.elapsed().as_secs_f64())),
+            ));
+        }
+        Ok(())
+    }
+
     /// Triggers the CronJobs if asked to, and returns their Jobs. Names whatever else may run pods.
     async fn others(&self, applied: &Applied) -> Result<Vec<Workload>, Stop> {
         for object in applied.all() {
@@ -182,7 +203,10 @@ impl<'a> Judge<'a> {
                 RunsPods::OnSchedule if !self.options.trigger_cronjobs => {
                     self.skip(object.to_string(), "--trigger-cronjobs runs it once");
                 }
-                RunsPods::Perhaps => self.skip(object.to_string(), "kindtest knows no goal for its kind"),
+                RunsPods::Perhaps => self.skip(
+                    object.to_string(),
+                    "its kind has no goal that kindtest knows, and no --expect has matched it",
+                ),
                 _ => {}
             }
         }

@@ -66,6 +66,28 @@ async fn a_pipe_that_nobody_reads_does_not_suspend_the_timeout() -> kindtest::Re
 }
 
 #[rstest]
+#[case::as_expected(1, 0, "PASS expected gadget blue matches")]
+#[case::otherwise(2, 1, "spec.size: expected 2, seen 1")]
+#[tokio::test]
+async fn a_custom_resource_is_judged_by_what_is_expected(
+    #[case] size: u8,
+    #[case] code: i32,
+    #[case] line: &str,
+) {
+    let folder = tempfile::tempdir().unwrap();
+    let [applied, expected] = [("applied", 1), ("expected", size)].map(|(name, size)| {
+        let gadget = json!({"apiVersion": "${GROUP}/v1", "kind": "Gadget", "metadata": {"name": "blue"}, "spec": {"size": size}});
+        std::fs::write(folder.path().join(name), gadget.to_string()).unwrap();
+        folder.path().join(name)
+    });
+    let mut command = kindtest(&["run", "--var=GROUP=cli.example.com", "--timeout=15s", "../gadgets.yaml"]);
+    assert_says(&exits(2, command.arg(applied)).await, &["--expect says"]);
+    let output = exits(code, command.arg("--expect").arg(expected)).await;
+    assert_says(&output, &[line]);
+    assert_eq!(output.contains("not judged"), code != 0, "{output}");
+}
+
+#[rstest]
 #[case::values_without_a_chart(&["succeeds.yaml", "--set", "a=b"], "for a folder with a Chart.yaml")]
 #[case::only_subfolders(&["../charts"], "--recursive")]
 #[case::no_workload(&["../operator/crd.yaml"], "no workload to wait for")]

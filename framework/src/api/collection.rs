@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 
 use kube::Resource;
-use kube::api::{ApiResource, DynamicObject, GetParams, ListParams, LogParams, Request, WatchParams};
+use kube::api::{
+    ApiResource, DynamicObject, GetParams, ListParams, LogParams, PostParams, Request, WatchParams,
+};
+
+use serde_json::Value;
 
 use super::Call;
 use crate::kinds;
@@ -29,6 +33,20 @@ const KNOWN: &[(&str, &str, &str, bool)] = &[
     ("v1", "ServiceAccount", "serviceaccounts", true),
     ("discovery.k8s.io/v1", "EndpointSlice", "endpointslices", true),
     ("coordination.k8s.io/v1", "Lease", "leases", true),
+    (
+        "admissionregistration.k8s.io/v1",
+        "MutatingWebhookConfiguration",
+        "mutatingwebhookconfigurations",
+        false,
+    ),
+    (
+        "admissionregistration.k8s.io/v1",
+        "ValidatingWebhookConfiguration",
+        "validatingwebhookconfigurations",
+        false,
+    ),
+    ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", false),
+    ("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", false),
     ("apps/v1", "ControllerRevision", "controllerrevisions", true),
 ];
 
@@ -84,6 +102,27 @@ impl Collection {
 
     pub fn log(&self, pod: &str, options: &LogParams) -> Call {
         Call::new(self.what_of("get", "/log"), self.requests().logs(pod, options))
+    }
+
+    pub fn create_subresource(&self, name: &str, subresource: &str, body: &Value) -> Call {
+        let request = self.requests().create_subresource(
+            subresource,
+            name,
+            &PostParams::default(),
+            body.to_string().into(),
+        );
+        Call::new(self.what_of("create", &format!("/{subresource}")), request)
+    }
+
+    #[cfg(feature = "webhooks")]
+    pub fn plural(&self) -> &str {
+        &self.plural
+    }
+
+    /// A create that stores nothing.
+    pub fn dry_run(&self, body: &Value) -> Call {
+        let options = PostParams { dry_run: true, field_manager: None };
+        Call::new(self.what("create"), self.requests().create(&options, body.to_string().into()))
     }
 
     pub fn what(&self, verb: &str) -> String {

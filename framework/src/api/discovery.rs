@@ -89,6 +89,20 @@ impl Api {
         Ok(objects.map(locate).collect())
     }
 
+    /// Whether the cluster has that resource, outside namespaces.
+    #[cfg(feature = "webhooks")]
+    pub async fn is_cluster_scoped(&self, group: &str, plural: &str) -> Result<bool> {
+        if !self.groups().await?.iter().any(|known| known.group == group) {
+            return Ok(false);
+        }
+        let found =
+            self.persist(&format!("discover {group}"), || discovery::group(&self.client, group)).await?;
+        Ok(found
+            .resources_by_stability()
+            .iter()
+            .any(|(resource, it)| resource.plural == plural && it.scope == Scope::Cluster))
+    }
+
     async fn groups(&self) -> Result<Vec<GroupVersion>> {
         let groups = self.persist("discover API groups", || self.client.list_api_groups()).await?.groups;
         let versions = groups.iter().filter_map(|group| {

@@ -5,7 +5,7 @@ mod collection;
 pub(crate) mod connect;
 mod credentials;
 mod discovery;
-mod refusal;
+pub(crate) mod refusal;
 mod write;
 mod written;
 
@@ -77,8 +77,11 @@ impl Call {
     }
 
     /// Unlike kube's `list_metadata`, this takes whole objects from a server that offers nothing else.
-    pub fn metadata_only(mut self) -> Self {
-        let accepted = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,*/*";
+    pub fn metadata_only(self) -> Self {
+        self.accepting("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,*/*")
+    }
+
+    pub fn accepting(mut self, accepted: &'static str) -> Self {
         if let Ok(request) = &mut self.request {
             request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accepted));
         }
@@ -204,7 +207,7 @@ impl Api {
         } else {
             Error::new(ErrorKind::Api, format!("could not {what}: {message}"))
         };
-        Err(error.answered(code, &status.reason))
+        Err(error.answered(code, &status.reason, message))
     }
 
     pub async fn get(&self, collection: &Collection, name: &str) -> Result<Option<Value>> {

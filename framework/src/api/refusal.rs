@@ -3,7 +3,7 @@
 use kube::core::Status;
 
 /// Admission answers 403 too, for a quota or a webhook's policy, in words of its own choosing.
-pub(super) fn lacks_rights(code: u16, message: &str) -> bool {
+pub(crate) fn lacks_rights(code: u16, message: &str) -> bool {
     let is_rbac = message.contains("User \"") && message.contains("\" cannot ");
     let is_admission = message.contains("admission webhook") || message.contains("ValidatingAdmissionPolicy");
     code == 401 || (code == 403 && !is_admission && (is_rbac || !message.contains(": ")))
@@ -13,6 +13,18 @@ pub(super) fn lacks_rights(code: u16, message: &str) -> bool {
 pub(super) fn is_passing(code: u16, message: &str) -> bool {
     let lasting = ["failed to create typed", "denied the request", "resourceVersion should not be set"];
     matches!(code, 429 | 500..) && !lasting.iter().any(|sign| message.contains(sign))
+}
+
+/// Whether validation, a policy or a webhook has refused the object, rather than found it misspelled,
+/// out of place or beyond the caller's rights.
+pub(crate) fn is_rejection(code: u16, message: &str) -> bool {
+    let is_incidental = ["not found", "being terminated", "is terminating", "status unknown for quota"];
+    match code {
+        _ if message.contains("denied the request") || message.contains("denied request") => true,
+        422 => !message.starts_with("unknown field") && !message.contains("field not declared"),
+        403 => !lacks_rights(code, message) && !is_incidental.iter().any(|sign| message.contains(sign)),
+        _ => false,
+    }
 }
 
 /// Its message, cut to the fields at fault. A quoted object is long, and may be a Secret.
@@ -59,6 +71,20 @@ mod tests {
     #[case::plugin(r#"pods "a" is forbidden: pod cannot use that priority"#, false)]
     fn only_the_authorizer_speaks_of_rights(#[case] message: &str, #[case] expected: bool) {
         assert_eq!(lacks_rights(403, message), expected);
+    }
+
+    #[rstest]
+    #[case::validation(422, "spec.parallelism: Invalid value: -1", true)]
+    #[case::a_webhook(400, r#"admission webhook "a" denied the request: image not found"#, true)]
+    #[case::a_quota(403, r#"pods "a" is forbidden: exceeded quota: one"#, true)]
+    #[case::a_typo(400, r#"unknown field "spec.paralelism""#, false)]
+    #[case::a_typo_in_a_patch(422, r#"unknown field "spec.paralelism""#, false)]
+    #[case::a_dead_webhook(500, r#"failed calling webhook "a""#, false)]
+    #[case::no_rights(403, r#"pods is forbidden: User "a" cannot create resource "pods""#, false)]
+    #[case::no_account(403, r#"pods "a" is forbidden: serviceaccount "b" not found"#, false)]
+    #[case::a_namesake(409, r#"pods "a" already exists"#, false)]
+    fn what_counts_as_a_rejection(#[case] code: u16, #[case] message: &str, #[case] expected: bool) {
+        assert_eq!(is_rejection(code, message), expected);
     }
 
     #[rstest]

@@ -11,7 +11,10 @@ use super::handle::Cluster;
 use super::kind::archive;
 use super::sharing::json;
 use super::sharing::lock::{self, Access};
-use crate::{Context, Error, ErrorKind, Result, Wait, names};
+use crate::managers::Scope;
+use crate::timeline::{Fields, Object};
+use crate::wait::Terms;
+use crate::{Context, Error, ErrorKind, Manager, Result, Wait, names};
 
 /// `images.json`: the digest that each name has in the nodes now. Going back to an earlier content
 /// changes that digest, so it is loaded again.
@@ -23,6 +26,9 @@ struct Loaded {
 impl Cluster {
     /// Copies an image from Docker or Podman into every node, unless that content is there under
     /// that name. Returns whether it did.
+    ///
+    /// The workloads that were [installed](Self::install) with that name are then restarted, and no pod of the
+    /// old build is left when this returns.
     ///
     /// Pods must not pull it again: give it a tag other than `latest`, or set `imagePullPolicy`.
     #[track_caller]
@@ -68,10 +74,7 @@ impl Cluster {
                 .await?;
         let path = self.folder().file("images.json");
         let mut loaded: Loaded = json::read(&path)?.unwrap_or_default();
-        let names: Vec<_> = tags
-            .iter()
-            .map(|tag| archive::canonical(tag.strip_prefix("localhost/").unwrap_or(tag)))
-            .collect();
+        let names: Vec<_> = tags.iter().map(|tag| stored_name(tag)).collect();
         if names.iter().all(|name| loaded.images.get(name).is_some_and(|it| it == digest)) {
             return Ok(false);
         }
@@ -79,10 +82,39 @@ impl Cluster {
         loaded.images.retain(|name, _| !names.contains(name));
         json::write(&path, &loaded)?;
         load.await?;
+        Box::pin(self.restart_installed(context, &names)).await?;
         loaded.images.extend(names.into_iter().map(|name| (name, digest.to_owned())));
         json::write(&path, &loaded)?;
         Ok(true)
     }
+
+    /// Deletes the pods of the installed workloads that use these images. A rollout would leave the old
+    /// build running if the new one is broken.
+    async fn restart_installed(&self, context: &Context, names: &[String]) -> Result {
+        let workloads = self.installed_workloads();
+        if workloads.is_empty() {
+            return Ok(());
+        }
+        let (api, terms) = (self.api(context)?, Terms::background(context.clone()));
+        for (collection, name) in workloads {
+            let Some(workload) = api.get(&collection, &name).await? else { continue };
+            if workload["spec"]["template"]
+                .containers()
+                .any(|it| names.contains(&stored_name(it["image"].text())))
+            {
+                let manager = Manager::<()>::of(
+                    Scope::on(api.clone(), workload.namespace()).without_logs(),
+                    collection.kind,
+                );
+                manager.named(&name).owned_pods().delete().on(&terms).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn stored_name(image: &str) -> String {
+    archive::canonical(image.strip_prefix("localhost/").unwrap_or(image))
 }
 
 async fn checksum(path: PathBuf) -> Result<String> {

@@ -117,6 +117,11 @@ async fn put_back(api: &Api, before: &Node, after: Option<&Node>) -> Result {
 }
 
 impl Cluster {
+    #[cfg(feature = "webhooks")]
+    pub(crate) async fn gateway(&self, context: &Context) -> Result<(std::net::IpAddr, &'static str)> {
+        self.kind_cluster("serve a webhook")?.gateway(context).await
+    }
+
     pub(crate) async fn kill_sandbox(&self, context: &Context, node: &str, pod_uid: &str) -> Result {
         self.kind_cluster("kill a pod")?.kill_sandbox(context, node, pod_uid).await
     }

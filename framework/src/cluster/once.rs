@@ -6,8 +6,10 @@ use serde::Serialize;
 
 use super::handle::Cluster;
 use super::sharing::once;
+use crate::api::Collection;
 use crate::manifest::Document;
-use crate::{Context, Result, names};
+use crate::timeline::POD;
+use crate::{Context, Result, Stage, kinds, names};
 
 impl Cluster {
     /// Runs `setup` unless it has succeeded on this cluster with this `key` and `input`, and returns
@@ -35,6 +37,28 @@ impl Cluster {
                 .await
                 .map_err(|error| error.at(location))
         }
+    }
+
+    pub(crate) fn forget_installed(&self, documents: &[Document]) {
+        once::forget(self.folder(), documents);
+    }
+
+    /// Where the installed workloads that keep pods running are, and their names.
+    pub(crate) fn installed_workloads(&self) -> Vec<(Collection, String)> {
+        let servers = || {
+            kinds::TABLE
+                .iter()
+                .filter(|entry| *entry.kind != POD && entry.rules.possible_stages().contains(&Stage::Ready))
+        };
+        let locate = |(label, namespace): (String, String)| {
+            servers().find_map(|entry| {
+                Some((
+                    Collection::of(&entry.kind.name, &namespace),
+                    label.strip_prefix(&entry.kind.label(""))?.to_owned(),
+                ))
+            })
+        };
+        once::installed_objects(self.folder()).into_iter().filter_map(locate).collect()
     }
 
     /// Runs `apply` unless these documents are installed as they stand, and returns whether it ran.

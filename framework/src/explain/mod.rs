@@ -2,12 +2,14 @@
 
 mod attempts;
 mod cause;
+mod controller;
 mod evidence;
 mod outcome;
 mod warnings;
 
 pub(crate) use attempts::{attempt_name, attempts, ending};
 pub(crate) use cause::is_failure;
+pub(crate) use controller::controller;
 pub(crate) use evidence::{elsewhere, evidence, is_unhealthy, obstacle, state, summary};
 pub(crate) use outcome::Outcome;
 pub(crate) use warnings::{is_noteworthy, matters};

@@ -101,7 +101,7 @@ impl Outcome<'_> {
 
     fn nothing_there(&self) -> Cause {
         if self.selected.is_selection {
-            Cause::new("no pod matches", "check the selection")
+            Cause::new(format!("no {} matches", self.kind.name.to_lowercase()), "check the selection")
         } else {
             Cause::new(
                 "it was never created",

@@ -62,7 +62,7 @@ impl<'a> Selected<'a> {
         self.current(self.records.iter().copied().filter(counts).collect())
     }
 
-    pub fn undeleted_pods(&self) -> Vec<&'a Record> {
+    pub fn undeleted(&self) -> Vec<&'a Record> {
         self.records.iter().copied().filter(|pod| pod.terminating.is_none()).collect()
     }
 
@@ -150,6 +150,11 @@ impl<'a> Selected<'a> {
             let pods = match rules.pods_are() {
                 Pods::Through(_) if goal.aim == Aim::State && !self.is_selection => return None,
                 Pods::Unknown if goal.aim == Aim::State => Pods::Direct,
+                Pods::Unknown => {
+                    return rules
+                        .obstacle(self.timeline, record, goal)
+                        .filter(|_| record.terminating.is_none());
+                }
                 pods => pods,
             };
             if record.terminating.is_some() || rules.ignores_obstacles(record, goal) {

@@ -7,7 +7,7 @@ use super::apply::Mode;
 use super::handle::Handle;
 use super::job::JobHandle;
 use super::manager::Manager;
-use super::selection::PodSelection;
+use super::pod_selection::PodSelection;
 use super::subject::Subject;
 use super::waiter::Waiter;
 use crate::kinds::{self, cronjob};

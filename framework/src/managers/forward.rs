@@ -45,15 +45,16 @@ impl Drop for Tunnel {
 
 pub(super) async fn open(scope: &Scope, pod: &str, port: u16) -> Result<Tunnel> {
     let pods = kube::Api::<Pod>::namespaced(scope.api.client.clone(), &scope.namespace);
-    let mut forwarder = pods.portforward(pod, &[port]).await.map_err(|error| match error {
-        kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)) => {
-            let kind =
-                if matches!(status.as_u16(), 401 | 403) { ErrorKind::Forbidden } else { ErrorKind::Api };
-            Error::new(kind, format!("could not create pods/portforward for pod {pod}: {status}"))
-                .answered(status.as_u16(), "")
-        }
-        error => error.into(),
-    })?;
+    let mut forwarder =
+        pods.portforward(pod, &[port]).await.map_err(|error| match error {
+            kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)) => {
+                let kind =
+                    if matches!(status.as_u16(), 401 | 403) { ErrorKind::Forbidden } else { ErrorKind::Api };
+                Error::new(kind, format!("could not create pods/portforward for pod {pod}: {status}"))
+                    .answered(status.as_u16(), "", "")
+            }
+            error => error.into(),
+        })?;
     let stream = forwarder
         .take_stream(port)
         .ok_or_else(|| Error::new(ErrorKind::Api, format!("port {port} was not forwarded")))?;

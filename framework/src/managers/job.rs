@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::handle::Handle;
 use super::manager::Manager;
-use super::selection::PodSelection;
+use super::pod_selection::PodSelection;
 use super::waiter::{self, Waiter};
 use super::workload::Failure;
 use super::{evidence, logs};

@@ -20,7 +20,7 @@ use crate::{Context, Manifest, Wait};
 /// and pods, from its first use on, and nothing is cleaned up unasked.
 pub struct Manager<K> {
     pub(super) scope: Scope,
-    kind: Kind,
+    pub(super) kind: Kind,
     typed: PhantomData<fn() -> K>,
 }
 

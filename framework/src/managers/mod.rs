@@ -10,6 +10,7 @@ mod deployment;
 mod evidence;
 #[cfg(feature = "exec")]
 mod exec;
+mod expectation;
 #[cfg(feature = "exec")]
 mod forward;
 pub(crate) mod goal;
@@ -23,7 +24,10 @@ mod manager;
 mod patch;
 mod played;
 mod pod;
+mod pod_selection;
 mod predicates;
+mod refusal;
+mod related;
 mod replicaset;
 mod rollout;
 mod scope;
@@ -45,6 +49,7 @@ pub use deployment::{DeploymentHandle, DeploymentManager};
 pub(crate) use evidence::GATHERING;
 #[cfg(feature = "exec")]
 pub use exec::{Exec, ExecOutput};
+pub use expectation::Expectation;
 #[cfg(feature = "exec")]
 pub use forward::PortForward;
 pub use goal::RunsPods;
@@ -56,9 +61,12 @@ pub use lifecycle::Lifecycle;
 pub use manager::Manager;
 pub(crate) use manager::only;
 pub use pod::{PodHandle, PodManager};
+pub use pod_selection::PodSelection;
+pub use refusal::Refusal;
+pub use related::Judgement;
 pub use replicaset::{ReplicaSetHandle, ReplicaSetManager};
 pub(crate) use scope::Scope;
-pub use selection::PodSelection;
+pub use selection::Selection;
 pub use service::{ServiceHandle, ServiceManager};
 pub use statefulset::{Dependent, StatefulSetHandle, StatefulSetManager};
 pub(crate) use subject::Subject;

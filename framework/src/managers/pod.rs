@@ -3,7 +3,7 @@ use kube::ResourceExt;
 
 use super::handle::Handle;
 use super::manager::Manager;
-use super::selection::PodSelection;
+use super::pod_selection::PodSelection;
 use super::subject::{Subject, Target};
 use super::waiter::{self, Waiter};
 use super::workload::Failure;

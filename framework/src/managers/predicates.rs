@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::subject::Subject;
 use super::waiter::Waiter;
-use crate::kinds::Selected;
+use crate::kinds::{self, Selected};
 use crate::text::seconds;
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Aim, Goal, Needs};
@@ -31,15 +31,41 @@ pub(super) async fn until<T: Send>(
     goal: String,
     check: &mut Check<'_, Option<T>>,
 ) -> Result<T> {
-    let start = Waiter::new(subject, terms, Goal::present(&goal).unreported());
+    until_with(subject, terms, Goal::past(goal).needing(Needs::Start).aiming_at(Aim::State), check).await
+}
+
+/// As `until`, for a state that the object cannot reach while a workload that it owns is stuck.
+pub(super) async fn until_progress<T: Send>(
+    subject: &Subject,
+    terms: &Terms,
+    goal: String,
+    check: &mut Check<'_, Option<T>>,
+) -> Result<T> {
+    until_with(subject, terms, progress(subject, terms, Goal::past(goal)), check).await
+}
+
+/// Makes the goal depend on the subject's workloads, unless the wait is patient.
+pub(super) fn progress(subject: &Subject, terms: &Terms, goal: Goal) -> Goal {
+    // A Job's containers may crash until it has no retries left.
+    let own = kinds::rules(&subject.kind)
+        .goal(&Value::Null)
+        .map_or(Needs::Readiness, |(_, question)| question.goal.needs);
+    goal.needing(if terms.patience.is_some() { own } else { Needs::Nothing })
+}
+
+async fn until_with<T: Send>(
+    subject: &Subject,
+    terms: &Terms,
+    goal: Goal,
+    check: &mut Check<'_, Option<T>>,
+) -> Result<T> {
+    let start = Waiter::new(subject, terms, Goal::present(&goal.text).unreported());
     let mut until = start.until(|it, _| Verdict::Met(Until::starting_at(it.workload))).await?;
     let judge = |it: &Selected<'_>, _| match it.workload {
         Some(record) => until.judge(record, check).unless_ended(it.final_ending()),
         None => Verdict::Pending,
     };
-    Waiter::new(subject, terms, Goal::past(goal).needing(Needs::Start).aiming_at(Aim::State))
-        .until(judge)
-        .await?
+    Waiter::new(subject, terms, goal).until(judge).await?
 }
 
 /// Shows `holds` the subject's current states and every later one, for `duration`.

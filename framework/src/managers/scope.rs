@@ -83,7 +83,11 @@ impl Scope {
                 .then(|| format!("meanwhile in {}:", text::name("namespace", &recorder.namespace)));
             heading.into_iter().chain(lines.into_iter().map(|line| format!("  {line}"))).collect::<Vec<_>>()
         };
-        included.flat_map(lines_of).collect()
+        let controllers = self.test.iter().flat_map(|test| locked(&test.controllers).clone());
+        controllers
+            .flat_map(|record| explain::controller(&locked(&record)))
+            .chain(included.flat_map(lines_of))
+            .collect()
     }
 
     /// Reads the test's Secrets, whoever made them, so that a log that prints one can be censored.

@@ -1,236 +1,196 @@
+//! Several objects of any one kind.
+
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
-
+use super::expectation::Expectation;
 use super::handle::Handle;
-use super::predicates::{self, typed};
+use super::manager::Manager;
+use super::predicates;
 use super::scope::Scope;
 use super::subject::{Subject, Target};
 use super::waiter::Waiter;
-use super::{delete, logs};
-use crate::kinds::Selected;
-use crate::timeline::{POD, Record, Stage};
-use crate::verdict::goal::{Aim, Goal, Needs};
-use crate::verdict::{Verdict, deletion, pod, selection};
+use crate::kinds::{Labels, Selected};
+use crate::text::abridged;
+use crate::timeline::{Kind, Record, Timeline};
+use crate::verdict::goal::{Aim, Goal};
+use crate::verdict::{Verdict, deletion, matching, selection};
 use crate::wait::Terms;
-use crate::{PodHandle, Result, Wait};
+use crate::{Result, Wait};
 
-/// Pods chosen by label or by owner, anew each time that one changes.
+/// The objects of one kind that have some labels or an owner. From [`Manager::select`].
 ///
-/// Its waits are about the pods that exist and are not being deleted, and none passes while there
-/// are no such pods. Of a workload's pods, `started`, `ready`, `succeeded` and `failed` also wait for those
-/// that are still to come. Labels do not say how many to expect, so use [`count`](Self::count) first.
+/// No wait passes on an empty selection, except `absent` and `count(0)`. Objects that are being deleted
+/// count only for `gone` and `absent`.
+///
+/// ```no_run
+/// # use kindtest::{prelude::*, k8s_openapi::api::core::v1::ConfigMap};
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let widget = ns.dynamic("example.com/v1", "Widget").named("blue");
+/// let settings = ns.objects::<ConfigMap>().select().owned_by(&widget);
+/// settings.count(1).await?;
+/// settings.matches("data: {colour: blue}").await
+/// # }
+/// ```
+#[must_use]
+pub struct Selection<K> {
+    filter: Filter,
+    typed: PhantomData<fn() -> K>,
+}
+
 #[derive(Clone)]
-pub struct PodSelection(Arc<Subject>);
+struct Filter {
+    scope: Scope,
+    kind: Kind,
+    labels: Labels,
+    owner: Option<Arc<Subject>>,
+}
 
-impl PodSelection {
-    pub(super) fn new(scope: Scope, target: Target) -> Self {
-        Self(Subject::new(scope, POD.clone(), target))
+impl<K> Manager<K> {
+    /// All of its objects, to be narrowed by label or owner.
+    pub fn select(&self) -> Selection<K> {
+        Selection {
+            filter: Filter {
+                scope: self.scope.clone(),
+                kind: self.kind.clone(),
+                labels: Labels::new(),
+                owner: None,
+            },
+            typed: PhantomData,
+        }
+    }
+}
+
+impl<K: 'static> Selection<K> {
+    /// Only those with these labels.
+    pub fn labelled<'a>(mut self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        self.filter.labels.extend(labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())));
+        self
     }
 
-    pub(super) fn of(owner: &Arc<Subject>) -> Self {
-        Self::new(owner.scope.clone(), Target::PodsOf(owner.clone()))
+    /// Only those that this object owns directly. Each wait begins by waiting for it to exist.
+    pub fn owned_by<O>(mut self, owner: &Handle<O>) -> Self {
+        self.filter.owner = Some(owner.subject.clone());
+        self
     }
 
-    /// The pods that exist now, those being deleted too, oldest first.
+    /// Those that exist now, oldest first.
     #[track_caller]
-    pub fn list(&self) -> Wait<Vec<PodHandle>> {
-        self.0.wait(async |subject, terms| {
-            let existing =
-                |it: &Selected<'_>| handles(&subject, it.records.iter().copied().filter(|pod| pod.exists()));
-            let waiter = Waiter::new(&subject, &terms, Goal::present("to be listed").of_pods().unreported());
-            waiter.until(|it, _| Verdict::Met(existing(it))).await
-        })
+    pub fn list(&self) -> Wait<Vec<Handle<K>>> {
+        self.handles(Goal::present("to be listed").unreported(), |_| true)
     }
 
-    /// Waits until there is a pod, and returns the oldest.
+    /// Waits until there is one, and returns the oldest.
     #[track_caller]
-    pub fn first(&self) -> Wait<PodHandle> {
-        self.0.wait(async |subject, terms| {
-            let first = |_: &Selected<'_>, pods: &[&Record], _| {
-                Verdict::on(handles(&subject, pods.iter().take(1).copied()).pop())
-            };
-            until(&subject, &terms, Goal::present("to exist").needing(Needs::Start), first).await
-        })
+    pub fn first(&self) -> Wait<Handle<K>> {
+        let all = self.handles(Goal::present("to exist"), |count| count > 0);
+        Wait::new(&self.filter.scope.defaults, async |terms| Ok(all.on(&terms).await?.swap_remove(0)))
     }
 
-    /// Waits until there are exactly `count` pods, and returns them, oldest first.
+    /// Waits until there are exactly so many, and returns them.
     #[track_caller]
-    pub fn count(&self, count: usize) -> Wait<Vec<PodHandle>> {
-        self.0.wait(async move |subject, terms| {
-            let judge = |it: &Selected<'_>, pods: &[&Record], _| {
-                let verdict = if count == 0 {
-                    none_of(&subject, it, &it.undeleted_pods())
-                } else {
-                    Verdict::when(pods.len() == count)
+    pub fn count(&self, count: usize) -> Wait<Vec<Handle<K>>> {
+        self.handles(Goal::present(format!("to number {count}")), move |seen| seen == count)
+    }
+
+    /// Waits until there is one at least, and each contains what is expected.
+    #[track_caller]
+    pub fn matches(&self, expected: impl Into<Expectation>) -> Wait {
+        let (filter, expected) = (self.filter.clone(), expected.into());
+        Wait::new(&self.filter.scope.defaults, async move |terms| {
+            let (expected, subject, mut lines) =
+                (expected.checked()?, filter.subject(&terms).await?, Vec::new());
+            let judge = |it: &Selected<'_>, _| {
+                let objects = it.undeleted();
+                let of = |object: &Record| {
+                    matching::differences(&expected, &object.latest)
+                        .into_iter()
+                        .map(|line| format!("{}: {line}", object.label()))
+                        .collect::<Vec<_>>()
                 };
-                verdict.map(|()| handles(&subject, pods.iter().copied()))
+                lines = objects.iter().flat_map(|object| of(object)).collect();
+                Verdict::when(lines.is_empty() && !objects.is_empty())
             };
-            until(&subject, &terms, Goal::present(format!("to number {count}")).needing(Needs::Start), judge)
-                .await
+            let goal = predicates::progress(&subject, &terms, Goal::present("to match"));
+            let outcome = Waiter::new(&subject, &terms, goal).until(judge).await;
+            outcome.map_err(|error| error.leading(abridged(lines, 20)))
         })
     }
 
-    #[track_caller]
-    fn each(&self, goal: Goal, judge: fn(&Record, Duration) -> Verdict) -> Wait {
-        self.0.wait(async move |subject, terms| {
-            let aim = goal.aim;
-            until(&subject, &terms, goal, |it, pods, now| {
-                selection::each(pods, !it.wants_more_pods(aim), judge, now)
-            })
-            .await
-        })
-    }
-
-    /// Waits until each has [`started`](Handle::started).
-    #[track_caller]
-    pub fn started(&self) -> Wait {
-        self.each(Goal::present("to start").needing(Needs::Start), |it, _| pod::reached(it, Stage::Started))
-    }
-
-    /// Waits until each is [ready](Handle#method.ready).
-    #[track_caller]
-    pub fn ready(&self) -> Wait {
-        self.each(Goal::readiness("to be ready"), pod::ready)
-    }
-
-    /// Waits until each has succeeded.
-    #[track_caller]
-    pub fn succeeded(&self) -> Wait {
-        let goal = Goal::present("to succeed").needing(Needs::Start).aiming_at(Aim::Success);
-        self.each(goal, |it, _| pod::reached(it, Stage::Completed))
-    }
-
-    /// Waits until each has failed.
-    #[track_caller]
-    pub fn failed(&self) -> Wait {
-        let goal = Goal::present("to fail").needing(Needs::Start).aiming_at(Aim::Failure);
-        self.each(goal, |it, _| pod::reached(it, Stage::Failed))
-    }
-
-    /// Waits until each satisfies `predicate` at the same time.
-    #[track_caller]
-    pub fn until(&self, mut predicate: impl FnMut(&Pod) -> bool + Send + 'static) -> Wait {
-        self.0.wait(async move |subject, terms| {
-            let goal = Goal::present("to satisfy the predicate").needing(Needs::Start).aiming_at(Aim::State);
-            until(&subject, &terms, goal, |_, pods, _| {
-                selection::satisfy(pods, |pod| Ok(predicate(&typed(&pod.latest)?)))
-            })
-            .await?
-        })
-    }
-
-    /// As [`Handle::stays`], for every state of every pod, new ones too.
-    #[track_caller]
-    pub fn stays(
-        &self,
-        mut predicate: impl FnMut(&Pod) -> bool + Send + 'static,
-        duration: Duration,
-    ) -> Wait {
-        let wait = self.0.wait(async move |subject, terms| {
-            predicates::stays(&subject, &terms, duration, &mut |state| Ok(predicate(&typed(state)?))).await
-        });
-        wait.allowing(duration)
-    }
-
-    /// Waits until none is left. It is an error if there never was one.
+    /// Waits until all are gone. If there never was one, that is an error.
     #[track_caller]
     pub fn gone(&self) -> Wait {
-        self.0.wait(async |subject, terms| {
-            let waiter =
-                Waiter::new(&subject, &terms, Goal::present("to be gone").of_pods().aiming_at(Aim::Deletion));
-            waiter.until(|it, _| Verdict::all([selection::seen(&it.records), it.is_gone()])).await
+        self.end("to be gone", |records| {
+            Verdict::all([selection::seen(records), deletion::all_gone(records.iter().copied())])
         })
     }
 
-    /// As [`gone`](Self::gone), but passes if there never was one, and none is on its way.
+    /// Waits until there is none.
     #[track_caller]
     pub fn absent(&self) -> Wait {
-        self.0.wait(async |subject, terms| {
-            let waiter = Waiter::new(
-                &subject,
-                &terms,
-                Goal::present("to be absent").of_pods().aiming_at(Aim::Deletion),
-            );
-            waiter.until(|it, _| none_of(&subject, it, &it.records)).await
-        })
+        self.end("to be absent", |records| deletion::all_gone(records.iter().copied()))
     }
 
-    /// Deletes those that exist now, with one second to stop, and returns when they are gone.
     #[track_caller]
-    pub fn delete(&self) -> Wait {
-        self.0.wait(async |subject, terms| {
-            let goal = Goal::present("to be gone").of_pods().aiming_at(Aim::Deletion);
-            let ids = |it: &Selected<'_>, _| {
-                direct_ownership(&subject, it).map(|()| it.records.iter().map(|pod| pod.id).collect())
-            };
-            let pods: Vec<_> = Waiter::new(&subject, &terms, goal.clone().unreported()).until(ids).await?;
-            delete::delete_pods(&subject, &terms, &pods).await?;
-            Waiter::new(&subject, &terms, goal)
-                .until(|it, _| deletion::all_gone(pods.iter().map(|id| it.timeline.get(*id))))
+    fn end(&self, goal: &'static str, judge: fn(&[&Record]) -> Verdict) -> Wait {
+        let filter = self.filter.clone();
+        Wait::new(&self.filter.scope.defaults, async move |terms| {
+            let subject = filter.subject(&terms).await?;
+            Waiter::new(&subject, &terms, Goal::present(goal).aiming_at(Aim::Deletion))
+                .until(|it, _| judge(&it.records))
                 .await
         })
     }
 
-    /// As [`Handle::logs`], of every pod that the selection has covered.
     #[track_caller]
-    pub fn logs(&self) -> Wait<String> {
-        self.0.wait(async |subject, terms| {
-            let waiter = Waiter::new(&subject, &terms, Goal::present("to have logs").of_pods().unreported());
-            waiter.until(|it, _| selection::seen(&it.records)).await?;
-            Ok(logs::join(logs::read(&subject, &terms, &|_, _| true).await?))
+    fn handles(
+        &self,
+        goal: Goal,
+        is_enough: impl Fn(usize) -> bool + Send + Sync + 'static,
+    ) -> Wait<Vec<Handle<K>>> {
+        let filter = self.filter.clone();
+        Wait::new(&self.filter.scope.defaults, async move |terms| {
+            let subject = filter.subject(&terms).await?;
+            let source = subject.source(&terms.context).await?;
+            let judge = |it: &Selected<'_>, _| {
+                let objects = it.undeleted();
+                let handle =
+                    |object: &&Record| Handle::new(Subject::bound_to(&subject.scope, source.clone(), object));
+                Verdict::on(is_enough(objects.len()).then(|| objects.iter().map(handle).collect()))
+            };
+            let goal =
+                if filter.owner.is_some() { predicates::progress(&subject, &terms, goal) } else { goal };
+            Waiter::new(&subject, &terms, goal).until(judge).await
         })
     }
-
-    /// As [`Handle::log_line`], from any of the pods.
-    #[track_caller]
-    pub fn log_line(&self, text: &str) -> Wait<String> {
-        let text = text.to_owned();
-        self.0.wait(async move |subject, terms| logs::await_line(&subject, &terms, &text).await)
-    }
 }
 
-fn handles<'a>(subject: &Subject, pods: impl Iterator<Item = &'a Record>) -> Vec<PodHandle> {
-    let source = subject.known_source();
-    pods.filter_map(|pod| Some(Handle::new(Subject::recorded(&subject.scope, &source?.recorder, pod))))
-        .collect()
-}
-
-/// Asks `judge` about the pods that the goal is about, until their workload has ended.
-async fn until<T: Send>(
-    subject: &Subject,
-    terms: &Terms,
-    goal: Goal,
-    mut judge: impl FnMut(&Selected<'_>, &[&Record], Duration) -> Verdict<T> + Send,
-) -> Result<T> {
-    let aim = goal.aim;
-    Waiter::new(subject, terms, goal.of_pods())
-        .until(|it, now| it.unless_owner_ended(judge(it, &it.awaited_pods(aim), now), now))
-        .await
-}
-
-fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Record]) -> Verdict {
-    let is_early = selected.records.is_empty() && selected.wants_more_pods(Aim::Progress);
-    Verdict::all([
-        direct_ownership(subject, selected),
-        Verdict::when(!is_early),
-        deletion::all_gone(pods.iter().copied()),
-    ])
-}
-
-fn direct_ownership(subject: &Subject, selected: &Selected<'_>) -> Verdict {
-    match &subject.target {
-        Target::OwnedBy { uid, .. } if selected.records.is_empty() => {
-            selection::owns_none_indirectly(selected.timeline, uid)
+impl Filter {
+    async fn subject(&self, terms: &Terms) -> Result<Arc<Subject>> {
+        let mut identity = None;
+        if let Some(owner) = &self.owner {
+            let read = |_: &Timeline, it: &Record, _| Verdict::Met((it.name.clone(), it.uid.clone()));
+            identity = Some(
+                Waiter::new(owner, terms, Goal::past("to be created").unreported()).on_object(read).await?,
+            );
         }
-        _ => Verdict::Met(()),
+        Ok(Subject::new(
+            self.scope.clone(),
+            self.kind.clone(),
+            Target::Filtered(self.labels.clone(), identity),
+        ))
     }
 }
 
-impl fmt::Debug for PodSelection {
+impl<K> Clone for Selection<K> {
+    fn clone(&self) -> Self {
+        Self { filter: self.filter.clone(), typed: PhantomData }
+    }
+}
+
+impl<K> fmt::Debug for Selection<K> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "PodSelection({})", self.0.label())
+        write!(out, "Selection({}, {:?})", self.filter.kind.name, self.filter.labels)
     }
 }

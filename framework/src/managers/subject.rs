@@ -31,6 +31,10 @@ pub(crate) enum Target {
     Named(String),
     /// A pod whose name passes to its successor.
     Replica(String),
+    /// The next object to have that one's name.
+    Successor(Arc<Subject>),
+    /// Objects of any kind with these labels, and perhaps with an owner of that name and UID.
+    Filtered(Labels, Option<(String, String)>),
     Labelled(Labels),
     PodsOf(Arc<Subject>),
     /// The pods that an object owns directly, where only its name and UID are known.
@@ -60,8 +64,12 @@ impl Subject {
     /// A workload or a pod that the recorder has seen.
     pub fn recorded(scope: &Scope, recorder: &Arc<Recorder>, record: &Record) -> Arc<Self> {
         let collection = Collection::of(&record.kind.name, &recorder.namespace);
+        Self::bound_to(scope, Source { collection, recorder: recorder.clone() }, record)
+    }
+
+    pub fn bound_to(scope: &Scope, source: Source, record: &Record) -> Arc<Self> {
         let subject = Self::named(scope.clone(), record.kind.clone(), &record.name);
-        drop(subject.source.set(Source { collection, recorder: recorder.clone() }));
+        drop(subject.source.set(source));
         subject.bind(record.id);
         subject
     }
@@ -105,7 +113,7 @@ impl Subject {
         let timeline = self.known_source()?.recorder.timeline();
         match &self.target {
             Target::OwnedBy { uid, .. } => Some(uid.clone()),
-            Target::Labelled(_) => self.select(&timeline).undeleted_pods().first().map(|it| it.uid.clone()),
+            Target::Labelled(_) => self.select(&timeline).undeleted().first().map(|it| it.uid.clone()),
             _ => self.root().bound().map(|id| timeline.get(id).uid.clone()),
         }
     }
@@ -122,17 +130,30 @@ impl Subject {
     pub fn name(&self) -> &str {
         match &self.target {
             Target::Named(name) | Target::Replica(name) => name,
+            Target::Successor(earlier) => earlier.name(),
             _ => "",
         }
     }
 
     pub fn is_selection(&self) -> bool {
-        !matches!(self.target, Target::Named(_) | Target::Replica(_))
+        !matches!(self.target, Target::Named(_) | Target::Replica(_) | Target::Successor(_))
     }
 
     pub fn label(&self) -> String {
         match &self.target {
             Target::Named(name) | Target::Replica(name) => self.kind.label(name),
+            Target::Successor(earlier) => format!("the successor of {}", earlier.label()),
+            Target::Filtered(labels, owner) => {
+                let terms: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+                let labelled = (!terms.is_empty()).then(|| format!(" labelled {}", terms.join(",")));
+                let of = owner.as_ref().map(|(name, _)| crate::text::name(" of", name));
+                format!(
+                    "the {} objects{}{}",
+                    self.kind.name,
+                    labelled.unwrap_or_default(),
+                    of.unwrap_or_default()
+                )
+            }
             Target::PodsOf(owner) => format!("the pods of {}", owner.label()),
             Target::OwnedBy { name, .. } => crate::text::name("the pods of", name),
             Target::Labelled(labels) if labels.is_empty() => "the pods".to_owned(),
@@ -154,7 +175,10 @@ impl Subject {
     fn query(&self, collection: &Collection) -> Query {
         match &self.target {
             Target::Named(name) | Target::Replica(name) => collection.clone().all().named(name),
-            Target::Labelled(labels) => collection.clone().all().labelled(labels.clone()),
+            Target::Successor(earlier) => earlier.query(collection),
+            Target::Labelled(labels) | Target::Filtered(labels, _) => {
+                collection.clone().all().labelled(labels.clone())
+            }
             Target::PodsOf(_) | Target::OwnedBy { .. } => collection.clone().all(),
         }
     }
@@ -168,7 +192,8 @@ impl Subject {
         let Self { scope, kind, target, source, .. } = self.root();
         let locate = async || {
             match target {
-                Target::Labelled(labels) => check_labels(labels)?,
+                Target::Successor(earlier) => return earlier.located(context).await,
+                Target::Labelled(labels) | Target::Filtered(labels, _) => check_labels(labels)?,
                 Target::OwnedBy { name, uid } if uid.is_empty() => {
                     let error = Error::new(ErrorKind::Usage, format!("the owner {name} has no UID"));
                     return Err(error.advise("pass the object as the server returned it"));
@@ -189,6 +214,10 @@ impl Subject {
             })
         };
         source.get_or_try_init(locate).await
+    }
+
+    fn located<'a>(&'a self, context: &'a Context) -> futures::future::BoxFuture<'a, Result<Source>> {
+        Box::pin(async { self.locate(context).await.cloned() })
     }
 
     /// As `locate`, and returns once it is being recorded.
@@ -216,6 +245,9 @@ impl Subject {
         let id = self.root().record(&recorder.timeline()).map(|record| record.id);
         let (outcome, is_optional) = match (&self.target, id) {
             (Target::OwnedBy { .. }, _) => (recorder.catch_up_on_owners(context).await, true),
+            (Target::PodsOf(owner), _) if !kinds::is_workload(&owner.kind) => {
+                (recorder.catch_up_on_all_pods(context).await, reads == Reads::PodsIfAllowed)
+            }
             (_, Some(id)) => (recorder.catch_up_on_pods(context, id).await, reads == Reads::PodsIfAllowed),
             (_, None) => return Ok(()),
         };
@@ -229,6 +261,10 @@ impl Subject {
                 Target::Named(name) => timeline.named(&self.kind, name),
                 Target::Replica(name) => {
                     timeline.named(&self.kind, name).filter(|pod| pod.terminating.is_none())
+                }
+                Target::Successor(earlier) => {
+                    let earlier = earlier.record(timeline)?;
+                    timeline.of_kind(&self.kind).find(|it| it.name == earlier.name && it.id > earlier.id)
                 }
                 _ => None,
             };
@@ -251,7 +287,22 @@ impl Subject {
     pub fn select<'a>(&self, timeline: &'a Timeline) -> Selected<'a> {
         let selection = |records, workload| Selected { timeline, records, workload, is_selection: true };
         match &self.target {
-            Target::Named(_) | Target::Replica(_) => Selected::object(timeline, self.record(timeline)),
+            Target::Filtered(labels, owner) => {
+                let is_owned = |it: &Record| {
+                    owner.as_ref().is_none_or(|(_, uid)| {
+                        it.is_owned_by(uid) || (!it.exists() && it.owners.iter().any(|it| it.uid == *uid))
+                    })
+                };
+                let records =
+                    timeline.of_kind(&self.kind).filter(|it| it.has_labels(labels.iter()) && is_owned(it));
+                selection(
+                    records.collect(),
+                    owner.as_ref().and_then(|(name, uid)| timeline.with_uid(name, uid)),
+                )
+            }
+            Target::Named(_) | Target::Replica(_) | Target::Successor(_) => {
+                Selected::object(timeline, self.record(timeline))
+            }
             Target::PodsOf(owner) => Selected::pods_of(timeline, owner.record(timeline)),
             Target::Labelled(labels) => {
                 selection(timeline.of_kind(&POD).filter(|pod| pod.has_labels(labels.iter())).collect(), None)

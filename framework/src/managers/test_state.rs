@@ -1,5 +1,6 @@
 //! What one test's managers share, and what its teardown needs to know.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::api::Collection;
@@ -8,6 +9,7 @@ use crate::kinds::Labels;
 use crate::recorder::Recorder;
 use crate::simulation::Simulation;
 use crate::sync::locked;
+use crate::timeline::ControllerRecord;
 use crate::wait::Host;
 use crate::{Context, Error, ErrorKind};
 
@@ -30,6 +32,9 @@ pub(crate) struct TestState {
     /// The panics of its spawned tasks.
     pub crashes: Mutex<Vec<String>>,
     pub errors: Mutex<Unhandled>,
+    pub controllers: Mutex<Vec<Arc<Mutex<ControllerRecord>>>>,
+    /// The test's body is over, and teardown may take away what a controller needs.
+    pub is_ending: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -67,7 +72,15 @@ impl TestState {
             is_standalone,
             crashes: Mutex::default(),
             errors: Mutex::default(),
+            controllers: Mutex::default(),
+            is_ending: AtomicBool::new(false),
         }
+    }
+
+    /// Fails the test on behalf of something that runs beside it, and ends its waits.
+    pub fn crash(&self, context: &Context, what: String) {
+        locked(&self.crashes).push(what);
+        context.cancel();
     }
 
     /// Whether the collection lies in the test's own namespace.
@@ -92,7 +105,7 @@ impl Host for TestState {
     fn deliver(&self, error: Error) -> Error {
         let doubts = self.simulation.get().map(|simulation| simulation.doubts()).unwrap_or_default();
         let error =
-            self.recorder.secrets.within(|| error.details(locked(&self.crashes).iter().chain(&doubts)));
+            self.recorder.secrets.within(|| error.details(locked(&self.crashes).iter().chain(&doubts).flat_map(|text| text.lines())));
         // It is too late for the report that the footer promises.
         let error = if self.closed.is_cancelled() { error } else { error.footer(&self.footer) };
         let error = if self.is_standalone { error.without_location() } else { error };

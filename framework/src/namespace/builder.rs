@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use super::labels::Metadata;
 use super::options::{self, Options, Pods};
 use super::test_namespace::TestNamespace;
-use super::thread::Thread;
+use super::thread::{Deferral, Thread};
 use crate::cluster::{Access, Test};
 use crate::error::Footer;
 use crate::wait::{Defaults, Limit};
@@ -21,6 +21,7 @@ use crate::{ClusterBuilder, Context, Error, ErrorKind, Result, Wait, When, descr
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
+#[allow(clippy::struct_excessive_bools, reason = "they are options")]
 pub struct NamespaceBuilder {
     name: Option<String>,
     cluster: ClusterBuilder,
@@ -29,6 +30,7 @@ pub struct NamespaceBuilder {
     exclusive: bool,
     pods: Pods,
     standalone: bool,
+    pub(super) is_judged: bool,
     keep: Option<When>,
     report: Option<When>,
     report_dir: Option<PathBuf>,
@@ -170,6 +172,7 @@ impl NamespaceBuilder {
         };
         let (keep, report) = (self.keep.unwrap_or(settings.keep), self.report.unwrap_or(settings.report));
 
+        let is_judged = self.is_judged || Deferral::is_under_way();
         let is_simulated = self.pods != Pods::Real;
         let mut footer = Vec::from_iter(is_simulated.then(|| super::simulated::NOTICE.to_owned()));
         if report != When::Never && !self.standalone {
@@ -190,10 +193,11 @@ impl NamespaceBuilder {
             metadata: self.metadata.over(settings)?,
             access: if self.exclusive { Access::Exclusive } else { Access::Shared },
             standalone: self.standalone,
+            is_judged,
             keep,
             report,
             report_dir,
-            footer: Footer::new(footer),
+            footer: Footer::new(footer, is_judged),
         })
     }
 }

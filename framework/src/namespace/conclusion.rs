@@ -27,12 +27,29 @@ pub(super) struct Ending {
     /// Rather than closed. A test that calls `close` goes on, so an error that it holds may be expected.
     is_dropped: bool,
     by_signal: bool,
+    /// The test's result, where that is known: the text of any error that it has returned.
+    returned: Option<Result<(), String>>,
 }
 
 impl Ending {
     pub fn of_this_thread(is_dropped: bool) -> Self {
         let panic = std::thread::panicking().then(panics::last);
-        Self { panic, errors: Unhandled::on_this_thread(), is_dropped, by_signal: false }
+        Self { panic, errors: Unhandled::on_this_thread(), is_dropped, ..Self::default() }
+    }
+
+    pub fn returned(failure: Option<&str>) -> Self {
+        let returned = Some(failure.map_or(Ok(()), |text| Err(text.to_owned())));
+        Self { errors: Unhandled::on_this_thread(), is_dropped: true, returned, ..Self::default() }
+    }
+
+    /// Keeps only the errors that the test has returned. Any other failure then counts as a panic does.
+    fn apply_result(&mut self) {
+        let Some(returned) = self.returned.take() else { return };
+        self.errors.retain(|error| returned.as_ref().is_err_and(|text| text.contains(error.headline())));
+        // One that came from kube or the system explains nothing.
+        if let Some(text) = returned.err().filter(|_| !self.errors.iter().any(Error::has_advice)) {
+            (self.panic, self.errors) = (Some(Panic::returned(text)), Vec::new());
+        }
     }
 
     pub fn by_signal() -> Self {
@@ -43,6 +60,8 @@ impl Ending {
 pub(super) async fn conclude(environment: &Environment, mut ending: Ending, lock: NamespaceLock) -> Result {
     let Environment { options, test, .. } = environment;
     locked(&test.errors).collect_into(&mut ending.errors);
+    ending.apply_result();
+    test.is_ending.store(true, std::sync::atomic::Ordering::Relaxed);
     // Otherwise it stays open through teardown, for the controllers that run under it.
     if ending.by_signal {
         options.context.cancel();
@@ -84,7 +103,7 @@ pub(super) async fn conclude(environment: &Environment, mut ending: Ending, lock
             if is_lost && environment.cluster.is_own() { Finalizers::Strip } else { Finalizers::Await };
         teardown::tear_down(environment, lock, finalizers).await
     };
-    environment.tasks.stop().await;
+    environment.operators.tasks.stop().await;
     test.closed.cancel();
     options.context.cancel();
     let restored = environment.admission.leave().await;
@@ -124,6 +143,8 @@ fn findings(environment: &Environment, ending: &Ending) -> Vec<Finding> {
         let lines: Vec<_> =
             lines.iter().map(|line| text::line(line)).chain(options.footer.show().to_vec()).collect();
         eprintln!("namespace {} when the test failed:\n  {}", scope.namespace, lines.join("\n  "));
+    } else if options.footer.is_held_back && (ending.panic.is_some() || !ending.errors.is_empty()) {
+        options.footer.show().iter().for_each(|line| eprintln!("{line}"));
     }
     ending.errors.iter().map(Finding::from).chain(ending.panic.iter().map(Finding::from)).collect()
 }
@@ -149,6 +170,7 @@ fn snapshot(Environment { options, test, .. }: &Environment) -> Report {
         &recorder.timeline(),
     );
     report.simulated = recorder.is_played();
+    locked(&test.controllers).iter().for_each(|record| report.add_controller(&locked(record)));
     let included: Vec<_> = locked(&test.included_logs).iter().map(|it| it.recorder.clone()).collect();
     for other in included.iter().chain(locked(&test.other_recorders).iter()) {
         report.add_objects(&other.timeline(), recorder.now().saturating_sub(other.now()));
@@ -159,6 +181,7 @@ fn snapshot(Environment { options, test, .. }: &Environment) -> Report {
 async fn keep(Environment { options, cluster, scope, .. }: &Environment, lock: NamespaceLock) -> Result {
     let (name, api) =
         (&scope.namespace, scope.api.under(&Context::new().with_timeout(Duration::from_secs(30))));
+    teardown::remove_webhooks(cluster, &api, name).await?;
     api.patch(&Collection::of("Namespace", ""), name, "", &json!({"metadata": {"labels": {KEPT: "true"}}}))
         .await?;
     cluster.mark_kept(name)?;

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::labels::{MANAGED, OWNER};
 use super::options::{Options, Pods};
-use super::tasks::Tasks;
-use crate::api::{Api, Collection, Removal, Written, connect};
-use crate::cluster::{Admission, NamespaceLock, owner_id};
+use crate::api::{Api, Collection, Removal};
+use crate::cluster::{Access, Admission, NamespaceLock, owner_id};
 use crate::managers::{Scope, TestState};
+use crate::operator;
 use crate::recorder::{Logs, Recorder};
 use crate::simulation::{self, Simulation};
 use crate::timeline::{EVENT, Fields, Kind, Object};
@@ -24,8 +24,7 @@ pub(super) struct Environment {
     pub scope: Scope,
     pub test: Arc<TestState>,
     pub admission: Admission,
-    pub tasks: Tasks,
-    pub written: Arc<Written>,
+    pub operators: Arc<operator::Host>,
     pub toolbox: Arc<Toolbox>,
 }
 
@@ -60,20 +59,14 @@ impl Environment {
         simulation.map(|simulation| test.simulation.set(simulation));
         let scope = Scope::of_test(api.under(&Context::new()), &test, options.context.clone());
         let toolbox = Arc::new(Toolbox::new(scope.clone(), cluster.clone()));
-        let (tasks, written) = (Tasks::default(), Arc::default());
-        Ok((
-            Arc::new(Self { options, cluster, scope, test, admission, tasks, written, toolbox }),
-            lock,
-            guard,
-        ))
-    }
-
-    /// A client for the current runtime.
-    pub fn new_client(&self) -> kube::Client {
-        let mut config = self.cluster.config().clone();
-        config.default_namespace.clone_from(&self.scope.namespace);
-        // The same settings have built one before, so only a credential plugin can fail here.
-        connect::noting_client(config, self.written.clone()).unwrap_or_else(|_| self.scope.api.client.clone())
+        let operators = operator::Host::new(
+            scope.clone(),
+            cluster.clone(),
+            test.clone(),
+            toolbox.clone(),
+            admission.access == Access::Exclusive,
+        );
+        Ok((Arc::new(Self { options, cluster, scope, test, admission, operators, toolbox }), lock, guard))
     }
 }
 

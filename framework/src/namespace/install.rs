@@ -1,30 +1,160 @@
 //! Manifests that are applied for the whole cluster rather than for one test.
 
-use crate::managers::{Mode, Scope};
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+
+use super::environment::Environment;
+use super::test_namespace::TestNamespace;
+use crate::api::{AT_ONCE, Api};
+use crate::kinds::deployment::DEPLOYMENT;
+use crate::kinds::statefulset::STATEFULSET;
+use crate::managers::{Mode, Scope, Subject, delete, waiter};
 use crate::manifest::{Document, Elsewhere};
+use crate::timeline::{Fields, Object};
 use crate::wait::Terms;
-use crate::{Cluster, Manifest, Result, Wait};
+use crate::{Applied, Cluster, ErrorKind, Manifest, Result, Wait, kinds};
 
 impl Cluster {
     /// Applies a manifest that all tests need, such as CRDs, RBAC or an operator, unless it is
-    /// applied as it stands. Returns whether it did. No test's teardown removes these objects.
+    /// applied as it stands and none of its objects has vanished. Returns whether it did. No test's
+    /// teardown removes these objects.
     ///
     /// Objects go to the namespaces that they name, or to `default`.
     #[track_caller]
     pub fn install(&self, manifest: impl Into<Manifest>) -> Wait<bool> {
         let manifest = manifest.into();
-        self.wait(async move |cluster, terms| cluster.install_documents(&terms, manifest.documents()?).await)
+        self.wait(async move |cluster, terms| cluster.install_documents(&terms, &manifest.documents()?).await)
     }
 
-    pub(super) async fn install_documents(&self, terms: &Terms, documents: Vec<Document>) -> Result<bool> {
-        let apply = async {
-            let mut documents = documents.clone();
+    /// Deletes the manifest's objects, and returns when they and their pods are gone. CRDs go first, while
+    /// their operator can still clear its finalizers. Other tests that need them must not be running.
+    #[track_caller]
+    pub fn uninstall(&self, manifest: impl Into<Manifest>) -> Wait {
+        let manifest = manifest.into();
+        self.wait(async move |cluster, terms| {
+            let (mut documents, api) = (manifest.documents()?, cluster.api(&terms.context)?);
+            cluster.forget_installed(&documents);
+            documents.reverse();
+            documents.sort_by_key(|document| document.kind().name != "CustomResourceDefinition");
+            for document in documents.iter().filter(|it| !it.body.name().is_empty()) {
+                if exists(&api, document).await? {
+                    let subject = subject(&Scope::on(api.clone(), "").without_logs(), document);
+                    match Box::pin(delete::delete(&subject, &terms)).await {
+                        Err(error) if error.kind() == ErrorKind::NeverSeen => {}
+                        deleted => deleted?,
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    async fn install_documents(&self, terms: &Terms, documents: &[Document]) -> Result<bool> {
+        let api = self.api(&terms.context)?;
+        let apply = async || {
+            let mut documents = documents.to_vec();
             for document in documents.iter_mut().filter(|document| document.elsewhere == Elsewhere::Refuse) {
                 document.elsewhere = Elsewhere::Allow;
             }
-            let scope = Scope::on(self.api(&terms.context)?, "default").without_logs();
-            scope.send(terms, documents, &Mode::Apply).await.map(drop)
+            Scope::on(api.clone(), "default")
+                .without_logs()
+                .send(terms, documents, &Mode::Apply)
+                .await
+                .map(drop)
         };
-        self.unless_installed(&terms.context, &documents, Box::pin(apply)).await
+        if self.unless_installed(&terms.context, documents, Box::pin(apply())).await? {
+            return Ok(true);
+        }
+        // A Job or a pod may have been deleted for having finished.
+        let lasting = documents.iter().filter(|it| {
+            !it.body.name().is_empty()
+                && !kinds::rules(&it.kind()).possible_stages().contains(&crate::Stage::Completed)
+        });
+        let checks: Vec<_> = lasting.map(|document| outlasts_deletion(&api, document)).collect();
+        if futures::stream::iter(checks)
+            .buffer_unordered(AT_ONCE)
+            .try_fold(true, async |all, it| Ok(all && it))
+            .await?
+        {
+            return Ok(false);
+        }
+        self.forget_installed(documents);
+        self.unless_installed(&terms.context, documents, Box::pin(apply())).await
+    }
+}
+
+impl TestNamespace {
+    /// As [`Cluster::install`], and the logs of the manifest's Deployments and StatefulSets then
+    /// appear in this test's failures.
+    #[track_caller]
+    pub fn install(&self, manifest: impl Into<Manifest>) -> Wait {
+        let (environment, manifest) = (self.environment.clone(), manifest.into());
+        Wait::new(&self.environment.scope.defaults, async move |terms| {
+            install(&environment, &terms, &manifest).await.map(drop)
+        })
+    }
+
+    /// As [`install`](Self::install), and returns handles to the objects. Their [`ready`](Applied::ready)
+    /// waits for an operator to be up.
+    #[track_caller]
+    pub fn installed(&self, manifest: impl Into<Manifest>) -> Wait<Applied> {
+        let (environment, manifest) = (self.environment.clone(), manifest.into());
+        Wait::new(&self.environment.scope.defaults, async move |terms| {
+            let subjects = install(&environment, &terms, &manifest).await?;
+            for workload in subjects.iter().filter(|it| kinds::is_workload(&it.kind)) {
+                waiter::latest(workload, &terms).await?;
+            }
+            Ok(Applied::new(subjects, &environment.scope.defaults))
+        })
+    }
+}
+
+async fn install(
+    Environment { cluster, scope, .. }: &Environment,
+    terms: &Terms,
+    manifest: &Manifest,
+) -> Result<Vec<Arc<Subject>>> {
+    let documents = manifest.documents()?;
+    cluster.install_documents(terms, &documents).await?;
+    for operator in documents.iter().filter(|it| [&DEPLOYMENT, &STATEFULSET].contains(&&it.kind())) {
+        scope
+            .include_logs(
+                &terms.context,
+                namespace(operator),
+                operator.body["spec"]["selector"]["matchLabels"].pairs(),
+            )
+            .await?;
+    }
+    Ok(documents.iter().filter(|it| !it.body.name().is_empty()).map(|it| subject(scope, it)).collect())
+}
+
+fn subject(scope: &Scope, document: &Document) -> Arc<Subject> {
+    Subject::named(scope.within(namespace(document)), document.kind(), document.body.name())
+}
+
+fn namespace(document: &Document) -> &str {
+    document.namespace().filter(|_| document.elsewhere != Elsewhere::Override).unwrap_or("default")
+}
+
+async fn exists(api: &Api, document: &Document) -> Result<bool> {
+    let Some(collection) = api.discover(&document.kind(), namespace(document)).await? else {
+        return Ok(false);
+    };
+    Ok(api.get(&collection, document.body.name()).await?.is_some())
+}
+
+/// Whether it exists. One that is being deleted is awaited first, since it cannot be made again until then.
+async fn outlasts_deletion(api: &Api, document: &Document) -> Result<bool> {
+    let Some(collection) = api.discover(&document.kind(), namespace(document)).await? else {
+        return Ok(false);
+    };
+    match api.get(&collection, document.body.name()).await {
+        Ok(Some(object)) if object.is_terminating() => {
+            api.await_gone(&collection, object.name(), object.uid()).await.map(|()| false)
+        }
+        // Installing needs no right to read.
+        Err(error) if error.kind() == ErrorKind::Forbidden => Ok(true),
+        found => Ok(found?.is_some()),
     }
 }

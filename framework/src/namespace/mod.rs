@@ -4,25 +4,27 @@
 //!
 //! | module | its job |
 //! | --- | --- |
-//! | `labels`, `options`, `tasks` | a namespace's labels; its settings; its controllers |
+//! | `labels`, `options` | a namespace's labels; its settings |
 //! | `environment` | what the test and its thread share, and setting that up |
 //! | `teardown`, `sweep` | removing what a test made, and what a dead one left |
 //! | `conclusion` | the summary, the report, and keeping or tearing down |
 //! | `thread` | the life of the thread |
-//! | `test_namespace`, `activity`, `faults`, `install`, `programs`, `simulated`, `builder` | the public methods |
+//! | `test_namespace`, `activity`, `faults`, `install`, `programs`, `operators`, `simulated`, `builder` | the public methods |
+//! | `crash_test` | one test in many namespaces |
 
 mod activity;
 mod builder;
 mod conclusion;
+mod crash_test;
 mod environment;
 mod faults;
 mod install;
 mod labels;
+mod operators;
 mod options;
 mod programs;
 mod simulated;
 mod sweep;
-mod tasks;
 mod teardown;
 mod test_namespace;
 mod thread;
@@ -34,6 +36,8 @@ pub use builder::NamespaceBuilder;
 pub use builder::fixture::ns;
 #[cfg(feature = "rstest")]
 pub use simulated::fixture::sim;
+pub use crash_test::CrashTest;
 pub use sweep::Sweep;
-pub use tasks::Task;
 pub use test_namespace::TestNamespace;
+#[cfg(feature = "macros")]
+pub(crate) use thread::Deferral;

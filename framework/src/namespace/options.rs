@@ -28,6 +28,8 @@ pub(super) struct Options {
     pub access: Access,
     pub pods: Pods,
     pub standalone: bool,
+    /// It will be told the test's result, and need not guess that from the errors that are alive.
+    pub is_judged: bool,
     pub keep: When,
     pub report: When,
     pub report_dir: PathBuf,

@@ -93,6 +93,9 @@ async fn remove(
     let is_terminating = namespace["status"]["phase"] == "Terminating";
     let is_spared =
         labels[OWNER] != owner_id()? || (labels[KEPT] == "true" && !sweep.kept && !is_terminating);
+    if !is_spared || namespace.is_null() {
+        teardown::remove_webhooks(cluster, &api, &name).await?;
+    }
     let mut outcome = Ok(None);
     if !is_spared && labels[simulation::LABEL] == "true" {
         simulation::remove_abandoned(&api, &name).await?;

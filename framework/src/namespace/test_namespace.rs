@@ -3,16 +3,15 @@ use std::sync::{Arc, OnceLock};
 
 use kube::api::DynamicObject;
 
+use super::conclusion::Ending;
 use super::environment::Environment;
-use super::tasks::Task;
 use super::thread::Thread;
-use crate::kinds::deployment::DEPLOYMENT;
-use crate::kinds::statefulset::STATEFULSET;
 use crate::managers::Mode;
-use crate::timeline::{Fields, Kind};
+use crate::timeline::Kind;
 use crate::{
-    Applied, Cluster, Context, CronJobManager, DaemonSetManager, DeploymentManager, JobManager, Manager,
-    Manifest, PodManager, ReplicaSetManager, Result, ServiceManager, StatefulSetManager, Wait,
+    Applied, Cluster, Context, CronJobManager, DaemonSetManager, DeploymentManager, Error, ErrorKind,
+    JobManager, Manager, Manifest, PodManager, Refusal, ReplicaSetManager, Result, ServiceManager,
+    StatefulSetManager, Wait,
 };
 
 /// A fresh namespace for one test, recorded from its start and emptied when this is dropped.
@@ -22,12 +21,13 @@ use crate::{
 pub struct TestNamespace {
     pub(super) environment: Arc<Environment>,
     client: OnceLock<kube::Client>,
-    thread: Thread,
+    pub(super) thread: Thread,
 }
 
 impl TestNamespace {
     /// Call it on the test's own thread.
-    pub(super) fn new(environment: Arc<Environment>, thread: Thread) -> Self {
+    pub(super) fn new(environment: Arc<Environment>, mut thread: Thread) -> Self {
+        thread.can_defer = true;
         environment.test.recorder.secrets.belong_to_this_thread();
         Self { environment, client: OnceLock::new(), thread }
     }
@@ -57,7 +57,7 @@ impl TestNamespace {
         let build = || {
             let outside = tokio::runtime::Handle::try_current().is_err();
             let _runtime = outside.then(|| self.environment.test.runtime.enter());
-            self.environment.new_client()
+            self.environment.operators.client()
         };
         self.client.get_or_init(build).clone()
     }
@@ -135,22 +135,33 @@ impl TestNamespace {
         })
     }
 
-    /// As [`Cluster::install`], and the logs of the manifest's Deployments and StatefulSets then
-    /// appear in this test's failures.
+    /// Waits until the object that each of the manifest's documents names contains that document, as
+    /// [`Handle::matches`](crate::Handle::matches) does, and all at one time.
     #[track_caller]
-    pub fn install(&self, manifest: impl Into<Manifest>) -> Wait {
-        let (environment, manifest) = (self.environment.clone(), manifest.into());
+    pub fn expect(&self, manifest: impl Into<Manifest>) -> Wait<Applied> {
+        let (scope, manifest) = (self.environment.scope.clone(), manifest.into());
+        Wait::new(&self.environment.scope.defaults, async move |terms| {
+            scope
+                .expect(&terms, manifest.documents()?)
+                .await
+                .map(|subjects| Applied::new(subjects, &scope.defaults))
+        })
+    }
+
+    /// Applies one object, and passes only if validation, a policy or a webhook refuses it. Bad YAML, a
+    /// misspelled field, an unknown kind and missing rights are errors, as they are for `apply`.
+    #[track_caller]
+    pub fn rejects(&self, manifest: impl Into<Manifest>) -> Wait<Refusal> {
+        let (scope, manifest) = (self.environment.scope.clone(), manifest.into());
         Wait::new(&self.environment.scope.defaults, async move |terms| {
             let documents = manifest.documents()?;
-            environment.cluster.install_documents(&terms, documents.clone()).await?;
-            for operator in documents.iter().filter(|it| [&DEPLOYMENT, &STATEFULSET].contains(&&it.kind())) {
-                let labels = operator.body["spec"]["selector"]["matchLabels"].pairs();
-                environment
-                    .scope
-                    .include_logs(&terms.context, operator.namespace().unwrap_or("default"), labels)
-                    .await?;
-            }
-            Ok(())
+            let [document] = &documents[..] else {
+                return Err(Error::new(
+                    ErrorKind::Usage,
+                    format!("`rejects` takes one object, not {}", documents.len()),
+                ));
+            };
+            Refusal::of(&document.label(), scope.send(&terms, documents.clone(), &Mode::Apply).await)
         })
     }
 
@@ -169,35 +180,17 @@ impl TestNamespace {
         })
     }
 
-    /// Runs a controller for this test, on a thread of its own and with a client of its own, whose
-    /// default namespace is this one.
-    ///
-    /// If it panics, the test's waits end and the test fails. During teardown it runs on until the
-    /// objects in the namespace that carry finalizers are gone.
-    ///
-    /// ```no_run
-    /// # async fn my_controller(_: kindtest::kube::Client) {}
-    /// # fn example(ns: kindtest::TestNamespace) {
-    /// ns.spawn(|client| my_controller(client));
-    /// # }
-    /// ```
-    pub fn spawn<F>(&self, controller: impl FnOnce(kube::Client) -> F + Send + 'static) -> Task
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        let environment = self.environment.clone();
-        self.environment.tasks.spawn(&self.environment.test, self.context(), async move {
-            controller(environment.new_client()).await;
-        })
-    }
-
     /// Tears it down as dropping does, without blocking the thread.
     ///
     /// # Errors
     /// [`ErrorKind::Teardown`](crate::ErrorKind::Teardown) if something was left behind or a
     /// spawned task panicked.
     pub async fn close(mut self) -> Result {
-        self.thread.close().await
+        // Under the attribute, an error that is alive here has not failed the test.
+        let is_judged = self.environment.options.is_judged;
+        self.thread
+            .close(if is_judged { Ending::returned(None) } else { Ending::of_this_thread(false) })
+            .await
     }
 }
 

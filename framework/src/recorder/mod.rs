@@ -12,6 +12,7 @@ mod played;
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::ops::ControlFlow;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, SystemTime};
 
@@ -36,6 +37,7 @@ pub(crate) struct Shared {
     pub namespace: String,
     /// Watches whole kinds, rather than only what is asked about.
     whole: bool,
+    follows_owners: AtomicBool,
     logs: Logs,
     played: OnceLock<played::Played>,
     log_streams: Semaphore,
@@ -72,6 +74,7 @@ impl Recorder {
             api: api.under(&Context::new()),
             namespace: namespace.to_owned(),
             whole,
+            follows_owners: whole.into(),
             logs,
             played: OnceLock::new(),
             log_streams: Semaphore::new(logs::MOST_STREAMS),

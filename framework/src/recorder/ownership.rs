@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures::future::try_join_all;
 use serde_json::Value;
@@ -26,7 +27,7 @@ impl Shared {
     /// In a test's namespace, starts to record the kinds that own this object, and a workload that
     /// this Event is about. So nothing is watched before it turns up, whoever makes it.
     pub(super) fn follow_owners(self: &Arc<Self>, kind: &Kind, object: &Value) {
-        if !self.whole {
+        if !self.follows_owners.load(Ordering::Relaxed) {
             return;
         }
         let involved =
@@ -55,12 +56,18 @@ impl Shared {
             (kinds::pods(timeline.get(id)), self.dependents_of(timeline.get(id)))
         };
         if pods == Pods::Unknown && self.whole {
-            self.catch_up(context, &Collection::of("Pod", &self.namespace).all()).await?;
-            return self.catch_up_on_owners(context).await;
+            return self.catch_up_on_all_pods(context).await;
         }
         try_join_all(queries.iter().map(|query| self.catch_up(context, query)).collect::<Vec<_>>())
             .await
             .map(drop)
+    }
+
+    /// Brings every pod of the namespace up to date, and follows their owners from now on.
+    pub async fn catch_up_on_all_pods(self: &Arc<Self>, context: &Context) -> Result {
+        self.follows_owners.store(true, Ordering::Relaxed);
+        self.catch_up(context, &Collection::of("Pod", &self.namespace).all()).await?;
+        self.catch_up_on_owners(context).await
     }
 
     /// Brings the owners of the recorded pods up to date, and theirs, to any depth.

@@ -98,10 +98,12 @@ struct GapEntry {
 
 #[derive(Serialize)]
 struct ProgramEntry {
+    kind: &'static str,
     command: String,
     from: f64,
     to: f64,
     exit_code: Option<i32>,
+    rights: Vec<String>,
     file: String,
     #[serde(skip)]
     log: String,
@@ -172,6 +174,8 @@ impl Report {
             cause: gap.cause,
         });
         let programs = timeline.programs.iter().enumerate().map(|(index, program)| ProgramEntry {
+            kind: "program",
+            rights: Vec::new(),
             command: text::quoted(&program.command),
             from: seconds(program.from),
             to: seconds(program.to),
@@ -214,6 +218,19 @@ impl Report {
         let known = self.objects.len();
         self.add_objects(timeline, Duration::ZERO);
         self.objects[known..].iter_mut().for_each(|object| object.read_at_end = true);
+    }
+
+    pub fn add_controller(&mut self, record: &timeline::ControllerRecord) {
+        self.programs.push(ProgramEntry {
+            kind: "controller",
+            command: text::quoted(&record.name),
+            from: seconds(record.from),
+            to: record.to.map_or(self.duration, seconds),
+            exit_code: None,
+            rights: record.rights.iter().map(|right| text::line(right)).collect(),
+            file: format!("logs/program-{:03}.log", self.programs.len() + 1),
+            log: log_text(&record.log),
+        });
     }
 
     pub fn conclude(&mut self, mut failures: Vec<Finding>) {

@@ -1,5 +1,6 @@
 //! Plain data: the latest state of each object, and what happened to it, in order.
 
+mod controller;
 mod event;
 mod fields;
 mod kind;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+pub(crate) use controller::ControllerRecord;
 pub(crate) use event::Event;
 pub(crate) use fields::{Fields, Object};
 pub(crate) use kind::{EVENT, Kind, POD, SECRET};

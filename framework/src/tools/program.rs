@@ -49,6 +49,12 @@ impl Program {
         self
     }
 
+    /// Sets a variable, unless `env` does.
+    pub(crate) fn by_default(mut self, name: &str, value: &str) -> Self {
+        self.env.insert(0, (name.into(), value.into()));
+        self
+    }
+
     /// Feeds it these bytes. Otherwise its input is empty.
     pub fn stdin(self, bytes: impl Into<Vec<u8>>) -> Self {
         Self { stdin: Some(bytes.into()), ..self }

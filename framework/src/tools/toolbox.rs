@@ -65,7 +65,8 @@ impl Toolbox {
         Ok(output)
     }
 
-    pub(super) async fn start(&self, context: &Context, program: Program) -> Result<Started<'_>> {
+    /// Starts a program whose output is not for the report's list of programs.
+    pub async fn spawn(&self, context: &Context, program: Program) -> Result<Running> {
         let Some((name, arguments)) = program.words.split_first() else {
             return Err(Error::new(ErrorKind::Usage, "the command is empty"));
         };
@@ -78,17 +79,16 @@ impl Toolbox {
             file.write_all(bytes).and_then(|()| file.rewind())?;
             command = command.stdin(file);
         }
-        let running = command.start().map_err(|error| {
+        command.start().map_err(|error| {
             let advice = format!("check that {} is installed, and on PATH", name.display());
             if error.has_advice() { error } else { error.advise(advice) }
-        })?;
-        Ok(Started {
-            toolbox: self,
-            running,
-            command: command_line(&program.words),
-            from: self.now(),
-            exit_code: None,
         })
+    }
+
+    pub(super) async fn start(&self, context: &Context, program: Program) -> Result<Started<'_>> {
+        let command = command_line(&program.words);
+        let running = self.spawn(context, program).await?;
+        Ok(Started { toolbox: self, running, command, from: self.now(), exit_code: None })
     }
 
     /// Some of Helm's variables lead to another cluster, and the others to the user's own folders.

@@ -75,6 +75,27 @@ impl KindCluster {
         Ok(())
     }
 
+    /// The gateway of its nodes' network, and the engine's name for the machine where that is not one of its addresses.
+    #[cfg(feature = "webhooks")]
+    pub async fn gateway(&self, context: &Context) -> Result<(std::net::IpAddr, &'static str)> {
+        let format = "{{range .NetworkSettings.Networks}}{{.Gateway}} {{end}}";
+        let printed = self
+            .engine
+            .command()
+            .args(["inspect", "--format", format, &format!("{}-control-plane", self.name)])
+            .run(context)
+            .await?;
+        let alias =
+            if self.engine.name() == "docker" { "host.docker.internal" } else { "host.containers.internal" };
+        let gateway = printed.split_whitespace().find_map(|word| word.parse().ok());
+        Ok((
+            gateway.ok_or_else(|| {
+                crate::Error::new(crate::ErrorKind::Cluster, "the nodes' network has no gateway")
+            })?,
+            alias,
+        ))
+    }
+
     /// Removes its nodes, if it has any.
     pub async fn delete(&self, context: &Context) -> Result {
         let nodes = self.nodes(context).await?;

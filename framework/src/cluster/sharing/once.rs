@@ -1,6 +1,6 @@
 //! Remembers which set-up a cluster has had, so that it is done once across all test processes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -44,6 +44,10 @@ impl Installed {
         }
     }
 
+    fn key(&self) -> String {
+        format!("install {}", json!(self.objects))
+    }
+
     fn digest_by_object(&self) -> BTreeMap<(&str, &str), Option<&String>> {
         let ids = self
             .objects
@@ -68,7 +72,7 @@ pub(crate) async fn unless_installed(
 ) -> Result<bool> {
     // The same objects are the same set-up, wherever their text came from.
     let installed = Installed::of(documents);
-    let key = format!("install {}", json!(installed.objects));
+    let key = installed.key();
     let input = names::fingerprint(documents.iter().map(|document| document.body.clone()).collect());
     // One manifest is applied at a time, until it is on record. Otherwise two that disagree on an
     // object could both count as installed.
@@ -84,6 +88,23 @@ pub(crate) async fn unless_installed(
     let ran = unless_done(context, folder, &key, input, Box::pin(setup)).await;
     drop(one_at_a_time);
     ran
+}
+
+/// Makes the next install of these documents apply them again.
+pub(crate) fn forget(folder: &Folder, documents: &[Document]) {
+    let record = record_of(folder, &Installed::of(documents).key());
+    for path in [record.with_extension("objects"), record] {
+        let _ = std::fs::remove_file(path);
+    }
+}
+
+/// The label and the namespace of every object that has been installed. Some may be gone.
+pub(crate) fn installed_objects(folder: &Folder) -> BTreeSet<(String, String)> {
+    let lists = lock::files_in(&folder.file("once"))
+        .filter(|path| path.extension().is_some_and(|it| it == "objects"));
+    let objects =
+        lists.filter_map(|path| json::read::<Installed>(&path).ok()?).flat_map(|installed| installed.objects);
+    objects.map(|(label, namespace)| (label, namespace.unwrap_or_else(|| "default".to_owned()))).collect()
 }
 
 /// A manifest that has another version of one of these objects is no longer installed.

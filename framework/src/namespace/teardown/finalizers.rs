@@ -39,15 +39,16 @@ pub(super) async fn delete_held(environment: &Environment, api: &Api) -> Vec<Cre
 }
 
 async fn candidates(
-    Environment { scope, test, tasks, written, toolbox, .. }: &Environment,
+    Environment { scope, test, operators, toolbox, .. }: &Environment,
     api: &Api,
 ) -> Vec<(Collection, Value)> {
     // A controller may have put its finalizer on anything, whoever created that.
-    let mut found = if tasks.any_spawned() || toolbox.was_used() || !locked(&test.included_logs).is_empty() {
-        api.everything(&scope.namespace).await.unwrap_or_default()
-    } else {
-        api.everything_of(written, &scope.namespace).await
-    };
+    let mut found =
+        if operators.tasks.any_spawned() || toolbox.was_used() || !locked(&test.included_logs).is_empty() {
+            api.everything(&scope.namespace).await.unwrap_or_default()
+        } else {
+            api.everything_of(&operators.written, &scope.namespace).await
+        };
     found.retain(|(collection, _)| collection.kind != POD);
 
     let created = locked(&test.created).clone();

@@ -13,10 +13,12 @@ pub(super) use outside::remove as remove_outside;
 pub(super) use pods::empty;
 
 use super::environment::Environment;
+use crate::api::Api;
 use crate::cluster::NamespaceLock;
+use crate::operator::webhook_removal;
 use crate::sync::locked;
 use crate::timeline::POD;
-use crate::{Context, Result, signals, tools};
+use crate::{Cluster, Context, Result, signals, tools};
 
 pub(super) const BOUND: Duration = Duration::from_secs(30);
 /// The server deletes pods one by one.
@@ -39,7 +41,7 @@ pub(super) async fn tear_down(
     lock: NamespaceLock,
     finalizers: Finalizers,
 ) -> Result {
-    let Environment { cluster, scope, test, tasks, toolbox, .. } = environment;
+    let Environment { cluster, scope, test, operators, toolbox, .. } = environment;
     let (recorder, began) = (&test.recorder, tokio::time::Instant::now());
     let pods = recorder.timeline().of_kind(&POD).filter(|pod| pod.exists()).count();
     let api = scope
@@ -49,9 +51,12 @@ pub(super) async fn tear_down(
     test.simulation.get().inspect(|simulation| simulation.close());
     let mut unlisted = Ok(());
     if toolbox.was_used() {
-        unlisted = tools::left_outside(&api, &scope.namespace)
+        // A server of the test's own may have stopped with it.
+        unlisted = webhook_removal::remove_admission(&api, &scope.namespace).await;
+        let released = tools::left_outside(&api, &scope.namespace)
             .await
             .map(|objects| locked(&test.created).extend(objects));
+        unlisted = unlisted.and(released);
     }
     let finalizing = api.under(&api.context.with_timeout(FINALIZING));
     let held = finalizers::delete_held(environment, &finalizing).await;
@@ -65,6 +70,9 @@ pub(super) async fn tear_down(
         cleared = finalizers::await_gone(&finalizing, &held) => cleared.is_ok(),
         () = hurry => false,
     };
+    if toolbox.was_used() {
+        unlisted = unlisted.and(webhook_removal::restore_conversion(&api, &scope.namespace).await);
+    }
     // A controller that has finalizers on pods is needed until those are gone.
     let holds_pods = recorder
         .timeline()
@@ -72,7 +80,7 @@ pub(super) async fn tear_down(
         .any(|pod| pod.exists() && !foreign_finalizers(&pod.latest).is_empty());
     let strips = finalizers == Finalizers::Strip && (holds_pods || !is_cleared);
     if strips || !holds_pods {
-        tasks.stop().await;
+        operators.tasks.stop().await;
     }
     let creates_pods = toolbox.was_used() || !locked(&test.included_logs).is_empty();
     let strip =
@@ -113,4 +121,13 @@ pub(super) async fn tear_down(
         lock.release();
     }
     Err(failure(&scope.namespace, began.elapsed(), &left, &cause))
+}
+
+/// For a namespace whose test is over, but which stays or is not torn down by that test.
+pub(super) async fn remove_webhooks(cluster: &Cluster, api: &Api, namespace: &str) -> Result {
+    if cluster.tools_folder(namespace).exists() {
+        webhook_removal::remove_admission(api, namespace).await?;
+        webhook_removal::restore_conversion(api, namespace).await?;
+    }
+    Ok(())
 }

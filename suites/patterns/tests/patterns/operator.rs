@@ -103,6 +103,23 @@ async fn an_image_is_loaded_though_its_other_platforms_are_absent(ns: TestNamesp
 
 #[rstest]
 #[tokio::test]
+async fn a_new_build_replaces_the_pods_of_what_was_installed_with_it(ns: TestNamespace) -> kindtest::Result {
+    let tag = format!("{}:1", ns.name());
+    let command = json!({"image": tag, "command": ["/tail", "-f", "/content"]});
+    let mut operator = support::server("Deployment", "operator", "", &command);
+    operator["metadata"]["namespace"] = ns.name().into();
+    for build in ["first", "second"] {
+        image::build(&tag, &[Path::new("/usr/bin/tail")], &[("content", &format!("{build}\n"))]);
+        ns.cluster().load_image(&tag).await?;
+        image::remove(&tag);
+        ns.install(operator.clone()).await?;
+        assert_eq!(ns.pods().all().first().await?.log_line("").await?, build);
+    }
+    ns.cluster().uninstall(operator).await
+}
+
+#[rstest]
+#[tokio::test]
 async fn a_pull_failure_for_a_loaded_latest_image_is_explained(ns: TestNamespace) -> kindtest::Result {
     // A registry on the node's own loopback, so that the pull goes nowhere.
     let tag = format!("127.0.0.1:1/{}:latest", ns.name());

@@ -122,3 +122,19 @@ async fn stopped_after_any_step_it_reaches_the_same_end(
     spawn_reaper(&ns, false);
     assert_reaped(&ns, &job, &pods[..1]).await
 }
+
+#[tokio::test]
+async fn it_survives_a_fault_at_each_of_its_writes() -> kindtest::Result {
+    let body = async |ns: &TestNamespace| {
+        let job = controlled_by(
+            &errand(ns, "errand").await?.object().await?,
+            JobBuilder::new("job").command(["true"]).label("delete", "pod"),
+        );
+        let job = ns.jobs().create_and_complete(job).await?;
+        let namespace = ns.name().to_owned();
+        ns.operator("reaper").start(move |client| reaper(client, &namespace, false)).await?;
+        assert_reaped(ns, &job, &[]).await
+    };
+    assert_eq!(kindtest::CrashTest::new().at_once(6).run(body).await?, 6 * 4);
+    Ok(())
+}

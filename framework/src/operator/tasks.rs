@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::join_all;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
 use crate::managers::TestState;
@@ -16,7 +16,13 @@ use crate::{Context, panics};
 /// How long teardown waits for a task that blocks its thread, and so cannot be dropped.
 const STOPPING: Duration = Duration::from_secs(2);
 
-/// A task from [`TestNamespace::spawn`](crate::TestNamespace::spawn). Dropping this leaves it running.
+/// A controller or an operator that runs beside the test. Dropping this leaves it running.
+///
+/// ```no_run
+/// # async fn example(task: kindtest::Task) {
+/// task.stop().await;
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Task {
     stop: CancellationToken,
@@ -32,11 +38,18 @@ impl Task {
 }
 
 #[derive(Default)]
-pub(super) struct Tasks(Mutex<Vec<Task>>);
+pub(crate) struct Tasks(Mutex<Vec<Task>>);
 
 impl Tasks {
     pub fn any_spawned(&self) -> bool {
         !locked(&self.0).is_empty()
+    }
+
+    /// A new task, the token that asks it to stop, and a guard to drop once it has.
+    pub(super) fn add(&self) -> (Task, CancellationToken, DropGuard) {
+        let task = Task { stop: CancellationToken::new(), stopped: CancellationToken::new() };
+        locked(&self.0).push(task.clone());
+        (task.clone(), task.stop, task.stopped.drop_guard())
     }
 
     /// Runs `controller` until it is stopped. If it panics, that is noted in `test`, and `context` is cancelled.
@@ -46,23 +59,19 @@ impl Tasks {
         context: &Context,
         controller: impl Future<Output = ()> + Send + 'static,
     ) -> Task {
-        let task = Task { stop: CancellationToken::new(), stopped: CancellationToken::new() };
-        locked(&self.0).push(task.clone());
-        let (stop, stopped) = (task.stop.clone(), task.stopped.clone().drop_guard());
+        let (task, stop, stopped) = self.add();
         let (state, waits, secrets) = (test.clone(), context.clone(), &test.recorder.secrets);
         let run = async move {
             if let Some(Err(_)) = stop.run_until_cancelled(AssertUnwindSafe(controller).catch_unwind()).await
             {
-                locked(&state.crashes).push(format!("a spawned task {}", panics::last().describe()));
-                waits.cancel();
+                state.crash(&waits, format!("a spawned task {}", panics::last().describe()));
             }
             drop(stopped);
             // The tasks that it has spawned need the runtime.
             state.closed.done().await;
         };
         if let Err(error) = on_own_thread(secrets.over(run).in_current_span(), drop) {
-            locked(&test.crashes).push(format!("a task could not be spawned: {error}"));
-            context.cancel();
+            test.crash(context, format!("a task could not be spawned: {error}"));
         }
         task
     }
@@ -77,7 +86,7 @@ impl Tasks {
 
 /// Runs a future on a new thread, with its own runtime and the caller's `tracing` subscriber. `then` gets
 /// the output once the runtime is gone.
-pub(super) fn on_own_thread<T>(
+pub(crate) fn on_own_thread<T>(
     future: impl Future<Output = T> + Send + 'static,
     then: impl FnOnce(T) + Send + 'static,
 ) -> std::io::Result<std::thread::JoinHandle<()>> {

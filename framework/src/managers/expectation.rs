@@ -1,0 +1,162 @@
+//! Waits until an object contains what is expected of it.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use super::handle::Handle;
+use super::predicates;
+use super::scope::Scope;
+use super::subject::Subject;
+use super::waiter::Waiter;
+use crate::manifest::{self, Document, Elsewhere};
+use crate::text::abridged;
+use crate::timeline::{Object, Record};
+use crate::verdict::goal::Goal;
+use crate::verdict::matching;
+use crate::wait::Terms;
+use crate::{Error, ErrorKind, Result, Wait};
+
+/// What an object must contain. A `json!` value converts to one, and so does YAML text.
+///
+/// - A mapping matches one that has at least those fields. `null` asks for a field to be absent.
+/// - A list matches one that has, in any order, an item of its own for each expected item.
+///   `{"$exactly": [..]}` asks for just those items, in that order.
+/// - Under `requests`, `limits`, `hard`, `used`, `capacity` and `allocatable`, quantities compare by value.
+/// - A status or a condition whose `observedGeneration` is behind does not count.
+///
+/// One that checks nothing, or that holds an empty list, is an [`ErrorKind::Usage`].
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(job: JobHandle) -> kindtest::Result {
+/// job.matches("status: {conditions: [{type: Complete, status: 'True'}], active: null}").await
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Expectation(Form);
+
+#[derive(Clone)]
+enum Form {
+    Json(Value),
+    Yaml(String),
+}
+
+impl From<Value> for Expectation {
+    fn from(value: Value) -> Self {
+        Self(Form::Json(value))
+    }
+}
+
+impl From<&str> for Expectation {
+    fn from(yaml: &str) -> Self {
+        yaml.to_owned().into()
+    }
+}
+
+impl From<String> for Expectation {
+    fn from(yaml: String) -> Self {
+        Self(Form::Yaml(yaml))
+    }
+}
+
+/// Shows no values, which may be a Secret's.
+impl std::fmt::Debug for Expectation {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("Expectation(..)")
+    }
+}
+
+impl Expectation {
+    pub(super) fn checked(self) -> Result<Value> {
+        let expected = match self.0 {
+            Form::Json(value) => value,
+            Form::Yaml(text) if text.trim().is_empty() => serde_json::json!({}),
+            Form::Yaml(text) => manifest::plain_yaml("the expectation", &text)?,
+        };
+        match matching::why_vacuous(&expected) {
+            Some(why) => Err(Error::new(ErrorKind::Usage, format!("the expectation checks nothing: {why}"))),
+            None => Ok(expected),
+        }
+    }
+}
+
+impl<K> Handle<K> {
+    /// Waits for a state, the current one or any later, that contains what is expected. A failure shows
+    /// expected beside seen. Unless it is `patient`, it ends early when a workload that the object owns is stuck.
+    #[track_caller]
+    pub fn matches(&self, expected: impl Into<Expectation>) -> Wait {
+        let expected = expected.into();
+        self.wait(async move |subject, terms| matches(&subject, &terms, &expected.checked()?).await)
+    }
+}
+
+async fn matches(subject: &Subject, terms: &Terms, expected: &Value) -> Result {
+    let mut last = Vec::new();
+    let mut check = |state: &Value| {
+        last = matching::differences(expected, state);
+        Ok(last.is_empty().then_some(()))
+    };
+    let outcome = predicates::until_progress(subject, terms, "to match".to_owned(), &mut check).await;
+    outcome.map_err(|error| error.leading(abridged(last, 20)))
+}
+
+impl Scope {
+    /// Waits until the object that each document names contains that document, all at one time.
+    pub async fn expect(&self, terms: &Terms, documents: Vec<Document>) -> Result<Vec<Arc<Subject>>> {
+        let mut wanted = Vec::new();
+        for mut document in documents {
+            document.move_references(&self.namespace);
+            let in_place = |error: Error| {
+                let headline = format!("{}: {}", document.origin, error.headline());
+                error.reworded(headline)
+            };
+            let elsewhere = document
+                .namespace()
+                .filter(|it| *it != self.namespace && document.elsewhere != Elsewhere::Override);
+            if document.body.name().is_empty() {
+                return Err(in_place(manifest::invalid("an expected object needs a metadata.name")));
+            } else if let Some(namespace) = elsewhere.filter(|_| document.elsewhere == Elsewhere::Refuse) {
+                let error = manifest::invalid(format!(
+                    "{} is expected in namespace {namespace}, not the test's",
+                    document.label()
+                ));
+                return Err(in_place(error.advise(crate::Remedy::ChooseNamespace)));
+            }
+            let subject = Subject::named(
+                self.within(elsewhere.unwrap_or(&self.namespace)),
+                document.kind(),
+                document.body.name(),
+            );
+            let mut expected = Expectation::from(document.body.clone()).checked().map_err(in_place)?;
+            expected["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
+            wanted.push((subject, expected));
+        }
+        let still_matches = async |(subject, expected): &(Arc<Subject>, Value)| {
+            // A workload that has ended keeps its verdict when it is deleted.
+            let judge = |_: &_, it: &Record| {
+                (it.exists() || it.finished().is_some())
+                    && matching::differences(expected, &it.latest).is_empty()
+            };
+            Waiter::new(subject, terms, Goal::present("to match")).read(judge).await
+        };
+        loop {
+            try_join_all(
+                wanted
+                    .iter()
+                    .map(|(subject, expected)| matches(subject, terms, expected))
+                    .collect::<Vec<_>>(),
+            )
+            .await?;
+            if wanted.len() == 1
+                || try_join_all(wanted.iter().map(still_matches).collect::<Vec<_>>())
+                    .await?
+                    .iter()
+                    .all(|it| *it)
+            {
+                return Ok(wanted.into_iter().map(|(subject, _)| subject).collect());
+            }
+        }
+    }
+}

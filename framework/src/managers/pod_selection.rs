@@ -1,0 +1,236 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+
+use super::handle::Handle;
+use super::predicates::{self, typed};
+use super::scope::Scope;
+use super::subject::{Subject, Target};
+use super::waiter::Waiter;
+use super::{delete, logs};
+use crate::kinds::Selected;
+use crate::timeline::{POD, Record, Stage};
+use crate::verdict::goal::{Aim, Goal, Needs};
+use crate::verdict::{Verdict, deletion, pod, selection};
+use crate::wait::Terms;
+use crate::{PodHandle, Result, Wait};
+
+/// Pods chosen by label or by owner, anew each time that one changes.
+///
+/// Its waits are about the pods that exist and are not being deleted, and none passes while there
+/// are no such pods. Of a workload's pods, `started`, `ready`, `succeeded` and `failed` also wait for those
+/// that are still to come. Labels do not say how many to expect, so use [`count`](Self::count) first.
+#[derive(Clone)]
+pub struct PodSelection(Arc<Subject>);
+
+impl PodSelection {
+    pub(super) fn new(scope: Scope, target: Target) -> Self {
+        Self(Subject::new(scope, POD.clone(), target))
+    }
+
+    pub(super) fn of(owner: &Arc<Subject>) -> Self {
+        Self::new(owner.scope.clone(), Target::PodsOf(owner.clone()))
+    }
+
+    /// The pods that exist now, those being deleted too, oldest first.
+    #[track_caller]
+    pub fn list(&self) -> Wait<Vec<PodHandle>> {
+        self.0.wait(async |subject, terms| {
+            let existing =
+                |it: &Selected<'_>| handles(&subject, it.records.iter().copied().filter(|pod| pod.exists()));
+            let waiter = Waiter::new(&subject, &terms, Goal::present("to be listed").of_pods().unreported());
+            waiter.until(|it, _| Verdict::Met(existing(it))).await
+        })
+    }
+
+    /// Waits until there is a pod, and returns the oldest.
+    #[track_caller]
+    pub fn first(&self) -> Wait<PodHandle> {
+        self.0.wait(async |subject, terms| {
+            let first = |_: &Selected<'_>, pods: &[&Record], _| {
+                Verdict::on(handles(&subject, pods.iter().take(1).copied()).pop())
+            };
+            until(&subject, &terms, Goal::present("to exist").needing(Needs::Start), first).await
+        })
+    }
+
+    /// Waits until there are exactly `count` pods, and returns them, oldest first.
+    #[track_caller]
+    pub fn count(&self, count: usize) -> Wait<Vec<PodHandle>> {
+        self.0.wait(async move |subject, terms| {
+            let judge = |it: &Selected<'_>, pods: &[&Record], _| {
+                let verdict = if count == 0 {
+                    none_of(&subject, it, &it.undeleted())
+                } else {
+                    Verdict::when(pods.len() == count)
+                };
+                verdict.map(|()| handles(&subject, pods.iter().copied()))
+            };
+            until(&subject, &terms, Goal::present(format!("to number {count}")).needing(Needs::Start), judge)
+                .await
+        })
+    }
+
+    #[track_caller]
+    fn each(&self, goal: Goal, judge: fn(&Record, Duration) -> Verdict) -> Wait {
+        self.0.wait(async move |subject, terms| {
+            let aim = goal.aim;
+            until(&subject, &terms, goal, |it, pods, now| {
+                selection::each(pods, !it.wants_more_pods(aim), judge, now)
+            })
+            .await
+        })
+    }
+
+    /// Waits until each has [`started`](Handle::started).
+    #[track_caller]
+    pub fn started(&self) -> Wait {
+        self.each(Goal::present("to start").needing(Needs::Start), |it, _| pod::reached(it, Stage::Started))
+    }
+
+    /// Waits until each is [ready](Handle#method.ready).
+    #[track_caller]
+    pub fn ready(&self) -> Wait {
+        self.each(Goal::readiness("to be ready"), pod::ready)
+    }
+
+    /// Waits until each has succeeded.
+    #[track_caller]
+    pub fn succeeded(&self) -> Wait {
+        let goal = Goal::present("to succeed").needing(Needs::Start).aiming_at(Aim::Success);
+        self.each(goal, |it, _| pod::reached(it, Stage::Completed))
+    }
+
+    /// Waits until each has failed.
+    #[track_caller]
+    pub fn failed(&self) -> Wait {
+        let goal = Goal::present("to fail").needing(Needs::Start).aiming_at(Aim::Failure);
+        self.each(goal, |it, _| pod::reached(it, Stage::Failed))
+    }
+
+    /// Waits until each satisfies `predicate` at the same time.
+    #[track_caller]
+    pub fn until(&self, mut predicate: impl FnMut(&Pod) -> bool + Send + 'static) -> Wait {
+        self.0.wait(async move |subject, terms| {
+            let goal = Goal::present("to satisfy the predicate").needing(Needs::Start).aiming_at(Aim::State);
+            until(&subject, &terms, goal, |_, pods, _| {
+                selection::satisfy(pods, |pod| Ok(predicate(&typed(&pod.latest)?)))
+            })
+            .await?
+        })
+    }
+
+    /// As [`Handle::stays`], for every state of every pod, new ones too.
+    #[track_caller]
+    pub fn stays(
+        &self,
+        mut predicate: impl FnMut(&Pod) -> bool + Send + 'static,
+        duration: Duration,
+    ) -> Wait {
+        let wait = self.0.wait(async move |subject, terms| {
+            predicates::stays(&subject, &terms, duration, &mut |state| Ok(predicate(&typed(state)?))).await
+        });
+        wait.allowing(duration)
+    }
+
+    /// Waits until none is left. It is an error if there never was one.
+    #[track_caller]
+    pub fn gone(&self) -> Wait {
+        self.0.wait(async |subject, terms| {
+            let waiter =
+                Waiter::new(&subject, &terms, Goal::present("to be gone").of_pods().aiming_at(Aim::Deletion));
+            waiter.until(|it, _| Verdict::all([selection::seen(&it.records), it.is_gone()])).await
+        })
+    }
+
+    /// As [`gone`](Self::gone), but passes if there never was one, and none is on its way.
+    #[track_caller]
+    pub fn absent(&self) -> Wait {
+        self.0.wait(async |subject, terms| {
+            let waiter = Waiter::new(
+                &subject,
+                &terms,
+                Goal::present("to be absent").of_pods().aiming_at(Aim::Deletion),
+            );
+            waiter.until(|it, _| none_of(&subject, it, &it.records)).await
+        })
+    }
+
+    /// Deletes those that exist now, with one second to stop, and returns when they are gone.
+    #[track_caller]
+    pub fn delete(&self) -> Wait {
+        self.0.wait(async |subject, terms| {
+            let goal = Goal::present("to be gone").of_pods().aiming_at(Aim::Deletion);
+            let ids = |it: &Selected<'_>, _| {
+                direct_ownership(&subject, it).map(|()| it.records.iter().map(|pod| pod.id).collect())
+            };
+            let pods: Vec<_> = Waiter::new(&subject, &terms, goal.clone().unreported()).until(ids).await?;
+            delete::delete_pods(&subject, &terms, &pods).await?;
+            Waiter::new(&subject, &terms, goal)
+                .until(|it, _| deletion::all_gone(pods.iter().map(|id| it.timeline.get(*id))))
+                .await
+        })
+    }
+
+    /// As [`Handle::logs`], of every pod that the selection has covered.
+    #[track_caller]
+    pub fn logs(&self) -> Wait<String> {
+        self.0.wait(async |subject, terms| {
+            let waiter = Waiter::new(&subject, &terms, Goal::present("to have logs").of_pods().unreported());
+            waiter.until(|it, _| selection::seen(&it.records)).await?;
+            Ok(logs::join(logs::read(&subject, &terms, &|_, _| true).await?))
+        })
+    }
+
+    /// As [`Handle::log_line`], from any of the pods.
+    #[track_caller]
+    pub fn log_line(&self, text: &str) -> Wait<String> {
+        let text = text.to_owned();
+        self.0.wait(async move |subject, terms| logs::await_line(&subject, &terms, &text).await)
+    }
+}
+
+fn handles<'a>(subject: &Subject, pods: impl Iterator<Item = &'a Record>) -> Vec<PodHandle> {
+    let source = subject.known_source();
+    pods.filter_map(|pod| Some(Handle::new(Subject::recorded(&subject.scope, &source?.recorder, pod))))
+        .collect()
+}
+
+/// Asks `judge` about the pods that the goal is about, until their workload has ended.
+async fn until<T: Send>(
+    subject: &Subject,
+    terms: &Terms,
+    goal: Goal,
+    mut judge: impl FnMut(&Selected<'_>, &[&Record], Duration) -> Verdict<T> + Send,
+) -> Result<T> {
+    let aim = goal.aim;
+    Waiter::new(subject, terms, goal.of_pods())
+        .until(|it, now| it.unless_owner_ended(judge(it, &it.awaited_pods(aim), now), now))
+        .await
+}
+
+fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Record]) -> Verdict {
+    let is_early = selected.records.is_empty() && selected.wants_more_pods(Aim::Progress);
+    Verdict::all([
+        direct_ownership(subject, selected),
+        Verdict::when(!is_early),
+        deletion::all_gone(pods.iter().copied()),
+    ])
+}
+
+fn direct_ownership(subject: &Subject, selected: &Selected<'_>) -> Verdict {
+    match &subject.target {
+        Target::OwnedBy { uid, .. } if selected.records.is_empty() => {
+            selection::owns_none_indirectly(selected.timeline, uid)
+        }
+        _ => Verdict::Met(()),
+    }
+}
+
+impl fmt::Debug for PodSelection {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "PodSelection({})", self.0.label())
+    }
+}

@@ -1,0 +1,71 @@
+use std::fmt;
+
+use serde_json::Value;
+
+use super::handle::Handle;
+use super::patch::patch as send_patch;
+use crate::api::refusal;
+use crate::{Error, ErrorKind, Result, Wait, text};
+
+/// Why validation, a policy or a webhook has refused an object.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let refusal = ns.rejects(JobBuilder::new("job").spec(json!({"parallelism": -1}))).await?;
+/// assert!(refusal.message().contains("spec.parallelism"));
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    code: u16,
+    message: String,
+}
+
+impl Refusal {
+    /// The HTTP status: 422 from validation, and mostly 400 or 403 from a policy or a webhook.
+    #[must_use]
+    pub fn code(&self) -> u16 {
+        self.code
+    }
+
+    /// The API server's message.
+    #[must_use]
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The refusal in the outcome of writing `what`. Any other outcome is an error.
+    pub(crate) fn of<T>(what: &str, outcome: Result<T>) -> Result<Self> {
+        let Err(error) = outcome else {
+            return Err(Error::new(
+                ErrorKind::Mismatch,
+                format!("the server accepted {what}, expected it to refuse"),
+            )
+            .advise("check that the schema, policy or webhook is installed, and covers this"));
+        };
+        match error.status().filter(|status| refusal::is_rejection(status.code, &status.message)) {
+            Some(status) => Ok(Self { code: status.code, message: text::line(&status.message) }),
+            None => Err(error.detail("that is no refusal by validation, a policy or a webhook")),
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}: {}", self.code, self.message)
+    }
+}
+
+impl<K> Handle<K> {
+    /// As [`TestNamespace::rejects`](crate::TestNamespace::rejects), for a [`patch`](Self::patch).
+    #[track_caller]
+    pub fn rejects_patch(&self, patch: Value) -> Wait<Refusal> {
+        self.wait(async |subject, terms| {
+            Refusal::of(
+                &format!("the patch to {}", subject.label()),
+                send_patch(&subject, &terms, "", patch).await,
+            )
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! The client that a controller is given. It records what the controller asks, and injects faults.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use kube::client::Body;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use tower::BoxError;
+
+use super::faults::{Fault, Faults};
+use super::host::Host;
+use super::request::Request;
+use super::rivals;
+use crate::api::refusal;
+use crate::cluster::announce;
+use crate::sync::locked;
+use crate::timeline::{ControllerRecord, Fields};
+
+pub(super) struct Observer {
+    pub host: Arc<Host>,
+    record: Arc<Mutex<ControllerRecord>>,
+    /// With the token that crashes the controller.
+    faults: Option<(Arc<Faults>, CancellationToken)>,
+    watched: Mutex<HashSet<String>>,
+}
+
+pub(super) fn observed(client: kube::Client, observer: Observer) -> kube::Client {
+    let (namespace, observer) = (client.default_namespace().to_owned(), Arc::new(observer));
+    let send = move |request| {
+        let (client, observer) = (client.clone(), observer.clone());
+        async move { observer.send(&client, request).await }
+    };
+    kube::Client::new(tower::service_fn(send), namespace)
+}
+
+impl Observer {
+    pub fn new(
+        host: Arc<Host>,
+        record: Arc<Mutex<ControllerRecord>>,
+        faults: Option<(Arc<Faults>, CancellationToken)>,
+    ) -> Self {
+        Self { host, record, faults, watched: Mutex::default() }
+    }
+
+    async fn send(
+        &self,
+        client: &kube::Client,
+        http: http::Request<Body>,
+    ) -> Result<http::Response<Body>, BoxError> {
+        let Some(request) = Request::of(http.method(), http.uri()) else {
+            return Ok(client.send(http).await?);
+        };
+        self.warn_of_rivals(&request).await;
+        let faults = self.faults.as_ref().filter(|_| request.is_write());
+        if let Some((_, crashed)) = faults.filter(|(_, crashed)| crashed.is_cancelled()) {
+            return halt(crashed).await;
+        } else if let Some(code) = faults.and_then(|(faults, _)| faults.refusal(&request)) {
+            locked(&self.record).print(&format!("kindtest refused {request} with {code}"));
+            let reason = if code == 409 { "Conflict" } else { "InternalError" };
+            let status = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason, "message": "refused by a crash test"});
+            return Ok(http::Response::builder()
+                .status(code)
+                .body(status.to_string().into_bytes().into())?);
+        }
+
+        let failed = |why: &dyn std::fmt::Display| {
+            locked(&self.record)
+                .note_failure(format!("{request} {}: {why}", request.name.as_deref().unwrap_or("*")))
+        };
+        let response = client.send(http).await.inspect_err(|error| failed(error))?;
+        let code = response.status().as_u16();
+        // A watch or an upgraded connection has no end to read up to.
+        if code < 400 && (faults.is_none() || code == 101) {
+            locked(&self.record).rights.insert(request.to_string());
+            return Ok(response);
+        }
+        let (head, body) = response.into_parts();
+        let body = body.collect_bytes().await?;
+        let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if refusal::lacks_rights(code, reply["message"].text()) {
+            let mut record = locked(&self.record);
+            record.print(&format!("request failed: {request}: {}", reply["message"].text()));
+            record.denials.insert(request.to_string());
+        } else {
+            locked(&self.record).rights.insert(request.to_string());
+            // Controllers look whether something exists all the time.
+            if code >= 400 && (code, request.verb) != (404, "get") {
+                failed(&format_args!("{code} {}", reply["message"].text()));
+            }
+        }
+        match faults
+            .filter(|_| code < 400)
+            .and_then(|(faults, crashed)| Some((faults.written(&request, &reply)?, crashed)))
+        {
+            Some((Fault::Crash, crashed)) => {
+                locked(&self.record).print(&format!("kindtest crashed it after {request}"));
+                halt(crashed).await
+            }
+            Some(_) => {
+                locked(&self.record).print(&format!("kindtest lost the reply to {request}"));
+                Err(std::io::Error::new(
+                    std::io::ErrorKind::ConnectionReset,
+                    "a crash test has lost the reply",
+                )
+                .into())
+            }
+            None => Ok(http::Response::from_parts(head, body.into())),
+        }
+    }
+
+    async fn warn_of_rivals(&self, request: &Request) {
+        if matches!(request.verb, "list" | "watch") && locked(&self.watched).insert(request.resource()) {
+            for warning in rivals::warnings(&self.host, request).await {
+                announce(&format!("warning: {warning}"));
+                locked(&self.record).warnings.push(warning);
+            }
+        }
+    }
+}
+
+/// A controller that has crashed gets no reply, and sends nothing more.
+async fn halt<T>(crashed: &CancellationToken) -> T {
+    crashed.cancel();
+    std::future::pending().await
+}

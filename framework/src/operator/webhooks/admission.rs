@@ -1,0 +1,111 @@
+//! Registers admission webhooks for one test alone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::conversion;
+use super::endpoint::Endpoint;
+use super::server::{self, Handler};
+use crate::api::Collection;
+use crate::managers::Mode;
+use crate::operator::Host;
+use crate::operator::webhook_removal::SERVED_BY;
+use crate::timeline::Fields;
+use crate::wait::Terms;
+use crate::{Error, ErrorKind, Manifest, Result, names, settings};
+
+const CANARY: &str = "kindtest/canary";
+const REACHING: Duration = Duration::from_secs(10);
+
+/// Creates a configuration of that kind, and returns once the API server calls its webhooks.
+pub(super) async fn register(
+    host: &Arc<Host>,
+    terms: &Terms,
+    endpoint: &Endpoint,
+    kind: &str,
+    mut webhooks: Vec<Value>,
+) -> Result {
+    let (namespace, token) = (&host.scope.namespace, names::random(8));
+    // The API server takes a configuration whole, so when it calls this one it has the others too.
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
+    webhooks.push(json!({
+        "name": "canary.kindtest.invalid", "rules": [rule], "objectSelector": {"matchLabels": {CANARY: token}},
+        "clientConfig": server::serve(host, endpoint, denying(token.clone()))?,
+        "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 3,
+    }));
+    for webhook in &mut webhooks {
+        confine(host, terms, webhook).await?;
+    }
+    let metadata = json!({"name": format!("{namespace}-{token}"), "labels": {SERVED_BY: namespace}});
+    let configuration = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "webhooks": webhooks});
+    host.scope.send(terms, Manifest::from(configuration).documents()?, &Mode::Apply).await?;
+
+    let probe = Collection::of("ConfigMap", namespace)
+        .dry_run(&json!({"metadata": {"generateName": "canary-", "labels": {CANARY: token}}}));
+    let began = Instant::now();
+    let check = async || match host.scope.api.once(&probe).await {
+        Err(kube::Error::Api(status)) if status.message.ends_with(&token) => Ok(Some(())),
+        Err(kube::Error::Api(status)) if began.elapsed() > settings::scaled(REACHING) => {
+            let error = Error::new(ErrorKind::Cluster, "the API server does not reach this process")
+                .detail(&status.message);
+            Err(error
+                .advise("let the cluster's network through the firewall, or set KINDTEST_WEBHOOK_ADDRESS"))
+        }
+        _ => Ok(None),
+    };
+    terms.context.poll("the webhook to be in force", Duration::from_millis(10), check).await
+}
+
+fn denying(token: String) -> Handler {
+    Arc::new(move |review| {
+        let response =
+            json!({"uid": review["request"]["uid"], "allowed": false, "status": {"message": token}});
+        Box::pin(std::future::ready(Ok(
+            json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response}),
+        )))
+    })
+}
+
+/// Keeps a webhook away from other tests' objects.
+async fn confine(host: &Host, terms: &Terms, webhook: &mut Value) -> Result {
+    let own =
+        json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": [host.scope.namespace]});
+    let expressions = [webhook["namespaceSelector"]["matchExpressions"].items(), &[own]].concat();
+    webhook["namespaceSelector"]["matchExpressions"] = expressions.into();
+    if host.is_exclusive {
+        return Ok(());
+    }
+    // No selector applies to a cluster-scoped object.
+    let api = host.scope.api.under(&terms.context);
+    for rule in webhook.get_mut("rules").and_then(Value::as_array_mut).into_iter().flatten() {
+        let texts = |field: &str| rule[field].items().iter().map(Fields::text).collect::<Vec<_>>();
+        let mut has_own_definition = false;
+        let resources = texts("resources");
+        let pairs: Vec<_> = texts("apiGroups")
+            .into_iter()
+            .flat_map(|group| resources.iter().map(move |it| (group, *it)))
+            .collect();
+        for (group, resource) in pairs {
+            let plural = resource.split('/').next().unwrap_or_default();
+            if rule["scope"] != "Namespaced" && api.is_cluster_scoped(group, plural).await? {
+                conversion::require_own(
+                    host,
+                    &api,
+                    &format!("{plural}.{group}"),
+                    &format!("a webhook on the cluster-scoped {plural}"),
+                )
+                .await?;
+                has_own_definition = true;
+            }
+        }
+        let has_wildcard =
+            [texts("apiGroups"), texts("resources")].concat().iter().any(|it| it.starts_with('*'));
+        if !has_own_definition || has_wildcard {
+            rule["scope"] = "Namespaced".into();
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! Points a CRD's conversion at the test.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::api::{Api, Collection};
+use crate::operator::Host;
+use crate::operator::webhook_removal::{COLUMN, EARLIER, SERVED_BY, without_columns};
+use crate::timeline::{Fields, Kind, Object};
+use crate::{Error, ErrorKind, Result, names};
+
+/// Fails unless the test is alone on the cluster, or alone has applied that CRD. `what` is what needs that.
+pub(super) async fn require_own(host: &Host, api: &Api, name: &str, what: &str) -> Result {
+    let definition =
+        api.get(&Collection::of("CustomResourceDefinition", ""), name).await?.unwrap_or_default();
+    if host.is_exclusive
+        || (definition.is_owned_by(&host.test.namespace_uid) && definition.owner_references().len() == 1)
+    {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Usage, format!("{what} would disturb other tests"))
+        .advise("create the namespace with `TestNamespace::builder().exclusive()`, or `apply` a CRD whose group no other test has"))
+}
+
+/// Returns once the API server converts that CRD's objects through `client_config`.
+pub(super) async fn register(host: &Host, api: &Api, name: &str, mut client_config: Value) -> Result {
+    let definitions = Collection::of("CustomResourceDefinition", "");
+    let Some(definition) = api.get(&definitions, name).await? else {
+        return Err(Error::new(
+            ErrorKind::Usage,
+            format!("the cluster has no CustomResourceDefinition {name}"),
+        )
+        .advise("apply it first"));
+    };
+    require_own(host, api, name, &format!("converting {name}")).await?;
+
+    // Nothing tells when the server has taken up a changed CRD, except that its tables have the new columns.
+    let (mut versions, column) = (without_columns(&definition), format!("{COLUMN}{}", names::random(8)));
+    let Some(version) = versions.iter_mut().find(|version| version["served"] == true) else {
+        return Err(Error::new(ErrorKind::Usage, format!("{name} serves no version")));
+    };
+    let added = json!({"name": column, "type": "string", "jsonPath": ".kind", "priority": 1});
+    version["additionalPrinterColumns"] =
+        [version["additionalPrinterColumns"].items(), &[added]].concat().into();
+    let spec = &definition["spec"];
+    let kind = Kind::new(
+        &format!("{}/{}", spec["group"].text(), version["name"].text()),
+        spec["names"]["kind"].text(),
+    );
+
+    client_config["service"] = Value::Null;
+    let earlier =
+        definition.annotation(EARLIER).map_or_else(|| spec["conversion"].to_string(), str::to_owned);
+    let metadata = json!({"labels": {SERVED_BY: host.scope.namespace}, "annotations": {EARLIER: earlier}});
+    let conversion = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client_config}});
+    api.patch(
+        &definitions,
+        name,
+        "",
+        &json!({"metadata": metadata, "spec": {"conversion": conversion, "versions": versions}}),
+    )
+    .await?;
+
+    let none = api.locate(&kind, &host.scope.namespace).await?.all().named(&column);
+    let table = none.list().accepting("application/json;as=Table;g=meta.k8s.io;v=v1");
+    let check = async || {
+        Ok(api.json::<Value>(&table).await?["columnDefinitions"]
+            .items()
+            .iter()
+            .any(|it| it["name"] == column)
+            .then_some(()))
+    };
+    api.context.poll("the conversion webhook to be in force", Duration::from_millis(10), check).await
+}

@@ -1,0 +1,73 @@
+//! A TLS server that answers JSON with JSON.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use futures::stream::{FuturesUnordered, StreamExt};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::{Bytes, Incoming};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::PrivateKeyDer;
+use serde_json::Value;
+use tower::BoxError;
+
+use super::endpoint::Endpoint;
+use crate::operator::Host;
+use crate::{Error, ErrorKind, Result, panics};
+
+/// The API server sends no request this large.
+const MOST_BYTES: usize = 64 << 20;
+
+pub(super) type Handler = Arc<dyn Fn(Value) -> BoxFuture<'static, serde_json::Result<Value>> + Send + Sync>;
+
+/// Serves until teardown, on a thread of its own, and returns the `clientConfig`.
+pub(super) fn serve(host: &Arc<Host>, endpoint: &Endpoint, handler: Handler) -> Result<Value> {
+    let (listener, address) = endpoint.listen()?;
+    listener.set_nonblocking(true)?;
+    let key = PrivateKeyDer::Pkcs8(endpoint.certificate.signing_key.serialize_der().into());
+    #[allow(deprecated, reason = "building the test's client has installed the provider that this uses")]
+    let config = rustls::ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(vec![endpoint.certificate.cert.der().clone()], key);
+    let tls = tokio_rustls::TlsAcceptor::from(Arc::new(
+        config.map_err(|error| Error::new(ErrorKind::Other, error.to_string()))?,
+    ));
+    let own = host.clone();
+    let run = async move {
+        let Ok(listener) = tokio::net::TcpListener::from_std(listener) else { return };
+        let connection = async |socket| {
+            let service = hyper::service::service_fn(|request| answer(own.clone(), handler.clone(), request));
+            hyper::server::conn::http1::Builder::new()
+                .serve_connection(TokioIo::new(tls.accept(socket).await.ok()?), service)
+                .await
+                .ok()
+        };
+        let mut connections = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                accepted = listener.accept() => connections.extend(accepted.map(|(socket, _)| connection(socket))),
+                Some(_) = connections.next() => {}
+            }
+        }
+    };
+    host.tasks.spawn(&host.test, host.context(), run);
+    Ok(endpoint.client_config(address.port(), "/"))
+}
+
+async fn answer(
+    host: Arc<Host>,
+    handler: Handler,
+    request: http::Request<Incoming>,
+) -> Result<http::Response<Full<Bytes>>, BoxError> {
+    let review =
+        serde_json::from_slice(&Limited::new(request.into_body(), MOST_BYTES).collect().await?.to_bytes())?;
+    let answer = AssertUnwindSafe(async { handler(review).await }).catch_unwind().await.map_err(|_| {
+        host.test.crash(host.context(), format!("a webhook {}", panics::last().describe()));
+        "the handler has panicked"
+    })??;
+    Ok(http::Response::builder()
+        .header("content-type", "application/json")
+        .body(Full::new(answer.to_string().into()))?)
+}

@@ -1,0 +1,35 @@
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use super::Log;
+
+const MOST_FAILURES: usize = 5;
+
+/// What a controller that runs beside the test has done.
+#[derive(Default)]
+pub(crate) struct ControllerRecord {
+    pub name: String,
+    pub from: Duration,
+    pub to: Option<Duration>,
+    /// What it has traced or printed, and its failed requests.
+    pub log: Log,
+    /// Such as `patch widgets.example.com/status`.
+    pub rights: BTreeSet<String>,
+    pub denials: BTreeSet<String>,
+    /// The last few distinct requests that failed for other reasons.
+    pub failures: VecDeque<String>,
+    pub warnings: Vec<String>,
+}
+
+impl ControllerRecord {
+    pub fn print(&mut self, line: &str) {
+        self.log.push(format!("{line}\n").as_bytes());
+    }
+
+    pub fn note_failure(&mut self, failure: String) {
+        self.print(&format!("request failed: {failure}"));
+        self.failures.retain(|earlier| *earlier != failure);
+        self.failures.push_back(failure);
+        self.failures.drain(..self.failures.len().saturating_sub(MOST_FAILURES));
+    }
+}

@@ -1,0 +1,255 @@
+//! Whether an object contains what is expected of it, and where it does not.
+
+use serde_json::Value;
+
+use super::quantity;
+use crate::timeline::{Fields, Object};
+
+const EXACTLY: &str = "$exactly";
+/// Anywhere else, `1.10` and `1.1` may well be versions.
+const QUANTITIES: [&str; 6] = ["requests", "limits", "hard", "used", "capacity", "allocatable"];
+
+/// Why the expectation, or a part of it, would match anything.
+pub(crate) fn why_vacuous(expected: &Value) -> Option<String> {
+    fn has_value(expected: &Value) -> bool {
+        match expected {
+            Value::Object(fields) => fields.contains_key(EXACTLY) || fields.values().any(has_value),
+            Value::Array(items) => items.iter().any(has_value),
+            _ => true,
+        }
+    }
+    fn misuse(path: &str, expected: &Value) -> Option<String> {
+        let within = |items: &[Value]| {
+            items.iter().enumerate().find_map(|(index, item)| misuse(&format!("{path}[{index}]"), item))
+        };
+        match expected {
+            Value::Array(items) if items.is_empty() => Some(format!(
+                "every list contains the empty one at {path}; for an empty list, write {{\"{EXACTLY}\": []}}"
+            )),
+            Value::Array(items) => within(items),
+            Value::Object(fields) => match fields.get(EXACTLY) {
+                Some(Value::Array(items)) if fields.len() == 1 => within(items),
+                Some(_) => Some(format!("{EXACTLY} at {path} takes a list, and nothing beside it")),
+                None => fields.iter().find_map(|(key, field)| misuse(&join(path, key), field)),
+            },
+            _ => None,
+        }
+    }
+    if !expected.is_object() {
+        return Some("it is not a mapping".to_owned());
+    }
+    misuse("", expected).or_else(|| (!has_value(expected)).then(|| "it holds no value".to_owned()))
+}
+
+/// A line for each place where the object differs. A status that describes an earlier spec does not count.
+pub(crate) fn differences(expected: &Value, object: &Value) -> Vec<String> {
+    let mut lines = Vec::new();
+    let is_behind =
+        |it: &Value| it["observedGeneration"].as_u64().is_some_and(|observed| observed < object.generation());
+    let mut current = object.clone();
+    if !expected["status"].is_null() && !expected["status"].to_string().contains("observedGeneration") {
+        if is_behind(&object["status"]) {
+            lines.push(format!(
+                "status: it describes generation {} of {}",
+                object["status"]["observedGeneration"],
+                object.generation()
+            ));
+        } else if let Some(Value::Array(conditions)) = current.pointer_mut("/status/conditions") {
+            for stale in conditions.iter_mut().filter(|it| is_behind(it)) {
+                *stale = format!(
+                    "a condition {} for generation {}",
+                    stale["type"].text(),
+                    stale["observedGeneration"]
+                )
+                .into();
+            }
+        }
+    }
+    lines.extend(compare("", expected, &current, false));
+    lines
+}
+
+fn compare(path: &str, expected: &Value, seen: &Value, is_quantity: bool) -> Vec<String> {
+    let differs = || vec![format!("{path}: expected {}, seen {}", show(expected), show(seen))];
+    match expected {
+        Value::Object(fields) if fields.contains_key(EXACTLY) => {
+            let (wanted, items) = (expected[EXACTLY].items(), seen.items());
+            if wanted.len() != items.len() || !(seen.is_array() || seen.is_null()) {
+                return vec![format!("{path}: expected exactly {}, seen {}", expected[EXACTLY], show(seen))];
+            }
+            let pairs = wanted.iter().zip(items).enumerate();
+            pairs
+                .flat_map(|(index, (wanted, item))| {
+                    compare(&format!("{path}[{index}]"), wanted, item, is_quantity)
+                })
+                .collect()
+        }
+        Value::Object(fields) if seen.is_object() || (seen.is_null() && !fields.is_empty()) => {
+            let field = |(key, field): (&String, &Value)| {
+                compare(
+                    &join(path, key),
+                    field,
+                    &seen[key],
+                    is_quantity || QUANTITIES.contains(&key.as_str()),
+                )
+            };
+            fields.iter().flat_map(field).collect()
+        }
+        Value::Array(wanted) if seen.is_array() => contained(path, wanted, seen.items(), is_quantity),
+        _ if is_same(expected, seen, is_quantity) => Vec::new(),
+        _ => differs(),
+    }
+}
+
+fn is_same(expected: &Value, seen: &Value, is_quantity: bool) -> bool {
+    let by_value = is_quantity || (expected.is_number() && seen.is_number());
+    expected == seen
+        || (by_value && quantity::parse(expected).is_some_and(|it| Some(it) == quantity::parse(seen)))
+}
+
+/// Each expected item needs a seen one of its own.
+fn contained(path: &str, wanted: &[Value], items: &[Value], is_quantity: bool) -> Vec<String> {
+    let against_all = |wanted: &Value| -> Vec<_> {
+        items
+            .iter()
+            .enumerate()
+            .map(|(index, item)| compare(&format!("{path}[{index}]"), wanted, item, is_quantity))
+            .collect()
+    };
+    let table: Vec<_> = wanted.iter().map(against_all).collect();
+    let mut taken_by = vec![None; items.len()];
+    let unmatched: Vec<_> = (0..wanted.len())
+        .filter(|index| !assign(*index, &table, &mut taken_by, &mut vec![false; items.len()]))
+        .collect();
+    let mut lines = Vec::new();
+    for index in unmatched {
+        // Kubernetes identifies the items of most lists by one of these.
+        let is_namesake = |item: usize| {
+            ["name", "type"]
+                .iter()
+                .any(|key| !wanted[index][key].is_null() && wanted[index][key] == items[item][key])
+        };
+        let nearest = (0..items.len())
+            .filter(|item| taken_by[*item].is_none())
+            .min_by_key(|item| (!is_namesake(*item), table[index][*item].len()));
+        match nearest {
+            Some(item) => {
+                lines.push(format!(
+                    "{path}: no item matches {}; the nearest is {}",
+                    wanted[index], items[item]
+                ));
+                lines.extend(table[index][item].iter().map(|line| format!("  {line}")));
+            }
+            None => {
+                lines.push(format!("{path}: no item is left for {}, of {} seen", wanted[index], items.len()))
+            }
+        }
+    }
+    lines
+}
+
+/// Gives the expected item a seen one, moving earlier ones to other items that they match if need be.
+fn assign(
+    wanted: usize,
+    table: &[Vec<Vec<String>>],
+    taken_by: &mut [Option<usize>],
+    tried: &mut [bool],
+) -> bool {
+    (0..taken_by.len()).any(|item| {
+        let is_free = table[wanted][item].is_empty()
+            && !std::mem::replace(&mut tried[item], true)
+            && taken_by[item].is_none_or(|earlier| assign(earlier, table, taken_by, tried));
+        if is_free {
+            taken_by[item] = Some(wanted);
+        }
+        is_free
+    })
+}
+
+fn join(path: &str, key: &str) -> String {
+    match key.chars().all(|it| it.is_alphanumeric() || "-_".contains(it)) {
+        true if path.is_empty() => key.to_owned(),
+        true => format!("{path}.{key}"),
+        false => format!("{path}[{key:?}]"),
+    }
+}
+
+fn show(value: &Value) -> String {
+    if value.is_null() { "nothing".to_owned() } else { value.to_string() }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    fn yaml(text: &str) -> Value {
+        crate::manifest::plain_yaml("test", text).unwrap()
+    }
+
+    #[rstest]
+    #[case::a_subset("a: {b: 1}", "{a: {b: 1, c: 2}, d: 3}", "")]
+    #[case::another_value("a: {b: 1}", "a: {b: '1'}", r#"a.b: expected 1, seen "1""#)]
+    #[case::no_parent("a: {b.c: 1}", "d: 1", r#"a["b.c"]: expected 1, seen nothing"#)]
+    #[case::zero_is_not_absent("a: 0", "b: 1", "a: expected 0, seen nothing")]
+    #[case::absent("a: {b: null}", "c: 1", "")]
+    #[case::not_absent("a: null", "a: false", "a: expected nothing, seen false")]
+    #[case::an_empty_map_must_be_there("{a: 1, b: {}}", "a: 1", "b: expected {}, seen nothing")]
+    #[case::any_order("a: [2, 1]", "a: [1, 2, 3]", "")]
+    #[case::an_item_of_its_own("a: [1, 1]", "a: [1]", "a: no item is left for 1, of 1 seen")]
+    #[case::the_first_fit_is_given_up("a: [{x: 1}, {x: 1, z: 2}]", "a: [{x: 1, z: 2}, {x: 1}]", "")]
+    #[case::fields_of_two_items(
+        "a: [{x: 1, z: 2}]",
+        "a: [{x: 1}, {z: 2}]",
+        "a[0].z: expected 2, seen nothing"
+    )]
+    #[case::the_namesake_is_nearest(
+        "a: [{type: B, x: 1}]",
+        "a: [{type: A, x: 1}, {type: B, x: 2}]",
+        "a[1].x: expected 1, seen 2"
+    )]
+    #[case::exactly("a: {$exactly: [1, 2]}", "a: [1, 2]", "")]
+    #[case::exactly_in_order("a: {$exactly: [1, 2]}", "a: [2, 1]", "a[1]: expected 2, seen 1")]
+    #[case::no_more("a: {$exactly: [1]}", "a: [1, 2]", "a: expected exactly [1], seen [1,2]")]
+    #[case::an_empty_list_is_left_out("a: {$exactly: []}", "b: 1", "")]
+    #[case::quantities(
+        "limits: {cpu: 0.5, memory: 1024Mi, a: 1k}",
+        "limits: {cpu: 500m, memory: 1Gi, a: '1e3'}",
+        ""
+    )]
+    #[case::other_quantities(
+        "hard: {memory: 1G}",
+        "hard: {memory: 1Gi}",
+        r#"hard.memory: expected "1G", seen "1Gi""#
+    )]
+    #[case::versions("version: '1.10'", "version: '1.1'", r#"version: expected "1.10", seen "1.1""#)]
+    #[case::a_stale_status(
+        "status: {a: 1}",
+        "{metadata: {generation: 2}, status: {a: 1, observedGeneration: 1}}",
+        "status: it describes generation 1 of 2"
+    )]
+    #[case::a_stale_condition(
+        "status: {conditions: [{type: A}]}",
+        "{metadata: {generation: 2}, status: {conditions: [{type: A, observedGeneration: 1}]}}",
+        r#"seen "a condition A for generation 1""#
+    )]
+    fn an_object_is_compared(#[case] expected: &str, #[case] seen: &str, #[case] last_line: &str) {
+        let lines = differences(&yaml(expected), &yaml(seen));
+        assert!(
+            lines.is_empty() == last_line.is_empty() && lines.last().is_none_or(|it| it.ends_with(last_line)),
+            "{lines:#?}"
+        );
+    }
+
+    #[rstest]
+    #[case("{}", true)]
+    #[case("status: {conditions: [{}]}", true)]
+    #[case("{a: 1, metadata: {finalizers: []}}", true)]
+    #[case("a: {$exactly: 1}", true)]
+    #[case("a: {$exactly: []}", false)]
+    #[case("a: null", false)]
+    fn an_expectation_must_check_something(#[case] expected: &str, #[case] is_vacuous: bool) {
+        assert_eq!(why_vacuous(&yaml(expected)).is_some(), is_vacuous);
+    }
+}

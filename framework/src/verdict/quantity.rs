@@ -1,0 +1,28 @@
+//! Kubernetes' quantities, such as `500m` and `1Gi`.
+
+use serde_json::Value;
+
+/// Digits and a power of ten, in the one form that equal quantities share.
+pub(super) fn parse(value: &Value) -> Option<(i128, i32)> {
+    let text = value.as_str().map(str::to_owned).or_else(|| value.as_number().map(ToString::to_string))?;
+    let (number, suffix) = text
+        .split_at(text.find(|it: char| !it.is_ascii_digit() && !"+-.".contains(it)).unwrap_or(text.len()));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let position = |suffixes: &[&str]| {
+        suffixes.iter().position(|it| *it == suffix).and_then(|it| i32::try_from(it).ok())
+    };
+    let (factor, power) = match (
+        position(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]),
+        position(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]),
+    ) {
+        (Some(decimal), _) => (1, 3 * decimal - 9),
+        (_, Some(binary)) => (1_i128 << (10 * binary), 0),
+        _ => (1, suffix.strip_prefix(['e', 'E'])?.parse::<i16>().ok()?.into()),
+    };
+    let mut digits = format!("{whole}{fraction}").parse::<i128>().ok()?.checked_mul(factor)?;
+    let mut power = if digits == 0 { 0 } else { power - i32::try_from(fraction.len()).ok()? };
+    while digits != 0 && digits % 10 == 0 {
+        (digits, power) = (digits / 10, power + 1);
+    }
+    Some((digits, power))
+}

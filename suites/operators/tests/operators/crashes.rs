@@ -1,0 +1,92 @@
+//! Crash tests of the small operator.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kindtest::CrashTest;
+use kindtest::prelude::*;
+use rstest::rstest;
+use support::assert_says;
+use support::child::{self, Child};
+
+use crate::{BRIEF, config_map, create_gadget, define};
+
+async fn a_gadget_comes_and_goes(ns: &TestNamespace, group: &str, has_bugs: bool) -> kindtest::Result {
+    let own = group.to_owned();
+    ns.operator("gadgets").start(move |client| operators::run_for(own.clone(), has_bugs, client)).await?;
+    let (blue, maps) = (create_gadget(ns, group).await?, ns.objects::<ConfigMap>());
+    blue.until(|blue| blue.data["status"]["child"].is_string()).await?;
+    assert_eq!(maps.select().owned_by(&blue).list().await?.len(), 1, "children");
+    blue.delete().await?;
+    maps.named("blue-receipt").gone().within(3 * BRIEF).await
+}
+
+#[rstest]
+#[tokio::test]
+async fn both_planted_bugs_are_found_though_an_ordinary_test_passes(ns: TestNamespace) -> kindtest::Result {
+    let group = define(&ns).await?;
+    a_gadget_comes_and_goes(&ns, &group, true).await?;
+    let error = CrashTest::new()
+        .at_once(4)
+        .run(async |ns| a_gadget_comes_and_goes(ns, &group, true).await)
+        .await
+        .unwrap_err();
+    assert_says(
+        &error,
+        &["with a crash after create configmaps #2 (KINDTEST_ROUND=crash:create:configmaps:2)", "children"],
+    );
+    assert_says(
+        &error,
+        &[&format!("with a crash after patch gadgets.{group} #2"), "blue-receipt to be gone"],
+    );
+    assert!(!error.to_string().contains("create configmaps #1"), "{error}");
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn the_mended_operator_survives_every_fault(ns: TestNamespace) -> kindtest::Result {
+    let group = define(&ns).await?;
+    let faults =
+        CrashTest::new().at_once(4).run(async |ns| a_gadget_comes_and_goes(ns, &group, false).await).await?;
+    assert_eq!(faults, 6 * 4);
+    Ok(())
+}
+
+/// Its controller writes only in the clean round.
+#[tokio::test]
+async fn a_fault_that_never_fired_does_not_pass() {
+    let is_first = std::cell::Cell::new(true);
+    let body = async |ns: &TestNamespace| {
+        if !is_first.take() {
+            return Ok(());
+        }
+        let write = async |client| {
+            let map = serde_json::from_value(config_map("once")).unwrap();
+            kube::Api::<ConfigMap>::default_namespaced(client)
+                .create(&kube::api::PostParams::default(), &map)
+                .await
+                .unwrap();
+            std::future::pending::<()>().await;
+        };
+        ns.operator("fickle").start(write).await?;
+        ns.objects::<ConfigMap>().named("once").created().await
+    };
+    let error = CrashTest::new().run(&body).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unknown);
+    assert_says(&error, &["never fired: a crash after create configmaps #1"]);
+    assert_says(&CrashTest::new().run(&body).await.unwrap_err(), &["nothing to crash"]);
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn has_bugs(ns: TestNamespace) -> kindtest::Result {
+    let group = define(&ns).await?;
+    CrashTest::new().run(async |ns| a_gadget_comes_and_goes(ns, &group, true).await).await.map(drop)
+}
+
+#[tokio::test]
+async fn one_round_is_run_alone() {
+    let (_, output) =
+        Child::run(child::test("crashes::has_bugs").env("KINDTEST_ROUND", "lost:create:configmaps:2")).await;
+    assert_says(&output, &["1 of 1 rounds", "the reply to create configmaps #2 lost"]);
+}

@@ -1,0 +1,170 @@
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kindtest::Webhook;
+use kindtest::prelude::*;
+use kube::api::{DynamicObject, ListParams};
+use kube::core::admission::{AdmissionRequest, AdmissionResponse};
+use rstest::rstest;
+use serde_json::Value;
+use support::assert_says;
+use support::child::{self, Child, Signal, tell};
+
+use crate::{config_map, create_gadget, define};
+
+fn no_bad_names(request: AdmissionRequest<DynamicObject>) -> std::future::Ready<AdmissionResponse> {
+    let (response, AdmissionRequest { name, .. }) = (AdmissionResponse::from(&request), request);
+    std::future::ready(if name.starts_with("bad") {
+        response.deny("it cannot have that name")
+    } else {
+        response
+    })
+}
+
+async fn configurations(cluster: &Cluster, namespace: &str) -> kindtest::Result<usize> {
+    let of_test = ListParams::default().labels(&format!("kindtest/webhooks-of={namespace}"));
+    Ok(kube::Api::<ValidatingWebhookConfiguration>::all(cluster.client()?).list(&of_test).await?.items.len())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_webhook_is_in_force_at_once_and_for_its_own_namespace_alone(
+    ns: TestNamespace,
+) -> kindtest::Result {
+    let (other, cluster, name) = (TestNamespace::create().await?, ns.cluster().clone(), ns.name().to_owned());
+    ns.webhook(Webhook::validating("v1", "ConfigMap", no_bad_names)).await?;
+    assert_says(&ns.rejects(config_map("bad")).await?, &["it cannot have that name"]);
+    other.apply(config_map("bad")).await?;
+
+    let add_data = async |request: AdmissionRequest<DynamicObject>| {
+        let patch =
+            serde_json::from_value(json!([{"op": "add", "path": "/data", "value": {"added": "yes"}}]));
+        AdmissionResponse::from(&request).with_patch(patch.unwrap()).unwrap()
+    };
+    ns.webhook(Webhook::mutating("v1", "ConfigMap", add_data)).await?;
+    ns.objects::<ConfigMap>().create(config_map("good")).await?.matches("data: {added: 'yes'}").await?;
+
+    let everywhere =
+        ns.webhook(Webhook::validating("rbac.authorization.k8s.io/v1", "ClusterRole", no_bad_names)).await;
+    assert_says(&everywhere.unwrap_err(), &["would disturb other tests", "exclusive()"]);
+    assert_eq!(configurations(&cluster, &name).await?, 1);
+    ns.close().await?;
+    assert_eq!(configurations(&cluster, &name).await?, 0);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_handler_that_panics_is_no_refusal(ns: TestNamespace) -> kindtest::Result {
+    ns.webhook(Webhook::validating("v1", "Secret", async |_| panic!("on purpose"))).await?;
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}});
+    assert_says(&ns.rejects(secret).await.unwrap_err(), &["a webhook panicked", "on purpose"]);
+    assert_eq!(ns.close().await.unwrap_err().kind(), ErrorKind::Teardown);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_definition_of_the_tests_own_is_converted(ns: TestNamespace) -> kindtest::Result {
+    let group = define(&ns).await?;
+    let convert = |mut gadget: Value, wanted: &str| {
+        let [from, to] = if wanted.ends_with("/v2") { ["size", "length"] } else { ["length", "size"] };
+        gadget["spec"] = json!({to: gadget["spec"][from]});
+        Ok(gadget)
+    };
+    create_gadget(&ns, &group).await?;
+    let (other, webhook) =
+        (TestNamespace::create().await?, Webhook::conversion(&format!("gadgets.{group}"), convert));
+    assert_says(&other.webhook(webhook.clone()).await.unwrap_err(), &["would disturb other tests"]);
+    ns.webhook(webhook).await?;
+    let converted = ns.dynamic(&format!("{group}/v2"), "Gadget").named("blue").object().await?;
+    assert_eq!(converted.data["spec"], json!({"length": 1}));
+    Ok(())
+}
+
+/// Denies everything, and gives the path that it was called at as the reason.
+const SERVER: &str = r#"
+import http.server, json, ssl, sys
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        review["response"] = {"uid": review["request"]["uid"], "allowed": False, "status": {"message": self.path}}
+        body = json.dumps(review).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+host, _, port = sys.argv[1].rpartition(":")
+server, tls = http.server.HTTPServer((host, int(port)), Handler), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+tls.load_cert_chain(sys.argv[2], sys.argv[3])
+server.socket = tls.wrap_socket(server.socket, server_side=True)
+server.serve_forever()
+"#;
+
+const SHIPPED: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: shipped}
+webhooks:
+  - name: all.example.com
+    clientConfig: {service: {namespace: operator-system, name: webhook, path: /validate}}
+    rules: [{apiGroups: ['*'], apiVersions: ['*'], resources: ['*'], operations: [CREATE]}]
+    objectSelector: {matchExpressions: [{key: checked, operator: Exists}]}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+";
+
+#[rstest]
+#[tokio::test]
+async fn a_server_of_ones_own_gets_the_shipped_configuration(ns: TestNamespace) -> kindtest::Result {
+    let server = ns.webhook_server().await?;
+    assert!(!server.address().ip().is_unspecified());
+    let program = Program::new(["python3", "-c", SERVER, &server.address().to_string()]);
+    ns.operator("webhook").start_program(program.arg(server.cert_file()).arg(server.key_file())).await?;
+    server.register(Manifest::text(SHIPPED)).await?;
+    let checked = |api_version: &str, kind: &str| json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": ns.name(), "labels": {"checked": ""}}});
+    assert_says(&ns.rejects(checked("v1", "ConfigMap")).await?, &["/validate"]);
+    // Its wildcard does not reach what belongs to everybody.
+    ns.apply(checked("rbac.authorization.k8s.io/v1", "ClusterRole")).await.map(drop)
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn serves_until_it_is_killed(ns: TestNamespace) -> kindtest::Result {
+    ns.webhook(Webhook::validating("v1", "ConfigMap", no_bad_names)).await?;
+    tell("namespace", ns.name());
+    std::future::pending().await
+}
+
+#[tokio::test]
+#[ignore = "a child process"]
+async fn sweeps() -> kindtest::Result {
+    Cluster::shared().await?.sweep(kindtest::Sweep::default()).await.map(drop)
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_killed_tests_webhook_is_swept(ns: TestNamespace) -> kindtest::Result {
+    // State of its own, so that no other test sweeps it first.
+    let (home, address) = (tempfile::tempdir()?, ns.webhook_server().await?.address().ip().to_string());
+    let apart = |test: &str| {
+        let mut command = child::test(test);
+        command
+            .env("KINDTEST_HOME", home.path())
+            .env("KINDTEST_KUBECONFIG", ns.cluster().kubeconfig().unwrap());
+        command
+    };
+    assert_says(
+        &Child::run(&mut apart("webhooks::serves_until_it_is_killed")).await.1,
+        &["set KINDTEST_WEBHOOK_ADDRESS"],
+    );
+    let mut child =
+        Child::start(apart("webhooks::serves_until_it_is_killed").env("KINDTEST_WEBHOOK_ADDRESS", address));
+    let namespace = child.says("namespace=").await;
+    child.signal(Signal::KILL);
+    child.finish().await;
+    assert_eq!(configurations(ns.cluster(), &namespace).await?, 1);
+    assert!(Child::run(&mut apart("webhooks::sweeps")).await.0.success());
+    assert_eq!(configurations(ns.cluster(), &namespace).await?, 0);
+    Ok(())
+}
