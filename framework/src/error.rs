@@ -12,6 +12,13 @@ use crate::text;
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// Which way something went wrong.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(job: JobHandle) -> kindtest::Result {
+/// assert_eq!(job.completed().await.unwrap_err().kind(), ErrorKind::Stuck);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -144,6 +151,15 @@ pub(crate) enum Topic {
 /// What was awaited, where, and what was seen instead.
 ///
 /// `Debug` prints the same text as `Display`, so `?` and `unwrap()` read alike.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(job: JobHandle) -> kindtest::Result {
+/// if job.logs().await?.is_empty() {
+///     return Err(kindtest::Error::other("it printed nothing"));
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
@@ -227,7 +243,7 @@ impl Error {
     /// Puts them before any other details.
     pub(crate) fn leading(self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.edit(|inner| {
-            drop(inner.details.splice(..0, lines.into_iter().map(|line| text::line(line.as_ref()))))
+            drop(inner.details.splice(..0, lines.into_iter().map(|line| text::line(line.as_ref()))));
         })
     }
 
@@ -280,7 +296,7 @@ impl Error {
 
     pub(crate) fn answered(self, code: u16, reason: &str, message: &str) -> Self {
         self.edit(|inner| {
-            inner.status = Some(Status { code, reason: reason.to_owned(), message: message.to_owned() })
+            inner.status = Some(Status { code, reason: reason.to_owned(), message: message.to_owned() });
         })
     }
 

@@ -43,9 +43,9 @@ pub use managers::{
 #[cfg(feature = "exec")]
 pub use managers::{Exec, ExecOutput, HttpRequest, HttpResponse, PortForward};
 pub use manifest::{JobBuilder, Manifest, PodBuilder};
+pub use namespace::{Activity, CrashTest, NamespaceBuilder, Sweep, TestNamespace, Update};
 #[cfg(feature = "rstest")]
 pub use namespace::{ns, sim};
-pub use namespace::{Activity, CrashTest, NamespaceBuilder, Sweep, TestNamespace, Update};
 #[cfg(feature = "webhooks")]
 pub use operator::webhooks::{Webhook, WebhookServer};
 pub use operator::{Operator, Task};

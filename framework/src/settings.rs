@@ -9,6 +9,13 @@ use std::time::Duration;
 use crate::{Error, ErrorKind, Result};
 
 /// For which tests something is done.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example() -> kindtest::Result {
+/// let ns = TestNamespace::builder().report(When::Always).keep(When::Failed).create().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum When {

@@ -1,5 +1,7 @@
 //! Writes that are safe to send again when their reply was lost.
 
+use std::time::Duration;
+
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::request;
@@ -189,9 +191,19 @@ impl Api {
     }
 
     async fn remove(&self, call: &Call) -> Result {
-        match found(self.persist(&call.what, || self.once(call)).await) {
-            Err(error) if error.code() != Some(409) => Err(error),
-            _ => Ok(()),
+        // Any other conflict leaves the object there.
+        let is_moot = |message: &str| {
+            message.to_lowercase().contains("precondition")
+                || message.contains("ensuring all content is removed")
+        };
+        loop {
+            let Err(error) = found(self.persist(&call.what, || self.once(call)).await) else { return Ok(()) };
+            match error.status().filter(|status| status.code == 409) {
+                Some(conflict) if is_moot(&conflict.message) => return Ok(()),
+                Some(_) => {}
+                None => return Err(error),
+            }
+            self.context.bound(&call.what, tokio::time::sleep(Duration::from_millis(100))).await?;
         }
     }
 }

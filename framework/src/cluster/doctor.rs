@@ -12,6 +12,15 @@ use crate::{Context, Error, Result, Wait, settings};
 const MIB: u64 = 1 << 20;
 
 /// One thing that [`doctor`] looked at.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example() -> kindtest::Result {
+/// for check in kindtest::doctor().await {
+///     println!("{}: {:?}", check.name(), check.outcome());
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Check {
     name: &'static str,

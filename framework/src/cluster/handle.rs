@@ -17,6 +17,14 @@ use crate::{Context, Error, ErrorKind, Result, Wait};
 /// A running cluster: one that kindtest made and shares, or one that was named to it.
 ///
 /// While any process holds one, the idle watchdog leaves it alone. Dropping it deletes nothing.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example() -> kindtest::Result {
+/// let cluster = Cluster::shared().await?;
+/// cluster.load_image("my-operator:dev").await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Cluster(Arc<Inner>);
 

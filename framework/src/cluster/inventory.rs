@@ -12,6 +12,15 @@ use crate::Wait;
 use crate::wait::Defaults;
 
 /// One of the clusters that kindtest has made, running or not.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example() -> kindtest::Result {
+/// for status in Cluster::list().await? {
+///     println!("{}: {}", status.name(), status.description());
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct ClusterStatus {
     name: String,

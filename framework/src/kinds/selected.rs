@@ -199,6 +199,6 @@ impl<'a> Selected<'a> {
         let idle = || {
             Cause::new("it still exists as shown below", "check that whatever should change it is running")
         };
-        Some(cause.unwrap_or_else(idle))
+        cause.or_else(|| existing().next().or(self.workload.filter(|_| !self.is_selection)).map(|_| idle()))
     }
 }

@@ -9,6 +9,13 @@ use crate::kinds::daemonset;
 /// Creates and finds DaemonSets.
 pub type DaemonSetManager = Manager<DaemonSet>;
 /// One DaemonSet.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// ns.daemonsets().create(Manifest::file("agent.yaml")?).await?.ready().await?;
+/// # Ok(()) }
+/// ```
 pub type DaemonSetHandle = Handle<DaemonSet>;
 
 impl Handle<DaemonSet> {

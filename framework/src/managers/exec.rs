@@ -23,6 +23,13 @@ use crate::{Error, ErrorKind, Result, Wait};
 const MOST_OUTPUT: u64 = 64 << 20;
 
 /// A command for [`exec`](Handle::exec). An array of words converts to one.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(pod: PodHandle) -> kindtest::Result {
+/// pod.exec(Exec::new(["psql"]).container("db").stdin("select 1;")).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Exec {
@@ -55,6 +62,13 @@ impl<const N: usize> From<[&str; N]> for Exec {
 }
 
 /// What a command in a pod printed, and how it ended.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(pod: PodHandle) -> kindtest::Result {
+/// assert_eq!(pod.exec(["echo", "hi"]).await?.success()?.stdout(), "hi\n");
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct ExecOutput {
     stdout: Vec<u8>,

@@ -15,6 +15,14 @@ use super::scope::Scope;
 use crate::{Error, ErrorKind, Result};
 
 /// A local port that leads to a pod's or a Service's, until this is dropped.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(pod: PodHandle) -> kindtest::Result {
+/// let forward = pod.port_forward(6379).await?;
+/// let connection = std::net::TcpStream::connect(forward.address())?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct PortForward {
     address: SocketAddr,

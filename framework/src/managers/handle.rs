@@ -21,6 +21,15 @@ use crate::{Condition, Result, Wait, explain, text};
 /// One object. It stays with the first UID that it sees, and still answers after that is deleted.
 ///
 /// Dropping a handle deletes nothing.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let certificate = ns.dynamic("cert-manager.io/v1", "Certificate").named("site");
+/// certificate.condition("Ready").await?;
+/// certificate.delete().await?;
+/// # Ok(()) }
+/// ```
 pub struct Handle<K> {
     pub(crate) subject: Arc<Subject>,
     typed: PhantomData<fn() -> K>,

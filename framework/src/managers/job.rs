@@ -17,9 +17,24 @@ use crate::{Error, ErrorKind, Manifest, Wait};
 /// Creates and finds Jobs.
 pub type JobManager = Manager<Job>;
 /// One Job.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let job = ns.jobs().create(Manifest::file("migrate.yaml")?).await?;
+/// job.completed().await?;
+/// # Ok(()) }
+/// ```
 pub type JobHandle = Handle<Job>;
 
 /// How one index of an Indexed Job stands.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(job: JobHandle) -> kindtest::Result {
+/// assert_eq!(job.index_results().await?, [IndexResult::Succeeded, IndexResult::Failed]);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum IndexResult {

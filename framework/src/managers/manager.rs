@@ -18,6 +18,13 @@ use crate::{Context, Manifest, Wait};
 /// A test gets its managers from its [`TestNamespace`](crate::TestNamespace). One made from a bare
 /// client works in any cluster or inside a pod: each of its handles records only its own object
 /// and pods, from its first use on, and nothing is cleaned up unasked.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(client: kindtest::kube::Client) -> kindtest::Result {
+/// JobManager::new(client, "default").named("migrate").completed().await?;
+/// # Ok(()) }
+/// ```
 pub struct Manager<K> {
     pub(super) scope: Scope,
     pub(super) kind: Kind,

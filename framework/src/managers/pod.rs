@@ -17,6 +17,14 @@ use crate::{Error, ErrorKind, Result, Wait, verdict};
 /// Creates and finds pods.
 pub type PodManager = Manager<Pod>;
 /// One pod.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let pod = ns.pods().create(PodBuilder::new("hello").command(["echo", "hi"])).await?;
+/// pod.succeeded().await?;
+/// # Ok(()) }
+/// ```
 pub type PodHandle = Handle<Pod>;
 
 impl Manager<Pod> {

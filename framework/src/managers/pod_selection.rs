@@ -22,6 +22,15 @@ use crate::{PodHandle, Result, Wait};
 /// Its waits are about the pods that exist and are not being deleted, and none passes while there
 /// are no such pods. Of a workload's pods, `started`, `ready`, `succeeded` and `failed` also wait for those
 /// that are still to come. Labels do not say how many to expect, so use [`count`](Self::count) first.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let web = ns.pods().labelled([("app", "web")]);
+/// web.count(3).await?;
+/// web.ready().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct PodSelection(Arc<Subject>);
 

@@ -10,6 +10,15 @@ use crate::kinds::replicaset;
 /// Creates and finds ReplicaSets.
 pub type ReplicaSetManager = Manager<ReplicaSet>;
 /// One ReplicaSet.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let workers = ns.replicasets().named("workers");
+/// workers.scale(3).await?;
+/// workers.ready().await?;
+/// # Ok(()) }
+/// ```
 pub type ReplicaSetHandle = Handle<ReplicaSet>;
 
 impl Handle<ReplicaSet> {

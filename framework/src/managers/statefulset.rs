@@ -16,9 +16,25 @@ use crate::timeline::{Fields, Object, POD};
 /// Creates and finds StatefulSets.
 pub type StatefulSetManager = Manager<StatefulSet>;
 /// One StatefulSet.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let db = ns.statefulsets().named("db");
+/// db.ready().await?;
+/// db.pod(0).log_line("accepting connections").await?;
+/// # Ok(()) }
+/// ```
 pub type StatefulSetHandle = Handle<StatefulSet>;
 
 /// What [`delete_with`](Handle::delete_with) removes beside a StatefulSet and its pods.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(db: StatefulSetHandle) -> kindtest::Result {
+/// db.delete_with([Dependent::Service, Dependent::Claims]).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Dependent {

@@ -104,8 +104,9 @@ impl Host for TestState {
 
     fn deliver(&self, error: Error) -> Error {
         let doubts = self.simulation.get().map(|simulation| simulation.doubts()).unwrap_or_default();
-        let error =
-            self.recorder.secrets.within(|| error.details(locked(&self.crashes).iter().chain(&doubts).flat_map(|text| text.lines())));
+        let error = self.recorder.secrets.within(|| {
+            error.details(locked(&self.crashes).iter().chain(&doubts).flat_map(|text| text.lines()))
+        });
         // It is too late for the report that the footer promises.
         let error = if self.closed.is_cancelled() { error } else { error.footer(&self.footer) };
         let error = if self.is_standalone { error.without_location() } else { error };

@@ -21,6 +21,12 @@ use crate::{Result, Wait, kinds, text};
 
 /// The kinds that run containers: `Pod`, `Job`, `CronJob`, `StatefulSet`, `Deployment`, `ReplicaSet`
 /// and `DaemonSet`.
+///
+/// ```no_run
+/// async fn has_started<K: kindtest::Workload>(workload: &kindtest::Handle<K>) -> kindtest::Result {
+///     workload.log_line("started").await.map(drop)
+/// }
+/// ```
 pub trait Workload: sealed::Sealed {}
 
 mod sealed {
@@ -36,6 +42,14 @@ macro_rules! workloads {
 workloads!(Pod, Job, CronJob, StatefulSet, Deployment, ReplicaSet, DaemonSet);
 
 /// Why a workload failed or is stuck, for a test that expects it to. `Display` gives the evidence.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(job: JobHandle) -> kindtest::Result {
+/// let failure = job.failed().await?;
+/// assert_eq!((failure.reason(), failure.exit_codes()), ("BackoffLimitExceeded", &[3][..]));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Failure {
     reason: String,

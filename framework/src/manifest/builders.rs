@@ -21,6 +21,13 @@ pub struct JobBuilder(Value);
 /// A pod with one container, `main`, that runs `busybox:1.37` once unless told otherwise.
 ///
 /// Unlike Kubernetes' default, its grace period is one second.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example() -> kindtest::Result {
+/// let pod = PodBuilder::new("web").label("app", "web").shell("httpd -f");
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct PodBuilder(Value);

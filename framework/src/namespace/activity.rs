@@ -11,6 +11,15 @@ use crate::timeline::{EVENT, Event, Record, RecordId, Timeline};
 use crate::{explain, text};
 
 /// Something that happened in a namespace. All text is safe to print to a terminal.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(update: kindtest::Update) -> kindtest::Result {
+/// if let kindtest::Update::Log { source, line, .. } = update {
+///     println!("{source} | {line}");
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Update {
@@ -41,6 +50,14 @@ pub enum Update {
 }
 
 /// Reads a namespace's [`Update`]s, from its start. From [`TestNamespace::activity`].
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let mut activity = ns.activity();
+/// println!("{:?}", activity.next().await);
+/// # Ok(()) }
+/// ```
 pub struct Activity {
     recorder: Arc<Recorder>,
     cursor: Cursor,

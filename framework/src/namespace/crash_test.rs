@@ -121,10 +121,10 @@ impl CrashTest {
         while let Some((outcome, round)) = outcomes.next().await {
             match outcome? {
                 Outcome { failure: Some(failure), faults } => {
-                    failed.push((round, failure, faults.has_fired()))
+                    failed.push((round, failure, faults.has_fired()));
                 }
                 Outcome { faults, .. } if !faults.has_fired() => {
-                    unfired.push(format!("never fired: {round}"))
+                    unfired.push(format!("never fired: {round}"));
                 }
                 Outcome { .. } => {}
             }

@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, PodHandle, Wait};
 
 impl TestNamespace {
     /// Kills a pod's containers with SIGKILL once it runs, as a crash would, and returns when
-    /// Kubernetes has noticed. The pod object stays, and its restart policy applies.
+    /// Kubernetes has noticed. The pod stays, with its `emptyDir`, and its restart policy applies.
     /// Needs a cluster that kindtest made.
     #[track_caller]
     pub fn kill_pod(&self, pod: &PodHandle) -> Wait {

@@ -34,9 +34,9 @@ pub use activity::{Activity, Update};
 pub use builder::NamespaceBuilder;
 #[cfg(feature = "rstest")]
 pub use builder::fixture::ns;
+pub use crash_test::CrashTest;
 #[cfg(feature = "rstest")]
 pub use simulated::fixture::sim;
-pub use crash_test::CrashTest;
 pub use sweep::Sweep;
 pub use test_namespace::TestNamespace;
 #[cfg(feature = "macros")]

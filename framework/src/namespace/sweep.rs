@@ -15,6 +15,13 @@ use crate::timeline::Object;
 use crate::{Cluster, Result, Wait, simulation, tools};
 
 /// How far [`Cluster::sweep`] goes. By default, to the namespaces of dead tests.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(cluster: Cluster) -> kindtest::Result {
+/// let removed = cluster.sweep(kindtest::Sweep::default().kept()).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Sweep {

@@ -18,6 +18,14 @@ use crate::{
 ///
 /// Dropping it blocks until no pod is left and their containers have stopped, whether the test
 /// passed, returned an error or panicked. If that fails, so does the test.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example() -> kindtest::Result {
+/// let ns = TestNamespace::create().await?;
+/// ns.apply(Manifest::file("deploy")?).await?.ready().await?;
+/// # Ok(()) }
+/// ```
 pub struct TestNamespace {
     pub(super) environment: Arc<Environment>,
     client: OnceLock<kube::Client>,

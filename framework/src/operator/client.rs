@@ -66,7 +66,7 @@ impl Observer {
 
         let failed = |why: &dyn std::fmt::Display| {
             locked(&self.record)
-                .note_failure(format!("{request} {}: {why}", request.name.as_deref().unwrap_or("*")))
+                .note_failure(format!("{request} {}: {why}", request.name.as_deref().unwrap_or("*")));
         };
         let response = client.send(http).await.inspect_err(|error| failed(error))?;
         let code = response.status().as_u16();

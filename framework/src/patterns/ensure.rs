@@ -33,6 +33,13 @@ pub struct Ensure {
 }
 
 /// What [`Ensure::run`] did. `Display` gives the word in lower case.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(addon: kindtest::patterns::Ensure) -> kindtest::Result {
+/// assert_eq!(addon.run().await?, kindtest::patterns::Ensured::Unchanged);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Ensured {
@@ -45,6 +52,13 @@ pub enum Ensured {
 }
 
 /// How a Job stands.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(addon: kindtest::patterns::Ensure) -> kindtest::Result {
+/// assert_eq!(addon.state().await?, kindtest::patterns::JobState::Complete);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum JobState {

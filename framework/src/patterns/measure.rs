@@ -31,6 +31,14 @@ const VOID: &str = "kindtest/void";
 /// Jobs as the numbered measurements of one metric of one owner.
 ///
 /// No call waits for a Job, so they suit a reconciler.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(latency: kindtest::patterns::Measurements) -> kindtest::Result {
+/// let started = latency.run(1, Manifest::file("probe.yaml")?).await?;
+/// let now = latency.resume(&started).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Measurements {
     scope: Scope,
@@ -41,6 +49,13 @@ pub struct Measurements {
 }
 
 /// How a [`Measurement`] stands. Every phase but `Running` is final.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(measurement: kindtest::patterns::Measurement) -> kindtest::Result {
+/// let is_over = measurement.phase() != kindtest::patterns::MeasurementPhase::Running;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum MeasurementPhase {
@@ -55,6 +70,13 @@ pub enum MeasurementPhase {
 }
 
 /// One run of a Job. It can be stored, in a status say, and resumed by another process.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(measurement: kindtest::patterns::Measurement) -> kindtest::Result {
+/// let for_the_status = kindtest::serde_json::to_value(&measurement)?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Measurement {

@@ -23,6 +23,14 @@ const CHOSEN: &str = "kindtest/reaped-pods";
 /// and `JobDeleted` on the parent, and deletes the Job. The pods stay, orphaned, unless the pod
 /// template has the label `delete: pod`. Failed Jobs, other owners' Jobs and Jobs whose parent is
 /// missing stay. It may be stopped at any point and started again.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(client: kindtest::kube::Client) -> kindtest::Result {
+/// # type Errand = kindtest::k8s_openapi::api::core::v1::ConfigMap;
+/// kindtest::patterns::Reaper::<Errand>::new(client, "default").run(&Context::new()).await;
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct Reaper<P> {
     steps: Steps,

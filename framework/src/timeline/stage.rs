@@ -1,6 +1,13 @@
 use std::fmt;
 
 /// A point in the life of an object, as a [`Lifecycle`](crate::Lifecycle) reports it.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(job: JobHandle) -> kindtest::Result {
+/// job.lifecycle().await?.expect_no_pod(Stage::Restarted)?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stage {

@@ -84,6 +84,14 @@ impl fmt::Debug for Program {
 }
 
 /// What a [`Program`] printed, and how it ended. Bytes that are not UTF-8 are replaced.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let diff = ns.run(Program::new(["kubectl", "diff", "-f", "deploy"]).unchecked()).await?;
+/// assert_eq!(diff.exit_code(), 0, "{}", diff.stdout());
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct ProgramOutput {
     pub(super) stdout: String,

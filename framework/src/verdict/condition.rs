@@ -7,6 +7,13 @@ use crate::timeline::{Fields, Object};
 /// A status condition: the one to wait for, or the one that was seen.
 ///
 /// A `&str` stands for a condition of that type with status `True` and any reason.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(job: JobHandle) -> kindtest::Result {
+/// job.condition(Condition::is_true("Failed").with_reason("DeadlineExceeded")).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Condition {
     kind: String,

@@ -141,7 +141,7 @@ fn contained(path: &str, wanted: &[Value], items: &[Value], is_quantity: bool) -
                 lines.extend(table[index][item].iter().map(|line| format!("  {line}")));
             }
             None => {
-                lines.push(format!("{path}: no item is left for {}, of {} seen", wanted[index], items.len()))
+                lines.push(format!("{path}: no item is left for {}, of {} seen", wanted[index], items.len()));
             }
         }
     }

@@ -110,6 +110,13 @@ impl fmt::Debug for Release {
 }
 
 /// From [`Release::upgrade`].
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(shop: Release) -> kindtest::Result {
+/// shop.upgrade().chart("charts/shop-v2").set("replicaCount", 3).await?;
+/// # Ok(()) }
+/// ```
 #[must_use = "nothing happens until it is awaited"]
 pub struct Upgrade {
     release: Release,

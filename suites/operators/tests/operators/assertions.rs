@@ -131,7 +131,7 @@ async fn a_wait_on_a_custom_resource_ends_when_its_workload_is_stuck(ns: TestNam
     assert_eq!(bare.owned_pods().list().await?.len(), 1);
 
     web.update_template(|template| {
-        template.spec.as_mut().unwrap().containers[0].image = Some("BAD::".to_owned())
+        template.spec.as_mut().unwrap().containers[0].image = Some("BAD::".to_owned());
     })
     .await?;
     let ready = "status: {phase: Ready}";

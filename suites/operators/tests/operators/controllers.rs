@@ -82,7 +82,7 @@ async fn stopping_it_ends_its_tasks_and_blocking_holds_nothing_up(ns: TestNamesp
     ns.operator("blocking")
         .start(|_| async {
             loop {
-                std::thread::park()
+                std::thread::park();
             }
         })
         .await?;
