@@ -1,8 +1,9 @@
 //! A kubelet needs inotify to follow a log. Without, it sends the log so far, then its error, and ends
 //! the response as if all were well.
 
-const EXCUSES: [&[u8]; 2] = [b"failed to create fsnotify watcher: ", b"failed to watch file \""];
-/// The second quotes a path, which has the names of a namespace, a pod and a container.
+const EXCUSES: [&[u8]; 3] =
+    [b"failed to create fsnotify watcher: ", b"failed to watch directory \"", b"failed to watch file \""];
+/// Some quote a path, which has the names of a namespace, a pod and a container.
 const LONGEST_EXCUSE: usize = 1024;
 
 /// Holds back the end of a followed log for as long as that may be the error, which has no newline.
@@ -34,7 +35,7 @@ mod tests {
 
     #[rstest::rstest]
     #[case::instances("a\nfailed to create fsnotify watcher: too many open files", "a\n", None)]
-    #[case::watches("a\nbfailed to watch file \"/var/log/0.log\": no space left on device", "a\n", None)]
+    #[case::watches("a\nbfailed to watch directory \"/var/log\": no space left on device", "a\n", None)]
     #[case::an_unfinished_line("a\nfailed to", "a\n", Some("failed to"))]
     #[case::a_containers_own_line("failed to watch file \"a\"\n", "failed to watch file \"a\"\n", Some(""))]
     fn the_excuse_is_found_however_it_is_split(
