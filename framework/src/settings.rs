@@ -53,6 +53,8 @@ pub(crate) struct Settings {
     pub patience: Option<Duration>,
     pub idle: Option<Duration>,
     pub parallel: usize,
+    /// The limit for tests whose first namespace is simulated.
+    pub parallel_simulated: usize,
     memory: usize,
     pub tuning: bool,
     pub signals: bool,
@@ -162,6 +164,7 @@ fn read(lookup: &dyn Fn(&str) -> Option<OsString>) -> Result<Settings, String> {
         count.checked_mul(1 << 20).filter(|bytes| *bytes > 0)
     };
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    let parallel = variables.parse("KINDTEST_PARALLEL", "a whole number from 1 to 1024", limit)?;
     Ok(Settings {
         home: variables.user_folder("KINDTEST_HOME", "XDG_STATE_HOME", ".local/state"),
         cache: variables.user_folder("KINDTEST_CACHE", "XDG_CACHE_HOME", ".cache"),
@@ -182,9 +185,8 @@ fn read(lookup: &dyn Fn(&str) -> Option<OsString>) -> Result<Settings, String> {
             .unwrap_or(1.0),
         patience: variables.duration_or_off("KINDTEST_PATIENCE", Duration::from_secs(15))?,
         idle: variables.duration_or_off("KINDTEST_IDLE", Duration::from_mins(30))?,
-        parallel: variables
-            .parse("KINDTEST_PARALLEL", "a whole number from 1 to 1024", limit)?
-            .unwrap_or_else(|| (cores() * 4).min(16)),
+        parallel: parallel.unwrap_or_else(|| (cores() * 4).min(16)),
+        parallel_simulated: parallel.unwrap_or_else(|| (cores() * 16).min(64)),
         memory: variables
             .parse("KINDTEST_MEMORY", "a size such as 512MiB", mebibytes)?
             .unwrap_or(DEFAULT_MEMORY),

@@ -27,7 +27,7 @@ pub struct ClusterBuilder {
     kind_config: Option<PathBuf>,
     kubeconfig: Option<PathBuf>,
     kube_context: Option<String>,
-    is_simulating: bool,
+    pub(super) is_simulating: bool,
 }
 
 impl Cluster {

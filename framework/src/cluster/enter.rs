@@ -7,7 +7,7 @@ use super::handle::Cluster;
 use super::sharing::admission::{Test, Turn};
 use super::sharing::lock::Access;
 use crate::sync::locked;
-use crate::{Context, Result, signals};
+use crate::{Context, Result, settings, signals};
 
 /// One namespace's share in its test's turn on a cluster.
 pub(crate) struct Admission {
@@ -33,9 +33,11 @@ impl Admission {
             let cluster = builder.clone().start().nested_in(context).await?;
             (cluster.folder().clone(), Some(cluster))
         };
+        let settings = settings::get()?;
+        let limit = if builder.is_simulating { settings.parallel_simulated } else { settings.parallel };
         let turn = Turn::of(test, &folder, access);
         tokio::select! {
-            waited = turn.wait(context, access) => waited?,
+            waited = turn.wait(context, access, limit) => waited?,
             () = signals::received() => return Err(signals::interrupted()),
         }
         let is_under_way = turn.is_under_way();

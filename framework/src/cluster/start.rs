@@ -207,13 +207,14 @@ async fn replace(
     let engine = Engine::detect(context).await?;
     let cluster = folder.kind_cluster(engine);
     let former = folder.state()?.map(|state| state.engine);
-    if former.is_some() || !cluster.nodes(context).await?.is_empty() {
+    let has_nodes = !cluster.nodes(context).await?.is_empty();
+    if former.is_some() || has_nodes {
         announce(&format!("replacing cluster {}: {}", spec.name, unavailable.why()));
     }
     if let Some(former) = former.filter(|former| *former != engine) {
         drop(folder.delete_cluster(context, former).await);
     }
-    folder.delete_cluster(context, engine).await?;
+    if has_nodes { folder.delete_cluster(context, engine).await } else { folder.clear() }?;
 
     let _guard = signals::guard()?;
     let mut state = State { engine, description: spec.description(), ready: false, nodes: String::new() };
@@ -222,15 +223,15 @@ async fn replace(
     use_lock.watch(engine)?;
     announce(&format!("creating cluster {} ({}); later runs reuse it", spec.name, state.description));
     let began = Instant::now();
-    let config = match create(context, spec, &cluster, lock, &folder.node_logs()).await {
-        Ok(config) => config,
+    let (config, nodes) = match create(context, spec, &cluster, lock, &folder.node_logs()).await {
+        Ok(created) => created,
         Err(error) => {
             let cleanup = Context::new().with_timeout(Duration::from_mins(1));
             drop(folder.delete_cluster(&cleanup, engine).await);
             return Err(error);
         }
     };
-    (state.ready, state.nodes) = (true, cluster.node_states(context).await?);
+    (state.ready, state.nodes) = (true, nodes);
     folder.set_state(&state)?;
     announce(&format!("cluster {} is ready after {}", spec.name, seconds(began.elapsed())));
     Ok((config, engine))

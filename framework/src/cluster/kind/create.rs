@@ -19,7 +19,7 @@ use crate::{Context, Error, ErrorKind, Result, manifest, signals};
 /// Asking kind for the kubeconfig takes CPU from a control plane that is starting.
 const KUBECONFIG_INTERVAL: Duration = Duration::from_secs(3);
 
-/// Returns once the cluster works. After a failure, the nodes' logs are in `node_logs`, and the caller
+/// Returns its config and its nodes' states once it works. After a failure, the nodes' logs are in `node_logs`, and the caller
 /// deletes the nodes.
 ///
 /// kind inherits `lock`. Should this process be killed, kind runs on and finds its nodes by name, so
@@ -30,7 +30,7 @@ pub(crate) async fn create(
     cluster: &KindCluster,
     lock: &File,
     node_logs: &Path,
-) -> Result<kube::Config> {
+) -> Result<(kube::Config, String)> {
     let mut is_disk_full = false;
     let attempt = async {
         let (output, is_prepared) = run_kind(context, spec, cluster, lock).await?;
@@ -38,11 +38,16 @@ pub(crate) async fn create(
             [&output.stdout, &output.stderr].iter().any(|it| it.to_lowercase().contains("no space left"));
         output.success()?;
         taints::open_control_planes(context, cluster, &spec.config).await?;
-        tokio::join!(make_ready(context, spec, cluster, is_prepared), preload_busybox(context, cluster)).0
+        let (config, nodes, ()) = tokio::join!(
+            make_ready(context, spec, cluster, is_prepared),
+            cluster.node_states(context),
+            preload_busybox(context, cluster)
+        );
+        Ok::<_, Error>((config?, nodes?))
     };
     let error = tokio::select! {
         created = attempt => match created {
-            Ok(config) => return Ok(config),
+            Ok(created) => return Ok(created),
             Err(error) => error,
         },
         () = signals::received() => signals::interrupted(),

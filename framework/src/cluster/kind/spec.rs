@@ -54,12 +54,16 @@ impl Spec {
     }
 
     /// What kind is given. From 1.35 a kubelet refuses to start on cgroup v1 unless it is told otherwise.
-    /// That changes nothing elsewhere, so it is no part of the cluster's name.
+    /// That and the kind of keys change nothing elsewhere, so they are no part of the cluster's name.
     pub fn config_file(&self) -> String {
         let patch = json!({"kind": "KubeletConfiguration", "failCgroupV1": false}).to_string().into();
         let others = self.config["kubeadmConfigPatches"].items().iter().cloned();
         let mut config = self.config.clone();
-        config["kubeadmConfigPatches"] = std::iter::once(patch).chain(others).collect::<Vec<Value>>().into();
+        config["kubeadmConfigPatches"] = std::iter::once(patch)
+            .chain(self.tuned.then(tuning::quick_keys))
+            .chain(others)
+            .collect::<Vec<Value>>()
+            .into();
         config.to_string()
     }
 

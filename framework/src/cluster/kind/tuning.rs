@@ -46,6 +46,14 @@ pub(super) fn add_to(config: &mut Value) {
     config["kubeadmConfigPatches"] = usable.map(|patch| patch.to_string().into()).chain(own).collect();
 }
 
+/// kubeadm spends a second on its RSA keys.
+pub(super) fn quick_keys() -> Value {
+    let gates = json!({"PublicKeysECDSA": true});
+    json!({"apiVersion": "kubeadm.k8s.io/v1beta3", "kind": "ClusterConfiguration", "featureGates": gates})
+        .to_string()
+        .into()
+}
+
 /// One CoreDNS, probed every second, on a node that no test drains.
 pub(super) async fn trim_dns(api: &Api) -> Result {
     let patch = json!({"spec": {

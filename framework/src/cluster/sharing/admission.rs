@@ -83,11 +83,12 @@ impl Turn {
         })
     }
 
-    /// Queues for a slot and then for the cluster, unless the test has them.
-    pub async fn wait(&self, context: &Context, wanted: Access) -> Result {
+    /// Queues for one of `limit` slots and then for the cluster, unless the test has them.
+    pub async fn wait(&self, context: &Context, wanted: Access, limit: usize) -> Result {
         let cluster = &self.folder.name;
-        let slot =
-            context.bound("another test to end", self.test.slot.get_or_try_init(Slot::acquire)).await??;
+        let slot = context
+            .bound("another test to end", self.test.slot.get_or_try_init(|| Slot::acquire(limit)))
+            .await??;
         if wanted == Access::Exclusive
             && (self.access == Access::Shared || slot.inherits(cluster, Access::Shared))
         {

@@ -24,7 +24,7 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    pub async fn acquire() -> Result<Self> {
+    pub async fn acquire(limit: usize) -> Result<Self> {
         if let Some(slot) = Self::of_ancestors() {
             return Ok(slot);
         }
@@ -33,10 +33,11 @@ impl Slot {
             let take = |number| {
                 lock::try_acquire(&settings.home.join(format!("locks/slot-{number}")), Access::Exclusive)
             };
-            (0..settings.parallel).find_map(|number| take(number).transpose()).transpose()
+            // From the top, so that tests with a high limit leave the low slots to the others.
+            (0..limit).rev().find_map(|number| take(number).transpose()).transpose()
         };
         // A queue for each limit, or a test with a low one would hold up those for which a slot is free.
-        let queue = settings.home.join(format!("queues/slots-{}", settings.parallel));
+        let queue = settings.home.join(format!("queues/slots-{limit}"));
         let file = queue::wait(&queue, Access::Exclusive, || false, take_any).await?;
         let slot = Self { file: Some(file), own: Mutex::default(), inherited: Vec::new() };
         slot.write(&[])?;

@@ -39,7 +39,7 @@ pub fn kubectl_test(cluster: &Cluster, job: &Manifest) {
     script(cluster, &unique(), job, &format!("{CREATE}\n{rest}"));
 }
 
-async fn until(what: &str, interval: Duration, check: impl AsyncFn() -> bool) {
+pub async fn until(what: &str, interval: Duration, check: impl AsyncFn() -> bool) {
     let check = || async { Ok(check().await.then_some(())) };
     Context::new().with_timeout(Duration::from_mins(5)).poll_until(what, interval, check).await.unwrap();
 }

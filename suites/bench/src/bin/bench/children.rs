@@ -46,7 +46,18 @@ pub fn cpu(stat: &str) -> f64 {
     stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }
 
+/// This process's CPU seconds, and its peak memory in MiB.
+pub fn usage() -> String {
+    let [stat, status] =
+        ["stat", "status"].map(|file| std::fs::read_to_string(format!("/proc/self/{file}")).unwrap());
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+    format!("{} {}", cpu(&stat), peak.trim().parse::<f64>().unwrap() / 1024.0)
+}
+
 pub async fn run(role: &str) -> kindtest::Result {
+    if let Some(pods) = role.strip_prefix("played-") {
+        return crate::played::scale_child(pods.parse().unwrap()).await;
+    }
     let ns = TestNamespace::create().await?;
     match role {
         "namespace" => println!(),
@@ -64,11 +75,7 @@ pub async fn run(role: &str) -> kindtest::Result {
             job.pods().count(pods.parse().unwrap()).patient().await?;
             assert_eq!(job.completed().patience(Duration::ZERO).await.unwrap_err().kind(), ErrorKind::Stuck);
             ns.close().await?;
-            let [stat, status] =
-                ["stat", "status"].map(|file| std::fs::read_to_string(format!("/proc/self/{file}")).unwrap());
-            let peak =
-                status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
-            println!("{} {}", cpu(&stat), peak.trim().parse::<f64>().unwrap() / 1024.0);
+            println!("{}", usage());
         }
     }
     Ok(())

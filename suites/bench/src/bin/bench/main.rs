@@ -1,9 +1,11 @@
 //! Times kindtest beside its baselines, interleaved on one cluster. `scripts/bench [ROW…]` runs it.
 
+mod bare_player;
 mod baselines;
 mod chart;
 mod children;
 mod floor;
+mod played;
 mod rows;
 mod samples;
 
@@ -24,6 +26,11 @@ const ROWS: &[Row] = &[
     ("quiet", rows::quiet),
     ("many", rows::many),
     ("cold", rows::cold),
+    ("played-pass", played::pass),
+    ("played-rollout", played::rollout),
+    ("played-retries", played::retries),
+    ("played-many", played::many),
+    ("played-scale", played::scale),
 ];
 
 fn main() {

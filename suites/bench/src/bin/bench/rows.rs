@@ -185,12 +185,12 @@ pub fn cold(cluster: &Cluster) {
     samples.ratio("kindtest", "stock kind", "at most 0.8");
 }
 
-/// Runs 32 tests on so many threads, each test on a named thread of its own as under libtest.
-fn thirty_two(threads: usize, test: impl Fn(usize) + Sync) -> f64 {
+/// Runs so many tests on so many threads, each test on a named thread of its own as under libtest.
+pub fn side_by_side(tests: usize, threads: usize, test: impl Fn(usize) + Sync) -> f64 {
     let next = AtomicUsize::new(0);
     let work = || {
-        for number in
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|number| *number < 32)
+        for number in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|number| *number < tests)
         {
             thread::scope(|scope| {
                 drop(thread::Builder::new().name(format!("many-{number}")).spawn_scoped(scope, {
@@ -220,7 +220,7 @@ fn idle() -> f64 {
 }
 
 /// Adds the time that `work` returns, and who used the CPU meanwhile.
-fn profiled(samples: &mut Samples, name: &str, work: impl FnOnce() -> f64) {
+pub fn profiled(samples: &mut Samples, name: &str, work: impl FnOnce() -> f64) {
     let users: [(&str, &[&str]); 5] = [
         ("API server", &["kube-apiserver"]),
         ("etcd", &["etcd"]),
@@ -238,16 +238,12 @@ fn profiled(samples: &mut Samples, name: &str, work: impl FnOnce() -> f64) {
 }
 
 pub fn many(cluster: &Cluster) {
-    assert_eq!(
-        std::env::var("KINDTEST_PARALLEL").as_deref(),
-        Ok("8"),
-        "scripts/bench sets the admission limit"
-    );
+    let limit = (thread::available_parallelism().unwrap().get() * 4).min(16);
     let (mut samples, job) = (Samples::default(), case("succeeds"));
     for _ in 0..rounds(10) {
-        // All 32 start at once, and admission lets 8 run.
+        // All 32 start at once, and admission holds them back.
         profiled(&mut samples, "kindtest", || {
-            thirty_two(32, |_| drop(block_on(passing_test(&job)).unwrap()))
+            side_by_side(32, 32, |_| drop(block_on(passing_test(&job)).unwrap()))
         });
         await_quiet(cluster);
         let namespace = block_on(async { baselines::create_namespace(&cluster.client().unwrap()).await });
@@ -255,13 +251,13 @@ pub fn many(cluster: &Cluster) {
             let job = JobBuilder::new(&format!("job-{number}")).shell("echo hello").into();
             block_on(async { baselines::complete(&cluster.client().unwrap(), &namespace, &job, None).await });
         };
-        profiled(&mut samples, "floor", || thirty_two(8, bare));
+        profiled(&mut samples, "floor", || side_by_side(32, limit, bare));
         block_on(async { baselines::delete_namespace(&cluster.client().unwrap(), &namespace).await });
         await_quiet(cluster);
         let in_a_namespace = |_| block_on(baselines::kube_rs_test(cluster, &job, None));
-        profiled(&mut samples, "kube-rs", || thirty_two(8, in_a_namespace));
+        profiled(&mut samples, "kube-rs", || side_by_side(32, limit, in_a_namespace));
         await_quiet(cluster);
-        samples.add("kubectl", thirty_two(8, |_| baselines::kubectl_test(cluster, &job)));
+        samples.add("kubectl", side_by_side(32, limit, |_| baselines::kubectl_test(cluster, &job)));
     }
     samples.print();
     samples.ratio("kubectl", "kindtest", "at least 1.5");
