@@ -164,17 +164,13 @@ impl Api {
         found(self.persist(&call.what, || self.once(&call)).await).map(drop)
     }
 
-    /// Deletes pods by name and UID, with a short grace period.
-    pub async fn delete_pods(&self, namespace: &str, pods: Vec<(String, String)>) -> Result {
+    /// Deletes pods by name and UID.
+    pub async fn delete_pods(&self, namespace: &str, pods: Vec<(String, String)>, how: Removal) -> Result {
         let collection = &Collection::of("Pod", namespace);
         let delete = |(name, uid): (String, String)| async move {
-            self.delete(collection, &name, Some(&uid), Removal::Quick).await
+            self.delete(collection, &name, Some(&uid), how).await
         };
         futures::stream::iter(pods).map(delete).buffer_unordered(2 * AT_ONCE).try_collect().await
-    }
-
-    pub async fn delete_all_pods(&self, namespace: &str) -> Result {
-        self.delete_all(&Collection::of("Pod", namespace).all(), Removal::Quick).await
     }
 
     pub async fn delete_all(&self, query: &Query, how: Removal) -> Result {

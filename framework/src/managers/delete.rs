@@ -146,7 +146,7 @@ async fn orphan(subject: &Subject, terms: &Terms, since: u64, pods: &mut Vec<Rec
 pub(super) async fn delete_pods(subject: &Subject, terms: &Terms, pods: &[RecordId]) -> Result {
     let recorder = &subject.source(&terms.context).await?.recorder;
     let pods = pods.iter().filter_map(|id| recorder.timeline().get(*id).identity()).collect();
-    subject.scope.api.under(&terms.context).delete_pods(&subject.scope.namespace, pods).await
+    subject.scope.api.under(&terms.context).delete_pods(&subject.scope.namespace, pods, Removal::Quick).await
 }
 
 /// Waits until the object is gone, and every pod that it controls.

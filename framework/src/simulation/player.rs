@@ -100,8 +100,12 @@ impl Player {
     async fn step(&mut self) -> Result {
         let simulation = self.simulation.clone();
         let turn = simulation.requests.acquire().await;
+        // The turn can be long in coming.
+        if !simulation.recorder.timeline().get(self.id).exists() {
+            return Ok(());
+        }
         let objects = self.objects().await?;
-        let (status, is_terminating) = {
+        let (status, is_in_grace) = {
             let (timeline, now) = (simulation.recorder.timeline(), simulation.now());
             let pod = timeline.get(self.id);
             let mut around = Surroundings {
@@ -113,7 +117,10 @@ impl Player {
                 is_closing: simulation.is_closing(),
             };
             self.model.sync(&pod.latest, &mut around, &mut self.effects);
-            (self.model.status(&pod.latest, now), pod.is_terminating())
+            (
+                self.model.status(&pod.latest, now),
+                pod.latest["metadata"]["deletionGracePeriodSeconds"].count() > 0,
+            )
         };
         let Effects { events, printed } = std::mem::take(&mut self.effects);
         simulation.recorder.print(self.id, printed);
@@ -121,7 +128,7 @@ impl Player {
         if text != self.written.0 {
             self.written = (text, self.patch("/status", json!({"status": status})).await?);
         }
-        if is_terminating && self.model.is_final() && !self.is_removed {
+        if is_in_grace && self.model.is_final() && !self.is_removed {
             simulation.api.delete(&self.pods, &self.name, Some(&self.uid), Removal::Immediate).await?;
             self.is_removed = true;
         }

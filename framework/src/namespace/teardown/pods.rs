@@ -28,8 +28,9 @@ pub(crate) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
     loop {
         delete_pods(api, recorder).await?;
         recorder.catch_up(context, &pods).await?;
-        let longest_grace = kill_stragglers(cluster, context, recorder, &mut killed).await;
+        let mut longest_grace = Duration::ZERO;
         if !recorder.is_played() {
+            longest_grace = kill_stragglers(cluster, context, recorder, &mut killed).await;
             end_pre_stop_hooks(cluster, api, recorder).await?;
         }
         // A played pod that comes late starts no container, and goes with the namespace.
@@ -61,10 +62,11 @@ pub(crate) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
 /// server's cache can take 0.1 s to catch up; after a pod's own deletion it is up to date.
 async fn delete_pods(api: &Api, recorder: &Recorder) -> Result {
     let pods: Vec<_> = recorder.timeline().of_kind(&POD).filter_map(Record::identity).collect();
-    if (1..=FEW_PODS).contains(&pods.len()) && api.delete_pods(&recorder.namespace, pods).await.is_ok() {
+    let how = if recorder.is_played() { Removal::Immediate } else { Removal::Quick };
+    if (1..=FEW_PODS).contains(&pods.len()) && api.delete_pods(&recorder.namespace, pods, how).await.is_ok() {
         return Ok(());
     }
-    api.delete_all_pods(&recorder.namespace).await
+    api.delete_all(&Collection::of("Pod", &recorder.namespace).all(), how).await
 }
 
 /// A pod whose deletion began with a longer grace period ignores a shorter one, and one deleted with
