@@ -6,11 +6,12 @@ use crate::BRIEF;
 
 #[rstest]
 #[tokio::test]
-async fn a_cronjob_is_run_now_and_on_its_schedule(ns: TestNamespace) -> kindtest::Result {
+async fn a_cronjob_is_run_now_and_on_its_schedule(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], PodScript::new().print("cannot open the database").exit(1));
     let nightly = fixture("applications/cronjob-fails-beside-job.yaml").objects()?.into_iter();
     let nightly =
         nightly.filter(|it| it.metadata.name.as_deref() == Some("nightly")).map(Manifest::from).next();
-    let nightly = ns.cronjobs().create(nightly.unwrap()).await?;
+    let nightly = sim.cronjobs().create(nightly.unwrap()).await?;
     nightly.suspend().await?;
     let (next, triggered) = tokio::join!(nightly.next_job().within(BRIEF), nightly.trigger());
     assert_says(&next.unwrap_err(), &["it is suspended"]);

@@ -39,10 +39,10 @@ async fn a_rollout_replaces_every_pod(ns: TestNamespace) -> kindtest::Result {
 
 #[rstest]
 #[tokio::test]
-async fn recreating_leaves_no_pod_ready(ns: TestNamespace) -> kindtest::Result {
+async fn recreating_leaves_no_pod_ready(sim: TestNamespace) -> kindtest::Result {
     let mut web = probed("Deployment");
     web["spec"]["strategy"] = json!({"type": "Recreate"});
-    let web = ns.deployments().create(web).await?;
+    let web = sim.deployments().create(web).await?;
     web.ready().await?;
     web.restart().await?;
     web.rolled_out().await?;
@@ -52,8 +52,10 @@ async fn recreating_leaves_no_pod_ready(ns: TestNamespace) -> kindtest::Result {
 
 #[rstest]
 #[tokio::test]
-async fn no_wait_passes_on_the_old_pod_of_a_broken_upgrade(ns: TestNamespace) -> kindtest::Result {
-    let web = ns.deployments().with_patience(Some(BRIEF)).create(probed("Deployment")).await?;
+async fn no_wait_passes_on_the_old_pod_of_a_broken_upgrade(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], PodScript::new().print("up"));
+    sim.script([], PodScript::new().for_image(UNPULLABLE).fail_to_pull());
+    let web = sim.deployments().with_patience(Some(BRIEF)).create(probed("Deployment")).await?;
     web.ready().await?;
     web.update_template(break_image).await?;
     let errors = tokio::join!(
@@ -161,15 +163,17 @@ async fn a_manifest_stops_at_the_first_workload_that_cannot_reach_its_goal(
 
 #[rstest]
 #[tokio::test]
-async fn what_has_broken_again_by_the_end_has_not_passed(ns: TestNamespace) -> kindtest::Result {
+async fn what_has_broken_again_by_the_end_has_not_passed(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], PodScript::new().for_batch_pods().exit(0));
+    sim.script([], PodScript::new().for_image(UNPULLABLE).fail_to_pull());
     let mut gated = json!(case("suspended").objects()?[0]);
     gated["metadata"]["name"] = "last".into();
-    let applied = ns.apply(Manifest::from(probed("Deployment")).and(gated)).await?;
+    let applied = sim.apply(Manifest::from(probed("Deployment")).and(gated)).await?;
     let meanwhile = async {
-        let web = ns.deployments().named("web");
+        let web = sim.deployments().named("web");
         web.ready().await?;
         web.update_template(break_image).await?;
-        ns.jobs().named("last").resume().await
+        sim.jobs().named("last").resume().await
     };
     let (ready, meanwhile) = tokio::join!(applied.ready().patience(BRIEF), meanwhile);
     assert_says(&ready.unwrap_err(), &["deployment web is stuck"]);

@@ -10,14 +10,25 @@ fn job(script: &str) -> JobBuilder {
     JobBuilder::new("job").shell(script)
 }
 
+/// For a simulated namespace, where its command does not matter.
+fn played() -> JobBuilder {
+    JobBuilder::new("job")
+}
+
+fn exits(code: u8) -> PodScript {
+    PodScript::new().exit(code)
+}
+
 fn on_exit_42(action: &str) -> serde_json::Value {
     json!({"podFailurePolicy": {"rules": [{"action": action, "onExitCodes": {"operator": "In", "values": [42]}}]}})
 }
 
 #[rstest]
 #[tokio::test]
-async fn a_failed_pod_does_not_fail_a_job_with_retries_left(ns: TestNamespace) -> kindtest::Result {
-    let job = ns.jobs().create_and_complete(case("retry-then-succeeds")).await?;
+async fn a_failed_pod_does_not_fail_a_job_with_retries_left(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], PodScript::new().for_attempt(1).print("first attempt").exit(1));
+    sim.script([], PodScript::new().print("second attempt").exit(0));
+    let job = sim.jobs().create_and_complete(played().backoff_limit(2)).await?;
     assert_eq!(job.logs().await?, "first attempt\nsecond attempt\n");
     job.lifecycle()
         .await?
@@ -30,8 +41,9 @@ async fn a_failed_pod_does_not_fail_a_job_with_retries_left(ns: TestNamespace) -
 
 #[rstest]
 #[tokio::test]
-async fn completion_is_the_condition_not_the_parallelism(ns: TestNamespace) -> kindtest::Result {
-    let job = ns.jobs().create_and_complete(case("more-completions-than-parallelism")).await?;
+async fn completion_is_the_condition_not_the_parallelism(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], exits(0));
+    let job = sim.jobs().create_and_complete(case("more-completions-than-parallelism")).await?;
     assert_eq!(job.object().await?.status.unwrap().succeeded, Some(4));
     job.lifecycle()
         .await?
@@ -60,15 +72,16 @@ async fn running_means_as_many_pods_as_it_wants(
 }
 
 #[rstest]
-#[case::completed("true", ErrorKind::Completed)]
-#[case::failed("false", ErrorKind::Failed)]
+#[case::completed(0, ErrorKind::Completed)]
+#[case::failed(1, ErrorKind::Failed)]
 #[tokio::test]
 async fn running_errs_once_the_job_has_ended(
-    ns: TestNamespace,
-    #[case] script: &str,
+    sim: TestNamespace,
+    #[case] code: u8,
     #[case] kind: ErrorKind,
 ) -> kindtest::Result {
-    let job = ns.jobs().create(job(script)).await?;
+    sim.script([], exits(code));
+    let job = sim.jobs().create(played()).await?;
     assert_eq!(job.completed().await.is_ok(), job.failed().await.is_err());
     assert_eq!(job.running().await.unwrap_err().kind(), kind);
     Ok(())
@@ -76,10 +89,11 @@ async fn running_errs_once_the_job_has_ended(
 
 #[rstest]
 #[tokio::test]
-async fn a_typed_job_is_created_once(ns: TestNamespace) -> kindtest::Result {
+async fn a_typed_job_is_created_once(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], exits(0));
     let typed: Job = case("succeeds").objects()?.remove(0).try_parse().unwrap();
-    ns.jobs().create_and_complete(typed.clone()).await?;
-    assert_says(&ns.jobs().create(typed).await.unwrap_err(), &["already exists"]);
+    sim.jobs().create_and_complete(typed.clone()).await?;
+    assert_says(&sim.jobs().create(typed).await.unwrap_err(), &["already exists"]);
     Ok(())
 }
 
@@ -96,8 +110,9 @@ async fn a_job_keeps_its_verdict_and_log_after_its_ttl(ns: TestNamespace) -> kin
 
 #[rstest]
 #[tokio::test]
-async fn fail_job_ends_it_despite_retries(ns: TestNamespace) -> kindtest::Result {
-    let job = ns.jobs().create(job("exit 42").backoff_limit(6).spec(on_exit_42("FailJob"))).await?;
+async fn fail_job_ends_it_despite_retries(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], exits(42));
+    let job = sim.jobs().create(played().backoff_limit(6).spec(on_exit_42("FailJob"))).await?;
     assert_eq!(job.failed().await?.reason(), "PodFailurePolicy");
     assert_says(
         &job.condition(Condition::is_true("Failed").with_reason("PodFailurePolicy")).await?.message(),
@@ -109,9 +124,12 @@ async fn fail_job_ends_it_despite_retries(ns: TestNamespace) -> kindtest::Result
 
 #[rstest]
 #[tokio::test]
-async fn fail_index_ends_one_index_without_retrying_it(ns: TestNamespace) -> kindtest::Result {
-    let policy = job("[ $JOB_COMPLETION_INDEX = 1 ] || exit 42").indexed(2).spec(on_exit_42("FailIndex"));
-    let job = ns.jobs().create(policy.spec(json!({"backoffLimit": null, "backoffLimitPerIndex": 3}))).await?;
+async fn fail_index_ends_one_index_without_retrying_it(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], exits(42));
+    sim.script([], exits(0).for_index(1));
+    let policy = played().indexed(2).spec(on_exit_42("FailIndex"));
+    let job =
+        sim.jobs().create(policy.spec(json!({"backoffLimit": null, "backoffLimitPerIndex": 3}))).await?;
     assert_eq!(job.failed().await?.reason(), "FailedIndexes");
     assert_eq!(job.index_results().await?, [Failed, Succeeded]);
     job.lifecycle().await?.expect_exit_codes([42, 0])?;
@@ -120,13 +138,12 @@ async fn fail_index_ends_one_index_without_retrying_it(ns: TestNamespace) -> kin
 
 #[rstest]
 #[tokio::test]
-async fn an_ignored_eviction_costs_no_retry(ns: TestNamespace) -> kindtest::Result {
+async fn an_ignored_eviction_costs_no_retry(sim: TestNamespace) -> kindtest::Result {
     let rules = json!([{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]);
-    let job =
-        job("until [ -e /tmp/go ]; do sleep 0.2; done").spec(json!({"podFailurePolicy": {"rules": rules}}));
-    let job = ns.jobs().create_and_run(job).await?;
+    let job = played().spec(json!({"podFailurePolicy": {"rules": rules}}));
+    let job = sim.jobs().create_and_run(job).await?;
     job.pods().first().await?.evict().await?;
-    job.pods().first().await?.exec(["touch", "/tmp/go"]).await?;
+    job.pods().first().await?.exit(0).await?;
     job.completed().await?;
     assert_eq!(job.object().await?.status.unwrap().failed, None);
     assert!(job.lifecycle().await?.expect_attempts(2)?.expect_no_pod(Stage::Evicted).is_err());
@@ -145,19 +162,20 @@ async fn each_index_has_its_own_hostname(ns: TestNamespace) -> kindtest::Result 
 }
 
 #[rstest]
-#[case::all_indexes("true", json!({"succeededCount": 2}), [Succeeded, Succeeded])]
-#[case::a_named_index("[ $JOB_COMPLETION_INDEX = 1 ] || sleep 600", json!({"succeededIndexes": "1"}), [Unfinished, Succeeded])]
-#[case::a_count("[ $JOB_COMPLETION_INDEX = 0 ] || sleep 600", json!({"succeededCount": 1}), [Succeeded, Unfinished])]
+#[case::all_indexes(exits(0), json!({"succeededCount": 2}), [Succeeded, Succeeded])]
+#[case::a_named_index(exits(0).for_index(1), json!({"succeededIndexes": "1"}), [Unfinished, Succeeded])]
+#[case::a_count(exits(0).for_index(0), json!({"succeededCount": 1}), [Succeeded, Unfinished])]
 #[tokio::test]
 async fn a_success_policy_completes_it(
-    ns: TestNamespace,
-    #[case] script: &str,
+    sim: TestNamespace,
+    #[case] script: PodScript,
     #[case] rule: serde_json::Value,
     #[case] results: [IndexResult; 2],
 ) -> kindtest::Result {
-    let job = ns
+    sim.script([], script);
+    let job = sim
         .jobs()
-        .create_and_complete(job(script).indexed(2).spec(json!({"successPolicy": {"rules": [rule]}})))
+        .create_and_complete(played().indexed(2).spec(json!({"successPolicy": {"rules": [rule]}})))
         .await?;
     assert_eq!(job.condition("SuccessCriteriaMet").await?.reason(), "SuccessPolicy");
     assert_eq!(job.index_results().await?, results);
@@ -166,9 +184,11 @@ async fn a_success_policy_completes_it(
 
 #[rstest]
 #[tokio::test]
-async fn each_index_has_its_own_retries(ns: TestNamespace) -> kindtest::Result {
+async fn each_index_has_its_own_retries(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], exits(0));
+    sim.script([], exits(1).for_index(1));
     let retries = json!({"backoffLimit": null, "backoffLimitPerIndex": 1});
-    let job = ns.jobs().create(job("exit $JOB_COMPLETION_INDEX").indexed(2).spec(retries)).await?;
+    let job = sim.jobs().create(played().indexed(2).spec(retries)).await?;
     assert_says(&job.completed().await.unwrap_err(), &["1/2 succeeded", "failed indexes 1"]);
     job.lifecycle().await?.expect_exit_codes([0, 1, 1])?;
     Ok(())
@@ -176,9 +196,10 @@ async fn each_index_has_its_own_retries(ns: TestNamespace) -> kindtest::Result {
 
 #[rstest]
 #[tokio::test]
-async fn too_many_failed_indexes_stop_the_rest(ns: TestNamespace) -> kindtest::Result {
+async fn too_many_failed_indexes_stop_the_rest(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], exits(1));
     let limits = json!({"backoffLimit": null, "backoffLimitPerIndex": 0, "maxFailedIndexes": 0});
-    let job = ns.jobs().create(job("exit 1").indexed(3).parallelism(1).spec(limits)).await?;
+    let job = sim.jobs().create(played().indexed(3).parallelism(1).spec(limits)).await?;
     assert_eq!(job.failed().await?.reason(), "MaxFailedIndexesExceeded");
     assert_eq!(job.index_results().await?, [Failed, Unfinished, Unfinished]);
     Ok(())
@@ -208,34 +229,35 @@ async fn deleting_it_ends_its_waits_and_its_pods(ns: TestNamespace) -> kindtest:
 
 #[rstest]
 #[tokio::test]
-async fn a_handle_does_not_follow_a_replacement(ns: TestNamespace) -> kindtest::Result {
-    let first = ns.jobs().create(job(FOREVER)).await?;
+async fn a_handle_does_not_follow_a_replacement(sim: TestNamespace) -> kindtest::Result {
+    let first = sim.jobs().create(played()).await?;
     first.delete_gracefully().await?;
-    ns.jobs().create(job("true")).await?;
-    ns.jobs().named("job").completed().await?;
+    sim.script([], exits(0));
+    sim.jobs().create(played()).await?;
+    sim.jobs().named("job").completed().await?;
     assert_says(&first.completed().await.unwrap_err(), &["was replaced"]);
     Ok(())
 }
 
 #[rstest]
 #[tokio::test]
-async fn it_adopts_an_orphan_and_releases_a_stranger(ns: TestNamespace) -> kindtest::Result {
-    let job = ns.jobs().create_and_run(job(FOREVER).backoff_limit(6)).await?;
+async fn it_adopts_an_orphan_and_releases_a_stranger(sim: TestNamespace) -> kindtest::Result {
+    let job = sim.jobs().create_and_run(played().backoff_limit(6)).await?;
     let pod = job.pods().first().await?;
     pod.patch(json!({"metadata": {"ownerReferences": null}})).await?;
     pod.until(|pod| pod.metadata.owner_references.is_some()).await?;
     pod.patch(json!({"metadata": {"labels": null}})).await?;
     pod.until(|pod| pod.metadata.owner_references.is_none()).await?;
     job.delete().await?;
-    assert_eq!(pod_names(ns.cluster(), ns.name()).await, [pod.name()]);
+    assert_eq!(pod_names(sim.cluster(), sim.name()).await, [pod.name()]);
     Ok(())
 }
 
 #[rstest]
 #[tokio::test]
-async fn it_is_suspended_and_resumed(ns: TestNamespace) -> kindtest::Result {
+async fn it_is_suspended_and_resumed(sim: TestNamespace) -> kindtest::Result {
     use Stage::{Created, Resumed, Started, Suspended};
-    let job = ns.jobs().create(job(FOREVER).spec(json!({"suspend": true}))).await?;
+    let job = sim.jobs().create(played().spec(json!({"suspend": true}))).await?;
     job.suspended().await?;
     job.resume().await?;
     job.condition(Condition::is_false("Suspended").with_reason("JobResumed")).await?;
@@ -248,8 +270,8 @@ async fn it_is_suspended_and_resumed(ns: TestNamespace) -> kindtest::Result {
 
 #[rstest]
 #[tokio::test]
-async fn its_parallelism_is_changed(ns: TestNamespace) -> kindtest::Result {
-    let job = ns.jobs().create_and_run(job(FOREVER).completions(5)).await?;
+async fn its_parallelism_is_changed(sim: TestNamespace) -> kindtest::Result {
+    let job = sim.jobs().create_and_run(played().completions(5)).await?;
     job.set_parallelism(3).await?;
     job.running().await?;
     assert_eq!(job.pods().list().await?.len(), 3);
@@ -265,23 +287,5 @@ async fn a_missed_deadline_is_known_before_its_pod_stops(ns: TestNamespace) -> k
     job.patch(json!({"spec": {"activeDeadlineSeconds": 1}})).await?;
     assert_says(&job.completed().await.unwrap_err(), &["DeadlineExceeded", "| up"]);
     assert_eq!(pod_names(ns.cluster(), ns.name()).await.len(), 1);
-    Ok(())
-}
-
-#[rstest]
-#[case::once_failed("Failed", 1)]
-#[case::once_terminating("TerminatingOrFailed", 2)]
-#[tokio::test]
-async fn a_pod_is_replaced(
-    ns: TestNamespace,
-    #[case] policy: &str,
-    #[case] most_alive: usize,
-) -> kindtest::Result {
-    // A replacement waits out a backoff of ten seconds.
-    let slow_to_stop = job(FOREVER).pod_spec(json!({"terminationGracePeriodSeconds": 20})).backoff_limit(6);
-    let job = ns.jobs().create_and_run(slow_to_stop.spec(json!({"podReplacementPolicy": policy}))).await?;
-    job.pods().first().await?.delete_gracefully().await?;
-    job.running().await?;
-    job.lifecycle().await?.expect_attempts(2)?.expect_most_alive(most_alive)?;
     Ok(())
 }

@@ -36,15 +36,17 @@ fn set_version(web: &StatefulSetHandle, version: &'static str) -> kindtest::Wait
 async fn versions(web: &StatefulSetHandle, ordinals: std::ops::Range<u32>) -> kindtest::Result<String> {
     let mut versions = String::new();
     for ordinal in ordinals {
-        versions += &web.pod(ordinal).log_line("version").await?["version ".len()..];
+        versions += json!(web.pod(ordinal).object().await?)["spec"]["containers"][0]["env"][0]["value"]
+            .as_str()
+            .unwrap();
     }
     Ok(versions)
 }
 
 #[rstest]
 #[tokio::test]
-async fn it_rolls_forward_and_back_from_the_highest_ordinal(ns: TestNamespace) -> kindtest::Result {
-    let web = web(&ns, 2, |_| ()).await?;
+async fn it_rolls_forward_and_back_from_the_highest_ordinal(sim: TestNamespace) -> kindtest::Result {
+    let web = web(&sim, 2, |_| ()).await?;
     let revision = web.object().await?.status.unwrap().current_revision;
     for (version, seen) in [("2", "22"), ("1", "11")] {
         set_version(&web, version).await?;
@@ -59,10 +61,10 @@ async fn it_rolls_forward_and_back_from_the_highest_ordinal(ns: TestNamespace) -
 #[rstest]
 #[tokio::test]
 async fn a_partition_makes_a_canary_whatever_the_start_ordinal(
-    ns: TestNamespace,
+    sim: TestNamespace,
     #[values(0, 5)] start: u32,
 ) -> kindtest::Result {
-    let web = web(&ns, 2, |spec| spec["ordinals"] = json!({"start": start})).await?;
+    let web = web(&sim, 2, |spec| spec["ordinals"] = json!({"start": start})).await?;
     web.patch(json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 1}}}})).await?;
     set_version(&web, "2").await?;
     web.rolled_out().await?;
@@ -75,8 +77,8 @@ async fn a_partition_makes_a_canary_whatever_the_start_ordinal(
 
 #[rstest]
 #[tokio::test]
-async fn on_delete_rolls_out_only_as_pods_are_deleted(ns: TestNamespace) -> kindtest::Result {
-    let web = web(&ns, 1, |spec| spec["updateStrategy"] = json!({"type": "OnDelete"})).await?;
+async fn on_delete_rolls_out_only_as_pods_are_deleted(sim: TestNamespace) -> kindtest::Result {
+    let web = web(&sim, 1, |spec| spec["updateStrategy"] = json!({"type": "OnDelete"})).await?;
     set_version(&web, "2").await?;
     web.ready().await?;
     assert_says(
@@ -91,8 +93,8 @@ async fn on_delete_rolls_out_only_as_pods_are_deleted(ns: TestNamespace) -> kind
 
 #[rstest]
 #[tokio::test]
-async fn ready_waits_for_min_ready_seconds(ns: TestNamespace) -> kindtest::Result {
-    let web = web(&ns, 0, |spec| spec["minReadySeconds"] = json!(600)).await?;
+async fn ready_waits_for_min_ready_seconds(sim: TestNamespace) -> kindtest::Result {
+    let web = web(&sim, 0, |spec| spec["minReadySeconds"] = json!(600)).await?;
     web.scale(1).await?;
     web.until(|set| set.status.as_ref().unwrap().ready_replicas == Some(1)).await?;
     assert_says(&web.ready().within(Duration::from_secs(1)).await.unwrap_err(), &["1/1 ready, 0 available"]);
@@ -101,18 +103,18 @@ async fn ready_waits_for_min_ready_seconds(ns: TestNamespace) -> kindtest::Resul
 }
 
 async fn break_first_pod(web: &StatefulSetHandle) -> kindtest::Result {
-    web.pod(0).exec(["touch", "/tmp/broken"]).await?;
+    web.pod(0).set_ready(false).await?;
     web.until(|set| set.status.as_ref().unwrap().ready_replicas.unwrap_or(0) == 0).await.map(drop)
 }
 
 #[rstest]
 #[tokio::test]
-async fn ordered_scaling_halts_at_an_unhealthy_pod(ns: TestNamespace) -> kindtest::Result {
-    let web = web(&ns, 1, |_| ()).await?;
+async fn ordered_scaling_halts_at_an_unhealthy_pod(sim: TestNamespace) -> kindtest::Result {
+    let web = web(&sim, 1, |_| ()).await?;
     break_first_pod(&web).await?;
     web.scale(3).await?;
     web.stays(|set| set.status.as_ref().unwrap().replicas == 1, Duration::from_secs(3)).await?;
-    web.pod(0).exec(["rm", "/tmp/broken"]).await?;
+    web.pod(0).set_ready(true).await?;
     web.ready().await?;
     web.scale(0).await?;
     web.ready().await?;
@@ -122,8 +124,8 @@ async fn ordered_scaling_halts_at_an_unhealthy_pod(ns: TestNamespace) -> kindtes
 
 #[rstest]
 #[tokio::test]
-async fn burst_scaling_passes_an_unhealthy_pod(ns: TestNamespace) -> kindtest::Result {
-    let web = web(&ns, 1, |spec| spec["podManagementPolicy"] = json!("Parallel")).await?;
+async fn burst_scaling_passes_an_unhealthy_pod(sim: TestNamespace) -> kindtest::Result {
+    let web = web(&sim, 1, |spec| spec["podManagementPolicy"] = json!("Parallel")).await?;
     break_first_pod(&web).await?;
     web.scale(3).await?;
     web.until(|set| set.status.as_ref().unwrap().ready_replicas == Some(2)).await?;
@@ -152,17 +154,17 @@ async fn identity_and_data_survive_a_restart(ns: TestNamespace) -> kindtest::Res
 #[case::or_not("Delete", 0)]
 #[tokio::test]
 async fn claims_are_retained(
-    ns: TestNamespace,
+    sim: TestNamespace,
     #[case] policy: &str,
     #[case] left: usize,
 ) -> kindtest::Result {
-    let web = web(&ns, 2, with_data).await?;
+    let web = web(&sim, 2, with_data).await?;
     web.patch(json!({"spec": {"persistentVolumeClaimRetentionPolicy": {"whenScaled": policy, "whenDeleted": policy}}})).await?;
     let claims = web.claims().await?;
     assert_eq!(claims.iter().map(kindtest::Handle::name).collect::<Vec<_>>(), ["data-web-0", "data-web-1"]);
     web.scale(1).await?;
     web.pod(1).absent().await?;
-    assert_eq!(pod_names(ns.cluster(), ns.name()).await, ["web-0"]);
+    assert_eq!(pod_names(sim.cluster(), sim.name()).await, ["web-0"]);
     web.delete().await?;
     for claim in &claims[left..] {
         claim.gone().await?;
