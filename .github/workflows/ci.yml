@@ -49,7 +49,8 @@ jobs:
           go env GOPATH | sed 's|$|/bin|' >>"$GITHUB_PATH"
       # The suites run several nodes at once.
       - run: sudo sysctl fs.inotify.max_user_instances=1024 fs.inotify.max_user_watches=524288
-      - run: scripts/test --partition hash:${{ matrix.partition }}/2
+      # Some tests fail a namespace on purpose, which does not belong in this run's summary.
+      - run: env -u GITHUB_ACTIONS -u GITHUB_STEP_SUMMARY scripts/test --partition hash:${{ matrix.partition }}/2
       - if: matrix.partition == 1
         run: cargo test --locked --workspace --doc
       - if: failure()
@@ -70,7 +71,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - uses: Swatinem/rust-cache@v2
-      - run: cargo build --locked -p kindtest -p kindtest-cli --features kindtest/rstest,kindtest/reaper
+      - run: cargo build --locked -p kindtest -p kindtest-cli --features kindtest/rstest,kindtest/reaper,kindtest/webhooks
 
   install:
     runs-on: ubuntu-latest

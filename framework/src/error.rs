@@ -9,6 +9,13 @@ use std::sync::{Arc, Weak};
 use crate::text;
 
 /// The result of anything in kindtest, and the return type of a test.
+///
+/// ```no_run
+/// async fn migrate(job: &kindtest::JobHandle) -> kindtest::Result<String> {
+///     job.completed().await?;
+///     job.logs().await
+/// }
+/// ```
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// Which way something went wrong.

@@ -7,6 +7,11 @@ use serde_json::Value;
 
 /// The label of simulated namespaces and nodes, and the taint of the latter.
 pub(crate) const SIMULATED: &str = "kindtest/simulated";
+/// A label on what uses a webhook that a test serves. Its value is the test's namespace.
+pub(crate) const WEBHOOKS_OF: &str = "kindtest/webhooks-of";
+/// A label on the dry runs by which kindtest sees that a webhook or a policy is in force.
+pub(crate) const CANARY: &str = "kindtest/canary";
+pub(crate) const MANAGED: (&str, &str) = ("app.kubernetes.io/managed-by", "kindtest");
 
 /// At most `longest` characters of `text`, as a DNS label or empty.
 pub(crate) fn slug(text: &str, longest: usize) -> String {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::ExitStatus;
+use std::process::{Child, ExitStatus, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -45,10 +45,13 @@ pub(crate) struct Running {
     stderr: File,
     command_line: String,
     on_stderr_line: Option<LineHandler>,
+    guard: Option<Child>,
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
+        // This closes its standard input.
+        drop(self.guard.as_mut().map(Child::wait));
         if matches!(self.handle.try_wait(), Ok(None)) {
             self.signal(Signal::KILL);
             let _ = self.handle.wait();
@@ -141,11 +144,30 @@ impl Command {
                 Ok(())
             });
         let handle = command.start().map_err(cannot_run)?;
-        Ok(Running { handle, stdout, stderr, command_line: line, on_stderr_line: self.on_stderr_line })
+        Ok(Running {
+            handle,
+            stdout,
+            stderr,
+            command_line: line,
+            on_stderr_line: self.on_stderr_line,
+            guard: None,
+        })
     }
 }
 
 impl Running {
+    /// Has it killed when this process dies, even by `kill -9`. A shell in its process group waits for the end of
+    /// a pipe that only this process holds.
+    pub fn tied_to_this_process(mut self) -> Self {
+        let mut guard = std::process::Command::new("/bin/sh");
+        guard.args(["-c", "trap '' HUP INT TERM; read -r line; kill -s KILL 0"]);
+        guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let group = self.handle.pids().first().and_then(|pid| i32::try_from(*pid).ok());
+        // That fails if the program has ended already.
+        self.guard = group.and_then(|group| guard.process_group(group).spawn().ok());
+        self
+    }
+
     pub async fn exit(&self, context: &Context) -> Result<ExitStatus> {
         let (line, mut reported) = (&self.command_line, 0);
         let mut check = || {
@@ -229,6 +251,13 @@ mod tests {
             error.to_string(),
             "`sh -c 'echo out; echo err >&2; exit 3'` failed with exit status: 3\n  | out\n  | err"
         );
+    }
+
+    #[tokio::test]
+    async fn a_tied_program_dies_when_this_process_lets_go_of_the_pipe() {
+        let mut running = shell("sleep 600").start().unwrap().tied_to_this_process();
+        drop(running.guard.as_mut().unwrap().stdin.take());
+        assert_eq!(running.exit(&Context::new()).await.unwrap().to_string(), "signal: 9 (SIGKILL)");
     }
 
     #[tokio::test]

@@ -38,7 +38,7 @@ pub(crate) struct Defaults {
     pub limit: Limit,
     pub patience: Patience,
     pub secrets: Arc<Secrets>,
-    pub host: Option<Arc<dyn Host>>,
+    pub host: Option<Arc<dyn Test>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -65,7 +65,7 @@ struct Options {
 }
 
 /// The test that a wait belongs to. Its waits run on a thread of kindtest's, which the test cannot block.
-pub(crate) trait Host: Send + Sync {
+pub(crate) trait Test: Send + Sync {
     /// That thread's runtime, until the test's namespace has been torn down.
     fn runtime(&self) -> Option<&tokio::runtime::Handle>;
     /// The error for a call that comes after that.
@@ -172,7 +172,7 @@ impl Options {
     }
 }
 
-async fn run_on<T: Send + 'static>(host: &dyn Host, work: BoxFuture<'static, Result<T>>) -> Result<T> {
+async fn run_on<T: Send + 'static>(host: &dyn Test, work: BoxFuture<'static, Result<T>>) -> Result<T> {
     let Some(runtime) = host.runtime() else { return Err(host.closed()) };
     let work =
         async { AssertUnwindSafe(work).catch_unwind().await.map_err(|payload| (payload, panics::last())) };

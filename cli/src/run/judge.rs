@@ -1,6 +1,6 @@
 //! Applies the input step by step, and gives each workload its verdict.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use kindtest::{
     Activity, Applied, ErrorKind, Handle, Manifest, Release, Result, RunsPods, Stage, TestNamespace,
 };
 
-use super::hooks::{Object, Steps};
+use super::hooks::{self, Object, Steps};
 use super::input::Input;
 use crate::arguments::Run;
 use crate::screen::Screen;
@@ -33,6 +33,7 @@ pub struct Judge<'a> {
     ready: RefCell<Vec<(Workload, Instant)>>,
     /// The objects whose turn has not come yet.
     unreached: RefCell<Vec<Object>>,
+    has_judged: Cell<bool>,
 }
 
 /// A step has failed, and has its verdict. No later step is run.
@@ -56,6 +57,7 @@ impl<'a> Judge<'a> {
             not_judged,
             ready: RefCell::default(),
             unreached,
+            has_judged: Cell::new(input.expected.is_some()),
         };
         let work = async {
             let done = Box::pin(judge.steps(&input.charts, &input.steps)).await;
@@ -93,8 +95,13 @@ impl<'a> Judge<'a> {
             applied.push(self.apply(manifest).await?);
         }
         let mut releases = Vec::new();
-        for chart in charts {
-            let release = self.install(chart).await?;
+        for (index, chart) in charts.iter().enumerate() {
+            let release = self.install(chart).await.inspect_err(|Stop| {
+                for later in &charts[index + 1..] {
+                    self.skip(format!("chart {}", later.display()), "an earlier step has failed");
+                }
+            })?;
+            self.step("helm", self.name_skipped_hooks(&release)).await?;
             applied.push(self.step("helm", release.objects()).await?);
             releases.push(release);
         }
@@ -116,6 +123,22 @@ impl<'a> Judge<'a> {
         self.hooks(&steps.tests, &mut hooks).await?;
         for release in &releases {
             self.test(release).await?;
+        }
+        // What a chart holds is known only now. Its `ready` refuses to pass on nothing.
+        if let Some(empty) = applied.last().filter(|_| !self.has_judged.get()) {
+            let advice = "check the chart's values, or add --trigger-cronjobs or --expect";
+            self.step("run", async { empty.ready().await.map_err(|error| error.with_advice(advice)) })
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn name_skipped_hooks(&self, release: &Release) -> Result {
+        let printed = self.namespace.run(["helm", "get", "hooks", "--", release.name()]).await?;
+        if !printed.stdout().trim().is_empty() {
+            let hooks = Manifest::text(printed.stdout()).allow_other_namespaces().split()?;
+            let hooks = hooks.into_iter().map(Object::new).collect::<Result<_>>()?;
+            hooks::order(hooks, &mut self.not_judged.borrow_mut());
         }
         Ok(())
     }
@@ -219,6 +242,7 @@ impl<'a> Judge<'a> {
     async fn await_goals(&self, workloads: Vec<Workload>) -> Result<(), Stop> {
         let await_goal = async |workload: Workload| {
             let began = Instant::now();
+            self.has_judged.set(true);
             self.screen.track(&workload.to_string());
             match self.options.limits.on(workload.reached_goal()).await {
                 Ok(Stage::Ready) => self.ready.borrow_mut().push((workload, began)),

@@ -18,7 +18,14 @@ pub(super) fn is_passing(code: u16, message: &str) -> bool {
 /// Whether validation, a policy or a webhook has refused the object, rather than found it misspelled,
 /// out of place or beyond the caller's rights.
 pub(crate) fn is_rejection(code: u16, message: &str) -> bool {
-    let is_incidental = ["not found", "being terminated", "is terminating", "status unknown for quota"];
+    let is_incidental = [
+        "not found",
+        "being terminated",
+        "is terminating",
+        "status unknown for quota",
+        "attempting to grant RBAC",
+        "no PriorityClass with name",
+    ];
     match code {
         _ if message.contains("denied the request") || message.contains("denied request") => true,
         422 => !message.starts_with("unknown field") && !message.contains("field not declared"),
@@ -82,6 +89,12 @@ mod tests {
     #[case::a_dead_webhook(500, r#"failed calling webhook "a""#, false)]
     #[case::no_rights(403, r#"pods is forbidden: User "a" cannot create resource "pods""#, false)]
     #[case::no_account(403, r#"pods "a" is forbidden: serviceaccount "b" not found"#, false)]
+    #[case::escalation(
+        403,
+        r#"roles "a" is forbidden: user "b" is attempting to grant RBAC permissions"#,
+        false
+    )]
+    #[case::no_class(403, r#"pods "a" is forbidden: no PriorityClass with name b was found"#, false)]
     #[case::a_namesake(409, r#"pods "a" already exists"#, false)]
     fn what_counts_as_a_rejection(#[case] code: u16, #[case] message: &str, #[case] expected: bool) {
         assert_eq!(is_rejection(code, message), expected);

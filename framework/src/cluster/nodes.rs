@@ -12,7 +12,7 @@ use super::handle::Cluster;
 use super::sharing::json;
 use super::sharing::lock::{self, Access};
 use crate::api::{Api, Collection, found};
-use crate::timeline::Fields;
+use crate::timeline::{Fields, Object};
 use crate::{Context, Error, ErrorKind, Result};
 
 const SNAPSHOT: &str = "nodes.json";
@@ -49,7 +49,7 @@ struct Node {
 impl Node {
     fn of(node: &Value) -> Self {
         Self {
-            name: node["metadata"]["name"].text().to_owned(),
+            name: node.name().to_owned(),
             labels: node["metadata"]["labels"].clone(),
             taints: node["spec"]["taints"].clone(),
             unschedulable: node["spec"]["unschedulable"].clone(),

@@ -8,8 +8,7 @@ use super::handle::Cluster;
 use super::sharing::once;
 use crate::api::Collection;
 use crate::manifest::Document;
-use crate::timeline::POD;
-use crate::{Context, Result, Stage, kinds, names};
+use crate::{Context, Result, kinds, names};
 
 impl Cluster {
     /// Runs `setup` unless it has succeeded on this cluster with this `key` and `input`, and returns
@@ -45,11 +44,7 @@ impl Cluster {
 
     /// Where the installed workloads that keep pods running are, and their names.
     pub(crate) fn installed_workloads(&self) -> Vec<(Collection, String)> {
-        let servers = || {
-            kinds::TABLE
-                .iter()
-                .filter(|entry| *entry.kind != POD && entry.rules.possible_stages().contains(&Stage::Ready))
-        };
+        let servers = || kinds::TABLE.iter().filter(|entry| kinds::keeps_pods_running(entry.kind));
         let locate = |(label, namespace): (String, String)| {
             servers().find_map(|entry| {
                 Some((

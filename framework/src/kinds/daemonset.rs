@@ -52,6 +52,10 @@ impl Rules for DaemonSet {
         pods
     }
 
+    fn keeps_outdated_pods(&self, _: &Timeline, set: &Record) -> bool {
+        !status(&set.latest).are_updated()
+    }
+
     fn wants_more_pods(&self, timeline: &Timeline, set: &Record, _: Aim) -> bool {
         let pods = self.current_pods(timeline, set, Pods::Direct.active(timeline, set));
         !set.is_observed() || (pods.len() as u64) < status(&set.latest).wanted

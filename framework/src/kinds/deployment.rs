@@ -62,6 +62,13 @@ impl Rules for Deployment {
     ) -> Vec<&'a Record> {
         let set = newest(timeline, deployment);
         pods.retain(|pod| set.is_some_and(|set| pod.owners.iter().any(|owner| owner.uid == set.uid)));
+        // A rollback uses a ReplicaSet again, but the pods that it had the first time are of the past.
+        if deployment.generation() > 2
+            && pods.iter().any(|pod| pod.terminating.is_some())
+            && let Ok(Some(since)) = replicas::template_changed(deployment)
+        {
+            pods.retain(|pod| pod.terminating.is_none_or(|deletion| deletion.version > since.version));
+        }
         pods
     }
 

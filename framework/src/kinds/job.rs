@@ -233,6 +233,11 @@ pub(crate) fn indexes(list: &Value) -> impl Iterator<Item = u32> {
     ranges.flatten()
 }
 
+/// The pod's reference to the Job that controls it.
+pub(crate) fn controlling(pod: &impl Object) -> Option<&Value> {
+    pod.controller().filter(|it| it["kind"] == *JOB.name)
+}
+
 #[cfg(test)]
 mod tests {
     use rstest::rstest;

@@ -50,6 +50,11 @@ pub(crate) fn is_workload(kind: &Kind) -> bool {
     entry(kind).is_some()
 }
 
+/// Whether its objects replace their pods for as long as they exist.
+pub(crate) fn keeps_pods_running(kind: &Kind) -> bool {
+    rules(kind).pods_are() != Pods::Itself && rules(kind).possible_stages().contains(&crate::Stage::Ready)
+}
+
 /// How to find the object's pods.
 pub(crate) fn pods(record: &Record) -> Pods {
     rules(&record.kind).pods_are()

@@ -31,6 +31,10 @@ impl Rules for ReplicaSet {
         status(&set.latest).ready(set, &Pods::Direct.active(timeline, set), now)
     }
 
+    fn keeps_outdated_pods(&self, timeline: &Timeline, set: &Record) -> bool {
+        updated_pods(timeline, set).unwrap_or_default() < status(&set.latest).wanted
+    }
+
     fn wants_more_pods(&self, timeline: &Timeline, set: &Record, _: Aim) -> bool {
         (Pods::Direct.active(timeline, set).len() as u64) < status(&set.latest).wanted
     }

@@ -104,6 +104,11 @@ pub(crate) trait Rules: Sync {
         pods
     }
 
+    /// Whether it keeps pods of an earlier template though it may be ready, as under `OnDelete`.
+    fn keeps_outdated_pods(&self, _timeline: &Timeline, _record: &Record) -> bool {
+        false
+    }
+
     /// Whether a wait with that aim must expect more pods of it.
     fn wants_more_pods(&self, _timeline: &Timeline, _record: &Record, _aim: Aim) -> bool {
         false

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Pods, pods, rules};
 use crate::ErrorKind;
-use crate::timeline::{Moment, Record, Stage, Timeline};
+use crate::timeline::{Fields, Moment, Object, Record, Stage, Timeline};
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::pending::{self, Cause};
 use crate::verdict::stuck::{self, Obstacle};
@@ -134,7 +134,9 @@ impl<'a> Selected<'a> {
             .current(self.pods())
             .iter()
             .any(|pod| pod.appeared().version > since.version && pod.reached(Stage::Restarted));
-        rules(&workload.kind).readiness(self.timeline, workload, now) == Verdict::Pending
+        let rules = rules(&workload.kind);
+        (rules.readiness(self.timeline, workload, now) == Verdict::Pending
+            || rules.keeps_outdated_pods(self.timeline, workload))
             && !has_crashed
             && self.obstacle(&Goal::readiness("")).is_none()
     }
@@ -166,8 +168,24 @@ impl<'a> Selected<'a> {
         };
         match self.workload {
             Some(workload) => of(workload),
-            None => Obstacle::first(self.records.iter().filter_map(|record| of(record))),
+            None => Obstacle::first(
+                self.records.iter().filter_map(|record| of(record).filter(|_| !self.is_superseded(record))),
+            ),
         }
+    }
+
+    /// Whether a rollout is replacing that pod, so that its trouble will go with it.
+    fn is_superseded(&self, pod: &'a Record) -> bool {
+        let controller = |it: &&'a Record| {
+            let reference = it.controller()?;
+            self.timeline.with_uid(reference["name"].text(), reference["uid"].text())
+        };
+        // No kind of the table has more than one other between it and its pods.
+        std::iter::successors(controller(&pod), controller).take(2).any(|workload| {
+            let current = |pods| rules(&workload.kind).current_pods(self.timeline, workload, pods);
+            current(vec![pod]).is_empty()
+                && !current(pods(workload).active(self.timeline, workload)).is_empty()
+        })
     }
 
     /// Why a wait ran out of time where nothing is stuck. `None` if there is nothing to look at.

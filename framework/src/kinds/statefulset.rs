@@ -30,6 +30,10 @@ impl Rules for StatefulSet {
         updated_enough(&set.latest).map_or(Verdict::Pending, ready)
     }
 
+    fn keeps_outdated_pods(&self, _: &Timeline, set: &Record) -> bool {
+        !status(&set.latest).are_updated()
+    }
+
     fn wants_more_pods(&self, timeline: &Timeline, set: &Record, _: Aim) -> bool {
         let is_rolling = updated_enough(&set.latest).is_none();
         !set.is_observed()

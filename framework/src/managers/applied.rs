@@ -8,8 +8,10 @@ use super::cronjob;
 use super::goal::{self, RunsPods};
 use super::handle::Handle;
 use super::subject::Subject;
+use crate::kinds::Selected;
 use crate::timeline::Kind;
-use crate::verdict::Verdict;
+use crate::verdict::goal::Goal;
+use crate::verdict::{Verdict, deletion};
 use crate::wait::{Defaults, Terms};
 use crate::{Error, ErrorKind, Result, Wait};
 
@@ -22,24 +24,33 @@ use crate::{Error, ErrorKind, Result, Wait};
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Applied(Vec<Arc<Subject>>, Defaults);
+pub struct Applied {
+    subjects: Vec<Arc<Subject>>,
+    defaults: Defaults,
+    awaits_old_pods: bool,
+}
 
 impl Applied {
     pub(crate) fn new(subjects: Vec<Arc<Subject>>, defaults: &Defaults) -> Self {
-        Self(subjects, defaults.clone())
+        Self { subjects, defaults: defaults.clone(), awaits_old_pods: false }
+    }
+
+    /// An operator's old pod goes on working while it terminates, and a test could pass on that.
+    pub(crate) fn awaiting_old_pods(self) -> Self {
+        Self { awaits_old_pods: true, ..self }
     }
 
     /// The objects of one kind, such as `of::<Job>()`.
     #[must_use]
     pub fn of<K: kube::Resource<DynamicType = ()>>(&self) -> Vec<Handle<K>> {
         let kind = Kind::of_type::<K>();
-        self.0.iter().filter(|subject| subject.kind == kind).cloned().map(Handle::new).collect()
+        self.subjects.iter().filter(|subject| subject.kind == kind).cloned().map(Handle::new).collect()
     }
 
     /// All of them.
     #[must_use]
     pub fn all(&self) -> Vec<Handle<DynamicObject>> {
-        self.0.iter().cloned().map(Handle::new).collect()
+        self.subjects.iter().cloned().map(Handle::new).collect()
     }
 
     /// Those that have a [goal of their own](Handle::reached_goal), each once.
@@ -59,7 +70,7 @@ impl Applied {
             let record = timeline.get(id);
             RunsPods::of_kind(&record.kind, &record.latest) == wanted && uids.insert(record.uid.clone())
         };
-        self.0.iter().filter(is_wanted).cloned().collect()
+        self.subjects.iter().filter(is_wanted).cloned().collect()
     }
 
     /// Waits until every workload has reached its own goal, and fails with the first that cannot. One that
@@ -69,13 +80,21 @@ impl Applied {
     #[track_caller]
     pub fn ready(&self) -> Wait {
         let this = self.clone();
-        Wait::new(&self.1, async move |terms| {
+        Wait::new(&self.defaults, async move |terms| {
             let workloads = this.running_pods(RunsPods::TowardsGoal);
             if workloads.is_empty() {
                 let error = Error::new(ErrorKind::Usage, "the manifest has no workload to wait for");
                 return Err(error.advise("`trigger` a CronJob, or await a custom resource's `condition`"));
             }
-            reach_together(&workloads, &terms).await
+            reach_together(&workloads, &terms).await?;
+            for workload in workloads.iter().filter(|_| this.awaits_old_pods) {
+                let none_is_leaving = |it: &Selected<'_>, _| {
+                    deletion::all_gone(it.pods().into_iter().filter(|pod| pod.terminating.is_some()))
+                };
+                let goal = Goal::present("to have no old pod").of_pods();
+                super::Waiter::new(workload, &terms, goal).until(none_is_leaving).await?;
+            }
+            Ok(())
         })
     }
 
@@ -83,12 +102,12 @@ impl Applied {
     #[track_caller]
     pub fn trigger_cronjobs(&self) -> Wait<Self> {
         let this = self.clone();
-        Wait::new(&self.1, async move |terms| {
+        Wait::new(&self.defaults, async move |terms| {
             let mut jobs = Vec::new();
             for cronjob in this.running_pods(RunsPods::OnSchedule) {
                 jobs.push(cronjob::trigger(&cronjob, &terms).await?);
             }
-            Ok(Self(jobs, this.1))
+            Ok(Self::new(jobs, &this.defaults))
         })
     }
 }

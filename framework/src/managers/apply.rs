@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::scope::Scope;
-use super::sharing;
 use super::subject::{Source, Subject};
 use super::test_state::Created;
+use super::{policy, sharing};
 use crate::api::{Api, Collection};
 use crate::kinds::{self, deployment::DEPLOYMENT};
 use crate::manifest::{Document, Elsewhere, invalid};
@@ -42,7 +42,8 @@ impl Scope {
             }
         }
         let mut subjects = Vec::new();
-        for document in documents {
+        let last_policy = documents.iter().rposition(policy::is_policy);
+        for (index, document) in documents.into_iter().enumerate() {
             let rejected = format!("{}: the server rejected {}", document.origin, document.label());
             subjects.push(Box::pin(self.send_one(&api, document, mode)).await.map_err(|error| {
                 match error.kind() {
@@ -50,6 +51,9 @@ impl Scope {
                     _ => error,
                 }
             })?);
+            if last_policy == Some(index) {
+                Box::pin(policy::await_in_force(self, &api)).await?;
+            }
         }
         Ok(subjects)
     }
@@ -104,8 +108,8 @@ impl Scope {
                 .map(|it| it.latest.clone())
         };
         let outside = self.test.as_deref().filter(|test| !test.contains(collection));
-        let mut new =
-            outside.map_or_else(|| body.clone(), |test| sharing::owned_by(test, body, &Value::Null));
+        let mut new = outside
+            .map_or_else(|| body.clone(), |test| sharing::with_test_as_owner(test, body, &Value::Null));
         // As kubectl does, so that what `kubectl get` prints can be applied.
         new["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
         let (object, id, is_ours) = loop {

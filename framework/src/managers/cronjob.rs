@@ -18,6 +18,13 @@ use crate::wait::Terms;
 use crate::{Manifest, Result, Wait};
 
 /// Creates and finds CronJobs.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let cronjob = ns.cronjobs().create(Manifest::file("cronjob.yaml")?).await?;
+/// # Ok(()) }
+/// ```
 pub type CronJobManager = Manager<CronJob>;
 
 /// One CronJob.

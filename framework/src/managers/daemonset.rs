@@ -7,6 +7,13 @@ use crate::Wait;
 use crate::kinds::daemonset;
 
 /// Creates and finds DaemonSets.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let daemonset = ns.daemonsets().create(Manifest::file("daemonset.yaml")?).await?;
+/// # Ok(()) }
+/// ```
 pub type DaemonSetManager = Manager<DaemonSet>;
 /// One DaemonSet.
 ///

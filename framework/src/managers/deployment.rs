@@ -7,6 +7,13 @@ use crate::Wait;
 use crate::kinds::deployment;
 
 /// Creates and finds Deployments.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let deployment = ns.deployments().create(Manifest::file("deployment.yaml")?).await?;
+/// # Ok(()) }
+/// ```
 pub type DeploymentManager = Manager<Deployment>;
 
 /// One Deployment.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::handle::Handle;
 use super::predicates;
 use super::scope::Scope;
-use super::subject::Subject;
+use super::subject::{Subject, Target};
 use super::waiter::Waiter;
 use crate::manifest::{self, Document, Elsewhere};
 use crate::text::abridged;
@@ -141,14 +141,21 @@ impl Scope {
             };
             Waiter::new(subject, terms, Goal::present("to match")).read(judge).await
         };
+        // An operator may restore an object that was deleted, or replace one.
+        let namesake_matches = async |(subject, expected): &mut (Arc<Subject>, Value)| loop {
+            match matches(subject, terms, expected).await {
+                Err(error) if error.kind() == ErrorKind::Deleted => {
+                    *subject = Subject::new(
+                        subject.scope.clone(),
+                        subject.kind.clone(),
+                        Target::Successor(subject.clone()),
+                    );
+                }
+                outcome => return outcome,
+            }
+        };
         loop {
-            try_join_all(
-                wanted
-                    .iter()
-                    .map(|(subject, expected)| matches(subject, terms, expected))
-                    .collect::<Vec<_>>(),
-            )
-            .await?;
+            try_join_all(wanted.iter_mut().map(namesake_matches).collect::<Vec<_>>()).await?;
             if wanted.len() == 1
                 || try_join_all(wanted.iter().map(still_matches).collect::<Vec<_>>())
                     .await?

@@ -15,6 +15,13 @@ use crate::verdict::goal::Goal;
 use crate::{Error, ErrorKind, Manifest, Wait};
 
 /// Creates and finds Jobs.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let job = ns.jobs().create(Manifest::file("job.yaml")?).await?;
+/// # Ok(()) }
+/// ```
 pub type JobManager = Manager<Job>;
 /// One Job.
 ///

@@ -25,6 +25,7 @@ mod patch;
 mod played;
 mod pod;
 mod pod_selection;
+mod policy;
 mod predicates;
 mod refusal;
 mod related;

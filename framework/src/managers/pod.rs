@@ -15,6 +15,13 @@ use crate::wait::Terms;
 use crate::{Error, ErrorKind, Result, Wait, verdict};
 
 /// Creates and finds pods.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let pod = ns.pods().create(Manifest::file("pod.yaml")?).await?;
+/// # Ok(()) }
+/// ```
 pub type PodManager = Manager<Pod>;
 /// One pod.
 ///

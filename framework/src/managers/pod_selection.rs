@@ -15,7 +15,7 @@ use crate::timeline::{POD, Record, Stage};
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::{Verdict, deletion, pod, selection};
 use crate::wait::Terms;
-use crate::{PodHandle, Result, Wait};
+use crate::{ErrorKind, PodHandle, Result, Wait};
 
 /// Pods chosen by label or by owner, anew each time that one changes.
 ///
@@ -70,11 +70,14 @@ impl PodSelection {
     pub fn count(&self, count: usize) -> Wait<Vec<PodHandle>> {
         self.0.wait(async move |subject, terms| {
             let judge = |it: &Selected<'_>, pods: &[&Record], _| {
-                let verdict = if count == 0 {
-                    none_of(&subject, it, &it.undeleted())
-                } else {
-                    Verdict::when(pods.len() == count)
-                };
+                let verdict =
+                    if count == 0 && matches!(subject.target, Target::PodsOf(_)) && it.workload.is_none() {
+                        Verdict::never(ErrorKind::NeverSeen, "have an owner that was never seen")
+                    } else if count == 0 {
+                        none_of(&subject, it, &it.undeleted())
+                    } else {
+                        Verdict::when(pods.len() == count)
+                    };
                 verdict.map(|()| handles(&subject, pods.iter().copied()))
             };
             until(&subject, &terms, Goal::present(format!("to number {count}")).needing(Needs::Start), judge)
@@ -220,8 +223,10 @@ async fn until<T: Send>(
         .await
 }
 
-fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Record]) -> Verdict {
-    let is_early = selected.records.is_empty() && selected.wants_more_pods(Aim::Progress);
+/// Met when these are gone, unless the selection is empty for a wrong reason.
+pub(super) fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Record]) -> Verdict {
+    let is_early =
+        subject.kind == POD && selected.records.is_empty() && selected.wants_more_pods(Aim::Progress);
     Verdict::all([
         direct_ownership(subject, selected),
         Verdict::when(!is_early),
@@ -232,7 +237,11 @@ fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Record]) -> Verd
 fn direct_ownership(subject: &Subject, selected: &Selected<'_>) -> Verdict {
     match &subject.target {
         Target::OwnedBy { uid, .. } if selected.records.is_empty() => {
-            selection::owns_none_indirectly(selected.timeline, uid)
+            selection::owns_none_indirectly(selected.timeline, uid, |it| it.kind == POD)
+        }
+        Target::Filtered(labels, Some((_, uid))) if selected.records.is_empty() => {
+            let is_wanted = |it: &Record| it.kind == subject.kind && it.has_labels(labels.iter());
+            selection::owns_none_indirectly(selected.timeline, uid, is_wanted)
         }
         _ => Verdict::Met(()),
     }

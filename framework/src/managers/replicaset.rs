@@ -8,6 +8,13 @@ use crate::Wait;
 use crate::kinds::replicaset;
 
 /// Creates and finds ReplicaSets.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let replicaset = ns.replicasets().create(Manifest::file("replicaset.yaml")?).await?;
+/// # Ok(()) }
+/// ```
 pub type ReplicaSetManager = Manager<ReplicaSet>;
 /// One ReplicaSet.
 ///

@@ -2,18 +2,19 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::expectation::Expectation;
 use super::handle::Handle;
 use super::manager::Manager;
-use super::predicates;
 use super::scope::Scope;
 use super::subject::{Subject, Target};
 use super::waiter::Waiter;
+use super::{pod_selection, predicates};
 use crate::kinds::{Labels, Selected};
 use crate::text::abridged;
-use crate::timeline::{Kind, Record, Timeline};
+use crate::timeline::{Kind, POD, Record, Timeline};
 use crate::verdict::goal::{Aim, Goal};
 use crate::verdict::{Verdict, deletion, matching, selection};
 use crate::wait::Terms;
@@ -78,20 +79,20 @@ impl<K: 'static> Selection<K> {
     /// Those that exist now, oldest first.
     #[track_caller]
     pub fn list(&self) -> Wait<Vec<Handle<K>>> {
-        self.handles(Goal::present("to be listed").unreported(), |_| true)
+        self.handles(Goal::present("to be listed").unreported(), None)
     }
 
     /// Waits until there is one, and returns the oldest.
     #[track_caller]
     pub fn first(&self) -> Wait<Handle<K>> {
-        let all = self.handles(Goal::present("to exist"), |count| count > 0);
+        let all = self.handles(Goal::present("to exist"), Some(1..=usize::MAX));
         Wait::new(&self.filter.scope.defaults, async |terms| Ok(all.on(&terms).await?.swap_remove(0)))
     }
 
     /// Waits until there are exactly so many, and returns them.
     #[track_caller]
     pub fn count(&self, count: usize) -> Wait<Vec<Handle<K>>> {
-        self.handles(Goal::present(format!("to number {count}")), move |seen| seen == count)
+        self.handles(Goal::present(format!("to number {count}")), Some(count..=count))
     }
 
     /// Waits until there is one at least, and each contains what is expected.
@@ -121,34 +122,30 @@ impl<K: 'static> Selection<K> {
     /// Waits until all are gone. If there never was one, that is an error.
     #[track_caller]
     pub fn gone(&self) -> Wait {
-        self.end("to be gone", |records| {
-            Verdict::all([selection::seen(records), deletion::all_gone(records.iter().copied())])
+        self.end("to be gone", |_, it| {
+            Verdict::all([selection::seen(&it.records), deletion::all_gone(it.records.iter().copied())])
         })
     }
 
     /// Waits until there is none.
     #[track_caller]
     pub fn absent(&self) -> Wait {
-        self.end("to be absent", |records| deletion::all_gone(records.iter().copied()))
+        self.end("to be absent", |subject, it| pod_selection::none_of(subject, it, &it.records))
     }
 
     #[track_caller]
-    fn end(&self, goal: &'static str, judge: fn(&[&Record]) -> Verdict) -> Wait {
+    fn end(&self, goal: &'static str, judge: fn(&Subject, &Selected<'_>) -> Verdict) -> Wait {
         let filter = self.filter.clone();
         Wait::new(&self.filter.scope.defaults, async move |terms| {
             let subject = filter.subject(&terms).await?;
-            Waiter::new(&subject, &terms, Goal::present(goal).aiming_at(Aim::Deletion))
-                .until(|it, _| judge(&it.records))
+            Waiter::new(&subject, &terms, filter.reading(Goal::present(goal)).aiming_at(Aim::Deletion))
+                .until(|it, _| judge(&subject, it))
                 .await
         })
     }
 
     #[track_caller]
-    fn handles(
-        &self,
-        goal: Goal,
-        is_enough: impl Fn(usize) -> bool + Send + Sync + 'static,
-    ) -> Wait<Vec<Handle<K>>> {
+    fn handles(&self, goal: Goal, wanted: Option<RangeInclusive<usize>>) -> Wait<Vec<Handle<K>>> {
         let filter = self.filter.clone();
         Wait::new(&self.filter.scope.defaults, async move |terms| {
             let subject = filter.subject(&terms).await?;
@@ -157,16 +154,25 @@ impl<K: 'static> Selection<K> {
                 let objects = it.undeleted();
                 let handle =
                     |object: &&Record| Handle::new(Subject::bound_to(&subject.scope, source.clone(), object));
-                Verdict::on(is_enough(objects.len()).then(|| objects.iter().map(handle).collect()))
+                let verdict = match &wanted {
+                    Some(wanted) if *wanted.end() == 0 => pod_selection::none_of(&subject, it, &objects),
+                    wanted => Verdict::when(wanted.as_ref().is_none_or(|it| it.contains(&objects.len()))),
+                };
+                verdict.map(|()| objects.iter().map(handle).collect())
             };
             let goal =
                 if filter.owner.is_some() { predicates::progress(&subject, &terms, goal) } else { goal };
-            Waiter::new(&subject, &terms, goal).until(judge).await
+            Waiter::new(&subject, &terms, filter.reading(goal)).until(judge).await
         })
     }
 }
 
 impl Filter {
+    /// Whether an owner has pods through others shows only once those others have been read.
+    fn reading(&self, goal: Goal) -> Goal {
+        if self.kind == POD && self.owner.is_some() { goal.of_pods() } else { goal }
+    }
+
     async fn subject(&self, terms: &Terms) -> Result<Arc<Subject>> {
         let mut identity = None;
         if let Some(owner) = &self.owner {

@@ -19,6 +19,13 @@ use crate::wait::Terms;
 use crate::{Error, ErrorKind, Result, Wait};
 
 /// Creates and finds Services.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let service = ns.services().create(Manifest::file("service.yaml")?).await?;
+/// # Ok(()) }
+/// ```
 pub type ServiceManager = Manager<Service>;
 
 /// One Service. Requests and port forwards need the feature `exec`, which is on by default.
@@ -105,25 +112,20 @@ pub(super) async fn await_endpoints<T: Send>(
         let goal = Goal { is_reported: wanted.is_reported, ..goal };
         // Only a test's recording shows the workloads that have yet to make a pod.
         let patience = terms.patience.filter(|_| subject.scope.test.is_some() && wanted.needs_pods);
-        let mut faulty_since = None;
+        let mut faulty = endpoints::Faulty::new(patience);
         let step = |&Selected { timeline, .. }: &Selected<'_>, now: Duration| {
             let service = timeline.get(id);
             if service.latest["spec"]["selector"].pairs() != selector || !service.exists() {
                 return Verdict::Met(Step::SelectorChanged);
             }
-            let verdict = judge(timeline, service, now).map(Step::Met);
-            let fault = patience.filter(|_| matches!(verdict, Verdict::Pending)).zip(endpoints::fault(
-                timeline,
-                service,
-                wanted.port,
-            ));
-            faulty_since = fault.as_ref().map(|_| faulty_since.unwrap_or(now));
-            match fault.zip(faulty_since) {
-                Some(((patience, cause), since)) if now >= since + patience => {
-                    Verdict::Met(Step::Fault(cause))
+            match judge(timeline, service, now) {
+                Verdict::Pending => {
+                    faulty.judge(endpoints::fault(timeline, service, wanted.port), now).map(Step::Fault)
                 }
-                Some(((patience, _), since)) => Verdict::PendingUntil(since + patience),
-                None => verdict,
+                verdict => {
+                    faulty = endpoints::Faulty::new(patience);
+                    verdict.map(Step::Met)
+                }
             }
         };
         let outcome = Waiter::new(&pods, terms, goal).until(step).await;

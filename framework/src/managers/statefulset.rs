@@ -14,6 +14,13 @@ use crate::kinds::statefulset;
 use crate::timeline::{Fields, Object, POD};
 
 /// Creates and finds StatefulSets.
+///
+/// ```no_run
+/// # use kindtest::prelude::*;
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let statefulset = ns.statefulsets().create(Manifest::file("statefulset.yaml")?).await?;
+/// # Ok(()) }
+/// ```
 pub type StatefulSetManager = Manager<StatefulSet>;
 /// One StatefulSet.
 ///

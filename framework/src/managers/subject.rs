@@ -244,7 +244,9 @@ impl Subject {
         let recorder = &self.source(context).await?.recorder;
         let id = self.root().record(&recorder.timeline()).map(|record| record.id);
         let (outcome, is_optional) = match (&self.target, id) {
-            (Target::OwnedBy { .. }, _) => (recorder.catch_up_on_owners(context).await, true),
+            (Target::OwnedBy { .. } | Target::Filtered(_, Some(_)), _) => {
+                (recorder.catch_up_on_owners(context).await, true)
+            }
             (Target::PodsOf(owner), _) if !kinds::is_workload(&owner.kind) => {
                 (recorder.catch_up_on_all_pods(context).await, reads == Reads::PodsIfAllowed)
             }

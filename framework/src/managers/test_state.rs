@@ -10,7 +10,7 @@ use crate::recorder::Recorder;
 use crate::simulation::Simulation;
 use crate::sync::locked;
 use crate::timeline::ControllerRecord;
-use crate::wait::Host;
+use crate::wait::Test;
 use crate::{Context, Error, ErrorKind};
 
 pub(crate) struct TestState {
@@ -89,7 +89,7 @@ impl TestState {
     }
 }
 
-impl Host for TestState {
+impl Test for TestState {
     fn runtime(&self) -> Option<&tokio::runtime::Handle> {
         (!self.closed.is_cancelled()).then_some(&self.runtime)
     }

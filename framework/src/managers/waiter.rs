@@ -75,8 +75,10 @@ impl<'a> Waiter<'a> {
     pub async fn read<T: Send>(self, mut read: impl FnMut(&Timeline, &Record) -> T + Send) -> Result<T> {
         let unreported = Self { goal: self.goal.unreported(), ..self };
         unreported
-            .until(|it, _| {
-                it.workload.map_or_else(Verdict::never_seen, |record| Verdict::Met(read(it.timeline, record)))
+            .until(|it, _| match it.workload {
+                Some(record) if record.is_latest_dropped() => Verdict::states_dropped(),
+                Some(record) => Verdict::Met(read(it.timeline, record)),
+                None => Verdict::never_seen(),
             })
             .await
     }

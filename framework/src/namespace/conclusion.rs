@@ -66,8 +66,9 @@ pub(super) async fn conclude(environment: &Environment, mut ending: Ending, lock
     if ending.by_signal {
         options.context.cancel();
     }
-    if let Some(simulation) = test.simulation.get().filter(|_| ending.errors.is_empty() && !ending.by_signal)
-    {
+    let may_pass =
+        !ending.by_signal && (ending.errors.is_empty() || !(ending.is_dropped || options.standalone));
+    if let Some(simulation) = test.simulation.get().filter(|_| may_pass) {
         locked(&test.crashes).extend(simulation.doubts());
     }
     let has_crashed = ending.panic.is_some() || !locked(&test.crashes).is_empty();
@@ -178,7 +179,10 @@ fn snapshot(Environment { options, test, .. }: &Environment) -> Report {
     report
 }
 
-async fn keep(Environment { options, cluster, scope, .. }: &Environment, lock: NamespaceLock) -> Result {
+async fn keep(
+    Environment { options, cluster, scope, test, .. }: &Environment,
+    lock: NamespaceLock,
+) -> Result {
     let (name, api) =
         (&scope.namespace, scope.api.under(&Context::new().with_timeout(Duration::from_secs(30))));
     teardown::remove_webhooks(cluster, &api, name).await?;
@@ -189,6 +193,12 @@ async fn keep(Environment { options, cluster, scope, .. }: &Environment, lock: N
     let kubectl = text::command_line(&cluster.kubectl());
     announce(&format!("kept namespace {name} of {}", options.title));
     announce(&format!("  look:   {kubectl} -n {name} get all,events"));
-    announce(&format!("  remove: {kubectl} delete namespace {name}, or kindtest sweep --kept"));
+    // Nobody would finish a simulated namespace's pods.
+    let by_hand = if test.recorder.is_played() {
+        String::new()
+    } else {
+        format!("{kubectl} delete namespace {name}, or ")
+    };
+    announce(&format!("  remove: {by_hand}kindtest sweep --kept"));
     Ok(())
 }

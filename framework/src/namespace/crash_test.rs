@@ -183,6 +183,7 @@ impl CrashTest {
         let (mut ns, faults) = (builder.create().await?, Arc::new(Faults::new(round.cloned())));
         ns.environment.operators.faults.get_or_init(|| faults.clone());
         let returned = AssertUnwindSafe(body(&ns)).catch_unwind().await;
+        faults.end();
         let failure = match &returned {
             Ok(result) => result.as_ref().err().map(|error| format!("{error:?}")),
             Err(_) => Some(panics::last().describe()),

@@ -7,8 +7,6 @@ use futures::{StreamExt, TryStreamExt};
 use super::environment::Environment;
 use super::test_namespace::TestNamespace;
 use crate::api::{AT_ONCE, Api};
-use crate::kinds::deployment::DEPLOYMENT;
-use crate::kinds::statefulset::STATEFULSET;
 use crate::managers::{Mode, Scope, Subject, delete, waiter};
 use crate::manifest::{Document, Elsewhere};
 use crate::timeline::{Fields, Object};
@@ -85,7 +83,7 @@ impl Cluster {
 }
 
 impl TestNamespace {
-    /// As [`Cluster::install`], and the logs of the manifest's Deployments and StatefulSets then
+    /// As [`Cluster::install`], and the logs of the manifest's Deployments, StatefulSets and other servers then
     /// appear in this test's failures.
     #[track_caller]
     pub fn install(&self, manifest: impl Into<Manifest>) -> Wait {
@@ -96,7 +94,7 @@ impl TestNamespace {
     }
 
     /// As [`install`](Self::install), and returns handles to the objects. Their [`ready`](Applied::ready)
-    /// waits for an operator to be up.
+    /// waits for an operator to be up, and for the pods of its earlier version to be gone.
     #[track_caller]
     pub fn installed(&self, manifest: impl Into<Manifest>) -> Wait<Applied> {
         let (environment, manifest) = (self.environment.clone(), manifest.into());
@@ -105,7 +103,7 @@ impl TestNamespace {
             for workload in subjects.iter().filter(|it| kinds::is_workload(&it.kind)) {
                 waiter::latest(workload, &terms).await?;
             }
-            Ok(Applied::new(subjects, &environment.scope.defaults))
+            Ok(Applied::new(subjects, &environment.scope.defaults).awaiting_old_pods())
         })
     }
 }
@@ -117,7 +115,7 @@ async fn install(
 ) -> Result<Vec<Arc<Subject>>> {
     let documents = manifest.documents()?;
     cluster.install_documents(terms, &documents).await?;
-    for operator in documents.iter().filter(|it| [&DEPLOYMENT, &STATEFULSET].contains(&&it.kind())) {
+    for operator in documents.iter().filter(|it| kinds::keeps_pods_running(&it.kind())) {
         scope
             .include_logs(
                 &terms.context,

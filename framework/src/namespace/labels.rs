@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
+pub(super) use crate::names::MANAGED;
 use crate::settings::{Pairs, Settings};
 use crate::{Error, ErrorKind, Result};
 
-pub(super) const MANAGED: (&str, &str) = ("app.kubernetes.io/managed-by", "kindtest");
 /// Its value is the id of the state folder, which tells one user's namespaces from another's.
 pub(super) const OWNER: &str = "kindtest/owner";
 pub(super) const KEPT: &str = "kindtest/kept";

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::test_namespace::TestNamespace;
-use crate::wait::Host;
+use crate::wait::Test;
 use crate::{Chart, Program, ProgramOutput, Result, Wait};
 
 impl TestNamespace {

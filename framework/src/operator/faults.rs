@@ -7,8 +7,8 @@ use std::sync::Mutex;
 use serde_json::Value;
 
 use super::request::Request;
+use crate::names;
 use crate::sync::locked;
-use crate::timeline::Object;
 
 /// The `ordinal`-th write with that verb to that resource, counting only those that changed something.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,9 +48,10 @@ pub(crate) struct Faults {
 struct State {
     writes: Vec<Write>,
     counts: HashMap<(&'static str, String), usize>,
-    /// The UID and resource version in each reply. A write that gives one again has changed nothing.
-    versions: HashSet<(String, u64)>,
+    /// A digest of each reply. A write that gives one again has changed nothing.
+    replies: HashSet<String>,
     has_fired: bool,
+    is_over: bool,
 }
 
 impl Faults {
@@ -72,22 +73,38 @@ impl Faults {
         locked(&self.state).has_fired
     }
 
-    /// The status with which to refuse this write, rather than send it.
-    pub(super) fn refusal(&self, request: &Request) -> Option<u16> {
+    /// No assertion follows a write that begins after the test's body has returned.
+    pub fn end(&self) {
+        locked(&self.state).is_over = true;
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        locked(&self.state).is_over
+    }
+
+    /// Whether this is the write to refuse, provided that it would change something.
+    pub(super) fn may_refuse(&self, request: &Request) -> bool {
+        let state = locked(&self.state);
+        let is_due = |it: &Round| matches!(it.fault, Fault::Refusal(_)) && it.write == state.next(request);
+        !state.has_fired && self.round.as_ref().is_some_and(is_due)
+    }
+
+    /// The status with which to refuse this write, rather than send it. `reply` is the one that it would get.
+    pub(super) fn refusal(&self, request: &Request, reply: &Value) -> Option<u16> {
         let (mut state, Fault::Refusal(code)) = (locked(&self.state), self.round.as_ref()?.fault) else {
             return None;
         };
-        let write = state.next(request);
+        let write = Some(state.next(request)).filter(|_| state.is_change(request, reply))?;
         self.fire(&mut state, &write).map(|_| code)
     }
 
     /// Notes a write that has succeeded, and returns the fault that is due after it.
     pub(super) fn written(&self, request: &Request, reply: &Value) -> Option<Fault> {
         let mut state = locked(&self.state);
-        let is_new = state.versions.insert((reply.uid().to_owned(), reply.resource_version()));
-        if !is_new && matches!(request.verb, "patch" | "update") {
+        if !state.is_change(request, reply) {
             return None;
         }
+        state.replies.insert(names::fingerprint(reply.clone()));
         let write = state.next(request);
         state.counts.insert((request.verb, request.resource()), write.ordinal);
         state.writes.push(write.clone());
@@ -103,6 +120,11 @@ impl Faults {
 }
 
 impl State {
+    fn is_change(&self, request: &Request, reply: &Value) -> bool {
+        !matches!(request.verb, "patch" | "update")
+            || !self.replies.contains(&names::fingerprint(reply.clone()))
+    }
+
     fn next(&self, request: &Request) -> Write {
         let ordinal = self.counts.get(&(request.verb, request.resource())).map_or(1, |count| count + 1);
         Write { verb: request.verb.to_owned(), resource: request.resource(), ordinal }

@@ -1,8 +1,7 @@
 use std::sync::{Arc, OnceLock};
 
-use super::client::{self, Observer};
 use super::faults::Faults;
-use super::tasks::{Task, Tasks};
+use super::tasks::Tasks;
 use crate::api::{Written, connect};
 use crate::managers::{Scope, TestState};
 use crate::tools::Toolbox;
@@ -51,17 +50,5 @@ impl Host {
         // The same settings have built one before, so only a credential plugin can fail here.
         connect::noting_client(self.config(), self.written.clone())
             .unwrap_or_else(|_| self.scope.api.client.clone())
-    }
-
-    /// Runs a controller that has the test's own rights, and may return.
-    pub fn spawn<F>(self: &Arc<Self>, controller: impl FnOnce(kube::Client) -> F + Send + 'static) -> Task
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        let observer = Observer::new(self.clone(), Arc::default(), None);
-        self.tasks.spawn(&self.test, self.context(), async move {
-            let client = observer.host.client();
-            controller(client::observed(client, observer)).await;
-        })
     }
 }

@@ -4,30 +4,29 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::host::Host;
 use super::request::Request;
-use crate::Context;
 use crate::api::Collection;
 use crate::timeline::{Kind, Object};
+use crate::{Cluster, Context};
 
 /// One for each installed workload that may watch the same custom resource in the test's namespace.
-pub(super) async fn warnings(host: &Host, request: &Request) -> Vec<String> {
+pub(super) async fn warnings(cluster: &Cluster, tests_namespace: &str, request: &Request) -> Vec<String> {
     let is_custom = Kind::new(&format!("{}/v1", request.group), "").is_custom();
-    if !is_custom || host.cluster.installed_workloads().is_empty() {
+    if !is_custom || cluster.installed_workloads().is_empty() {
         return Vec::new();
     }
-    let Ok(api) = host.cluster.api(&Context::new().with_timeout(Duration::from_secs(5))) else {
+    let Ok(api) = cluster.api(&Context::new().with_timeout(Duration::from_secs(5))) else {
         return Vec::new();
     };
     let mut warnings = Vec::new();
-    for (collection, name) in host.cluster.installed_workloads() {
+    for (collection, name) in cluster.installed_workloads() {
         let Ok(Some(workload)) = api.get(&collection, &name).await else { continue };
         let (namespace, account) =
             (workload.namespace(), workload["spec"]["template"]["spec"]["serviceAccountName"].as_str());
         let review = json!({"spec": {
             "user": format!("system:serviceaccount:{namespace}:{}", account.unwrap_or("default")),
             "groups": ["system:serviceaccounts", format!("system:serviceaccounts:{namespace}")],
-            "resourceAttributes": {"verb": "watch", "group": request.group, "resource": request.plural, "namespace": host.scope.namespace},
+            "resourceAttributes": {"verb": "watch", "group": request.group, "resource": request.plural, "namespace": tests_namespace},
         }});
         let answer = api.json::<Value>(&Collection::of("SubjectAccessReview", "").dry_run(&review)).await;
         if workload["spec"]["replicas"] != 0 && answer.is_ok_and(|answer| answer["status"]["allowed"] == true)

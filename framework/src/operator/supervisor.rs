@@ -101,7 +101,7 @@ pub(super) async fn child_process(
     let running = host.toolbox.spawn(context, program).await?;
     Ok(supervise(host, name, async move |record, stop| {
         let (mut read, unbounded) = ([0; 2], Context::new());
-        let mut copy = || locked(&record).log.push(&running.printed_since(&mut read));
+        let mut copy = || locked(&record).push(&running.printed_since(&mut read));
         let copying = async {
             loop {
                 copy();

@@ -6,10 +6,9 @@ use serde_json::{Value, json};
 
 use crate::Result;
 use crate::api::{Api, Collection, Removal, found};
+use crate::names::WEBHOOKS_OF;
 use crate::timeline::{Fields, Object};
 
-/// A label. Its value is the test's namespace.
-pub(super) const SERVED_BY: &str = "kindtest/webhooks-of";
 /// An annotation on a CRD: its `spec.conversion` from before the test.
 pub(super) const EARLIER: &str = "kindtest/earlier-conversion";
 /// The start of the name of the column that shows that a changed CRD is in force.
@@ -17,7 +16,7 @@ pub(super) const COLUMN: &str = "kindtest-";
 
 async fn of_test(api: &Api, collection: &Collection, namespace: &str) -> Result<Vec<Value>> {
     match api
-        .list(&collection.clone().all().labelled([(SERVED_BY.to_owned(), namespace.to_owned())].into()))
+        .list(&collection.clone().all().labelled([(WEBHOOKS_OF.to_owned(), namespace.to_owned())].into()))
         .await
     {
         // Then the test has not made any either.
@@ -50,7 +49,7 @@ pub(crate) async fn restore_conversion(api: &Api, namespace: &str) -> Result {
                     earlier["webhook"]["clientConfig"][field].clone();
             }
         }
-        let metadata = json!({"labels": {SERVED_BY: null}, "annotations": {EARLIER: null}});
+        let metadata = json!({"labels": {WEBHOOKS_OF: null}, "annotations": {EARLIER: null}});
         let patch = json!({"metadata": metadata, "spec": {"conversion": conversion, "versions": without_columns(&definition)}});
         found(api.patch(&definitions, definition.name(), "", &patch).await)?;
     }

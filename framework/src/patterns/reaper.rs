@@ -102,7 +102,7 @@ impl Steps {
         let is_current = |job: &Value| job.uid() == seen.uid() && !job.is_terminating();
         let Some(job) = api.get(&jobs, name).await?.filter(is_current) else { return Ok(()) };
         let parent = api.get(&parents, owner["name"].text()).await?;
-        let Some(parent) = parent.filter(|parent| parent["metadata"]["uid"] == owner["uid"]) else {
+        let Some(parent) = parent.filter(|parent| owner["uid"] == parent.uid()) else {
             return Ok(());
         };
 
@@ -118,8 +118,7 @@ impl Steps {
     }
 
     async fn delete_pods(&self, api: &Api, jobs: &Collection, job: &Value) -> Result {
-        let metadata = &job["metadata"];
-        let query = Collection::of("Pod", metadata["namespace"].text())
+        let query = Collection::of("Pod", job.namespace())
             .all()
             .labelled(job["spec"]["selector"]["matchLabels"].pairs());
         let mut pods = api.list_metadata(&query).await?;
@@ -128,13 +127,13 @@ impl Steps {
             let newest = pods
                 .iter()
                 .max_by_key(|pod| (pod["metadata"]["creationTimestamp"].text(), pod.resource_version()));
-            let mut chosen = metadata["annotations"][CHOSEN].clone();
+            let mut chosen = Value::from(job.annotation(CHOSEN));
             if chosen.is_null() {
                 chosen = newest.map_or("", |pod| pod.uid()).into();
-                let patch = json!({"metadata": {"uid": metadata["uid"], "annotations": {CHOSEN: chosen}}});
-                api.patch(jobs, metadata["name"].text(), "", &patch).await?;
+                let patch = json!({"metadata": {"uid": job.uid(), "annotations": {CHOSEN: chosen}}});
+                api.patch(jobs, job.name(), "", &patch).await?;
             }
-            pods.retain(|pod| pod["metadata"]["uid"] == chosen);
+            pods.retain(|pod| chosen == pod.uid());
         }
         for pod in &pods {
             api.delete(&query.collection, pod.name(), Some(pod.uid()), Removal::Background).await?;
@@ -145,7 +144,7 @@ impl Steps {
 
 async fn mark_completed(api: &Api, parents: &Collection, parent: &Value) -> Result {
     let name = parent.name();
-    let patch = json!({"metadata": {"uid": parent["metadata"]["uid"]}, "status": {"completed": true}});
+    let patch = json!({"metadata": {"uid": parent.uid()}, "status": {"completed": true}});
     // A kind without the status subresource answers 404 there.
     if parent["status"]["completed"] != true
         && found(api.patch(parents, name, "/status", &patch).await)?.is_none()

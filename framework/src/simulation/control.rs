@@ -12,6 +12,7 @@ use super::player::Player;
 use super::script::{PodScript, index_of};
 use super::state::{Command, Inbox, Message, Simulation};
 use crate::api::{Api, Collection, Removal};
+use crate::kinds::job;
 use crate::recorder::Recorder;
 use crate::sync::locked;
 use crate::timeline::{Fields, Object, RecordId, Timeline};
@@ -43,7 +44,7 @@ impl Simulation {
             if let Some(inbox) = players.get(&id) {
                 drop(inbox.sender.send(Message::Look));
             } else if pod.exists() && self.has_node(pod.node()) {
-                let job = pod.controller().filter(|it| it["kind"] == "Job");
+                let job = job::controlling(pod);
                 let work = (job.map_or(pod.uid(), |job| job["uid"].text()).to_owned(), index_of(&pod.latest));
                 let (earlier, (sender, inbox)) =
                     (pods_by_work.entry(work).or_insert(0), mpsc::unbounded_channel());

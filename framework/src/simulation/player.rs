@@ -11,6 +11,7 @@ use super::events::Events;
 use super::kubelet::{self, BACKDATING, Effects, Objects, Surroundings, timestamp};
 use super::state::{Command, Message, Simulation};
 use crate::api::{Collection, Removal};
+use crate::kinds::job;
 use crate::sync::locked;
 use crate::timeline::{Fields, Object, POD, Record, RecordId, Timeline};
 use crate::{Error, Result};
@@ -180,7 +181,7 @@ impl Player {
             };
             tolerations.iter_mut().filter(is_timed).for_each(|it| it["tolerationSeconds"] = 0.into());
             self.patch("", json!({"spec": {"tolerations": tolerations}})).await?;
-            if pod.controller().is_some_and(|it| it["kind"] == "Job") {
+            if job::controlling(&pod).is_some() {
                 since = since.saturating_sub(BACKDATING);
             }
         }
@@ -201,7 +202,7 @@ impl Player {
 
 /// Whether the restarts of a Job's pods have reached its `backoffLimit`.
 fn exhausts_job(timeline: &Timeline, pod: &Record, restarts: u32) -> bool {
-    let job = pod.controller().filter(|it| it["kind"] == "Job");
+    let job = job::controlling(pod);
     let Some(job) = job.and_then(|it| timeline.with_uid(it["name"].text(), it["uid"].text())) else {
         return false;
     };

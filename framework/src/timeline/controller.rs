@@ -13,6 +13,8 @@ pub(crate) struct ControllerRecord {
     pub to: Option<Duration>,
     /// What it has traced or printed, and its failed requests.
     pub log: Log,
+    /// The same without its failed requests.
+    pub output: Log,
     /// Such as `patch widgets.example.com/status`.
     pub rights: BTreeSet<String>,
     pub denials: BTreeSet<String>,
@@ -23,11 +25,21 @@ pub(crate) struct ControllerRecord {
 
 impl ControllerRecord {
     pub fn print(&mut self, line: &str) {
-        self.log.push(format!("{line}\n").as_bytes());
+        self.push(format!("{line}\n").as_bytes());
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.log.push(bytes);
+        self.output.push(bytes);
+    }
+
+    pub fn note_denial(&mut self, right: String, message: &str) {
+        self.log.push(format!("request failed: {right}: {message}\n").as_bytes());
+        self.denials.insert(right);
     }
 
     pub fn note_failure(&mut self, failure: String) {
-        self.print(&format!("request failed: {failure}"));
+        self.log.push(format!("request failed: {failure}\n").as_bytes());
         self.failures.retain(|earlier| *earlier != failure);
         self.failures.push_back(failure);
         self.failures.drain(..self.failures.len().saturating_sub(MOST_FAILURES));

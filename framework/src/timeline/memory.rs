@@ -1,13 +1,15 @@
 //! Keeps a timeline within its memory bound.
 
-use super::Timeline;
+use super::{POD, Record, Timeline};
 
+/// A deleted object's last state is not worth dropping unless it is this large.
+const LARGE: usize = 16 << 10;
 /// What is left of each end of a log, at first and then if that is still too much.
 const LOG_ENDS: [usize; 2] = [4096, 0];
 
 impl Timeline {
-    /// Notes that so many bytes were added. When the bound is near, drops the oldest states, and then
-    /// the middles of the oldest logs.
+    /// Notes that so many bytes were added. When the bound is near, drops the oldest states, then the last
+    /// states of large objects that were deleted, and then the middles of the oldest logs.
     pub fn grow(&mut self, bytes: usize) {
         // Adding everything up takes a while, so it is done only now and then.
         self.uncounted_bytes += bytes;
@@ -15,7 +17,7 @@ impl Timeline {
             return;
         }
         self.uncounted_bytes = 0;
-        // The rest of the bound is for latest states, and for what arrives until the next count.
+        // The rest of the bound is for indexes, and for what arrives until the next count.
         let mut excess = self.bytes_held().saturating_sub(self.memory_bound / 4 * 3);
         if excess == 0 {
             return;
@@ -32,6 +34,19 @@ impl Timeline {
             }
             let freed = state.text.take().map_or(0, |text| text.len());
             (excess, droppable) = (excess.saturating_sub(freed), droppable.saturating_sub(freed));
+        }
+        // Verdicts on a workload rest on its last state.
+        let is_spare = |it: &&mut Record| {
+            !it.exists()
+                && it.latest_size > LARGE
+                && it.kind != POD
+                && it.latest["spec"]["template"].is_null()
+        };
+        for record in self.records.iter_mut().filter(is_spare) {
+            if excess == 0 {
+                return;
+            }
+            excess = excess.saturating_sub(record.drop_latest());
         }
         for kept in LOG_ENDS {
             let attempts = self.records.iter_mut().flat_map(|record| &mut record.attempts);
@@ -52,7 +67,8 @@ impl Timeline {
         let attempts = self.records.iter().flat_map(|record| &record.attempts);
         let logs =
             attempts.map(|attempt| &attempt.log).chain(self.programs.iter().map(|program| &program.output));
-        states.map(|text| text.len()).chain(logs.map(super::Log::bytes_held)).sum()
+        let latest = self.records.iter().map(|record| record.latest_size);
+        states.map(|text| text.len()).chain(logs.map(super::Log::bytes_held)).chain(latest).sum()
     }
 }
 
@@ -63,7 +79,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::timeline::{Kind, POD, Via};
+    use crate::timeline::{Kind, Via};
 
     const BOUND: usize = 1 << 20;
 
@@ -82,6 +98,18 @@ mod tests {
         }
         let kept: Vec<_> = timeline.get(0).states(0).map(|state| state.is_ok()).collect();
         assert!(kept.is_sorted() && !kept[400] && kept[450]);
+    }
+
+    #[test]
+    fn deleted_objects_do_not_add_up() {
+        let (mut timeline, kind) = (Timeline::new(|_| Vec::new(), BOUND), Kind::known("v1", "ConfigMap"));
+        for number in 0..200 {
+            let metadata = json!({"name": "a", "uid": number.to_string()});
+            let object = json!({"metadata": metadata, "data": "x".repeat(20_000)});
+            timeline.record(&kind, object, Via::Deletion, Duration::ZERO);
+        }
+        assert!(timeline.records().iter().map(|it| it.latest.to_string().len()).sum::<usize>() < BOUND);
+        assert!(timeline.get(0).states(0).all(|state| state.is_err()));
     }
 
     #[test]

@@ -12,6 +12,8 @@ pub(crate) struct Record {
     pub uid: String,
     pub version: u64,
     pub latest: Value,
+    /// The length of that as JSON. Zero once all but its identity was dropped to save memory.
+    pub(super) latest_size: usize,
     pub(super) history: Vec<State>,
     pub stages: Vec<(Stage, Moment)>,
     pub terminating: Option<Moment>,
@@ -66,6 +68,7 @@ impl Record {
             uid: object.uid().to_owned(),
             version: 0,
             latest: Value::Null,
+            latest_size: 0,
             history: Vec::new(),
             stages: Vec::new(),
             terminating: None,
@@ -99,7 +102,7 @@ impl Record {
         let size = text.len();
         let writers = super::writers::writers(managed_fields, &self.latest, &object);
         self.history.push(State { moment, text: Some(text.into()), writers });
-        (self.version, self.latest) = (moment.version, object);
+        (self.version, self.latest, self.latest_size) = (moment.version, object, size);
         Some(size)
     }
 
@@ -129,6 +132,19 @@ impl Record {
             self.missed_end = !was_seen;
             self.stages.push((Stage::Deleted, moment));
         }
+    }
+
+    /// Keeps of its last state only what selects it. Returns about how many bytes that frees.
+    pub(super) fn drop_latest(&mut self) -> usize {
+        if let Some(fields) = self.latest.as_object_mut() {
+            fields.retain(|key, _| matches!(key.as_str(), "apiVersion" | "kind" | "metadata"));
+        }
+        self.latest["metadata"].as_object_mut().map(|metadata| metadata.remove("annotations"));
+        std::mem::take(&mut self.latest_size)
+    }
+
+    pub fn is_latest_dropped(&self) -> bool {
+        self.latest_size == 0
     }
 
     pub fn exists(&self) -> bool {
@@ -196,7 +212,9 @@ impl Record {
     /// Its states from the `from`-th on.
     pub fn states(&self, from: usize) -> impl DoubleEndedIterator<Item = Result<(Moment, Value), Dropped>> {
         self.history.iter().enumerate().skip(from).map(|(index, state)| match &state.text {
-            _ if index + 1 == self.history.len() => Ok((state.moment, self.latest.clone())),
+            _ if index + 1 == self.history.len() && !self.is_latest_dropped() => {
+                Ok((state.moment, self.latest.clone()))
+            }
             Some(text) => Ok((state.moment, serde_json::from_str(text).unwrap_or_default())),
             None => Err(Dropped),
         })

@@ -79,7 +79,7 @@ impl Toolbox {
             file.write_all(bytes).and_then(|()| file.rewind())?;
             command = command.stdin(file);
         }
-        command.start().map_err(|error| {
+        command.start().map(Running::tied_to_this_process).map_err(|error| {
             let advice = format!("check that {} is installed, and on PATH", name.display());
             if error.has_advice() { error } else { error.advise(advice) }
         })

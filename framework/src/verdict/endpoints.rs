@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::pending::Cause;
-use super::{Verdict, pod};
+use super::{Verdict, pod, stuck};
 use crate::text::abridged;
 use crate::timeline::{Fields, Kind, Object, POD, Record, Timeline};
 
@@ -61,7 +61,8 @@ pub(crate) fn ready<'a>(timeline: &'a Timeline, service: &Record, port: &Value) 
             // The pod is asked too: slices lag, and `publishNotReadyAddresses` calls every pod ready.
             let pod = timeline
                 .find(&POD, target["name"].text(), target["uid"].text())
-                .filter(|pod| pod.is_ready() && selects(service, pod));
+                .filter(|pod| pod.is_ready() && selects(service, pod))
+                .filter(|pod| !has_selector(service) || target_port(port, pod) == Some(number.into()));
             if pod.is_some() || target["kind"] != "Pod" {
                 endpoints.push(Endpoint { pod, port: number });
             }
@@ -71,6 +72,20 @@ pub(crate) fn ready<'a>(timeline: &'a Timeline, service: &Record, port: &Value) 
     endpoints.sort_by_key(|endpoint| endpoint.pod.map(|pod| pod.id));
     endpoints.dedup_by(|one, other| one.pod.zip(other.pod).is_some_and(|(one, other)| one.id == other.id));
     endpoints
+}
+
+fn has_selector(service: &Record) -> bool {
+    !service.latest["spec"]["selector"].pairs().is_empty()
+}
+
+/// The pod's port to which that of the Service leads now.
+fn target_port(port: &Value, pod: &Record) -> Option<u64> {
+    match &port["targetPort"] {
+        name @ Value::String(_) => {
+            declared(&pod.latest).find(|it| it["name"] == *name)?["containerPort"].as_u64()
+        }
+        number => Some(number.count()),
+    }
 }
 
 fn selects(service: &Record, pod: &Record) -> bool {
@@ -88,12 +103,18 @@ pub(crate) fn are_ready(
     // That a misspelled selector has no endpoints proves nothing.
     let has_selected =
         selector.is_empty() || timeline.of_kind(&POD).any(|pod| pod.has_labels(selector.iter()));
+    // Slices lag behind a pod that has become ready, and behind a new Service.
+    let is_up_to_date = |port: &Value, count: usize| {
+        let serves =
+            |pod: &&Record| pod.is_ready() && selects(service, pod) && target_port(port, pod).is_some();
+        selector.is_empty() || timeline.of_kind(&POD).filter(serves).count() == count
+    };
     let of_port = |port: &Value| {
         let proven =
             |endpoint: &Endpoint<'_>| endpoint.pod.map_or(Verdict::Met(()), |pod| pod::ready(pod, now));
         let mut verdicts: Vec<_> = ready(timeline, service, port).iter().map(proven).collect();
         match count {
-            Some(count) if verdicts.len() == count => Verdict::all(verdicts),
+            Some(count) if verdicts.len() == count && is_up_to_date(port, count) => Verdict::all(verdicts),
             Some(_) => Verdict::Pending,
             None if verdicts.contains(&Verdict::Met(())) => Verdict::Met(()),
             None => verdicts.drain(..).next().unwrap_or(Verdict::Pending),
@@ -101,6 +122,28 @@ pub(crate) fn are_ready(
     };
     let ports = if ports(service).is_empty() { &[Value::Null] } else { ports(service) };
     Verdict::all(ports.iter().map(of_port).chain([Verdict::when(has_selected && service.exists())]))
+}
+
+/// Gives a Service's [`fault`] the patience.
+pub(crate) struct Faulty {
+    patience: Option<Duration>,
+    since: Option<Duration>,
+}
+
+impl Faulty {
+    pub fn new(patience: Option<Duration>) -> Self {
+        Self { patience, since: None }
+    }
+
+    /// Met once there has been a fault for that long.
+    pub fn judge(&mut self, fault: Option<Cause>, now: Duration) -> Verdict<Cause> {
+        self.since = fault.as_ref().map(|_| self.since.unwrap_or(now));
+        match self.since.and_then(|since| stuck::patience_left(self.patience, now.saturating_sub(since))) {
+            Some(Duration::ZERO) => Verdict::on(fault),
+            Some(left) => Verdict::PendingUntil(now + left),
+            None => Verdict::Pending,
+        }
+    }
 }
 
 /// A fault of the Service itself, which no pod that exists or is to come can mend.

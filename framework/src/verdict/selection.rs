@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Verdict;
-use crate::timeline::{POD, Record, Timeline};
+use crate::timeline::{Record, Timeline};
 use crate::{ErrorKind, Result};
 
 /// Met when each is, provided that these are all the pods that there will be (`is_complete`).
@@ -35,8 +35,16 @@ pub(crate) fn seen(pods: &[&Record]) -> Verdict {
 }
 
 /// That an object owns no pod directly says nothing if it owns them through others, as a Deployment does.
-pub(crate) fn owns_none_indirectly(timeline: &Timeline, uid: &str) -> Verdict {
-    match timeline.descendants(uid, |_, _| true).into_iter().find(|it| it.kind == POD) {
+pub(crate) fn owns_none_indirectly(
+    timeline: &Timeline,
+    uid: &str,
+    is_wanted: impl Fn(&Record) -> bool,
+) -> Verdict {
+    match timeline
+        .descendants(uid, |_, _| true)
+        .into_iter()
+        .find(|it| is_wanted(it) && it.owners.iter().all(|owner| owner.uid != uid))
+    {
         Some(pod) => Verdict::Never(
             ErrorKind::Usage,
             format!("do not include {}, which it owns only indirectly,", pod.label()),

@@ -22,7 +22,7 @@ pub(crate) async fn answers(api: &Api) -> bool {
         let listing: Value = serde_json::from_slice(&listing).ok()?;
         // A single node needs no check of its own, since the API server that has just answered runs on it.
         for node in listing["items"].items().iter().filter(|_| listing["items"].items().len() > 1) {
-            api.once(&nodes.proxy(node["metadata"]["name"].text(), "healthz")).await.ok()?;
+            api.once(&nodes.proxy(node.name(), "healthz")).await.ok()?;
         }
         Some(())
     };

@@ -18,7 +18,7 @@ pub(super) fn add_to(config: &mut Value) {
 
     let map = |arguments: &Arguments| json!({"extraArgs": arguments.iter().map(|(name, value)| ((*name).to_owned(), json!(value))).collect::<Map<_, _>>()});
     let list = |arguments: &Arguments| json!({"extraArgs": arguments.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Vec<_>>()});
-    // A patch replaces a list whole, so the arguments that kind itself sets are repeated.
+    // kind sets these too, and merges the lists. They stay because a cluster's name is a digest of its config.
     let mut scheduler = client.clone();
     if config["networking"]["ipFamily"] == "ipv6" {
         scheduler.push(("bind-address", "::"));
@@ -38,12 +38,9 @@ pub(super) fn add_to(config: &mut Value) {
         }),
         json!({"kind": "KubeletConfiguration", "kubeAPIQPS": 500, "kubeAPIBurst": 1000}),
     ];
-    // kind puts feature gates among the same arguments, where a list of ours would replace them.
-    let has_gates = config["featureGates"].as_object().is_some_and(|gates| !gates.is_empty());
-    let usable =
-        patches.iter().filter(|patch| !(has_gates && patch["apiVersion"] == "kubeadm.k8s.io/v1beta4"));
     let own = config["kubeadmConfigPatches"].items().iter().cloned();
-    config["kubeadmConfigPatches"] = usable.map(|patch| patch.to_string().into()).chain(own).collect();
+    config["kubeadmConfigPatches"] =
+        patches.iter().map(|patch| patch.to_string().into()).chain(own).collect();
 }
 
 /// kubeadm spends a second on its RSA keys.

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::folder::Folder;
 use super::json;
 use super::lock::{self, Access};
-use crate::manifest::Document;
+use crate::manifest::{Document, Elsewhere};
 use crate::{Context, Result, names};
 
 /// `once/KEY.json`, which exists while that set-up is in place.
@@ -39,7 +39,15 @@ impl Installed {
             names::fingerprint(body)
         };
         Self {
-            objects: documents.iter().map(|it| (it.label(), it.namespace().map(str::to_owned))).collect(),
+            objects: documents
+                .iter()
+                .map(|it| {
+                    (
+                        it.label(),
+                        it.namespace().filter(|_| it.elsewhere != Elsewhere::Override).map(str::to_owned),
+                    )
+                })
+                .collect(),
             digests: documents.iter().map(digest).collect(),
         }
     }
@@ -82,8 +90,9 @@ pub(crate) async fn unless_installed(
         one_at_a_time =
             Some(lock::acquire(context, "another test's set-up", &lock, Access::Exclusive).await?);
         forget_overwritten(&folder.file("once"), &installed)?;
-        apply.await?;
-        json::write(&record_of(folder, &key).with_extension("objects"), &installed)
+        // An apply that fails halfway has installed some of them.
+        json::write(&record_of(folder, &key).with_extension("objects"), &installed)?;
+        apply.await
     };
     let ran = unless_done(context, folder, &key, input, Box::pin(setup)).await;
     drop(one_at_a_time);

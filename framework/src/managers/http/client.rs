@@ -5,8 +5,8 @@ use std::time::Duration;
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
 
+use super::dial::Target;
 use super::message::{HttpRequest, HttpResponse};
-use super::route::Target;
 use crate::Result;
 use crate::error::causes;
 use crate::managers::forward::{self, Tunnel};

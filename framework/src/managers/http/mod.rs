@@ -1,6 +1,7 @@
 //! Reaching a Service from the test, through the API server and so only in the test's own cluster.
 
 mod client;
+mod dial;
 mod message;
 mod route;
 

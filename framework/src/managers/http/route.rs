@@ -1,32 +1,25 @@
 //! Finds the pod to which a Service would send a connection, and says why if there is none.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::client::{self, Sent};
+use super::dial::{self, Target};
 use super::message::{HttpRequest, HttpResponse};
-use crate::api::Collection;
 use crate::error::Topic;
 use crate::managers::evidence::{self, Detail, GATHERING};
 use crate::managers::service::{self, Wanted};
 use crate::managers::subject::Subject;
-use crate::sync::locked;
 use crate::text::seconds;
 use crate::timeline::{POD, Record, RequestRecord, Timeline};
 use crate::verdict::goal::Goal;
-use crate::verdict::{Verdict, endpoints};
+use crate::verdict::{Verdict, endpoints, stuck};
 use crate::wait::Terms;
 use crate::{Error, ErrorKind, Result};
 
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
-/// A port that nothing listens on refuses at once. A server may keep silent for ever.
-const DIALLING: Duration = Duration::from_secs(1);
-
-/// The pods' UIDs and ports that have taken a connection to the pod's own address.
-static DIALLED: Mutex<BTreeSet<(String, u16)>> = Mutex::new(BTreeSet::new());
 
 pub(super) struct Route<'a> {
     service: &'a Subject,
@@ -36,16 +29,6 @@ pub(super) struct Route<'a> {
     /// A pod with no probe is ready before it listens, so a refusal gets the patience.
     refused_since: Option<Instant>,
     last_request: Option<Topic>,
-}
-
-pub(super) struct Target {
-    pub pod: String,
-    pub port: u16,
-    /// Such as `site:80`.
-    pub host: String,
-    uid: String,
-    is_probed: bool,
-    declared_ports: String,
 }
 
 impl<'a> Route<'a> {
@@ -94,7 +77,8 @@ impl<'a> Route<'a> {
     pub async fn listening(&mut self) -> Result<Target> {
         loop {
             let target = self.target().await?;
-            if !self.refuses(&target).await {
+            let what = format!("the API server to connect to {}", POD.label(&target.pod));
+            if !self.terms.context.bound(&what, dial::refuses(&self.service.scope, &target)).await?? {
                 return Ok(target);
             }
             self.be_patient(&target).await?;
@@ -172,29 +156,9 @@ impl<'a> Route<'a> {
         }
     }
 
-    /// A port forward reaches the pod's loopback, so a server that listens only there would pass though the
-    /// Service is broken. The API server's proxy dials the pod's address. It is told to speak TLS, so that
-    /// no handler of the server takes this for a request.
-    async fn refuses(&self, target: &Target) -> bool {
-        let key = (target.uid.clone(), target.port);
-        if target.is_probed || locked(&DIALLED).contains(&key) {
-            return false;
-        }
-        let scope = &self.service.scope;
-        let call = Collection::of("Pod", &scope.namespace)
-            .proxy(&format!("https:{}:{}", target.pod, target.port), "");
-        match tokio::time::timeout(crate::settings::scaled(DIALLING), scope.api.once(&call)).await {
-            Ok(Err(kube::Error::Api(status))) if status.message.contains("connection refused") => true,
-            _ => {
-                locked(&DIALLED).insert(key);
-                false
-            }
-        }
-    }
-
     async fn be_patient(&mut self, target: &Target) -> Result {
         let waited = self.refused_since.get_or_insert_with(Instant::now).elapsed();
-        let kind = if self.terms.patience.is_some_and(|patience| waited >= patience) {
+        let kind = if stuck::patience_left(self.terms.patience, waited) == Some(Duration::ZERO) {
             ErrorKind::Stuck
         } else if let Err(interruption) =
             self.terms.context.bound("", tokio::time::sleep(BETWEEN_TRIES + waited / 4)).await

@@ -85,17 +85,18 @@ pub(super) async fn tear_down(
     let creates_pods = toolbox.was_used() || !locked(&test.included_logs).is_empty();
     let strip =
         async { if strips { strip_finalizers(&api, &scope.namespace).await } else { Ok(Vec::new()) } };
-    let emptied = async {
-        let (inside, outside, stripped) = tokio::join!(
-            empty(cluster, &api, recorder, creates_pods),
-            outside::remove(cluster, &api, &test.namespace_uid, outside::created(test)),
-            strip
-        );
-        inside.and(outside).and(unlisted)?;
+    let inside = async {
+        let (emptied, stripped) = tokio::join!(empty(cluster, &api, recorder, creates_pods), strip);
+        emptied?;
         if let Some(simulation) = test.simulation.get() {
             simulation.remove(&api).await?;
         }
         finalizers::await_gone(&api, &held).await.and(stripped)
+    };
+    let emptied = async {
+        let outside = outside::remove(cluster, &api, &test.namespace_uid, outside::created(test));
+        let (stripped, outside) = tokio::join!(inside, outside);
+        stripped.and_then(|stripped| outside.and(unlisted).map(|()| stripped))
     };
     let cause = match emptied.await {
         Ok(mut stripped) => {

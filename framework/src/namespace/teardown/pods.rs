@@ -1,6 +1,6 @@
 //! Empties a namespace of its pods.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -32,6 +32,7 @@ pub(crate) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
         if !recorder.is_played() {
             longest_grace = kill_stragglers(cluster, context, recorder, &mut killed).await;
             end_pre_stop_hooks(cluster, api, recorder).await?;
+            remove_nodeless(api, recorder).await?;
         }
         // A played pod that comes late starts no container, and goes with the namespace.
         if std::mem::take(&mut may_grow) && !recorder.is_played() {
@@ -115,6 +116,21 @@ async fn end_pre_stop_hooks(cluster: &Cluster, api: &Api, recorder: &Recorder) -
         if cluster.kill_sandbox(&api.context, node, uid).await.is_ok() {
             api.delete(&Collection::of("Pod", &recorder.namespace), name, Some(uid), Removal::Immediate)
                 .await?;
+        }
+    }
+    Ok(())
+}
+
+/// A pod that names a node which does not exist has no kubelet to confirm that it has stopped.
+async fn remove_nodeless(api: &Api, recorder: &Recorder) -> Result {
+    let is_unclaimed = |pod: &&Record| !pod.node().is_empty() && pod.condition("PodScheduled").is_none();
+    let mut by_node: HashMap<_, Vec<_>> = HashMap::new();
+    for pod in recorder.timeline().of_kind(&POD).filter(is_unclaimed) {
+        by_node.entry(pod.node().to_owned()).or_default().extend(pod.identity());
+    }
+    for (node, pods) in by_node {
+        if matches!(api.get(&Collection::of("Node", ""), &node).await, Ok(None)) {
+            api.delete_pods(&recorder.namespace, pods, Removal::Immediate).await?;
         }
     }
     Ok(())

@@ -11,13 +11,12 @@ use super::endpoint::Endpoint;
 use super::server::{self, Handler};
 use crate::api::Collection;
 use crate::managers::Mode;
+use crate::names::{CANARY, MANAGED, WEBHOOKS_OF};
 use crate::operator::Host;
-use crate::operator::webhook_removal::SERVED_BY;
 use crate::timeline::Fields;
 use crate::wait::Terms;
 use crate::{Error, ErrorKind, Manifest, Result, names, settings};
 
-const CANARY: &str = "kindtest/canary";
 const REACHING: Duration = Duration::from_secs(10);
 
 /// Creates a configuration of that kind, and returns once the API server calls its webhooks.
@@ -29,6 +28,9 @@ pub(super) async fn register(
     mut webhooks: Vec<Value>,
 ) -> Result {
     let (namespace, token) = (&host.scope.namespace, names::random(8));
+    for webhook in &mut webhooks {
+        narrow(&mut webhook["objectSelector"], json!({"key": CANARY, "operator": "DoesNotExist"}));
+    }
     // The API server takes a configuration whole, so when it calls this one it has the others too.
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
     webhooks.push(json!({
@@ -39,7 +41,7 @@ pub(super) async fn register(
     for webhook in &mut webhooks {
         confine(host, terms, webhook).await?;
     }
-    let metadata = json!({"name": format!("{namespace}-{token}"), "labels": {SERVED_BY: namespace}});
+    let metadata = json!({"name": format!("{namespace}-{token}"), "labels": {WEBHOOKS_OF: namespace}});
     let configuration = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "webhooks": webhooks});
     host.scope.send(terms, Manifest::from(configuration).documents()?, &Mode::Apply).await?;
 
@@ -69,12 +71,27 @@ fn denying(token: String) -> Handler {
     })
 }
 
+fn narrow(selector: &mut Value, expression: Value) {
+    selector["matchExpressions"] = [selector["matchExpressions"].items(), &[expression]].concat().into();
+}
+
 /// Keeps a webhook away from other tests' objects.
 async fn confine(host: &Host, terms: &Terms, webhook: &mut Value) -> Result {
-    let own =
-        json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": [host.scope.namespace]});
-    let expressions = [webhook["namespaceSelector"]["matchExpressions"].items(), &[own]].concat();
-    webhook["namespaceSelector"]["matchExpressions"] = expressions.into();
+    let resources = webhook["rules"].items().iter().flat_map(|rule| rule["resources"].items());
+    let (namespaces, others): (Vec<_>, Vec<_>) =
+        resources.partition(|it| it.text().split('/').next() == Some("namespaces"));
+    // A Namespace is matched by its own labels. Those of tests are spared, or a dead webhook would keep them from starting.
+    let expression = match (namespaces.is_empty(), others.is_empty()) {
+        (false, true) => json!({"key": MANAGED.0, "operator": "NotIn", "values": [MANAGED.1]}),
+        (false, false) if host.is_exclusive => {
+            let error = Error::new(ErrorKind::Usage, "a webhook is for Namespaces and for other kinds too");
+            return Err(error.advise("give the rule for Namespaces a webhook of its own"));
+        }
+        _ => {
+            json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": [host.scope.namespace]})
+        }
+    };
+    narrow(&mut webhook["namespaceSelector"], expression);
     if host.is_exclusive {
         return Ok(());
     }

@@ -5,19 +5,35 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Collection};
+use crate::names::WEBHOOKS_OF;
 use crate::operator::Host;
-use crate::operator::webhook_removal::{COLUMN, EARLIER, SERVED_BY, without_columns};
+use crate::operator::webhook_removal::{COLUMN, EARLIER, without_columns};
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Error, ErrorKind, Result, names};
 
 /// Fails unless the test is alone on the cluster, or alone has applied that CRD. `what` is what needs that.
 pub(super) async fn require_own(host: &Host, api: &Api, name: &str, what: &str) -> Result {
-    let definition =
-        api.get(&Collection::of("CustomResourceDefinition", ""), name).await?.unwrap_or_default();
-    if host.is_exclusive
-        || (definition.is_owned_by(&host.test.namespace_uid) && definition.owner_references().len() == 1)
-    {
+    if host.is_exclusive {
         return Ok(());
+    }
+    let definitions = Collection::of("CustomResourceDefinition", "");
+    loop {
+        let definition = api.get(&definitions, name).await?.unwrap_or_default();
+        if !definition.is_owned_by(&host.test.namespace_uid) || definition.owner_references().len() != 1 {
+            break;
+        }
+        // The label keeps other tests from applying it from now on.
+        let earlier = definition
+            .annotation(EARLIER)
+            .map_or_else(|| definition["spec"]["conversion"].to_string(), str::to_owned);
+        let metadata = json!({
+            "resourceVersion": definition["metadata"]["resourceVersion"],
+            "labels": {WEBHOOKS_OF: host.scope.namespace}, "annotations": {EARLIER: earlier},
+        });
+        match api.patch(&definitions, name, "", &json!({"metadata": metadata})).await {
+            Err(error) if error.code() == Some(409) => {}
+            patched => return patched.map(drop),
+        }
     }
     Err(Error::new(ErrorKind::Usage, format!("{what} would disturb other tests"))
         .advise("create the namespace with `TestNamespace::builder().exclusive()`, or `apply` a CRD whose group no other test has"))
@@ -52,7 +68,7 @@ pub(super) async fn register(host: &Host, api: &Api, name: &str, mut client_conf
     client_config["service"] = Value::Null;
     let earlier =
         definition.annotation(EARLIER).map_or_else(|| spec["conversion"].to_string(), str::to_owned);
-    let metadata = json!({"labels": {SERVED_BY: host.scope.namespace}, "annotations": {EARLIER: earlier}});
+    let metadata = json!({"labels": {WEBHOOKS_OF: host.scope.namespace}, "annotations": {EARLIER: earlier}});
     let conversion = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client_config}});
     api.patch(
         &definitions,

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::container::{Container, RECHECK};
 use super::{Effects, Surroundings, references};
+use crate::kinds::job;
 use crate::simulation::script::PodScript;
 use crate::timeline::{Fields, Object, Role};
 
@@ -99,7 +100,9 @@ impl Pod {
         let (now, failing) = (around.now, self.failing_probes());
         let running = self.running();
         for container in &mut self.containers {
-            around.scripts.note(pod, &container.name, container.role);
+            if container.run.is_none() && container.previous.is_none() {
+                around.scripts.note(pod, &container.name, container.role);
+            }
             container.advance(now, effects);
         }
         let deadline =
@@ -113,8 +116,7 @@ impl Pod {
         if pod.is_terminating() || self.is_overdue || is_decided {
             self.stop(pod, around, effects);
             if self.running() == 0 {
-                let is_retried =
-                    pod.controller().is_some_and(|it| it["kind"] == "Job") && !self.has_succeeded();
+                let is_retried = job::controlling(pod).is_some() && !self.has_succeeded();
                 self.is_backdated = is_retried && !around.is_real_time;
                 // The true times are reported once, and those are the ones that kindtest records.
                 self.is_final = !self.is_backdated || running == 0;

@@ -222,3 +222,22 @@ fn the_most_specific_script_wins_and_then_the_newest() {
         bench.statuses.iter().filter_map(|it| main_of(it)["state"]["terminated"]["exitCode"].as_u64());
     assert_eq!(codes.collect::<Vec<_>>(), [2, 0]);
 }
+
+#[test]
+fn a_script_that_comes_after_the_start_stays_unused() {
+    let mut bench = Bench::new(&json!({}), []);
+    bench.at(1);
+    bench.scripts.add([].into(), script().exit(1));
+    assert_eq!(bench.at(2)["phase"], "Running");
+    assert_eq!(bench.scripts.unused().len(), 1);
+}
+
+#[rstest]
+#[case::matched(42, "Succeeded")]
+#[case::unmatched(1, "Failed")]
+fn a_restart_rule_overrides_the_policy(#[case] code: u8, #[case] phase: &str) {
+    let rules = json!([{"action": "Restart", "exitCodes": {"operator": "In", "values": [42]}}]);
+    let main = json!({"name": "main", "image": "app", "restartPolicy": "Never", "restartPolicyRules": rules});
+    let scripts = [script().exit(0), script().for_attempt(1).exit(code)];
+    assert_eq!(Bench::new(&json!({"containers": [main]}), scripts).at(30)["phase"], phase);
+}

@@ -27,15 +27,12 @@ pub struct Chart {
 
 impl Chart {
     pub(crate) fn new(toolbox: Arc<Toolbox>, chart: OsString) -> Self {
-        Self {
-            helm: Helm { toolbox, release: release_name(Path::new(&chart)) },
-            options: Options::new(chart),
-        }
+        Self { helm: Helm::new(toolbox, release_name(Path::new(&chart))), options: Options::new(chart) }
     }
 
     /// Names the release. The default is the name of the chart's folder or file, without a version.
     pub fn name(mut self, release: &str) -> Self {
-        release.clone_into(&mut self.helm.release);
+        self.helm = Helm::new(self.helm.toolbox, release.to_owned());
         self
     }
 

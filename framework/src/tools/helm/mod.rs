@@ -3,6 +3,7 @@
 mod chart;
 mod operation;
 mod outside;
+mod printed;
 mod release;
 mod values;
 mod watch;
@@ -10,3 +11,6 @@ mod watch;
 pub use chart::Chart;
 pub(crate) use outside::left_outside;
 pub use release::{Release, Upgrade};
+
+/// The annotation that makes an object a hook, and lists its events.
+const HOOK: &str = "helm.sh/hook";

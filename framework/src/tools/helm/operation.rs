@@ -2,13 +2,15 @@
 
 use std::ffi::OsString;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures::FutureExt;
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::outside;
 use super::values::Options;
-use super::watch::{HOOK, Watch};
+use super::watch::Watch;
+use super::{HOOK, outside, printed};
 use crate::api::{Collection, Removal};
 use crate::managers::{GATHERING, Mode, Subject, delete, reach_together};
 use crate::manifest::Document;
@@ -16,16 +18,40 @@ use crate::timeline::{Fields, Object};
 use crate::tools::{Program, Toolbox};
 use crate::verdict::goal::Reads;
 use crate::wait::Terms;
-use crate::{Context, Error, ErrorKind, Manifest, Result, kinds};
+use crate::{Context, Error, ErrorKind, Result, Stage, kinds};
 
 /// One release in the test's namespace.
 #[derive(Clone)]
 pub(super) struct Helm {
     pub toolbox: Arc<Toolbox>,
     pub release: String,
+    /// The last change was stopped and its revision removed, so the one before it is the latest again.
+    has_forgotten: Arc<AtomicBool>,
+}
+
+/// One of Helm's commands that change a release or test it.
+struct Change<'a> {
+    verb: &'a str,
+    flags: Vec<OsString>,
+    /// What follows the release's name.
+    last: Option<OsString>,
+    /// Whether Helm is to wait for the workloads, and not only for hooks.
+    waits: bool,
+    /// The kind of the error if Helm refuses.
+    refusal: ErrorKind,
+}
+
+impl<'a> Change<'a> {
+    fn new(verb: &'a str) -> Self {
+        Self { verb, flags: Vec::new(), last: None, waits: false, refusal: ErrorKind::Failed }
+    }
 }
 
 impl Helm {
+    pub fn new(toolbox: Arc<Toolbox>, release: String) -> Self {
+        Self { toolbox, release, has_forgotten: Arc::default() }
+    }
+
     /// Installs or upgrades.
     pub async fn deploy(&self, terms: &Terms, verb: &str, options: &Options) -> Result {
         // Helm never updates or removes these, so in a warm cluster a test would meet an earlier run's.
@@ -35,16 +61,18 @@ impl Helm {
                 options.source(),
                 vec!["--".into(), options.chart.clone()],
             ];
-            let definitions = self.documents(&terms.context, words.concat(), ErrorKind::Manifest).await?;
+            let files = self.print(&terms.context, words.concat(), ErrorKind::Manifest).await?;
+            let definitions = printed::documents(&printed::separated(&files))?;
             self.toolbox.scope.send(terms, definitions, &Mode::Apply).await?;
         }
-        let flags = options
-            .arguments
-            .iter()
-            .cloned()
-            .chain(["--skip-crds".into()])
-            .chain(options.waits.then(|| "--wait".into()));
-        self.watched(terms, verb, flags.collect(), Some(options.chart.clone()), ErrorKind::Manifest).await?;
+        let change = Change {
+            flags: [options.arguments.clone(), vec!["--skip-crds".into()]].concat(),
+            last: Some(options.chart.clone()),
+            waits: options.waits,
+            refusal: ErrorKind::Manifest,
+            verb,
+        };
+        self.watched(terms, change).await?;
         self.await_workloads(terms).await
     }
 
@@ -53,22 +81,24 @@ impl Helm {
             Some(revision) => revision,
             None => self.last_good_revision(&terms.context).await?,
         };
-        let flags = waits.then(|| "--wait".into()).into_iter().collect();
-        self.watched(terms, "rollback", flags, Some(revision.to_string().into()), ErrorKind::Failed).await?;
+        let last = Some(revision.to_string().into());
+        self.watched(terms, Change { last, waits, ..Change::new("rollback") }).await?;
         self.await_workloads(terms).await
     }
 
     pub async fn test(&self, terms: &Terms) -> Result {
         let is_test = |hook: &Document| {
-            hook.body.annotation(HOOK).is_some_and(|events| {
-                events.split(',').any(|it| matches!(it.trim(), "test" | "test-success"))
-            })
+            // A test's ConfigMap is a hook too, and proves nothing.
+            kinds::rules(&hook.kind()).possible_stages().contains(&Stage::Completed)
+                && hook.body.annotation(HOOK).is_some_and(|events| {
+                    events.split(',').any(|it| matches!(it.trim(), "test" | "test-success"))
+                })
         };
         if !self.get(&terms.context, "hooks").await?.iter().any(is_test) {
             let error = Error::new(ErrorKind::NeverSeen, format!("release {} has no tests", self.release));
             return Err(error.advise("give the chart a pod with the annotation `helm.sh/hook: test`"));
         }
-        self.watched(terms, "test", Vec::new(), None, ErrorKind::Failed).await
+        self.watched(terms, Change::new("test")).await
     }
 
     pub async fn uninstall(&self, terms: &Terms) -> Result {
@@ -77,7 +107,7 @@ impl Helm {
             kinds::is_workload(&it.kind()) && it.body.annotation("helm.sh/resource-policy") != Some("keep")
         });
         let workloads = self.subjects(terms, &documents).await?;
-        self.watched(terms, "uninstall", Vec::new(), None, ErrorKind::Failed).await?;
+        self.watched(terms, Change::new("uninstall")).await?;
         let existed = workloads.iter().filter(|workload| workload.bound().is_some());
         try_join_all(existed.map(|workload| delete::gone(workload, terms)).collect::<Vec<_>>())
             .await
@@ -120,16 +150,13 @@ impl Helm {
     }
 
     /// Runs a command that changes the release, and stops it as soon as a workload cannot reach its goal.
-    async fn watched(
-        &self,
-        terms: &Terms,
-        verb: &str,
-        flags: Vec<OsString>,
-        last: Option<OsString>,
-        kind: ErrorKind,
-    ) -> Result {
+    async fn watched(&self, terms: &Terms, change: Change<'_>) -> Result {
+        let Change { verb, mut flags, last, waits, refusal } = change;
+        let hooks = || self.known_hooks().boxed();
         let (context, watch) =
-            (&terms.context, Watch::begin(&self.toolbox.scope, terms, &self.release, verb).await?);
+            (&terms.context, Watch::begin(&self.toolbox.scope, terms, &self.release, waits, &hooks).await?);
+        flags.extend(waits.then(|| "--wait".into()));
+        self.has_forgotten.fetch_and(verb == "test", Ordering::Relaxed);
         // The context has the deadline.
         let words = ["helm", verb, "--timeout=24h"].map(OsString::from).into_iter().chain(flags);
         let program = Program::new(words.chain(["--".into(), self.release.clone().into()]).chain(last));
@@ -144,7 +171,7 @@ impl Helm {
             Ok(output) if output.exit_code() == 0 => Ok(()),
             Ok(_) => Err(match watch.culprit().await {
                 Some(error) => self.blame(verb, error),
-                None => helm.failure(context, kind).await,
+                None => helm.failure(context, refusal).await,
             }),
             Err((error, is_running)) => {
                 if is_running {
@@ -154,11 +181,13 @@ impl Helm {
                 Err(self.blame(verb, error))
             }
         };
-        let afterwards = Context::new().with_timeout(2 * GATHERING);
-        if let Ok(hooks) = self.get(&afterwards, "hooks").await {
-            outside::adopt(&self.toolbox.scope, &afterwards, &hooks).await;
-        }
+        outside::adopt(&self.toolbox.scope, &self.known_hooks().await.unwrap_or_default()).await;
         outcome
+    }
+
+    /// Those of the latest revision, even past the deadline. Helm stores a revision before it runs any.
+    async fn known_hooks(&self) -> Option<Vec<Document>> {
+        self.get(&Context::new().with_timeout(2 * GATHERING), "hooks").await.ok()
     }
 
     fn blame(&self, verb: &str, error: Error) -> Error {
@@ -174,6 +203,7 @@ impl Helm {
             if secret["metadata"]["labels"]["status"].text().starts_with("pending") {
                 let secrets = Collection::of("Secret", &self.toolbox.scope.namespace);
                 drop(api.delete(&secrets, secret.name(), Some(secret.uid()), Removal::Background).await);
+                self.has_forgotten.store(true, Ordering::Relaxed);
             }
         }
     }
@@ -196,7 +226,8 @@ impl Helm {
         let latest = labels().filter_map(number).max();
         let good =
             labels().filter(|it| matches!(it["status"].text(), "deployed" | "superseded")).filter_map(number);
-        good.filter(|it| Some(*it) < latest).max().ok_or_else(|| {
+        let has_forgotten = self.has_forgotten.load(Ordering::Relaxed);
+        good.filter(|it| has_forgotten || Some(*it) < latest).max().ok_or_else(|| {
             Error::new(
                 ErrorKind::Usage,
                 format!("release {} has no earlier revision that was deployed", self.release),
@@ -205,21 +236,12 @@ impl Helm {
     }
 
     async fn get(&self, context: &Context, what: &str) -> Result<Vec<Document>> {
-        self.documents(
-            context,
-            ["get", what, "--", &self.release].map(OsString::from).into(),
-            ErrorKind::Failed,
-        )
-        .await
+        let words = ["get", what, "--", &self.release].map(OsString::from).into();
+        printed::documents(&self.print(context, words, ErrorKind::Failed).await?)
     }
 
-    /// The objects that a command prints.
-    async fn documents(
-        &self,
-        context: &Context,
-        words: Vec<OsString>,
-        kind: ErrorKind,
-    ) -> Result<Vec<Document>> {
+    /// Runs a command that changes nothing.
+    async fn print(&self, context: &Context, words: Vec<OsString>, kind: ErrorKind) -> Result<String> {
         let mut helm = self
             .toolbox
             .start(context, Program::new([OsString::from("helm")].into_iter().chain(words)))
@@ -229,9 +251,6 @@ impl Helm {
             return Err(helm.failure(context, kind).await);
         }
         helm.unreported();
-        // Helm may begin with lines about the chart that it has pulled.
-        let is_notice = |line: &&str| line.starts_with("Pulled: ") || line.starts_with("Digest: ");
-        let text = output.stdout().lines().skip_while(is_notice).collect::<Vec<_>>().join("\n");
-        Manifest::text(text).nameless().allow_other_namespaces().documents_if_any()
+        Ok(output.stdout().to_owned())
     }
 }

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::watch::HOOK;
+use super::HOOK;
 use crate::api::{Api, Collection};
-use crate::managers::{Created, Scope, sharing};
+use crate::managers::{Created, GATHERING, Scope, sharing};
 use crate::manifest::Document;
 use crate::sync::locked;
 use crate::timeline::{Fields, Object};
@@ -29,7 +29,8 @@ pub(crate) async fn left_outside(api: &Api, namespace: &str) -> Result<Vec<Creat
 }
 
 /// Hooks get no such mark, so those that Helm has just made become the test's own.
-pub(super) async fn adopt(scope: &Scope, context: &Context, hooks: &[Document]) {
+pub(super) async fn adopt(scope: &Scope, hooks: &[Document]) {
+    let context = &Context::new().with_timeout(2 * GATHERING);
     let (Some(test), api) = (&scope.test, scope.api.under(context)) else { return };
     for hook in hooks {
         let adopt = async {
@@ -43,14 +44,16 @@ pub(super) async fn adopt(scope: &Scope, context: &Context, hooks: &[Document]) 
             let is_newer = object["metadata"]["creationTimestamp"].text()
                 >= namespace["metadata"]["creationTimestamp"].text();
             if is_newer && object.annotation(HOOK).is_some() && !object.is_owned_by(&test.namespace_uid) {
-                let owners = &sharing::owned_by(test, &object, &json!({}))["metadata"]["ownerReferences"];
+                let owners =
+                    &sharing::with_test_as_owner(test, &object, &json!({}))["metadata"]["ownerReferences"];
                 let patch = json!({"metadata": {"uid": object.uid(), "ownerReferences": owners}});
-                api.patch(&collection, object.name(), "", &patch).await.ok()?;
+                // Noted first, since Helm's exit can cut this short.
                 locked(&test.created).push(Created {
-                    collection,
+                    collection: collection.clone(),
                     name: object.name().to_owned(),
                     uid: object.uid().to_owned(),
                 });
+                api.patch(&collection, object.name(), "", &patch).await.ok()?;
             }
             Some(())
         };

@@ -5,28 +5,33 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::future::try_join_all;
+use futures::future::{BoxFuture, try_join_all};
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 
+use super::{HOOK, outside};
 use crate::api::Collection;
 use crate::managers::{GATHERING, Scope, Subject, Waiter, goal};
+use crate::manifest::Document;
 use crate::recorder::Recorder;
-use crate::timeline::{Object, Record, RecordId, Timeline};
+use crate::timeline::{Fields, Object, Record, RecordId, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::wait::Terms;
 use crate::{Context, Error, ErrorKind, Result, Stage, explain, kinds};
 
-pub(super) const HOOK: &str = "helm.sh/hook";
 /// How long Helm may take to reach an object, once no hook is running.
 const APPLYING: Duration = Duration::from_secs(5);
+
+/// Asks Helm for the release's hooks.
+type Hooks<'a> = &'a (dyn Fn() -> BoxFuture<'a, Option<Vec<Document>>> + Sync);
 
 pub(super) struct Watch<'a> {
     scope: &'a Scope,
     recorder: Arc<Recorder>,
     terms: &'a Terms,
     release: &'a str,
+    hooks: Hooks<'a>,
     /// Whether Helm waits for the release's workloads, and not only for hooks.
     awaits_workloads: bool,
     /// The generation of everything that was there before Helm started.
@@ -35,7 +40,13 @@ pub(super) struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub async fn begin(scope: &'a Scope, terms: &'a Terms, release: &'a str, verb: &str) -> Result<Self> {
+    pub async fn begin(
+        scope: &'a Scope,
+        terms: &'a Terms,
+        release: &'a str,
+        awaits_workloads: bool,
+        hooks: Hooks<'a>,
+    ) -> Result<Self> {
         let recorder = scope
             .test
             .as_ref()
@@ -44,15 +55,7 @@ impl<'a> Watch<'a> {
         catch_up(&recorder, &terms.context).await?;
         let earlier =
             recorder.timeline().records().iter().map(|record| (record.id, record.generation())).collect();
-        Ok(Self {
-            scope,
-            terms,
-            release,
-            awaits_workloads: !matches!(verb, "test" | "uninstall"),
-            earlier,
-            began: recorder.now(),
-            recorder,
-        })
+        Ok(Self { scope, terms, release, hooks, awaits_workloads, earlier, began: recorder.now(), recorder })
     }
 
     /// Returns the first reason why Helm is waiting in vain, or why the time has run out.
@@ -65,16 +68,25 @@ impl<'a> Watch<'a> {
                 due.retain(|record| !watched.contains(&record.id));
                 let due: Vec<_> = due
                     .into_iter()
-                    .map(|it| (it.id, Subject::recorded(self.scope, &self.recorder, it)))
+                    .map(|it| {
+                        (
+                            it.id,
+                            it.annotation(HOOK).is_some(),
+                            Subject::recorded(self.scope, &self.recorder, it),
+                        )
+                    })
                     .collect();
                 if due.is_empty() { ControlFlow::Continue(wake) } else { ControlFlow::Break(due) }
             };
             tokio::select! {
                 Some(ended) = waits.next() => if let Some(error) = ended { return error },
                 found = self.recorder.until(context, "Helm", more), if is_over.is_none() => match found {
-                    Ok(due) => for (id, subject) in due {
+                    Ok(due) => for (id, is_hook, subject) in due {
+                        if watched.is_empty() && !is_hook {
+                            waits.push(self.adopt_hooks().map(|_| None).boxed());
+                        }
                         watched.push(id);
-                        waits.push(self.first_trouble(subject));
+                        waits.push(if is_hook { self.hooks_trouble(subject).boxed() } else { self.first_trouble(subject).boxed() });
                     },
                     Err(interruption) => is_over = Some(interruption),
                 },
@@ -116,6 +128,19 @@ impl<'a> Watch<'a> {
         (hooks().chain(workloads().filter(is_due)).collect(), reached_all.filter(|time| *time > now))
     }
 
+    /// `None` too for the hook of another release.
+    async fn hooks_trouble(&self, hook: Arc<Subject>) -> Option<Error> {
+        let (trouble, hooks) = tokio::join!(self.first_trouble(hook.clone()), self.adopt_hooks());
+        trouble.filter(|_| is_among(&hook, hooks.as_deref()))
+    }
+
+    /// Should this process be killed while Helm waits, the hooks so far then go with the namespace.
+    async fn adopt_hooks(&self) -> Option<Vec<Document>> {
+        let hooks = (self.hooks)().await?;
+        outside::adopt(self.scope, &hooks).await;
+        Some(hooks)
+    }
+
     /// `None` once it has completed, or Helm has deleted it.
     async fn first_trouble(&self, subject: Arc<Subject>) -> Option<Error> {
         loop {
@@ -138,14 +163,28 @@ impl<'a> Watch<'a> {
     pub async fn culprit(&self) -> Option<Error> {
         let terms = Terms { context: self.terms.context.overtime(2 * GATHERING), ..self.terms.clone() };
         catch_up(&self.recorder, &terms.context).await.ok()?;
+        let hooks = (self.hooks)().await;
         let failed = {
             let timeline = self.recorder.timeline();
             let failed =
-                self.due(&timeline, Duration::ZERO).0.into_iter().find(|it| it.reached(Stage::Failed))?;
-            Subject::recorded(self.scope, &self.recorder, failed)
+                self.due(&timeline, Duration::ZERO).0.into_iter().filter(|it| it.reached(Stage::Failed));
+            let own = |it: &Record| {
+                Some(Subject::recorded(self.scope, &self.recorder, it))
+                    .filter(|subject| it.annotation(HOOK).is_none() || is_among(subject, hooks.as_deref()))
+            };
+            failed.into_iter().find_map(own)?
         };
         goal::reach(&failed, &terms).await.err()
     }
+}
+
+/// Helm does not mark a hook with its release. If it cannot say which hooks that has, any may be.
+fn is_among(hook: &Subject, hooks: Option<&[Document]>) -> bool {
+    let is_it = |it: &Document| match it.body.name() {
+        "" => hook.name().starts_with(it.body["metadata"]["generateName"].text()),
+        name => name == hook.name(),
+    };
+    hooks.is_none_or(|hooks| hooks.iter().any(|it| it.kind() == hook.kind && is_it(it)))
 }
 
 async fn catch_up(recorder: &Recorder, context: &Context) -> Result {

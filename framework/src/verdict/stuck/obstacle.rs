@@ -20,6 +20,11 @@ pub(crate) struct Obstacle {
     pub advice: Advice,
 }
 
+/// The patience rule: how much longer a cause that can heal may stand, after standing for `age`. `None` is for ever.
+pub(crate) fn patience_left(patience: Option<Duration>, age: Duration) -> Option<Duration> {
+    patience.map(|patience| patience.saturating_sub(age))
+}
+
 impl Obstacle {
     pub fn new(at: &Record, reason: &str, message: &str, since: Duration, advice: impl Into<Advice>) -> Self {
         Self {
@@ -48,13 +53,9 @@ impl Obstacle {
         obstacles.into_iter().min_by_key(|obstacle| (obstacle.can_heal, obstacle.since))
     }
 
-    /// The patience rule: how much longer it may stand, after standing for `age`. `None` is for ever.
+    /// As [`patience_left`], unless it cannot heal.
     pub fn patience_left(&self, patience: Option<Duration>, age: Duration) -> Option<Duration> {
-        if self.can_heal {
-            patience.map(|patience| patience.saturating_sub(age))
-        } else {
-            Some(Duration::ZERO)
-        }
+        if self.can_heal { patience_left(patience, age) } else { Some(Duration::ZERO) }
     }
 
     /// The object whose absence is the cause. Kubernetes retries with a growing delay, so its

@@ -46,6 +46,7 @@ async fn values_arrive_as_given_and_an_upgrade_keeps_them(ns: TestNamespace) -> 
     let release = chart.install().await?;
     let mut expected = json!({"file": 1, "text": text, "on": false, "tag": "1", "list": ["a,b"]});
     assert_eq!(values(&ns).await?, expected);
+    ns.dynamic("ledger.example.com/v1", "Page").select().absent().await?;
     release.upgrade().set("more", 2).await?;
     expected["more"] = 2.into();
     assert_eq!(values(&ns).await?, expected);
@@ -111,4 +112,34 @@ async fn a_timeout_says_what_helm_was_waiting_for(ns: TestNamespace) {
         ledger(&ns).set("hookImage", UNPULLABLE).install().patient().within(12 * BRIEF).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TimedOut);
     assert_says(&error, &["pod prepare", UNPULLABLE]);
+}
+
+#[rstest]
+#[tokio::test]
+async fn without_helms_wait_a_workload_may_need_a_hook_and_another_releases_hook_is_no_concern(
+    sim: TestNamespace,
+) -> kindtest::Result {
+    sim.script([], PodScript::new().for_batch_pods().run_for(3 * BRIEF).exit(0));
+    sim.script([], PodScript::new().for_batch_pods().for_image(UNPULLABLE).fail_to_pull());
+    let late = sim.helm(fixture_path("charts/late")).no_wait().install().patience(2 * BRIEF);
+    let other = async {
+        sim.pods().named("slow").created().await?;
+        ledger(&sim).set("hookImage", UNPULLABLE).install().patience(Duration::ZERO).await
+    };
+    let (late, other) = tokio::join!(late, other);
+    assert_says(&other.unwrap_err(), &["pod prepare is stuck"]);
+    late.map(drop)
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_rollback_that_was_stopped_can_be_rolled_back(sim: TestNamespace) -> kindtest::Result {
+    let release = ledger(&sim).set("script", "first").install().await?;
+    release.upgrade().chart(fixture_path("charts/ledger")).set("script", "second").await?;
+    let server = sim.deployments().named("ledger");
+    server.rolled_out().await?;
+    sim.script([], PodScript::new().fail_to_pull());
+    assert_eq!(release.rollback_to(1).patience(BRIEF).await.unwrap_err().kind(), ErrorKind::Stuck);
+    release.rollback().await?;
+    server.matches("spec: {template: {spec: {containers: [{command: [second]}]}}}").within(BRIEF).await
 }

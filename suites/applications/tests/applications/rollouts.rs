@@ -125,6 +125,7 @@ async fn a_replicaset_rolls_out_only_when_its_pods_are_replaced(ns: TestNamespac
     set.ready().await?;
     set.update_template(|template| template.spec.as_mut().unwrap().hostname = Some("new".to_owned())).await?;
     assert_says(&set.rolled_out().within(BRIEF).await.unwrap_err(), &["only when that is deleted"]);
+    assert_says(&set.lifecycle().await?.expect_at_least_ready(1).unwrap_err(), &["still rolling out"]);
     set.restart().await?;
     set.rolled_out().await?;
     assert_eq!(set.pods().first().await?.exec(["hostname"]).await?.stdout(), "new\n");
@@ -200,4 +201,62 @@ async fn a_refusal_is_cut_to_the_field_at_fault(ns: TestNamespace) -> kindtest::
         "{error}"
     );
     Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_rollback_is_not_judged_by_the_pods_that_its_revision_once_had(
+    sim: TestNamespace,
+) -> kindtest::Result {
+    let rename = |name: &'static str| {
+        move |it: &mut PodTemplateSpec| it.spec.as_mut().unwrap().containers[0].image = Some(name.to_owned())
+    };
+    sim.script([], PodScript::new().print("up"));
+    let web = sim.deployments().create(probed("Deployment")).await?;
+    web.stays_ready(BRIEF / 10).await?;
+    web.update_template(rename("second")).await?;
+    web.rolled_out().await?;
+    sim.script([], PodScript::new().print("down"));
+    web.update_template(rename("busybox:1.37")).await?;
+    web.log_line("down").await?;
+    assert_eq!(web.log_line("up").within(BRIEF).await.unwrap_err().kind(), ErrorKind::TimedOut);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn the_broken_pod_of_a_mended_deployment_is_no_obstacle(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], PodScript::new().unready().run_for(3 * BRIEF).ready());
+    sim.script([], PodScript::new().for_image(UNPULLABLE).fail_to_pull());
+    let mut broken = probed("Deployment");
+    broken["spec"]["template"]["spec"]["containers"][0]["image"] = UNPULLABLE.into();
+    sim.deployments().create(broken).await?.stuck().patience(Duration::ZERO).await?;
+    sim.apply(probed("Deployment")).await?;
+    sim.pods().all().count(2).patient().await?;
+    sim.pods().labelled([("app", "web")]).ready().patience(BRIEF).await
+}
+
+#[rstest]
+#[tokio::test]
+async fn no_pods_are_counted_through_the_wrong_owner(sim: TestNamespace) -> kindtest::Result {
+    let web = sim.deployments().create(probed("Deployment")).await?;
+    let direct = sim.pods().select().owned_by(&web);
+    assert_says(&direct.absent().await.unwrap_err(), &["owns only indirectly"]);
+    assert_says(&direct.count(0).await.unwrap_err(), &["owns only indirectly"]);
+    sim.pods().select().labelled([("app", "other")]).absent().await?;
+    assert_eq!(
+        sim.deployments().named("typo").pods().count(0).await.unwrap_err().kind(),
+        ErrorKind::NeverSeen
+    );
+    Ok(())
+}
+
+#[rstest]
+#[case::absent_node(json!({"template": {"spec": {"nodeName": "absent"}}}), "node absent")]
+#[case::absent_controller(json!({"managedBy": "example.com/absent"}), "example.com/absent")]
+#[tokio::test]
+async fn a_timeout_names_what_is_absent(ns: TestNamespace, #[case] spec: Value, #[case] cause: &str) {
+    let error =
+        ns.jobs().create_and_complete(JobBuilder::new("job").spec(spec)).within(3 * BRIEF).await.unwrap_err();
+    assert_says(&error.to_string().lines().next().unwrap(), &[cause]);
 }

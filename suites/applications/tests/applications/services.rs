@@ -109,6 +109,12 @@ async fn a_failure_says_what_is_wrong_with_the_service(ns: TestNamespace) -> kin
             "another name"
         ),
     );
+    // Its endpoints lag behind both of these writes.
+    let site = services.create(service("site", "web", 8080)).await?;
+    assert_eq!(site.ready_endpoints(0).within(BRIEF).await.unwrap_err().kind(), ErrorKind::TimedOut);
+    site.get("/").await?.success()?;
+    site.patch(json!({"spec": {"ports": [{"port": 81, "targetPort": 80}]}})).await?;
+    assert_says(&site.get("/").await.unwrap_err(), &["nothing listens on port 80"]);
     assert_eq!(services.named("name").ready().await.unwrap_err().kind(), ErrorKind::Stuck);
     Ok(())
 }

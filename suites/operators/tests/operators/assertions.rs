@@ -175,3 +175,12 @@ async fn a_closure_judges_any_type(ns: TestNamespace) -> kindtest::Result {
     );
     Ok(())
 }
+
+#[rstest]
+#[tokio::test]
+async fn an_expected_object_may_be_a_successor(ns: TestNamespace) -> kindtest::Result {
+    let maps = ns.objects::<ConfigMap>();
+    maps.create(config_map("child")).await?.delete().await?;
+    assert_eq!(ns.expect(config_map("child")).within(BRIEF).await.unwrap_err().kind(), ErrorKind::TimedOut);
+    tokio::try_join!(ns.expect(config_map("child")), maps.create(config_map("child"))).map(drop)
+}

@@ -145,3 +145,18 @@ async fn an_installed_rival_is_warned_of_until_it_is_uninstalled(ns: TestNamespa
     assert!(!warns("second").await?);
     Ok(())
 }
+
+#[rstest]
+#[tokio::test]
+async fn what_is_installed_is_ready_only_when_its_old_pod_is_gone(ns: TestNamespace) -> kindtest::Result {
+    let probe = json!({"readinessProbe": {"exec": {"command": ["true"]}, "periodSeconds": 1}});
+    let mut operator = support::server("Deployment", "operator", support::FOREVER, &probe);
+    operator["metadata"]["namespace"] = ns.name().into();
+    operator["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 3.into();
+    for version in ["old", "new"] {
+        operator["spec"]["template"]["metadata"]["labels"]["version"] = version.into();
+        ns.installed(operator.clone()).await?.ready().await?;
+        assert_eq!(support::pod_names(ns.cluster(), ns.name()).await.len(), 1);
+    }
+    ns.cluster().uninstall(operator).await
+}

@@ -90,3 +90,29 @@ async fn one_round_is_run_alone() {
         Child::run(child::test("crashes::has_bugs").env("KINDTEST_ROUND", "lost:create:configmaps:2")).await;
     assert_says(&output, &["1 of 1 rounds", "the reply to create configmaps #2 lost"]);
 }
+
+/// Its second patch changes nothing, and it gives up only if its third is refused.
+#[tokio::test]
+async fn a_refusal_is_not_used_up_by_a_write_that_changes_nothing() {
+    let write = async |client| {
+        let maps = kube::Api::<ConfigMap>::default_namespaced(client);
+        let set = async |step| {
+            let patch = kube::api::Patch::Merge(json!({"data": {"step": step}}));
+            maps.patch("map", &kube::api::PatchParams::default(), &patch).await
+        };
+        for _ in 0..2 {
+            while set("first").await.is_err() {}
+        }
+        if let Err(kube::Error::Api(refusal)) = set("last").await {
+            return refusal.code;
+        }
+        std::future::pending().await
+    };
+    let body = async |ns: &TestNamespace| {
+        let map = ns.objects::<ConfigMap>().create(config_map("map")).await?;
+        ns.operator("hasty").start(write).await?;
+        map.matches("data: {step: last}").await
+    };
+    let error = CrashTest::new().at_once(4).run(body).await.unwrap_err();
+    assert_says(&error, &["2 of 8 rounds", "patch configmaps #2 refused with 409", "returned 500"]);
+}

@@ -3,7 +3,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kindtest::Webhook;
 use kindtest::prelude::*;
 use kube::api::{DynamicObject, ListParams};
-use kube::core::admission::{AdmissionRequest, AdmissionResponse};
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, Operation};
 use rstest::rstest;
 use serde_json::Value;
 use support::assert_says;
@@ -76,6 +76,8 @@ async fn a_definition_of_the_tests_own_is_converted(ns: TestNamespace) -> kindte
         (TestNamespace::create().await?, Webhook::conversion(&format!("gadgets.{group}"), convert));
     assert_says(&other.webhook(webhook.clone()).await.unwrap_err(), &["would disturb other tests"]);
     ns.webhook(webhook).await?;
+    let joined = other.apply(support::fixture("gadgets.yaml").var("GROUP", &group)).await;
+    assert_says(&joined.unwrap_err(), &["uses a webhook of the test in namespace"]);
     let converted = ns.dynamic(&format!("{group}/v2"), "Gadget").named("blue").object().await?;
     assert_eq!(converted.data["spec"], json!({"length": 1}));
     Ok(())
@@ -166,5 +168,54 @@ async fn a_killed_tests_webhook_is_swept(ns: TestNamespace) -> kindtest::Result 
     assert_eq!(configurations(ns.cluster(), &namespace).await?, 1);
     assert!(Child::run(&mut apart("webhooks::sweeps")).await.0.success());
     assert_eq!(configurations(ns.cluster(), &namespace).await?, 0);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_webhook_never_sees_kindtests_own_probe(ns: TestNamespace) -> kindtest::Result {
+    let deny = async |request| AdmissionResponse::from(&request).deny("no");
+    ns.webhook(Webhook::mutating("v1", "ConfigMap", deny).operations([Operation::Update, Operation::Create]))
+        .await?;
+    ns.webhook(Webhook::validating("v1", "Secret", no_bad_names).operations([Operation::Update])).await?;
+    ns.rejects(config_map("any")).await?;
+    let secret = ns
+        .dynamic("v1", "Secret")
+        .create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "bad"}}))
+        .await?;
+    secret.rejects_patch(json!({"stringData": {"a": "b"}})).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_exclusive_test_hooks_what_is_cluster_scoped() -> kindtest::Result {
+    let ns = TestNamespace::builder().simulated().exclusive().create().await?;
+    for (api_version, kind) in [("v1", "Namespace"), ("rbac.authorization.k8s.io/v1", "ClusterRole")] {
+        ns.webhook(Webhook::validating(api_version, kind, no_bad_names)).await?;
+        let object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "bad"}});
+        assert_says(&ns.rejects(object).await?, &["it cannot have that name"]);
+    }
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_policy_is_in_force_once_it_is_applied(ns: TestNamespace) -> kindtest::Result {
+    let policy = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: '${NAME}'}
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: '${NAME}'}}
+    resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}]
+  validations: [{expression: object.metadata.name != 'bad', message: not that name}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: '${NAME}'}
+spec: {policyName: '${NAME}', validationActions: [Deny]}
+";
+    ns.apply(Manifest::text(policy).var("NAME", ns.name())).await?;
+    assert_says(&ns.rejects(config_map("bad")).await?, &["not that name"]);
     Ok(())
 }

@@ -205,3 +205,34 @@ async fn a_pod_that_the_test_deleted_itself_does_not_outlive_it(
     assert_eq!(node::running(&node::nodes(cluster.name())[0], &filter), [""; 0]);
     Ok(())
 }
+
+#[tokio::test]
+async fn helm_dies_with_its_test_and_its_hook_is_swept() {
+    let machine = Machine::new().await;
+    let mut child = Child::start(&mut machine.victim("waits_for_helm"));
+    let namespace = child.says("namespace=").await;
+    let is_running = || duct::cmd!("pgrep", "-f", format!("^helm .*{namespace}")).stdout_null().run().is_ok();
+    assert!(is_running());
+    child.signal(Signal::KILL);
+    child.finish().await;
+    crate::until("Helm to end", || !is_running()).await;
+    machine.passes("sweeps").await;
+    let roles = kindtest::Manager::dynamic(
+        machine.cluster.client().unwrap(),
+        "",
+        "rbac.authorization.k8s.io/v1",
+        "ClusterRole",
+    );
+    roles.named(&format!("{namespace}-hook")).absent().await.unwrap();
+}
+
+#[tokio::test]
+async fn sixteen_tests_fit_into_the_descriptors_that_macos_allows() {
+    let machine = Machine::new().await;
+    let mut command = machine.victim("runs_sixteen_tests_at_once");
+    passes(&mut under(
+        &["sh", "-c", r#"ulimit -Sn 256 && exec "$@""#, "sh"],
+        command.env("KINDTEST_PARALLEL", "16"),
+    ))
+    .await;
+}

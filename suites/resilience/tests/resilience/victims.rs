@@ -243,3 +243,36 @@ async fn creates_many_objects(ns: TestNamespace) -> kindtest::Result {
 #[test]
 #[ignore = "a child process"]
 fn does_nothing() {}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn waits_for_helm(ns: TestNamespace) -> kindtest::Result {
+    let chart = ns.helm(support::fixture_path("charts/ledger")).set("hookImage", "127.0.0.1:1/nope:1");
+    let role =
+        ns.dynamic("rbac.authorization.k8s.io/v1", "ClusterRole").named(&format!("{}-hook", ns.name()));
+    let adopted = async {
+        role.until(|role| role.metadata.owner_references.is_some()).await?;
+        tell("namespace", ns.name());
+        Ok(())
+    };
+    tokio::try_join!(chart.arg("--description").arg(ns.name()).install().patient(), adopted).map(drop)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "a child process"]
+async fn runs_sixteen_tests_at_once() {
+    let all_running = std::sync::Arc::new(tokio::sync::Barrier::new(16));
+    let mut tests = tokio::task::JoinSet::<kindtest::Result>::new();
+    for all_running in std::iter::repeat_n(all_running, 16) {
+        tests.spawn(async move {
+            let ns = TestNamespace::create().await?;
+            ns.jobs().create(JobBuilder::new("job").shell(FOREVER)).await?.log_line("up").await?;
+            all_running.wait().await;
+            ns.close().await
+        });
+    }
+    while let Some(outcome) = tests.join_next().await {
+        outcome.unwrap().unwrap();
+    }
+}

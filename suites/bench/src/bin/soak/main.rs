@@ -125,6 +125,12 @@ fn main() -> ExitCode {
     let cluster = block_on(false, Cluster::shared().into_future()).unwrap();
     // First, since it looks at the most memory that this process has ever held.
     println!("{}", block_on(false, flood::run()).unwrap());
+    let quiet = TestNamespace::builder().name("soak-quiet").create_blocking().unwrap();
+    let job = block_on(
+        false,
+        quiet.jobs().create_and_complete(JobBuilder::new("quiet").command(["true"])).into_future(),
+    )
+    .unwrap();
     let (next, wrong, began) = (AtomicU64::new(0), AtomicU64::new(0), Instant::now());
     let work = || {
         for number in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
@@ -140,6 +146,9 @@ fn main() -> ExitCode {
     };
     thread::scope(|scope| (0..AT_ONCE).for_each(|_| drop(scope.spawn(work))));
     let took = began.elapsed();
+    // Its Events' watch has had nothing to say for all that time, which must not count as a gap.
+    block_on(false, job.lifecycle().into_future()).unwrap().expect_no_event("Failed").unwrap();
+    drop(quiet);
 
     // The last test may have been killed.
     block_on(false, cluster.sweep(Sweep::default()).into_future()).unwrap();

@@ -1,0 +1,126 @@
+//! Whether a pod takes connections at its own address.
+//!
+//! A port forward reaches the pod's loopback, so a server that listens only there would pass though its
+//! Service is broken. The API server's proxy dials the pod's address. It is told to speak TLS, so that no
+//! handler of the server takes this for a request.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use crate::api::{Collection, refusal};
+use crate::managers::Scope;
+use crate::sync::locked;
+use crate::{Error, ErrorKind, Result, settings};
+
+/// A port that nothing listens on refuses at once. A server may keep silent for ever.
+const DIALLING: Duration = Duration::from_secs(1);
+const BETWEEN_TRIES: Duration = Duration::from_millis(200);
+
+/// The pods' UIDs and ports that have taken a connection.
+static DIALLED: Mutex<BTreeSet<(String, u16)>> = Mutex::new(BTreeSet::new());
+
+/// A ready pod of a Service.
+pub(super) struct Target {
+    pub pod: String,
+    pub port: u16,
+    /// Such as `site:80`.
+    pub host: String,
+    pub uid: String,
+    pub is_probed: bool,
+    pub declared_ports: String,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Outcome {
+    Connected,
+    Refused,
+    Forbidden,
+    /// The API server did not get as far as the pod.
+    Untried,
+}
+
+pub(super) async fn refuses(scope: &Scope, target: &Target) -> Result<bool> {
+    let key = (target.uid.clone(), target.port);
+    if target.is_probed || locked(&DIALLED).contains(&key) {
+        return Ok(false);
+    }
+    let pods = Collection::of("Pod", &scope.namespace);
+    let call = pods.proxy(&format!("https:{}:{}", target.pod, target.port), "");
+    loop {
+        // It is the pod that is silent only if the API server answers something else meanwhile.
+        let silence = async {
+            tokio::time::sleep(settings::scaled(DIALLING)).await;
+            scope.api.get(&pods, &target.pod).await
+        };
+        let outcome = tokio::select! {
+            biased;
+            reply = scope.api.once(&call) => match reply {
+                Ok(_) => Outcome::Connected,
+                Err(kube::Error::Api(status)) => outcome(status.code, &status.message),
+                Err(_) => Outcome::Untried,
+            },
+            pod = silence => pod.map(|_| Outcome::Connected)?,
+        };
+        match outcome {
+            Outcome::Connected => {
+                locked(&DIALLED).insert(key);
+                return Ok(false);
+            }
+            Outcome::Refused => return Ok(true),
+            Outcome::Untried => tokio::time::sleep(BETWEEN_TRIES).await,
+            Outcome::Forbidden => {
+                let why =
+                    "not allowed to get pods/proxy, which shows whether a pod listens on its own address";
+                return Err(Error::new(ErrorKind::Forbidden, why)
+                    .advise("grant that, or give the pod a readiness probe on this port"));
+            }
+        }
+    }
+}
+
+/// A server that speaks TLS answers with any status of its own.
+fn outcome(code: u16, message: &str) -> Outcome {
+    if message.contains("dial tcp") {
+        Outcome::Refused
+    } else if refusal::lacks_rights(code, message) && message.contains("pods/proxy") {
+        Outcome::Forbidden
+    } else if code == 429 || message.contains("etcdserver") || message.contains("apiserver is shutting down")
+    {
+        Outcome::Untried
+    } else {
+        Outcome::Connected
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Outcome;
+
+    #[rstest::rstest]
+    #[case(
+        503,
+        "error trying to reach service: dial tcp 10.0.0.1:80: connect: connection refused",
+        Outcome::Refused
+    )]
+    #[case(
+        503,
+        "error trying to reach service: dial tcp 10.0.0.1:80: connect: no route to host",
+        Outcome::Refused
+    )]
+    #[case(
+        503,
+        "error trying to reach service: tls: first record does not look like a TLS handshake",
+        Outcome::Connected
+    )]
+    #[case(403, "Forbidden", Outcome::Connected)]
+    #[case(403, r#"pods "a" is forbidden: User "b" cannot get resource "pods/proxy""#, Outcome::Forbidden)]
+    #[case(429, "Too many requests, please try again later.", Outcome::Untried)]
+    fn only_an_answer_from_the_pod_counts(
+        #[case] code: u16,
+        #[case] message: &str,
+        #[case] expected: Outcome,
+    ) {
+        assert_eq!(super::outcome(code, message), expected);
+    }
+}
