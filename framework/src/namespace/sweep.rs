@@ -100,9 +100,15 @@ async fn remove(
     let is_terminating = namespace["status"]["phase"] == "Terminating";
     let is_spared =
         labels[OWNER] != owner_id()? || (labels[KEPT] == "true" && !sweep.kept && !is_terminating);
-    if !is_spared || namespace.is_null() {
+    let (folder, is_over) = (cluster.tools_folder(&name), !is_spared || namespace.is_null());
+    if is_over {
         teardown::remove_webhooks(cluster, &api, &name).await?;
     }
+    let released = if is_over && folder.exists() {
+        tools::left_outside(cluster, &api, &name).await
+    } else {
+        Ok(Vec::new())
+    };
     let mut outcome = Ok(None);
     if !is_spared && labels[simulation::LABEL] == "true" {
         simulation::remove_abandoned(&api, &name).await?;
@@ -118,8 +124,9 @@ async fn remove(
             }
         };
     }
-    if !is_spared || namespace.is_null() {
-        outcome = remove_releases(cluster, &api, &name, namespace.uid()).await.and(outcome);
+    if is_over {
+        let removed = async { teardown::remove_outside(cluster, &api, namespace.uid(), released?).await };
+        outcome = removed.await.inspect(|()| drop(std::fs::remove_dir_all(folder))).and(outcome);
         cluster.unmark_kept(&name);
     }
     // One try is enough: a finalizer would hold up every later test in turn.
@@ -132,14 +139,4 @@ async fn is_held_up(api: &Api, namespace: &str, sweep: Sweep) -> Result<bool> {
     let is_held = |(_, object): &(Collection, Value)| !foreign_finalizers(object).is_empty();
     Ok(!api.list_metadata(&Collection::of("Pod", namespace).all()).await?.is_empty()
         || (sweep.force && api.everything(namespace).await?.iter().any(is_held)))
-}
-
-/// Removes what Helm has put outside the namespace, if the test has run any program.
-async fn remove_releases(cluster: &Cluster, api: &Api, namespace: &str, uid: &str) -> Result {
-    let folder = cluster.tools_folder(namespace);
-    if folder.exists() {
-        teardown::remove_outside(cluster, api, uid, tools::left_outside(api, namespace).await?).await?;
-        drop(std::fs::remove_dir_all(folder));
-    }
-    Ok(())
 }

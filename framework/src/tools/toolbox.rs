@@ -50,6 +50,11 @@ impl Toolbox {
         Ok(self.kubeconfig.get_or_init(|| path))
     }
 
+    /// Writing the kubeconfig makes it.
+    pub(super) fn folder(&self) -> Result<PathBuf> {
+        self.kubeconfig().map(|_| self.cluster.tools_folder(&self.scope.namespace))
+    }
+
     /// Whether any program may have changed the cluster.
     pub fn was_used(&self) -> bool {
         self.kubeconfig.get().is_some()
@@ -71,8 +76,8 @@ impl Toolbox {
             return Err(Error::new(ErrorKind::Usage, "the command is empty"));
         };
         context.bound("the sweep of what dead tests left", self.swept.done()).await?;
-        let mut command =
-            self.isolated(Command::new(name, ErrorKind::Usage).args(arguments))?.in_folder(program.folder);
+        let command = Command::new(name, ErrorKind::Usage).args(arguments).in_folder(program.folder);
+        let mut command = isolated(command, self.kubeconfig()?, &self.folder()?);
         command = program.env.iter().fold(command, |command, (name, value)| command.env(name, value));
         if let Some(bytes) = &program.stdin {
             let mut file = tempfile::tempfile()?;
@@ -91,30 +96,27 @@ impl Toolbox {
         Ok(Started { toolbox: self, running, command, from: self.now(), exit_code: None })
     }
 
-    /// Some of Helm's variables lead to another cluster, and the others to the user's own folders.
-    fn isolated(&self, command: Command) -> Result<Command> {
-        let (kubeconfig, folder) = (self.kubeconfig()?, self.cluster.tools_folder(&self.scope.namespace));
-        let inherited = std::env::vars_os()
-            .map(|(name, _)| name)
-            .filter(|name| name.as_encoded_bytes().starts_with(b"HELM_"));
-        let command = inherited
-            .fold(command, Command::without_env)
-            .without_env("KUBERNETES_MASTER")
-            .env("KUBECONFIG", kubeconfig);
-        let folders = [
-            ("KUBECACHEDIR", "kube"),
-            ("HELM_CACHE_HOME", "cache"),
-            ("HELM_CONFIG_HOME", "config"),
-            ("HELM_DATA_HOME", "data"),
-        ];
-        Ok(folders
-            .into_iter()
-            .fold(command, |command, (variable, name)| command.env(variable, folder.join(name))))
-    }
-
     fn now(&self) -> Duration {
         self.scope.test.as_ref().map_or(Duration::ZERO, |test| test.recorder.now())
     }
+}
+
+/// Some of Helm's variables lead to another cluster, and the others to the user's own folders.
+pub(super) fn isolated(command: Command, kubeconfig: &Path, folder: &Path) -> Command {
+    let inherited = std::env::vars_os()
+        .map(|(name, _)| name)
+        .filter(|name| name.as_encoded_bytes().starts_with(b"HELM_"));
+    let command = inherited
+        .fold(command, Command::without_env)
+        .without_env("KUBERNETES_MASTER")
+        .env("KUBECONFIG", kubeconfig);
+    let folders = [
+        ("KUBECACHEDIR", "kube"),
+        ("HELM_CACHE_HOME", "cache"),
+        ("HELM_CONFIG_HOME", "config"),
+        ("HELM_DATA_HOME", "data"),
+    ];
+    folders.into_iter().fold(command, |command, (variable, name)| command.env(variable, folder.join(name)))
 }
 
 impl Started<'_> {

@@ -53,7 +53,7 @@ pub(super) async fn tear_down(
     if toolbox.was_used() {
         // A server of the test's own may have stopped with it.
         unlisted = webhook_removal::remove_admission(&api, &scope.namespace).await;
-        let released = tools::left_outside(&api, &scope.namespace)
+        let released = tools::left_outside(cluster, &api, &scope.namespace)
             .await
             .map(|objects| locked(&test.created).extend(objects));
         unlisted = unlisted.and(released);

@@ -160,6 +160,7 @@ impl Helm {
         // The context has the deadline.
         let words = ["helm", verb, "--timeout=24h"].map(OsString::from).into_iter().chain(flags);
         let program = Program::new(words.chain(["--".into(), self.release.clone().into()]).chain(last));
+        let unfinished = outside::note_unfinished(&self.toolbox.folder()?, &self.release)?;
         let mut helm = self.toolbox.start(context, program).await?;
         // Past the deadline Helm runs on for a moment, while the watch finds out what it was waiting for.
         let unbounded = context.overtime(std::time::Duration::MAX);
@@ -167,22 +168,24 @@ impl Helm {
             exited = helm.output(&unbounded) => exited.map_err(|error| (error, false)),
             error = Box::pin(watch.trouble()) => Err((error, true)),
         };
-        let outcome = match ended {
+        if let Err((_, true)) = ended {
+            helm.stop().await;
+        }
+        if let Some(hooks) = self.known_hooks().await {
+            outside::adopt(&self.toolbox.scope, &hooks).await;
+            drop(std::fs::remove_file(unfinished));
+        }
+        match ended {
             Ok(output) if output.exit_code() == 0 => Ok(()),
             Ok(_) => Err(match watch.culprit().await {
                 Some(error) => self.blame(verb, error),
                 None => helm.failure(context, refusal).await,
             }),
-            Err((error, is_running)) => {
-                if is_running {
-                    helm.stop().await;
-                }
+            Err((error, _)) => {
                 self.forget_pending().await;
                 Err(self.blame(verb, error))
             }
-        };
-        outside::adopt(&self.toolbox.scope, &self.known_hooks().await.unwrap_or_default()).await;
-        outcome
+        }
     }
 
     /// Those of the latest revision, even past the deadline. Helm stores a revision before it runs any.

@@ -1,62 +1,84 @@
 //! What a release puts outside its namespace. Left behind, it would fail the next install.
 
-use serde_json::json;
+use std::path::{Path, PathBuf};
 
-use super::HOOK;
+use serde_json::{Value, json};
+
+use super::{HOOK, printed};
 use crate::api::{Api, Collection};
 use crate::managers::{Created, GATHERING, Scope, sharing};
 use crate::manifest::Document;
+use crate::process::Command;
 use crate::sync::locked;
 use crate::timeline::{Fields, Object};
-use crate::{Context, Result};
+use crate::tools::toolbox::isolated;
+use crate::{Cluster, Context, ErrorKind, Result, names};
 
-/// Helm marks each object with its release's namespace. So this needs no record of the test's, and works after
-/// `kill -9` too.
-pub(crate) async fn left_outside(api: &Api, namespace: &str) -> Result<Vec<Created>> {
-    let objects =
+/// In a test's tools folder: a file with the name of each release whose hooks have not been adopted yet.
+const UNFINISHED: &str = "unfinished";
+
+/// Helm marks each object but a hook with its release's namespace. So this needs nothing of the test's process, and
+/// works after `kill -9` too. It must come before the namespace is deleted, where Helm keeps its releases.
+pub(crate) async fn left_outside(cluster: &Cluster, api: &Api, namespace: &str) -> Result<Vec<Created>> {
+    let mut objects =
         api.everywhere([("app.kubernetes.io/managed-by".to_owned(), "Helm".to_owned())].into()).await?;
-    let outside = objects.into_iter().filter(|(_, object)| {
+    objects.retain(|(_, object)| {
         object.annotation("meta.helm.sh/release-namespace") == Some(namespace)
             && object.namespace() != namespace
             && object.controller().is_none()
     });
-    let created = outside.map(|(collection, it)| Created {
-        collection,
-        name: it.name().to_owned(),
-        uid: it.uid().to_owned(),
-    });
+    for file in std::fs::read_dir(cluster.tools_folder(namespace).join(UNFINISHED)).into_iter().flatten() {
+        // Helm may have been stopped before it stored the release.
+        for hook in stored_hooks(cluster, api, namespace, &file?.path()).await.unwrap_or_default() {
+            objects.extend(made_outside(api, namespace, &hook).await);
+        }
+    }
+    let created = objects.into_iter().map(|(collection, it)| created(collection, &it));
     Ok(created.filter(|it| it.collection.kind.name != "Namespace" || it.name != namespace).collect())
 }
 
-/// Hooks get no such mark, so those that Helm has just made become the test's own.
+/// Notes that Helm is about to run. Remove the file once its hooks are adopted.
+pub(super) fn note_unfinished(tools_folder: &Path, release: &str) -> Result<PathBuf> {
+    let folder = tools_folder.join(UNFINISHED);
+    let file = folder.join(names::random(8));
+    std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&file, release))?;
+    Ok(file)
+}
+
+async fn stored_hooks(cluster: &Cluster, api: &Api, namespace: &str, file: &Path) -> Result<Vec<Document>> {
+    let helm = Command::new("helm", ErrorKind::Failed).args(["get", "hooks", "--"]);
+    let helm = helm.arg(std::fs::read_to_string(file)?);
+    let helm = isolated(helm, &cluster.write_kubeconfig(namespace)?, &cluster.tools_folder(namespace));
+    printed::documents(&helm.run(&api.context.with_timeout(2 * GATHERING)).await?)
+}
+
+/// The hooks that Helm has just made become the test's own.
 pub(super) async fn adopt(scope: &Scope, hooks: &[Document]) {
     let context = &Context::new().with_timeout(2 * GATHERING);
     let (Some(test), api) = (&scope.test, scope.api.under(context)) else { return };
     for hook in hooks {
-        let adopt = async {
-            let collection = api
-                .locate(&hook.kind(), hook.namespace().unwrap_or(&scope.namespace))
-                .await
-                .ok()
-                .filter(|it| !test.contains(it))?;
-            let object = api.get(&collection, hook.body.name()).await.ok()??;
-            let namespace = api.get(&Collection::of("Namespace", ""), &scope.namespace).await.ok()??;
-            let is_newer = object["metadata"]["creationTimestamp"].text()
-                >= namespace["metadata"]["creationTimestamp"].text();
-            if is_newer && object.annotation(HOOK).is_some() && !object.is_owned_by(&test.namespace_uid) {
-                let owners =
-                    &sharing::with_test_as_owner(test, &object, &json!({}))["metadata"]["ownerReferences"];
-                let patch = json!({"metadata": {"uid": object.uid(), "ownerReferences": owners}});
-                // Noted first, since Helm's exit can cut this short.
-                locked(&test.created).push(Created {
-                    collection: collection.clone(),
-                    name: object.name().to_owned(),
-                    uid: object.uid().to_owned(),
-                });
-                api.patch(&collection, object.name(), "", &patch).await.ok()?;
-            }
-            Some(())
-        };
-        adopt.await;
+        let made = made_outside(&api, &scope.namespace, hook).await;
+        if let Some((collection, object)) = made.filter(|(_, it)| !it.is_owned_by(&test.namespace_uid)) {
+            let owners =
+                &sharing::with_test_as_owner(test, &object, &json!({}))["metadata"]["ownerReferences"];
+            let patch = json!({"metadata": {"uid": object.uid(), "ownerReferences": owners}});
+            locked(&test.created).push(created(collection.clone(), &object));
+            drop(api.patch(&collection, object.name(), "", &patch).await);
+        }
     }
+}
+
+/// The hook's object, if that is outside the namespace and was not there before it.
+async fn made_outside(api: &Api, namespace: &str, hook: &Document) -> Option<(Collection, Value)> {
+    let collection = api.locate(&hook.kind(), hook.namespace().unwrap_or(namespace)).await.ok();
+    let collection = collection.filter(|it| it.namespace.as_deref() != Some(namespace))?;
+    let object = api.get(&collection, hook.body.name()).await.ok()??;
+    let namespace = api.get(&Collection::of("Namespace", ""), namespace).await.ok()??;
+    let is_newer =
+        object["metadata"]["creationTimestamp"].text() >= namespace["metadata"]["creationTimestamp"].text();
+    (is_newer && object.annotation(HOOK).is_some()).then_some((collection, object))
+}
+
+fn created(collection: Collection, object: &Value) -> Created {
+    Created { collection, name: object.name().to_owned(), uid: object.uid().to_owned() }
 }

@@ -9,7 +9,7 @@ use futures::future::{BoxFuture, try_join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
-use super::{HOOK, outside};
+use super::HOOK;
 use crate::api::Collection;
 use crate::managers::{GATHERING, Scope, Subject, Waiter, goal};
 use crate::manifest::Document;
@@ -82,9 +82,6 @@ impl<'a> Watch<'a> {
                 Some(ended) = waits.next() => if let Some(error) = ended { return error },
                 found = self.recorder.until(context, "Helm", more), if is_over.is_none() => match found {
                     Ok(due) => for (id, is_hook, subject) in due {
-                        if watched.is_empty() && !is_hook {
-                            waits.push(self.adopt_hooks().map(|_| None).boxed());
-                        }
                         watched.push(id);
                         waits.push(if is_hook { self.hooks_trouble(subject).boxed() } else { self.first_trouble(subject).boxed() });
                     },
@@ -130,15 +127,8 @@ impl<'a> Watch<'a> {
 
     /// `None` too for the hook of another release.
     async fn hooks_trouble(&self, hook: Arc<Subject>) -> Option<Error> {
-        let (trouble, hooks) = tokio::join!(self.first_trouble(hook.clone()), self.adopt_hooks());
+        let (trouble, hooks) = tokio::join!(self.first_trouble(hook.clone()), (self.hooks)());
         trouble.filter(|_| is_among(&hook, hooks.as_deref()))
-    }
-
-    /// Should this process be killed while Helm waits, the hooks so far then go with the namespace.
-    async fn adopt_hooks(&self) -> Option<Vec<Document>> {
-        let hooks = (self.hooks)().await?;
-        outside::adopt(self.scope, &hooks).await;
-        Some(hooks)
     }
 
     /// `None` once it has completed, or Helm has deleted it.

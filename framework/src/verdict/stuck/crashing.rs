@@ -17,7 +17,7 @@ pub(super) fn crash_loop(pod: &Record, needs: Needs) -> Option<Obstacle> {
         let last_lasting = runs.iter().rposition(|(began, ended)| ended.saturating_sub(*began) > LASTING);
         let [(_, first_exit), _, ..] = runs[last_lasting.unwrap_or(0)..] else { return None };
         let message = format!("keeps exiting, last with exit code {}", latest.exit.as_ref()?.code);
-        let advice = "read the log above; a container that restarts always must not exit";
+        let advice = "read the log above; with `restartPolicy: Always`, every exit is a crash";
         Some(
             Obstacle::new(pod, "CrashLoopBackOff", &message, first_exit, advice)
                 .in_container(&latest.container),

@@ -93,6 +93,20 @@ async fn a_stuck_hook_ends_the_install_and_teardown_leaves_nothing_outside(
 
 #[rstest]
 #[tokio::test]
+async fn an_install_that_was_dropped_leaves_no_hook_outside(ns: TestNamespace) -> kindtest::Result {
+    tokio::select! {
+        installed = ns.helm(fixture_path("charts/balancer")).install() => panic!("{installed:?}"),
+        created = ns.services().named("front").created() => drop(created?),
+    }
+    let (roles, name) = (kube::Api::<ClusterRole>::all(ns.client()), format!("{}-hook", ns.name()));
+    roles.get(&name).await?;
+    ns.close().await?;
+    assert_eq!(roles.get_opt(&name).await?, None);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
 async fn what_helm_refuses_is_a_manifest_error(ns: TestNamespace) {
     for (chart, why) in [
         (ns.helm("./absent"), "not found"),

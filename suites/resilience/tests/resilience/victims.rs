@@ -248,15 +248,9 @@ fn does_nothing() {}
 #[tokio::test]
 #[ignore = "a child process"]
 async fn waits_for_helm(ns: TestNamespace) -> kindtest::Result {
-    let chart = ns.helm(support::fixture_path("charts/ledger")).set("hookImage", "127.0.0.1:1/nope:1");
-    let role =
-        ns.dynamic("rbac.authorization.k8s.io/v1", "ClusterRole").named(&format!("{}-hook", ns.name()));
-    let adopted = async {
-        role.until(|role| role.metadata.owner_references.is_some()).await?;
-        tell("namespace", ns.name());
-        Ok(())
-    };
-    tokio::try_join!(chart.arg("--description").arg(ns.name()).install().patient(), adopted).map(drop)
+    let chart = ns.helm(support::fixture_path("charts/balancer")).arg("--description").arg(ns.name());
+    let hooked = async { ns.services().named("front").created().await.map(|_| tell("namespace", ns.name())) };
+    tokio::try_join!(chart.install(), hooked).map(drop)
 }
 
 #[tokio::test(flavor = "multi_thread")]
