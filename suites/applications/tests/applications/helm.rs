@@ -96,7 +96,7 @@ async fn a_stuck_hook_ends_the_install_and_teardown_leaves_nothing_outside(
 async fn an_install_that_was_dropped_leaves_no_hook_outside(ns: TestNamespace) -> kindtest::Result {
     tokio::select! {
         installed = ns.helm(fixture_path("charts/balancer")).install() => panic!("{installed:?}"),
-        created = ns.services().named("front").created() => drop(created?),
+        created = ns.services().named("front").created() => created?,
     }
     let (roles, name) = (kube::Api::<ClusterRole>::all(ns.client()), format!("{}-hook", ns.name()));
     roles.get(&name).await?;
@@ -121,11 +121,14 @@ async fn what_helm_refuses_is_a_manifest_error(ns: TestNamespace) {
 
 #[rstest]
 #[tokio::test]
-async fn a_timeout_says_what_helm_was_waiting_for(ns: TestNamespace) {
-    let error =
-        ledger(&ns).set("hookImage", UNPULLABLE).install().patient().within(12 * BRIEF).await.unwrap_err();
+async fn a_timeout_says_what_helm_was_waiting_for(sim: TestNamespace) {
+    sim.script([], PodScript::new().fail_to_pull());
+    let chart = ledger(&sim);
+    // So the cause is there however slow Helm is.
+    chart.install().patience(Duration::ZERO).await.unwrap_err();
+    let error = chart.release().upgrade().arg("--skip-crds").patient().within(12 * BRIEF).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TimedOut);
-    assert_says(&error, &["pod prepare", UNPULLABLE]);
+    assert_says(&error, &["helm upgrade of release ledger", "deployment ledger", "ImagePull"]);
 }
 
 #[rstest]

@@ -249,7 +249,8 @@ fn does_nothing() {}
 #[ignore = "a child process"]
 async fn waits_for_helm(ns: TestNamespace) -> kindtest::Result {
     let chart = ns.helm(support::fixture_path("charts/balancer")).arg("--description").arg(ns.name());
-    let hooked = async { ns.services().named("front").created().await.map(|_| tell("namespace", ns.name())) };
+    let hooked =
+        async { ns.services().named("front").created().await.map(|()| tell("namespace", ns.name())) };
     tokio::try_join!(chart.install(), hooked).map(drop)
 }
 
