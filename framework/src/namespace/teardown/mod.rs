@@ -17,12 +17,12 @@ use crate::api::Api;
 use crate::cluster::NamespaceLock;
 use crate::operator::webhook_removal;
 use crate::sync::locked;
-use crate::timeline::POD;
+use crate::timeline::{Fields, POD, Record};
 use crate::{Cluster, Context, Result, signals, tools};
 
 pub(super) const BOUND: Duration = Duration::from_secs(30);
-/// The server deletes pods one by one.
-const EACH_POD: Duration = Duration::from_millis(100);
+/// The server deletes pods one by one, and the node their containers.
+const EACH_CONTAINER: Duration = Duration::from_millis(100);
 /// The part of the bound for controllers to clear their finalizers.
 const FINALIZING: Duration = Duration::from_secs(24);
 /// The same after a signal, and before finalizers are stripped.
@@ -43,10 +43,11 @@ pub(super) async fn tear_down(
 ) -> Result {
     let Environment { cluster, scope, test, operators, toolbox, .. } = environment;
     let (recorder, began) = (&test.recorder, tokio::time::Instant::now());
-    let pods = recorder.timeline().of_kind(&POD).filter(|pod| pod.exists()).count();
-    let api = scope
-        .api
-        .under(&Context::new().with_timeout(BOUND + EACH_POD * u32::try_from(pods).unwrap_or(u32::MAX)));
+    let count = |pod: &Record| pod.latest["spec"]["containers"].items().len();
+    let containers: usize = recorder.timeline().of_kind(&POD).filter(|pod| pod.exists()).map(count).sum();
+    let api = scope.api.under(
+        &Context::new().with_timeout(BOUND + EACH_CONTAINER * u32::try_from(containers).unwrap_or(u32::MAX)),
+    );
 
     test.simulation.get().inspect(|simulation| simulation.close());
     let mut unlisted = Ok(());

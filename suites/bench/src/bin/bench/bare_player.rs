@@ -75,7 +75,7 @@ async fn renew_leases(client: kube::Client, nodes: Vec<String>) {
         tokio::time::sleep(Duration::from_secs(10)).await;
         for node in &nodes {
             let spec = json!({"renewTime": format!("{:.6}", Timestamp::now())});
-            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec});
+            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": node}, "spec": spec});
             leases.patch(node, &PatchParams::apply("bench"), &Patch::Apply(lease)).await.unwrap();
         }
     }
