@@ -45,8 +45,9 @@ async fn a_request_arrives_as_it_was_written(ns: TestNamespace) -> kindtest::Res
     assert_eq!(missing.success().unwrap_err().kind(), ErrorKind::Mismatch);
 
     let is_found = |response: &HttpResponse| response.status() == 200;
+    // Time for one answer at least, which takes seconds through a busy kubelet.
     assert_says(
-        &site.until_response("/late", is_found).within(2 * BRIEF).await.unwrap_err(),
+        &site.until_response("/late", is_found).within(15 * BRIEF).await.unwrap_err(),
         &["timed out", "it answered 404"],
     );
     let pod = ns.pods().all().first().await?;
