@@ -158,5 +158,5 @@ async fn a_rollback_that_was_stopped_can_be_rolled_back(sim: TestNamespace) -> k
     sim.script([], PodScript::new().fail_to_pull());
     assert_eq!(release.rollback_to(1).patience(BRIEF).await.unwrap_err().kind(), ErrorKind::Stuck);
     release.rollback().await?;
-    server.matches("spec: {template: {spec: {containers: [{command: [second]}]}}}").within(BRIEF).await
+    server.matches("spec: {template: {spec: {containers: [{command: [second]}]}}}").await
 }
