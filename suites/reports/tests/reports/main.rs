@@ -144,8 +144,12 @@ async fn secrets_appear_in_no_message_report_or_trace() -> kindtest::Result {
 #[tokio::test]
 async fn the_page_shows_lanes_and_logs_and_keeps_text_as_text() -> kindtest::Result {
     let folder = tempfile::tempdir()?;
-    let ns = reporting_to(folder.path()).await?;
-    let hostile = JobBuilder::new("hostile").shell(r#"echo "$TEXT"; exit 1"#).env("TEXT", HOSTILE);
+    // Played, since a busy kubelet may remove a first attempt before its log is read.
+    let ns = TestNamespace::builder().name(HOSTILE).report_dir(folder.path()).simulated().create().await?;
+    ns.script([], PodScript::new().for_attempt(1).print("first attempt").exit(1));
+    ns.script([], PodScript::new().print("second attempt").exit(0));
+    ns.script([("app", "hostile")], PodScript::new().for_attempt(1).print(HOSTILE).exit(1));
+    let hostile = JobBuilder::new("hostile").label("app", "hostile");
     let (_, error) = tokio::join!(
         ns.jobs().create_and_complete(case("on-failure-recovers")),
         ns.jobs().create_and_complete(hostile)
