@@ -24,33 +24,36 @@ use crate::{Error, ErrorKind, Result, Wait};
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Applied {
-    subjects: Vec<Arc<Subject>>,
-    defaults: Defaults,
-    awaits_old_pods: bool,
+pub struct Applied(Vec<Arc<Subject>>, Defaults, OldPods);
+
+/// What `ready` does about pods that are still terminating.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OldPods {
+    Ignore,
+    Await,
 }
 
 impl Applied {
     pub(crate) fn new(subjects: Vec<Arc<Subject>>, defaults: &Defaults) -> Self {
-        Self { subjects, defaults: defaults.clone(), awaits_old_pods: false }
+        Self(subjects, defaults.clone(), OldPods::Ignore)
     }
 
     /// An operator's old pod goes on working while it terminates, and a test could pass on that.
     pub(crate) fn awaiting_old_pods(self) -> Self {
-        Self { awaits_old_pods: true, ..self }
+        Self(self.0, self.1, OldPods::Await)
     }
 
     /// The objects of one kind, such as `of::<Job>()`.
     #[must_use]
     pub fn of<K: kube::Resource<DynamicType = ()>>(&self) -> Vec<Handle<K>> {
         let kind = Kind::of_type::<K>();
-        self.subjects.iter().filter(|subject| subject.kind == kind).cloned().map(Handle::new).collect()
+        self.0.iter().filter(|subject| subject.kind == kind).cloned().map(Handle::new).collect()
     }
 
     /// All of them.
     #[must_use]
     pub fn all(&self) -> Vec<Handle<DynamicObject>> {
-        self.subjects.iter().cloned().map(Handle::new).collect()
+        self.0.iter().cloned().map(Handle::new).collect()
     }
 
     /// Those that have a [goal of their own](Handle::reached_goal), each once.
@@ -70,7 +73,7 @@ impl Applied {
             let record = timeline.get(id);
             RunsPods::of_kind(&record.kind, &record.latest) == wanted && uids.insert(record.uid.clone())
         };
-        self.subjects.iter().filter(is_wanted).cloned().collect()
+        self.0.iter().filter(is_wanted).cloned().collect()
     }
 
     /// Waits until every workload has reached its own goal, and fails with the first that cannot. One that
@@ -80,14 +83,14 @@ impl Applied {
     #[track_caller]
     pub fn ready(&self) -> Wait {
         let this = self.clone();
-        Wait::new(&self.defaults, async move |terms| {
+        Wait::new(&self.1, async move |terms| {
             let workloads = this.running_pods(RunsPods::TowardsGoal);
             if workloads.is_empty() {
                 let error = Error::new(ErrorKind::Usage, "the manifest has no workload to wait for");
                 return Err(error.advise("`trigger` a CronJob, or await a custom resource's `condition`"));
             }
             reach_together(&workloads, &terms).await?;
-            for workload in workloads.iter().filter(|_| this.awaits_old_pods) {
+            for workload in workloads.iter().filter(|_| this.2 == OldPods::Await) {
                 let none_is_leaving = |it: &Selected<'_>, _| {
                     deletion::all_gone(it.pods().into_iter().filter(|pod| pod.terminating.is_some()))
                 };
@@ -102,12 +105,12 @@ impl Applied {
     #[track_caller]
     pub fn trigger_cronjobs(&self) -> Wait<Self> {
         let this = self.clone();
-        Wait::new(&self.defaults, async move |terms| {
+        Wait::new(&self.1, async move |terms| {
             let mut jobs = Vec::new();
             for cronjob in this.running_pods(RunsPods::OnSchedule) {
                 jobs.push(cronjob::trigger(&cronjob, &terms).await?);
             }
-            Ok(Self::new(jobs, &this.defaults))
+            Ok(Self::new(jobs, &this.1))
         })
     }
 }

@@ -65,12 +65,12 @@ pub(super) async fn wait<T>(
 }
 
 fn count_ahead(queue: &Path, access: Access, own: Option<&Ticket>) -> usize {
-    let earlier: Vec<_> = lock::files_in(queue)
-        .filter(|path| own.is_none_or(|own| path.as_os_str() < own.path.as_os_str()))
+    lock::files_in(queue)
+        .filter(|path| own.is_none_or(|own| *path < own.path))
         .filter(|path| access == Access::Exclusive || path.extension().is_some_and(|it| it == EXCLUSIVE))
-        .collect();
-    // One that lives is enough, since the number only says how long to sleep.
-    if earlier.iter().any(|path| is_waiting(path)) { earlier.len().min(MOST_COUNTED) } else { 0 }
+        .filter(|path| is_waiting(path))
+        .take(MOST_COUNTED)
+        .count()
 }
 
 /// Also removes the ticket of a process that has died.

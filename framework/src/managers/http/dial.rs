@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Result, settings};
 
 /// A port that nothing listens on refuses at once. A server may keep silent for ever.
 const DIALLING: Duration = Duration::from_secs(1);
-const BETWEEN_TRIES: Duration = Duration::from_millis(200);
+pub(super) const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 
 /// The pods' UIDs and ports that have taken a connection.
 static DIALLED: Mutex<BTreeSet<(String, u16)>> = Mutex::new(BTreeSet::new());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::client::{self, Sent};
-use super::dial::{self, Target};
+use super::dial::{self, BETWEEN_TRIES, Target};
 use super::message::{HttpRequest, HttpResponse};
 use crate::error::Topic;
 use crate::managers::evidence::{self, Detail, GATHERING};
@@ -18,8 +18,6 @@ use crate::verdict::goal::Goal;
 use crate::verdict::{Verdict, endpoints, stuck};
 use crate::wait::Terms;
 use crate::{Error, ErrorKind, Result};
-
-const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 
 pub(super) struct Route<'a> {
     service: &'a Subject,

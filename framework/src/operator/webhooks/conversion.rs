@@ -11,6 +11,14 @@ use crate::operator::webhook_removal::{COLUMN, EARLIER, without_columns};
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Error, ErrorKind, Result, names};
 
+/// The metadata that names the test on a CRD, and keeps the conversion that teardown restores.
+fn marks(host: &Host, definition: &Value) -> Value {
+    let earlier = definition
+        .annotation(EARLIER)
+        .map_or_else(|| definition["spec"]["conversion"].to_string(), str::to_owned);
+    json!({"labels": {WEBHOOKS_OF: host.scope.namespace}, "annotations": {EARLIER: earlier}})
+}
+
 /// Fails unless the test is alone on the cluster, or alone has applied that CRD. `what` is what needs that.
 pub(super) async fn require_own(host: &Host, api: &Api, name: &str, what: &str) -> Result {
     if host.is_exclusive {
@@ -23,13 +31,8 @@ pub(super) async fn require_own(host: &Host, api: &Api, name: &str, what: &str) 
             break;
         }
         // The label keeps other tests from applying it from now on.
-        let earlier = definition
-            .annotation(EARLIER)
-            .map_or_else(|| definition["spec"]["conversion"].to_string(), str::to_owned);
-        let metadata = json!({
-            "resourceVersion": definition["metadata"]["resourceVersion"],
-            "labels": {WEBHOOKS_OF: host.scope.namespace}, "annotations": {EARLIER: earlier},
-        });
+        let mut metadata = marks(host, &definition);
+        metadata["resourceVersion"] = definition["metadata"]["resourceVersion"].clone();
         match api.patch(&definitions, name, "", &json!({"metadata": metadata})).await {
             Err(error) if error.code() == Some(409) => {}
             patched => return patched.map(drop),
@@ -66,9 +69,7 @@ pub(super) async fn register(host: &Host, api: &Api, name: &str, mut client_conf
     );
 
     client_config["service"] = Value::Null;
-    let earlier =
-        definition.annotation(EARLIER).map_or_else(|| spec["conversion"].to_string(), str::to_owned);
-    let metadata = json!({"labels": {WEBHOOKS_OF: host.scope.namespace}, "annotations": {EARLIER: earlier}});
+    let metadata = marks(host, &definition);
     let conversion = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client_config}});
     api.patch(
         &definitions,
