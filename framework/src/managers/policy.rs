@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::scope::Scope;
 use super::sharing;
@@ -10,10 +11,12 @@ use crate::api::{Api, Removal};
 use crate::manifest::Document;
 use crate::names::CANARY;
 use crate::timeline::{Kind, Object};
-use crate::{ErrorKind, Result, names};
+use crate::{ErrorKind, Result, names, settings};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 const KINDS: [&str; 2] = ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"];
+/// The server reads its policies anew each second. This is the wait where the canary cannot be seen.
+const REFRESHED: Duration = Duration::from_secs(3);
 
 pub(super) fn is_policy(document: &Document) -> bool {
     KINDS.contains(&&*document.kind().name)
@@ -22,13 +25,14 @@ pub(super) fn is_policy(document: &Document) -> bool {
 /// It takes them up in order. So this adds one more, and returns when that refuses a dry run.
 pub(super) async fn await_in_force(scope: &Scope, api: &Api) -> Result {
     let name = format!("kindtest-canary-{}", names::random(8));
+    let what = "the admission policy to be in force";
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
     let constraints = json!({"resourceRules": [rule], "objectSelector": {"matchLabels": {CANARY: name}}});
     let specs = [
         json!({"matchConstraints": constraints, "validations": [{"expression": "false"}]}),
         json!({"policyName": name, "validationActions": ["Deny"]}),
     ];
-    let mut created = Vec::new();
+    let (mut created, refreshed) = (Vec::new(), settings::scaled(REFRESHED));
     let refuses = async {
         for (kind, spec) in KINDS.into_iter().zip(specs) {
             let body =
@@ -40,16 +44,26 @@ pub(super) async fn await_in_force(scope: &Scope, api: &Api) -> Result {
         }
         let maps = crate::api::Collection::of("ConfigMap", &scope.namespace);
         let probe = maps.dry_run(&json!({"metadata": {"name": name, "labels": {CANARY: name}}}));
-        // If the user's own policy refuses it first, that is in force too.
+        let since = Instant::now();
         let check = async || {
-            Ok(matches!(api.once(&probe).await, Err(kube::Error::Api(it)) if it.code < 429).then_some(()))
+            Ok(match api.once(&probe).await {
+                Err(kube::Error::Api(it)) if it.message.contains(&format!("Policy '{name}'")) => Some(()),
+                // Another policy, a webhook or a missing right may refuse it first, and so hide the canary.
+                Err(kube::Error::Api(it)) if it.code != 429 && since.elapsed() > refreshed => Some(()),
+                _ => None,
+            })
         };
-        api.context.poll("the admission policy to be in force", Duration::from_millis(50), check).await
+        api.context.poll(what, Duration::from_millis(50), check).await
     };
     let outcome = refuses.await;
     for (object, collection) in &created {
         drop(api.delete(collection, &name, Some(object.uid()), Removal::Background).await);
     }
-    // The right to apply one's own policy is enough.
-    outcome.or_else(|error| if error.kind() == ErrorKind::Forbidden { Ok(()) } else { Err(error) })
+    match outcome {
+        // The right to apply one's own policy is enough.
+        Err(error) if error.kind() == ErrorKind::Forbidden => {
+            api.context.bound(what, tokio::time::sleep(refreshed)).await
+        }
+        outcome => outcome,
+    }
 }

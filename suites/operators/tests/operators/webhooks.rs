@@ -8,6 +8,7 @@ use rstest::rstest;
 use serde_json::Value;
 use support::assert_says;
 use support::child::{self, Child, Signal, tell};
+use support::proxy::{Fault, Proxy};
 
 use crate::{config_map, create_gadget, define};
 
@@ -197,9 +198,8 @@ async fn an_exclusive_test_hooks_what_is_cluster_scoped() -> kindtest::Result {
     Ok(())
 }
 
-#[rstest]
-#[tokio::test]
-async fn a_policy_is_in_force_once_it_is_applied(ns: TestNamespace) -> kindtest::Result {
+/// Refuses a ServiceAccount named `bad` in that namespace.
+fn policy(ns: &TestNamespace) -> Manifest {
     let policy = "
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -207,7 +207,7 @@ metadata: {name: '${NAME}'}
 spec:
   matchConstraints:
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: '${NAME}'}}
-    resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}]
+    resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [serviceaccounts], operations: [CREATE]}]
   validations: [{expression: object.metadata.name != 'bad', message: not that name}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -215,7 +215,46 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: '${NAME}'}
 spec: {policyName: '${NAME}', validationActions: [Deny]}
 ";
-    ns.apply(Manifest::text(policy).var("NAME", ns.name())).await?;
-    assert_says(&ns.rejects(config_map("bad")).await?, &["not that name"]);
+    Manifest::text(policy).var("NAME", ns.name())
+}
+
+async fn assert_in_force(ns: &TestNamespace) -> kindtest::Result {
+    let bad = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "bad"}});
+    assert_says(&ns.rejects(bad).await?, &["not that name"]);
     Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_policy_is_in_force_once_it_is_applied_though_a_quota_refuses_config_maps(
+    ns: TestNamespace,
+) -> kindtest::Result {
+    let spec = json!({"hard": {"configmaps": "0"}});
+    ns.apply(
+        json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": spec}),
+    )
+    .await?;
+    ns.apply(policy(&ns)).await?;
+    assert_in_force(&ns).await
+}
+
+#[rstest]
+#[case::no_dry_run("POST /api/v1/namespaces/", 0)]
+#[case::no_canary("POST /apis/admissionregistration.k8s.io/", 2)]
+#[tokio::test]
+async fn a_policy_is_in_force_though_its_canary_is_forbidden(
+    ns: TestNamespace,
+    #[case] forbidden: &'static str,
+    #[case] the_users_own: usize,
+) -> kindtest::Result {
+    let proxy = Proxy::to(ns.cluster());
+    let limited = proxy.namespace().await;
+    let mut seen = 0;
+    proxy.inject(move |request| {
+        seen += usize::from(request.starts_with(forbidden));
+        (request.starts_with(forbidden) && seen > the_users_own).then_some(Fault::Status(403))
+    });
+    limited.apply(policy(&limited)).await?;
+    proxy.heal();
+    assert_in_force(&limited).await
 }
