@@ -11,6 +11,7 @@ use std::time::Duration;
 use crate::api::{Collection, refusal};
 use crate::managers::Scope;
 use crate::sync::locked;
+use crate::timeline::Object;
 use crate::{Error, ErrorKind, Result, settings};
 
 /// A port that nothing listens on refuses at once. A server may keep silent for ever.
@@ -36,6 +37,8 @@ enum Outcome {
     Connected,
     Refused,
     Forbidden,
+    /// The status may be the pod's or the API server's.
+    Unclear,
     /// The API server did not get as far as the pod.
     Untried,
 }
@@ -47,11 +50,14 @@ pub(super) async fn refuses(scope: &Scope, target: &Target) -> Result<bool> {
     }
     let pods = Collection::of("Pod", &scope.namespace);
     let call = pods.proxy(&format!("https:{}:{}", target.pod, target.port), "");
+    let is_there = async || {
+        Ok::<_, Error>(scope.api.get(&pods, &target.pod).await?.is_some_and(|pod| pod.uid() == target.uid))
+    };
     loop {
         // It is the pod that is silent only if the API server answers something else meanwhile.
         let silence = async {
             tokio::time::sleep(settings::scaled(DIALLING)).await;
-            scope.api.get(&pods, &target.pod).await
+            is_there().await
         };
         let outcome = tokio::select! {
             biased;
@@ -60,10 +66,12 @@ pub(super) async fn refuses(scope: &Scope, target: &Target) -> Result<bool> {
                 Err(kube::Error::Api(status)) => outcome(status.code, &status.message),
                 Err(_) => Outcome::Untried,
             },
-            pod = silence => pod.map(|_| Outcome::Connected)?,
+            is_there = silence => if is_there? { Outcome::Connected } else { Outcome::Refused },
         };
         match outcome {
-            Outcome::Connected => {
+            // The API server has a 401 and a 404 of its own, for lapsed credentials and for a pod that has gone.
+            Outcome::Unclear if !is_there().await? => return Ok(true),
+            Outcome::Connected | Outcome::Unclear => {
                 locked(&DIALLED).insert(key);
                 return Ok(false);
             }
@@ -81,13 +89,15 @@ pub(super) async fn refuses(scope: &Scope, target: &Target) -> Result<bool> {
 
 /// A server that speaks TLS answers with any status of its own.
 fn outcome(code: u16, message: &str) -> Outcome {
-    if message.contains("dial tcp") {
+    if message.contains("dial tcp") || message.contains("connection refused") {
         Outcome::Refused
     } else if refusal::lacks_rights(code, message) && message.contains("pods/proxy") {
         Outcome::Forbidden
     } else if code == 429 || message.contains("etcdserver") || message.contains("apiserver is shutting down")
     {
         Outcome::Untried
+    } else if matches!(code, 401 | 404) {
+        Outcome::Unclear
     } else {
         Outcome::Connected
     }
@@ -114,6 +124,8 @@ mod tests {
         Outcome::Connected
     )]
     #[case(403, "Forbidden", Outcome::Connected)]
+    #[case(401, "Unauthorized", Outcome::Unclear)]
+    #[case(404, r#"pods "a" not found"#, Outcome::Unclear)]
     #[case(403, r#"pods "a" is forbidden: User "b" cannot get resource "pods/proxy""#, Outcome::Forbidden)]
     #[case(429, "Too many requests, please try again later.", Outcome::Untried)]
     fn only_an_answer_from_the_pod_counts(
