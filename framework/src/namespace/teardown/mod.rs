@@ -15,6 +15,7 @@ pub(super) use pods::empty;
 use super::environment::Environment;
 use crate::api::Api;
 use crate::cluster::NamespaceLock;
+use crate::managers::Created;
 use crate::operator::webhook_removal;
 use crate::sync::locked;
 use crate::timeline::{Fields, POD, Record};
@@ -50,30 +51,17 @@ pub(super) async fn tear_down(
     );
 
     test.simulation.get().inspect(|simulation| simulation.close());
-    let mut unlisted = Ok(());
-    if toolbox.was_used() {
-        // A server of the test's own may have stopped with it.
-        unlisted = webhook_removal::remove_admission(&api, &scope.namespace).await;
-        let released = tools::left_outside(cluster, &api, &scope.namespace)
-            .await
-            .map(|objects| locked(&test.created).extend(objects));
-        unlisted = unlisted.and(released);
-    }
-    let finalizing = api.under(&api.context.with_timeout(FINALIZING));
-    let held = finalizers::delete_held(environment, &finalizing).await;
-    let hurry = async {
-        if finalizers == Finalizers::Await {
-            signals::received().await;
-        }
+    // The search for finalizers takes a hundred requests, and after a signal the pods need most of the time left.
+    let pods_meanwhile = async {
+        signals::received().await;
         tokio::time::sleep(FINALIZING_IN_A_HURRY).await;
+        drop(Box::pin(empty(cluster, &api, recorder, true)).await);
+        std::future::pending().await
     };
-    let is_cleared = tokio::select! {
-        cleared = finalizers::await_gone(&finalizing, &held) => cleared.is_ok(),
-        () = hurry => false,
+    let Finalized { held, is_cleared, unlisted } = tokio::select! {
+        finalized = Box::pin(finalize(environment, &api, finalizers)) => finalized,
+        never = pods_meanwhile => never,
     };
-    if toolbox.was_used() {
-        unlisted = unlisted.and(webhook_removal::restore_conversion(&api, &scope.namespace).await);
-    }
     // A controller that has finalizers on pods is needed until those are gone.
     let holds_pods = recorder
         .timeline()
@@ -123,6 +111,44 @@ pub(super) async fn tear_down(
         lock.release();
     }
     Err(failure(&scope.namespace, began.elapsed(), &left, &cause))
+}
+
+struct Finalized {
+    /// What had a finalizer, and has been deleted.
+    held: Vec<Created>,
+    is_cleared: bool,
+    /// An error if something outside the namespace could not be looked for.
+    unlisted: Result,
+}
+
+/// The part of teardown that needs the test's controllers.
+async fn finalize(environment: &Environment, api: &Api, finalizers: Finalizers) -> Finalized {
+    let Environment { cluster, scope, test, toolbox, .. } = environment;
+    let mut unlisted = Ok(());
+    if toolbox.was_used() {
+        // A server of the test's own may have stopped with it.
+        unlisted = webhook_removal::remove_admission(api, &scope.namespace).await;
+        let released = tools::left_outside(cluster, api, &scope.namespace)
+            .await
+            .map(|objects| locked(&test.created).extend(objects));
+        unlisted = unlisted.and(released);
+    }
+    let finalizing = api.under(&api.context.with_timeout(FINALIZING));
+    let held = finalizers::delete_held(environment, &finalizing).await;
+    let hurry = async {
+        if finalizers == Finalizers::Await {
+            signals::received().await;
+        }
+        tokio::time::sleep(FINALIZING_IN_A_HURRY).await;
+    };
+    let is_cleared = tokio::select! {
+        cleared = finalizers::await_gone(&finalizing, &held) => cleared.is_ok(),
+        () = hurry => false,
+    };
+    if toolbox.was_used() {
+        unlisted = unlisted.and(webhook_removal::restore_conversion(api, &scope.namespace).await);
+    }
+    Finalized { held, is_cleared, unlisted }
 }
 
 /// For a namespace whose test is over, but which stays or is not torn down by that test.

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kindtest::prelude::*;
 use rstest::rstest;
 use support::child::{Child, Signal, told};
+use support::proxy::{Fault, Proxy};
 use support::{FOREVER, assert_emptied, assert_says, node, pod_names};
 
 use crate::{Machine, passes, under, victim};
@@ -78,6 +79,23 @@ async fn a_signal_ends_even_a_blocked_teardown_before_nextest_would() {
     let before_sigkill = Context::new().with_deadline(std::time::Instant::now() + Duration::from_secs(10));
     assert_eq!(before_sigkill.run("its end", child.finish()).await.unwrap().0.signal(), Some(15));
     passes(machine.victim("sweeps").env("ALL", "1")).await;
+}
+
+#[tokio::test]
+async fn after_a_signal_pods_do_not_wait_for_a_slow_search() {
+    let machine = Machine::new().await;
+    let proxy = Proxy::to(&machine.cluster);
+    let mut command = machine.victim("blocks_after_handing_out_its_kubeconfig");
+    let mut child = Child::start(command.env("KINDTEST_KUBECONFIG", proxy.kubeconfig()));
+    child.says("namespace=").await;
+    proxy.harm(&["GET", "/clusterroles"], usize::MAX, Fault::Hang);
+    child.signal(Signal::TERM);
+    child.finish().await;
+    let requests = proxy.requests();
+    proxy.heal();
+    passes(machine.victim("sweeps").env("KINDTEST_KUBECONFIG", proxy.kubeconfig())).await;
+    assert!(requests.iter().any(|it| it.contains("/clusterroles")), "{requests:#?}");
+    assert!(requests.iter().any(|it| it.starts_with("DELETE") && it.contains("/pods")), "{requests:#?}");
 }
 
 #[tokio::test]

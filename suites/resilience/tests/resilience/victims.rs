@@ -54,6 +54,15 @@ async fn blocks(ns: TestNamespace) {
 #[rstest]
 #[tokio::test]
 #[ignore = "a child process"]
+async fn blocks_after_handing_out_its_kubeconfig(ns: TestNamespace) {
+    ns.kubeconfig().unwrap();
+    run_a_pod(&ns).await.unwrap();
+    block();
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
 async fn waits_and_then_asks_for_more(ns: TestNamespace) {
     let second = TestNamespace::create().await.unwrap();
     tell("second", second.name());
