@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::Shared;
 use crate::api::Collection;
 use crate::timeline::{Fields, Kind, Object, POD};
+use crate::verdict::stuck::waits_for_room;
 
 impl Shared {
     /// Once for each of the scheduler's messages, which change with the nodes. Without the right to list
@@ -15,7 +16,7 @@ impl Shared {
         let Some(scheduled) = object.condition("PodScheduled").filter(|_| *kind == POD) else { return };
         let message = scheduled["message"].text().to_owned();
         if !message.contains("Insufficient ")
-            || !message.contains("No preemption victims found")
+            || !waits_for_room(&message)
             || self.timeline().nodes.contains_key(&message)
         {
             return;

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::kinds;
 use crate::timeline::{Fields, Object, POD, Record, Stage};
+use crate::verdict::pod::is_server;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,16 +34,18 @@ pub(super) fn of(record: &Record) -> (Health, String) {
 
 fn of_pod(pod: &Value) -> (Health, String) {
     let status = &pod["status"];
-    let containers = || pod.container_statuses().map(|it| &it["state"]);
-    let exit = containers().map(|it| &it["terminated"]).find(|it| it["exitCode"].as_i64().unwrap_or(0) != 0);
-    let exit = exit.map(|exit| match exit["reason"].text() {
+    let has_failed = |it: &&Value| it["state"]["terminated"]["exitCode"].as_i64().unwrap_or(0) != 0;
+    let failed = pod.container_statuses().find(has_failed);
+    let exit = failed.map(|it| &it["state"]["terminated"]).map(|exit| match exit["reason"].text() {
         "" | "Error" => format!("exit code {}", exit["exitCode"]),
         reason => reason.to_owned(),
     });
-    let waiting = containers()
-        .map(|state| state["waiting"]["reason"].text())
+    let waiting = pod
+        .container_statuses()
+        .map(|it| it["state"]["waiting"]["reason"].text())
         .find(|reason| !matches!(*reason, "" | "ContainerCreating" | "PodInitializing"));
-    let restarts = pod["spec"]["restartPolicy"].as_str().unwrap_or("Always");
+    let own_policy = failed.and_then(|it| pod.container(it["name"].text())["restartPolicy"].as_str());
+    let is_final = own_policy.unwrap_or(pod["spec"]["restartPolicy"].text()) == "Never";
     let health = match (status["phase"].text(), waiting, exit) {
         ("Succeeded", ..) => Health::Succeeded,
         ("Failed", _, exit) => {
@@ -56,9 +59,9 @@ fn of_pod(pod: &Value) -> (Health, String) {
         }
         (_, Some(reason), _) => return (Health::Pending, reason.to_owned()),
         (_, _, Some(exit)) => {
-            return (if restarts == "Never" { Health::NotReady } else { Health::BackingOff }, exit);
+            return (if is_final { Health::NotReady } else { Health::BackingOff }, exit);
         }
-        ("Running", ..) if restarts != "Always" => Health::Running,
+        ("Running", ..) if !is_server(&pod["spec"]) => Health::Running,
         ("Running", ..) if pod.true_condition("Ready").is_some() => Health::Ready,
         ("Running", ..) => Health::NotReady,
         _ => return (Health::Pending, reason(pod.condition("PodScheduled"))),
@@ -127,7 +130,7 @@ mod tests {
     use crate::timeline::{Kind, Timeline, Via};
 
     fn running(state: &Value) -> Value {
-        json!({"phase": "Running", "containerStatuses": [{"state": state}]})
+        json!({"phase": "Running", "containerStatuses": [{"name": "a", "state": state}]})
     }
 
     fn ready(status: &str, generation: u8) -> Value {
@@ -155,8 +158,17 @@ mod tests {
         #[case] expected: Health,
     ) {
         let mut timeline = Timeline::new(kinds::new_stages, usize::MAX);
-        let object = json!({"metadata": {"generation": 2}, "status": status});
+        let object = json!({"metadata": {"generation": 2}, "spec": {"containers": [{}]}, "status": status});
         let id = timeline.record(&Kind::new(version, kind), object, Via::Change, Duration::ZERO);
         assert_eq!(of(timeline.get(id)).0, expected);
+    }
+
+    #[rstest]
+    #[case(json!({"running": {}}), Health::NotReady)]
+    #[case(json!({"terminated": {"exitCode": 1}}), Health::BackingOff)]
+    fn a_containers_own_policy_comes_before_its_pods(#[case] state: Value, #[case] expected: Health) {
+        let spec =
+            json!({"restartPolicy": "Never", "containers": [{"name": "a", "restartPolicy": "Always"}]});
+        assert_eq!(of_pod(&json!({"spec": spec, "status": running(&state)})).0, expected);
     }
 }

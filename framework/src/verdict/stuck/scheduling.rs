@@ -41,7 +41,8 @@ pub(super) fn unschedulable(timeline: &Timeline, pod: &Record) -> Option<Obstacl
 }
 
 /// From Kubernetes 1.34, the scheduler looks for pods to preempt only on nodes that would fit this one once emptied.
-fn waits_for_room(message: &str) -> bool {
+/// For a pod that may not preempt, it does not look.
+pub(crate) fn waits_for_room(message: &str) -> bool {
     ["Insufficient ", "Too many pods", "free ports"].iter().any(|lack| message.contains(lack))
         && ["No preemption victims found", "not eligible"].iter().any(|sign| message.contains(sign))
 }

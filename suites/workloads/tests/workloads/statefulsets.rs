@@ -183,3 +183,15 @@ async fn it_is_deleted_with_its_service_and_claims_on_request(ns: TestNamespace)
     assert_eq!(raw::<PersistentVolumeClaim>(&ns).list(&ListParams::default()).await?.items, []);
     web.was_ready().await
 }
+
+#[rstest]
+#[tokio::test]
+async fn a_claim_binds_at_its_first_consumer(ns: TestNamespace) -> kindtest::Result {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec});
+    let claim = ns.objects::<PersistentVolumeClaim>().create(claim).await?;
+    claim.event("WaitForFirstConsumer").await?;
+    let volumes = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]});
+    ns.jobs().create(JobBuilder::new("consumer").pod_spec(volumes)).await?;
+    claim.matches("status: {phase: Bound}").await.map(drop)
+}

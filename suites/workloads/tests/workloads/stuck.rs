@@ -48,6 +48,21 @@ async fn a_test_can_wait_for_stuck(
 
 #[rstest]
 #[tokio::test]
+async fn a_pod_that_may_not_preempt_and_can_never_fit_is_stuck(ns: TestNamespace) -> kindtest::Result {
+    ns.apply(json!({
+        "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": ns.name()},
+        "value": 0, "preemptionPolicy": "Never",
+    }))
+    .await?;
+    let job = JobBuilder::new("job").container(json!({"resources": {"requests": {"cpu": "9000"}}}));
+    let job = ns.jobs().create(job.pod_spec(json!({"priorityClassName": ns.name()}))).await?;
+    job.pods().count(1).await?;
+    assert_says(&job.completed().patience(BRIEF).await.unwrap_err(), &["is stuck", "preemptionPolicy=Never"]);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
 async fn waiting_for_a_stuck_job_to_fail_points_to_stuck(ns: TestNamespace) -> kindtest::Result {
     let job = ns.jobs().create(case("image-invalid-name")).await?;
     assert_says(&job.failed().await.unwrap_err(), &["is stuck", "await `stuck()`"]);
