@@ -82,10 +82,12 @@ impl Lifecycle {
             let unwatched = (!is_in_test).then_some("only a test's own namespace has all of them recorded");
             let gap = timeline.gap_since(&EVENT, record.first_seen()).map(|gap| gap.cause);
             let events_unknown = events_refused.as_deref().or(gap).or(unwatched);
+            let mut history = lifecycle::history(timeline, record, &family, &pods);
+            history.event_reasons.extend(recorder.played_events(&family.iter().map(|it| it.id).collect()));
             Verdict::Met(Self {
                 label: record.label(),
                 uid: record.uid.clone(),
-                history: lifecycle::history(timeline, record, &family, &pods),
+                history,
                 possible_stages: rules.possible_stages(),
                 pods_unknown: pods_unknown.clone(),
                 events_unknown: events_unknown

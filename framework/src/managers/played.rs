@@ -38,6 +38,13 @@ impl Scope {
         };
         self.simulation().map_or(Ok(()), |_| Err(refusal()))
     }
+
+    pub fn refuse_if_unplayable(&self, kind: &crate::timeline::Kind) -> Result {
+        if *kind != crate::kinds::daemonset::DAEMONSET {
+            return Ok(());
+        }
+        self.refuse_if_simulated("use a DaemonSet", "its controller does not know the namespace's nodes")
+    }
 }
 
 impl Handle<Pod> {

@@ -200,12 +200,7 @@ impl Subject {
                 }
                 _ => {}
             }
-            if *kind == kinds::daemonset::DAEMONSET {
-                scope.refuse_if_simulated(
-                    "use a DaemonSet",
-                    "its controller does not know the namespace's nodes",
-                )?;
-            }
+            scope.refuse_if_unplayable(kind)?;
             let collection = scope.api.under(context).locate(kind, &scope.namespace).await?;
             let own = || Recorder::new(&scope.api, &scope.namespace, false, scope.logs);
             Ok(Source {

@@ -86,6 +86,7 @@ impl fmt::Display for Failure {
 
 impl<K: Workload> Handle<K> {
     /// What its containers have printed, deleted pods and earlier attempts included, oldest first.
+    /// It does not wait, and is empty until a container has started.
     ///
     /// Bytes that are not UTF-8 are replaced. Of an attempt that prints over 1 MiB, head and tail
     /// are kept and the cut is marked. A log that was lost is an [`ErrorKind::Unknown`](crate::ErrorKind::Unknown).

@@ -20,7 +20,7 @@ impl TestNamespace {
     pub fn kill_pod(&self, pod: &PodHandle) -> Wait {
         let (cluster, subject) = (self.cluster().clone(), pod.subject.clone());
         if subject.scope.simulation().is_some() {
-            return pod.exit(137);
+            return pod.play(crate::PodScript::killing());
         }
         Wait::new(&self.environment.scope.defaults, async move |terms| {
             let running =

@@ -1,6 +1,6 @@
 //! Pods that have no kubelet: their player hears of each change, and supplies their logs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Mutex;
 
 use tokio::sync::mpsc;
@@ -13,6 +13,8 @@ pub(super) struct Played {
     changes: mpsc::UnboundedSender<RecordId>,
     /// By runtime id, until that attempt is in the timeline.
     printed: Mutex<HashMap<String, String>>,
+    /// The reasons of each pod's Events, also of those that are not sent.
+    events: Mutex<BTreeSet<(RecordId, &'static str)>>,
 }
 
 impl Played {
@@ -43,12 +45,25 @@ impl Shared {
     /// From now on, no log is asked of a kubelet. Returns the pods that change.
     pub fn play_pods(&self) -> mpsc::UnboundedReceiver<RecordId> {
         let (changes, receiver) = mpsc::unbounded_channel();
-        self.played.get_or_init(|| Played { changes, printed: Mutex::default() });
+        self.played.get_or_init(|| Played { changes, printed: Mutex::default(), events: Mutex::default() });
         receiver
     }
 
     pub fn is_played(&self) -> bool {
         self.played.get().is_some()
+    }
+
+    pub fn note_events(&self, pod: RecordId, reasons: impl Iterator<Item = &'static str>) {
+        if let Some(played) = self.played.get() {
+            locked(&played.events).extend(reasons.map(|reason| (pod, reason)));
+        }
+    }
+
+    /// The reasons of the Events that a kubelet would have sent about these pods.
+    pub fn played_events(&self, pods: &BTreeSet<RecordId>) -> Vec<String> {
+        let Some(played) = self.played.get() else { return Vec::new() };
+        let events = locked(&played.events);
+        events.iter().filter(|(pod, _)| pods.contains(pod)).map(|(_, reason)| (*reason).to_owned()).collect()
     }
 
     /// Adds texts to the logs of a played pod's attempts, each named by its runtime id.

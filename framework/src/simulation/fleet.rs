@@ -14,7 +14,7 @@ use super::nodes::{self, LABEL, SimulatedNodes};
 use super::state::{Command, Message, Node, Simulation};
 use crate::api::{AT_ONCE, Api, Collection, Removal};
 use crate::sync::locked;
-use crate::timeline::{Fields, Object, POD};
+use crate::timeline::{Fields, Object, POD, Record, Timeline};
 use crate::{Context, Error, ErrorKind, Result};
 
 /// Kubernetes gives a node up after 40 s without a sign of life.
@@ -141,8 +141,24 @@ impl Simulation {
         }
         set_unreachable(&api, name, is_lost).await?;
         self.wake_players();
+        // Until then a Job would still count such a pod as running.
+        let is_due = |pod: &Record| pod.node() == name && pod.is_active() && is_evicted_at_once(&pod.latest);
+        let are_evicted = |it: &Timeline| (!it.of_kind(&POD).any(is_due)).then_some(());
+        if is_lost && !self.is_real_time {
+            self.recorder.until_some(context, "the node's pods to be evicted", are_evicted).await?;
+        }
         Ok(())
     }
+}
+
+/// A player sets the time of each of these tolerations to zero, if it has one.
+fn is_evicted_at_once(pod: &Value) -> bool {
+    let tolerations = pod["spec"]["tolerations"].items().iter();
+    tolerations
+        .filter(|it| {
+            matches!(it["key"].text(), "" | UNREACHABLE) && matches!(it["effect"].text(), "" | "NoExecute")
+        })
+        .all(|it| it["tolerationSeconds"].is_i64())
 }
 
 /// The node controller would do the same, but for one node every ten seconds.

@@ -125,6 +125,7 @@ impl Player {
         };
         let Effects { events, printed } = std::mem::take(&mut self.effects);
         simulation.recorder.print(self.id, printed);
+        simulation.recorder.note_events(self.id, events.iter().map(|event| event.reason));
         let text = status.to_string();
         if text != self.written.0 {
             self.written = (text, self.patch("/status", json!({"status": status})).await?);
@@ -147,8 +148,7 @@ impl Player {
         };
         for (kind, name) in wanted.into_iter().flatten() {
             if let Some(object) = api.get(&Collection::of(kind, &recorder.namespace), &name).await? {
-                let keys = ["data", "binaryData"].into_iter().flat_map(|it| object[it].pairs().into_keys());
-                objects.insert((kind, name), keys.collect());
+                objects.insert((kind, name), object);
             }
         }
         Ok(objects)

@@ -31,6 +31,7 @@ pub struct PodScript {
     attempt: Option<u32>,
     index: Option<u32>,
     is_for_batch: bool,
+    includes_sidecars: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -124,6 +125,11 @@ impl PodScript {
         Self { is_for_batch: true, ..self }
     }
 
+    /// What SIGKILL does to all of a pod's containers.
+    pub(crate) fn killing() -> Self {
+        Self { includes_sidecars: true, ..Self::new() }.exit(137)
+    }
+
     pub(crate) fn container(&self) -> Option<&str> {
         self.container.as_deref()
     }
@@ -134,7 +140,7 @@ impl PodScript {
     }
 
     pub(super) fn is_for(&self, name: &str, role: Role) -> bool {
-        self.container.as_ref().map_or(role == Role::Main, |wanted| wanted == name)
+        self.container.as_ref().map_or(role == Role::Main || self.includes_sidecars, |wanted| wanted == name)
     }
 
     fn conditions(&self) -> usize {
@@ -151,8 +157,11 @@ pub(super) struct Scripts(Vec<Entry>);
 struct Entry {
     labels: BTreeMap<String, String>,
     script: PodScript,
-    /// Whether its labels, container and image have been seen together.
+    /// Whether its labels, container, image and index have been seen together.
     has_fitted: bool,
+    was_followed: bool,
+    /// The terms of a script that has won over it, and is no special case of it.
+    hidden_by: Option<String>,
 }
 
 pub(super) fn index_of(pod: &Value) -> Option<u32> {
@@ -165,12 +174,25 @@ impl Entry {
         self.labels.iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value)
             && self.script.is_for(name, role)
             && self.script.image.as_ref().is_none_or(|image| pod.container(name)["image"] == *image)
+            && self.script.index.is_none_or(|wanted| Some(wanted) == index_of(pod))
+    }
+
+    /// Its labels and conditions, in words.
+    fn terms(&self) -> Vec<String> {
+        let Self { labels, script, .. } = self;
+        let mut terms: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        terms.extend(script.container.iter().map(|name| format!("container {name}")));
+        terms.extend(script.image.iter().map(|image| format!("image {image}")));
+        terms.extend(script.index.iter().map(|index| format!("index {index}")));
+        terms.extend(script.attempt.iter().map(|attempt| format!("attempt {attempt}")));
+        terms.extend(script.is_for_batch.then(|| "batch pods".to_owned()));
+        terms
     }
 }
 
 impl Scripts {
     pub fn add(&mut self, labels: BTreeMap<String, String>, script: PodScript) {
-        self.0.push(Entry { labels, script, has_fitted: false });
+        self.0.push(Entry { labels, script, has_fitted: false, was_followed: false, hidden_by: None });
     }
 
     /// Notes the scripts that are meant for this container, whether or not it gets as far as starting.
@@ -183,29 +205,38 @@ impl Scripts {
     /// Of those that apply, the one with the most conditions, and of those the newest.
     pub fn choose(&mut self, pod: &Value, name: &str, role: Role, attempt: u32) -> PodScript {
         self.note(pod, name, role);
-        let applies = |script: &&PodScript| {
-            script.attempt.is_none_or(|wanted| wanted == attempt)
-                && script.index.is_none_or(|wanted| Some(wanted) == index_of(pod))
-                && !(script.is_for_batch && pod["spec"]["restartPolicy"].text() == "Always")
+        let applies = |entry: &&mut Entry| {
+            entry.fits(pod, name, role)
+                && entry.script.attempt.is_none_or(|wanted| wanted == attempt)
+                && !(entry.script.is_for_batch && pod["spec"]["restartPolicy"].text() == "Always")
         };
-        let fitting = self.0.iter().filter(|entry| entry.fits(pod, name, role)).map(|entry| &entry.script);
-        match fitting.filter(applies).max_by_key(|script| script.conditions()) {
-            Some(script) => script.clone(),
-            None if role == Role::Init => PodScript::new().exit(0),
-            None => PodScript::new(),
+        let mut rivals: Vec<_> = self.0.iter_mut().filter(applies).collect();
+        rivals.sort_by_key(|entry| entry.script.conditions());
+        let Some(winner) = rivals.pop() else {
+            return if role == Role::Init { PodScript::new().exit(0) } else { PodScript::new() };
+        };
+        winner.was_followed = true;
+        let terms = winner.terms();
+        for loser in rivals.into_iter().filter(|it| it.terms().iter().any(|term| !terms.contains(term))) {
+            loser.hidden_by = Some(in_words(&terms));
         }
+        winner.script.clone()
     }
 
-    /// Describes each script that has fitted no container.
+    /// Describes each script that has fitted no container, or that another has always hidden.
     pub fn unused(&self) -> Vec<String> {
-        let describe = |Entry { labels, script, .. }: &Entry| {
-            let mut terms: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-            terms.extend(script.container.iter().map(|name| format!("container {name}")));
-            terms.extend(script.image.iter().map(|image| format!("image {image}")));
-            terms.extend(script.attempt.iter().map(|attempt| format!("attempt {attempt}")));
-            let terms = if terms.is_empty() { "any pod".to_owned() } else { terms.join(", ") };
-            format!("the script for {terms} has fitted no container that started after it was given")
+        let describe = |entry: &Entry| {
+            let why = match &entry.hidden_by {
+                Some(other) => format!("was never followed: the script for {other} has won over it"),
+                None if entry.has_fitted => return None,
+                None => "has fitted no container that started after it was given".to_owned(),
+            };
+            Some(format!("the script for {} {why}", in_words(&entry.terms())))
         };
-        self.0.iter().filter(|entry| !entry.has_fitted).map(describe).collect()
+        self.0.iter().filter(|entry| !entry.was_followed).filter_map(describe).collect()
     }
+}
+
+fn in_words(terms: &[String]) -> String {
+    if terms.is_empty() { "any pod".to_owned() } else { terms.join(", ") }
 }

@@ -11,8 +11,8 @@ const CONFIG_MAP: &str = "ConfigMap";
 /// Every pod mounts it, and it exists before a namespace is handed to its test.
 const ROOT_CERTIFICATE: &str = "kube-root-ca.crt";
 
-/// The keys of those that exist, by kind and name.
-pub(crate) type Objects = HashMap<(&'static str, String), BTreeSet<String>>;
+/// Those that exist, by kind and name.
+pub(crate) type Objects = HashMap<(&'static str, String), Value>;
 
 struct Reference<'a> {
     kind: &'static str,
@@ -32,9 +32,17 @@ impl<'a> Reference<'a> {
         })
     }
 
-    fn complaint(&self, objects: &Objects, about_key: impl Fn(&str) -> String) -> Option<String> {
+    fn complaint(
+        &self,
+        objects: &Objects,
+        fields: &[&str],
+        about_key: impl Fn(&str) -> String,
+    ) -> Option<String> {
         match objects.get(&(self.kind, self.name.to_owned())) {
-            Some(keys) => self.keys.iter().find(|key| !keys.contains(**key)).map(|key| about_key(key)),
+            Some(object) => {
+                let is_missing = |key: &&str| fields.iter().all(|field| object[field].get(key).is_none());
+                self.keys.iter().copied().find(is_missing).map(about_key)
+            }
             None => Some(format!("{} \"{}\" not found", self.kind.to_lowercase(), self.name)),
         }
     }
@@ -72,7 +80,7 @@ pub(crate) fn referenced(pod: &Value) -> BTreeSet<(&'static str, String)> {
 pub(super) fn unmountable(pod: &Value, objects: &Objects) -> Option<String> {
     mounted(pod).find_map(|volume| {
         let why = of_volume(volume).find_map(|it| {
-            it.complaint(objects, |key| match it.kind {
+            it.complaint(objects, &["data", "binaryData"], |key| match it.kind {
                 SECRET => format!("references non-existent secret key: {key}"),
                 _ => format!("configmap references non-existent config key: {key}"),
             })
@@ -90,7 +98,7 @@ pub(super) fn misconfigured(pod: &Value, container: &Value, objects: &Objects) -
         return Some("container's runAsUser breaks non-root policy".to_owned());
     }
     of_container(container).find_map(|it| {
-        it.complaint(objects, |key| {
+        it.complaint(objects, &["data"], |key| {
             format!("couldn't find key {key} in {} {}/{}", it.kind, pod.namespace(), it.name)
         })
     })

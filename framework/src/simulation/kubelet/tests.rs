@@ -207,7 +207,7 @@ fn only_a_probe_keeps_a_running_container_from_being_ready(
 fn a_container_waits_for_its_variables(#[case] reference: Value, #[case] message: &str) {
     let env = json!([{"name": "A", "valueFrom": {"secretKeyRef": reference}}]);
     let mut bench = Bench::new(&json!({"containers": [{"name": "main", "image": "app", "env": env}]}), []);
-    bench.objects.insert(("Secret", "s".to_owned()), ["k".to_owned()].into());
+    bench.objects.insert(("Secret", "s".to_owned()), json!({"data": {"k": ""}}));
     assert_eq!(main_of(bench.at(9))["state"]["waiting"]["message"].text(), message);
     assert_eq!(bench.told("Failed").len(), usize::from(!message.is_empty()));
 }
@@ -221,6 +221,22 @@ fn the_most_specific_script_wins_and_then_the_newest() {
     let codes =
         bench.statuses.iter().filter_map(|it| main_of(it)["state"]["terminated"]["exitCode"].as_u64());
     assert_eq!(codes.collect::<Vec<_>>(), [2, 0]);
+}
+
+#[rstest]
+#[case::hidden(script().for_image("app"), script().for_attempt(1), Some("image app was never followed"))]
+#[case::a_default(script(), script().for_attempt(1), None)]
+#[case::replaced(script().for_image("app"), script().for_image("app"), None)]
+#[case::no_such_index(script().for_index(3), script(), Some("index 3 has fitted no container"))]
+fn a_script_without_effect_is_reported(
+    #[case] first: PodScript,
+    #[case] second: PodScript,
+    #[case] doubt: Option<&str>,
+) {
+    let mut bench = Bench::new(&json!({}), [first, second]);
+    bench.at(1);
+    let unused = bench.scripts.unused().concat();
+    assert!(doubt.map_or(unused.is_empty(), |doubt| unused.contains(doubt)), "{unused}");
 }
 
 #[test]

@@ -18,21 +18,27 @@ use crate::{Cluster, Context, ErrorKind, Result, names};
 const UNFINISHED: &str = "unfinished";
 
 /// Helm marks each object but a hook with its release's namespace. So this needs nothing of the test's process, and
-/// works after `kill -9` too. It must come before the namespace is deleted, where Helm keeps its releases.
+/// works after `kill -9` too. It must begin before the namespace is deleted, where Helm keeps its releases.
 pub(crate) async fn left_outside(cluster: &Cluster, api: &Api, namespace: &str) -> Result<Vec<Created>> {
-    let mut objects =
-        api.everywhere([("app.kubernetes.io/managed-by".to_owned(), "Helm".to_owned())].into()).await?;
+    let hooks = async {
+        let mut objects = Vec::new();
+        for file in std::fs::read_dir(cluster.tools_folder(namespace).join(UNFINISHED)).into_iter().flatten()
+        {
+            // Helm may have been stopped before it stored the release.
+            for hook in stored_hooks(cluster, api, namespace, &file?.path()).await.unwrap_or_default() {
+                objects.extend(made_outside(api, namespace, &hook).await);
+            }
+        }
+        Ok(objects)
+    };
+    let marked = api.everywhere([("app.kubernetes.io/managed-by".to_owned(), "Helm".to_owned())].into());
+    let (mut objects, hooks) = tokio::try_join!(marked, hooks)?;
     objects.retain(|(_, object)| {
         object.annotation("meta.helm.sh/release-namespace") == Some(namespace)
             && object.namespace() != namespace
             && object.controller().is_none()
     });
-    for file in std::fs::read_dir(cluster.tools_folder(namespace).join(UNFINISHED)).into_iter().flatten() {
-        // Helm may have been stopped before it stored the release.
-        for hook in stored_hooks(cluster, api, namespace, &file?.path()).await.unwrap_or_default() {
-            objects.extend(made_outside(api, namespace, &hook).await);
-        }
-    }
+    objects.extend(hooks);
     let created = objects.into_iter().map(|(collection, it)| created(collection, &it));
     Ok(created.filter(|it| it.collection.kind.name != "Namespace" || it.name != namespace).collect())
 }

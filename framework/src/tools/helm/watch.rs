@@ -133,6 +133,9 @@ impl<'a> Watch<'a> {
 
     /// `None` once it has completed, or Helm has deleted it.
     async fn first_trouble(&self, subject: Arc<Subject>) -> Option<Error> {
+        if let Err(refusal) = self.scope.refuse_if_unplayable(&subject.kind) {
+            return Some(refusal);
+        }
         loop {
             match goal::reach(&subject, self.terms).await {
                 Err(error) if error.kind() != ErrorKind::Deleted => return Some(error),

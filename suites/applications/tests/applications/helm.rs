@@ -120,15 +120,21 @@ async fn what_helm_refuses_is_a_manifest_error(ns: TestNamespace) {
 }
 
 #[rstest]
+#[case::a_workload("", "deployment ledger")]
+#[case::a_hook(UNPULLABLE, "pod prepare")]
 #[tokio::test]
-async fn a_timeout_says_what_helm_was_waiting_for(sim: TestNamespace) {
+async fn a_timeout_says_what_helm_was_waiting_for(
+    sim: TestNamespace,
+    #[case] hook_image: &str,
+    #[case] cause: &str,
+) {
     sim.script([], PodScript::new().fail_to_pull());
-    let chart = ledger(&sim);
+    let chart = ledger(&sim).set("hookImage", hook_image);
     // So the cause is there however slow Helm is.
     chart.install().patience(Duration::ZERO).await.unwrap_err();
     let error = chart.release().upgrade().arg("--skip-crds").patient().within(12 * BRIEF).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TimedOut);
-    assert_says(&error, &["helm upgrade of release ledger", "deployment ledger", "ImagePull"]);
+    assert_says(&error, &["helm upgrade of release ledger", cause, "ImagePull"]);
 }
 
 #[rstest]
@@ -159,4 +165,12 @@ async fn a_rollback_that_was_stopped_can_be_rolled_back(sim: TestNamespace) -> k
     assert_eq!(release.rollback_to(1).patience(BRIEF).await.unwrap_err().kind(), ErrorKind::Stuck);
     release.rollback().await?;
     server.matches("spec: {template: {spec: {containers: [{command: [second]}]}}}").await
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_charts_daemonset_cannot_be_simulated(sim: TestNamespace) {
+    let error = sim.helm(fixture_path("charts/agent")).install().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Usage, "{error}");
+    assert_says(&error, &["cannot use a DaemonSet"]);
 }

@@ -215,6 +215,37 @@ async fn a_job_is_stuck_alike(
 }
 
 #[tokio::test]
+async fn binary_data_is_no_variable_alike() -> kindtest::Result {
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "map"}, "binaryData": {"key": "eA=="}});
+    let variable = json!({"name": "A", "valueFrom": {"configMapKeyRef": {"name": "map", "key": "key"}}});
+    compare("CreateContainerConfigError", [], async |ns| {
+        ns.apply(map.clone()).await?;
+        let job = ns.jobs().create(JobBuilder::new("job").container(json!({"env": [variable]}))).await?;
+        let stuck = job.stuck().patience(PATIENCE).await?;
+        Ok(json!({"verdict": stuck.reason(), "message": stuck.message().replace(ns.name(), "")}))
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_killed_pod_takes_its_sidecar_along_alike() -> kindtest::Result {
+    let sidecar = json!({"name": "sidecar", "image": "busybox:1.37", "restartPolicy": "Always", "command": ["sleep", "600"]});
+    let pod = PodBuilder::new("pod").shell(STOPPABLE);
+    let pod = pod.pod_spec(json!({"restartPolicy": "Always", "initContainers": [sidecar]}));
+    compare("Restarted", [], async |ns| {
+        let pod = ns.pods().create(pod.clone()).await?;
+        ns.kill_pod(&pod).await?;
+        let has_restarted = |pod: &Pod| {
+            let status = json!(pod.status);
+            ["initContainerStatuses", "containerStatuses"].iter().all(|it| status[it][0]["restartCount"] == 1)
+        };
+        pod.until(has_restarted).await?;
+        Ok(json!({"verdict": "Restarted", "exit codes": pod.lifecycle().await?.exit_codes()}))
+    })
+    .await
+}
+
+#[tokio::test]
 async fn a_crash_loop_is_stuck_alike() -> kindtest::Result {
     compare("CrashLoopBackOff", [script().print("crashing").exit(3)], async |ns| {
         let set = ns.statefulsets().create(case("statefulset-crashloop")).await?;

@@ -53,25 +53,59 @@ async fn victim(sim: TestNamespace) -> kindtest::Result {
     job.completed().await
 }
 
+#[rstest]
 #[tokio::test]
-async fn a_killed_tests_nodes_and_pods_are_swept_by_the_next() -> kindtest::Result {
+async fn a_killed_tests_nodes_and_pods_are_swept(
+    #[values(true, false)] by_the_next_test: bool,
+) -> kindtest::Result {
+    let cluster = Cluster::builder().simulating().start().await?;
     let mut victim = Child::start(&mut child::test("lifetime::victim"));
     let name = victim.says("namespace=").await;
     victim.signal(Signal::KILL);
     victim.finish().await;
-    let next = TestNamespace::builder().simulated().create().await?;
-    assert_gone(next.cluster(), &name).await
+    if by_the_next_test {
+        TestNamespace::builder().simulated().create().await?.close().await?;
+    } else {
+        cluster.sweep(kindtest::Sweep::default()).await?;
+    }
+    assert_gone(&cluster, &name).await
 }
 
+/// The operator is the node's kubectl, with the node's libraries. It creates one Job.
 #[rstest]
 #[tokio::test]
-async fn what_is_installed_for_the_cluster_runs_for_real(sim: TestNamespace) -> kindtest::Result {
-    let name = format!("{}-real", &sim.name()[sim.name().len() - 6..]);
-    let mut pod = json!(Manifest::from(PodBuilder::new(&name).shell("echo $((6 * 7))")).objects()?[0]);
-    pod["metadata"]["namespace"] = "default".into();
-    let pod = sim.pods().create(Manifest::from(pod).allow_other_namespaces()).await?;
-    pod.succeeded().await?;
-    assert_eq!(pod.logs().await?, "42\n");
+async fn an_installed_operator_runs_for_real_and_its_pods_are_played(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], PodScript::new().print("played").exit(0));
+    sim.apply(json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "operator"},
+        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": "default"}],
+    }))
+    .await?;
+    let script = format!(
+        "trap exit TERM; ln -s usr/lib usr/lib64 /node
+        until chroot /node /usr/bin/kubectl --server https://$KUBERNETES_SERVICE_HOST --insecure-skip-tls-verify \\
+            --token $(cat /var/run/secrets/kubernetes.io/serviceaccount/token) \\
+            --namespace {} create job child --image example.com/absent
+        do sleep 0.2; done
+        sleep 600 & wait",
+        sim.name()
+    );
+    let mount = json!({"volumeMounts": [{"name": "usr", "mountPath": "/node/usr", "readOnly": true}]});
+    let mut operator = support::server(
+        "Deployment",
+        &format!("operator-{}", &sim.name()[sim.name().len() - 6..]),
+        &script,
+        &mount,
+    );
+    operator["metadata"]["namespace"] = "default".into();
+    operator["spec"]["template"]["spec"]["volumes"] = json!([{"name": "usr", "hostPath": {"path": "/usr"}}]);
+    sim.install(operator.clone()).await?;
+    let job = sim.jobs().named("child");
+    let completed = job.completed().await;
+    sim.cluster().uninstall(operator).await?;
+    completed?;
+    assert_eq!(job.logs().await?, "played\n");
     Ok(())
 }
 

@@ -75,6 +75,17 @@ async fn a_lost_nodes_pod_is_replaced_and_goes_when_the_node_is_back(sim: TestNa
     job.completed().await
 }
 
+#[rstest]
+#[tokio::test]
+async fn a_job_is_not_running_on_a_lost_node(sim: TestNamespace) -> kindtest::Result {
+    let job = sim.jobs().create_and_run(JobBuilder::new("train").backoff_limit(1)).await?;
+    let tolerant = PodBuilder::new("tolerant").pod_spec(json!({"tolerations": [{"operator": "Exists"}]}));
+    sim.pods().create(tolerant).await?.started().await?;
+    sim.lose_node(&sim.simulated_nodes()[0]).await?;
+    assert_eq!(job.running().patience(Duration::ZERO).await.unwrap_err().kind(), ErrorKind::Stuck);
+    Ok(())
+}
+
 #[tokio::test]
 async fn in_real_time_a_pod_outlives_a_short_loss_of_its_node() -> kindtest::Result {
     let sim = TestNamespace::builder().simulated_in_real_time().create().await?;

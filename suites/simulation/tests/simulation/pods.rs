@@ -119,3 +119,24 @@ async fn a_script_that_fits_no_pod_fails_the_test() -> kindtest::Result {
     assert_says(&sim.close().await.unwrap_err(), &["the script for app=wbe has fitted no container"]);
     Ok(())
 }
+
+#[rstest]
+#[tokio::test]
+async fn an_event_that_is_left_out_still_counts(sim: TestNamespace) -> kindtest::Result {
+    sim.jobs().create_and_run(JobBuilder::new("fifty").parallelism(50)).await?;
+    let late = sim.jobs().create_and_run(JobBuilder::new("late")).await?;
+    assert_eq!(late.lifecycle().await?.expect_no_event("Started").unwrap_err().kind(), ErrorKind::Mismatch);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_container_that_recovered_is_not_a_crash_loop(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], PodScript::new().for_container("flaky").exit(0));
+    sim.script([], PodScript::new().for_container("flaky").for_attempt(1).exit(1));
+    sim.script([], PodScript::new().for_container("slow").run_for(Duration::from_secs(6)).exit(0));
+    let containers = ["flaky", "slow"].map(|name| json!({"name": name, "image": "app"}));
+    let pod =
+        PodBuilder::new("pod").pod_spec(json!({"restartPolicy": "OnFailure", "containers": containers}));
+    sim.pods().create(pod).await?.succeeded().patience(Duration::from_secs(4)).await
+}
