@@ -24,6 +24,12 @@ pub fn spawn(role: &str) -> (f64, String) {
     (took, line)
 }
 
+/// Starts a role, and returns its lines as they come.
+pub fn lines(role: &str) -> impl Iterator<Item = String> + use<> {
+    let command = duct::cmd!(std::env::current_exe().unwrap(), format!("--child={role}"));
+    BufReader::new(command.reader().unwrap()).lines().map(Result::unwrap)
+}
+
 /// Runs the role `cold`, and returns the seconds of each step that its progress lines name.
 pub fn cold_start(home: &Path) -> Vec<(String, f64)> {
     let command = duct::cmd!(std::env::current_exe().unwrap(), "--child=cold").env("KINDTEST_HOME", home);

@@ -50,13 +50,13 @@ fn main() {
     }
 }
 
-/// Runs it as `#[tokio::test]` would.
+/// The one that `#[tokio::test]` has.
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}
+
 fn block_on<F: IntoFuture>(future: F) -> F::Output {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap()
-        .block_on(async { future.await })
+    runtime().block_on(async { future.await })
 }
 
 fn rounds(default: usize) -> usize {

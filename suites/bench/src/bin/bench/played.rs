@@ -140,15 +140,16 @@ fn endless(pods: u32) -> Manifest {
     JobBuilder::new("many").parallelism(pods).into()
 }
 
-/// In a process of its own: prints the seconds until all pods run and of teardown, its CPU seconds and its MiB.
+/// In a process of its own: prints the seconds until all pods run. Then those of teardown, its CPU seconds and its MiB.
 pub async fn scale_child(pods: u32) -> kindtest::Result {
     let began = Instant::now();
     let sim = namespace(Some(PodScript::new())).await?;
     sim.add_nodes(SimulatedNodes::new(pods / 10)).await?;
     sim.jobs().create_and_run(endless(pods)).within(Duration::from_mins(10)).await?;
     let running = began.elapsed().as_secs_f64();
+    println!("{running}");
     sim.close().await?;
-    println!("{running} {} {}", began.elapsed().as_secs_f64() - running, children::usage());
+    println!("{} {}", began.elapsed().as_secs_f64() - running, children::usage());
     Ok(())
 }
 
@@ -156,21 +157,23 @@ pub fn scale(_: &Cluster) {
     let (mut samples, cluster) = (Samples::default(), simulating());
     for _ in 0..rounds(3) {
         for pods in ["100", "1000"] {
-            let (_, line) = children::spawn(&format!("played-{pods}"));
-            for (what, value) in ["running", "teardown", "CPU s", "MiB"].iter().zip(line.split_whitespace()) {
+            let mut lines = children::lines(&format!("played-{pods}"));
+            profiled(&mut samples, &format!("running, {pods} pods"), || {
+                lines.next().unwrap().parse().unwrap()
+            });
+            let line: String = lines.collect();
+            for (what, value) in ["teardown", "CPU s", "MiB"].iter().zip(line.split_whitespace()) {
                 samples.add(&format!("{what}, {pods} pods"), value.parse().unwrap());
             }
             await_quiet(&cluster);
         }
-        block_on(async {
-            let began = Instant::now();
-            let player = BarePlayer::new(&cluster, 100, None).await;
+        let (runtime, mut player) = (crate::runtime(), None);
+        let run = async {
+            let player = player.insert(BarePlayer::new(&cluster, 100, None).await);
             player.run_pods(&endless(1000), 1000).await;
-            let running = began.elapsed().as_secs_f64();
-            player.close().await;
-            samples.add("running, bare player", running);
-            samples.add("teardown, bare player", began.elapsed().as_secs_f64() - running);
-        });
+        };
+        profiled(&mut samples, "running, bare player", || seconds(|| runtime.block_on(run)));
+        samples.add("teardown, bare player", seconds(|| runtime.block_on(player.unwrap().close())));
         await_quiet(&cluster);
     }
     samples.print();

@@ -221,10 +221,11 @@ fn idle() -> f64 {
 
 /// Adds the time that `work` returns, and who used the CPU meanwhile.
 pub fn profiled(samples: &mut Samples, name: &str, work: impl FnOnce() -> f64) {
-    let users: [(&str, &[&str]); 5] = [
+    let users: [(&str, &[&str]); 6] = [
         ("API server", &["kube-apiserver"]),
         ("etcd", &["etcd"]),
         ("controller manager", &["kube-controller"]),
+        ("scheduler", &["kube-scheduler"]),
         ("kubelet, containerd", &["kubelet", "containerd"]),
         ("test", &["bench"]),
     ];
