@@ -56,7 +56,7 @@ Examples:
     /// Print the path of the shared cluster's kubeconfig
     #[command(after_help = "Example:\n  kubectl --kubeconfig \"$(kindtest kubeconfig)\" get pods -A")]
     Kubeconfig(Spec),
-    /// Check the settings, kind, the engine and the disk
+    /// Check the settings, kind, the engine, the disk, cgroups, and the limits on files and inotify
     Doctor,
     /// Remove the namespaces that dead tests left
     #[command(after_help = "Examples:\n  kindtest sweep\n  kindtest sweep --force --kept")]

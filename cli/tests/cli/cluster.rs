@@ -99,6 +99,30 @@ async fn a_docker_that_is_really_podman_is_run_as_podman() {
     assert_says(&exits(3, &mut up).await, &["provider podman"]);
 }
 
+/// The stand-in for kind makes no cluster, so `up` fails afterwards. The engine notes what it was asked.
+#[rstest]
+#[case::kind_has_left_the_taint("")]
+#[case::kind_has_removed_it(r#"*taint*) echo 'error: taint "a" not found' >&2; exit 1;;"#)]
+#[tokio::test]
+async fn control_planes_are_opened_and_the_engines_busybox_is_loaded(#[case] answer: &str) {
+    let note = r#"echo "$@" >>"$HOME/calls""#;
+    let machine = machine(&[("kind", note), ("docker", &format!("{note}; case $* in {answer} esac"))]);
+    let config = machine.path().join("kind.yaml");
+    let nodes = "nodes: [{role: control-plane}, {role: control-plane}]";
+    std::fs::write(&config, format!("kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n{nodes}")).unwrap();
+    let mut up = kindtest(&["up", "--kind-config", config.to_str().unwrap()]);
+    up.env_clear().env("PATH", machine.path()).env("HOME", machine.path()).env("KINDTEST_IDLE", "off");
+    assert_says(&exits(3, &mut up).await, &["kubeconfig"]);
+    assert_says(
+        &std::fs::read_to_string(machine.path().join("calls")).unwrap(),
+        &[
+            "taint nodes --all node-role.kubernetes.io/control-plane-",
+            "library/busybox:1.37",
+            "load image-archive",
+        ],
+    );
+}
+
 #[tokio::test]
 async fn a_full_disk_is_named() {
     let machine =

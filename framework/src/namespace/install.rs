@@ -96,7 +96,7 @@ impl TestNamespace {
     /// As [`install`](Self::install), and returns handles to the objects. Their [`ready`](Applied::ready)
     /// waits for an operator to be up, and for the pods of its earlier version to be gone.
     #[track_caller]
-    pub fn installed(&self, manifest: impl Into<Manifest>) -> Wait<Applied> {
+    pub fn install_and_get(&self, manifest: impl Into<Manifest>) -> Wait<Applied> {
         let (environment, manifest) = (self.environment.clone(), manifest.into());
         Wait::new(&self.environment.scope.defaults, async move |terms| {
             let subjects = install(&environment, &terms, &manifest).await?;

@@ -216,6 +216,24 @@ fn stays_and_until_see_every_state(
 }
 
 #[test]
+fn a_state_that_was_dropped_for_memory_makes_stays_and_until_unknown() {
+    let (kind, second) = (Kind::known("v1", "ConfigMap"), Duration::from_secs(1));
+    let mut scene = Scene(Timeline::new(kinds::new_stages, 1 << 20));
+    let id = scene.at(0, &kind, "a", json!({"data": ""}));
+    let Verdict::Met(mut stays) = Stays::begin(&[scene.0.get(id)], false, Duration::ZERO, second) else {
+        panic!()
+    };
+    let mut until = Until::starting_at(Some(scene.0.get(id)));
+    for _ in 0..50 {
+        scene.at(0, &kind, "a", json!({"data": "x".repeat(50_000)}));
+    }
+    let record = scene.0.get(id);
+    let stayed = stays.judge(&scene.0, &kind, &[record], &mut |_| Ok(true), second);
+    let found = until.judge(record, &mut |_| Ok(None::<()>));
+    assert_eq!([never(&stayed), never(&found)], [Some(ErrorKind::Unknown); 2]);
+}
+
+#[test]
 fn ownership_is_followed_to_any_depth_and_through_no_stranger() {
     let (mut scene, widget) = (Scene::new(), Kind::known("example.com/v1", "Widget"));
     let owned_by = |uid: &str| json!({"metadata": {"ownerReferences": [{"uid": uid, "controller": true}]}});

@@ -51,29 +51,37 @@ async fn the_mended_operator_survives_every_fault(ns: TestNamespace) -> kindtest
     Ok(())
 }
 
+async fn writes_once(ns: &TestNamespace) -> kindtest::Result {
+    let write = async |client| {
+        let map = serde_json::from_value(config_map("once")).unwrap();
+        let maps = kube::Api::<ConfigMap>::default_namespaced(client);
+        drop(maps.create(&kube::api::PostParams::default(), &map).await);
+        std::future::pending::<()>().await;
+    };
+    ns.operator("fickle").start(write).await?;
+    ns.objects::<ConfigMap>().named("once").created().await
+}
+
 /// Its controller writes only in the clean round.
 #[tokio::test]
 async fn a_fault_that_never_fired_does_not_pass() {
     let is_first = std::cell::Cell::new(true);
-    let body = async |ns: &TestNamespace| {
-        if !is_first.take() {
-            return Ok(());
-        }
-        let write = async |client| {
-            let map = serde_json::from_value(config_map("once")).unwrap();
-            kube::Api::<ConfigMap>::default_namespaced(client)
-                .create(&kube::api::PostParams::default(), &map)
-                .await
-                .unwrap();
-            std::future::pending::<()>().await;
-        };
-        ns.operator("fickle").start(write).await?;
-        ns.objects::<ConfigMap>().named("once").created().await
-    };
+    let body = async |ns: &TestNamespace| if is_first.take() { writes_once(ns).await } else { Ok(()) };
     let error = CrashTest::new().run(&body).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unknown);
     assert_says(&error, &["never fired: a crash after create configmaps #1"]);
     assert_says(&CrashTest::new().run(&body).await.unwrap_err(), &["nothing to crash"]);
+}
+
+/// Its controller writes in the clean round and in the next.
+#[tokio::test]
+async fn unfired_faults_can_be_allowed_and_are_not_counted() -> kindtest::Result {
+    let rounds = std::cell::Cell::new(0);
+    let body = async |ns: &TestNamespace| {
+        if rounds.replace(rounds.get() + 1) < 2 { writes_once(ns).await } else { Ok(()) }
+    };
+    assert_eq!(CrashTest::new().allow_unfired().run(body).await?, 1);
+    Ok(())
 }
 
 #[rstest]
