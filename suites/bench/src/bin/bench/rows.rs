@@ -206,6 +206,8 @@ pub fn side_by_side(tests: usize, threads: usize, test: impl Fn(usize) + Sync) -
 /// CPU seconds so far of the machine's processes with one of these names.
 fn cpu(names: &[&str]) -> f64 {
     let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    // `self` and `thread-self` would count this process again.
+    let processes = processes.filter(|process| process.file_type().is_ok_and(|it| it.is_dir()));
     let stats = processes.filter_map(|process| std::fs::read_to_string(process.path().join("stat")).ok());
     stats
         .filter(|stat| names.iter().any(|name| stat.contains(&format!("({name})"))))
