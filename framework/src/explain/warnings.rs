@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::timeline::{Event, Fields, Kind, POD, Stage, Timeline};
+use crate::timeline::{Event, Fields, Kind, Object, POD, Record, Stage, Timeline};
 use crate::verdict::stuck;
 use crate::{kinds, text};
 
@@ -40,7 +40,7 @@ fn is_news(event: Event<'_>) -> bool {
 fn is_overcome(timeline: &Timeline, event: Event<'_>) -> bool {
     let pod = timeline.find(&POD, event.involved()["name"].text(), event.involved()["uid"].text());
     pod.is_some_and(|pod| match event.reason() {
-        "FailedScheduling" => pod.reached(Stage::Scheduled),
+        "FailedScheduling" => pod.reached(Stage::Scheduled) || is_outdated(timeline, pod, event),
         "FailedMount" | "FailedCreatePodSandBox" => !pod.attempts.is_empty(),
         // A server that is starting or stopping fails its probe, and that is as it should be.
         "Unhealthy" if !event.message().starts_with("Liveness") && !pod.reached(Stage::Restarted) => {
@@ -48,4 +48,11 @@ fn is_overcome(timeline: &Timeline, event: Event<'_>) -> bool {
         }
         _ => false,
     })
+}
+
+/// The scheduler complains anew whenever the number of nodes changes, as when other tests add simulated ones.
+fn is_outdated(timeline: &Timeline, pod: &Record, event: Event<'_>) -> bool {
+    let Some(scheduled) = pod.latest.condition("PodScheduled") else { return false };
+    let is_current = |event: Event<'_>| event.message() == scheduled["message"].text();
+    !is_current(event) && timeline.events_about(pod).any(is_current)
 }

@@ -100,6 +100,23 @@ fn what_is_being_worked_on_is_not_stuck(
 }
 
 #[rstest]
+#[case("0/2 nodes", [false, true])]
+#[case::whose_event_has_not_come("0/3 nodes", [true, true])]
+fn of_the_schedulers_complaints_the_current_one_is_shown(#[case] current: &str, #[case] shown: [bool; 2]) {
+    let mut scene = Scene::new();
+    let condition = json!({"type": "PodScheduled", "status": "False", "message": current});
+    scene.at(0, &POD, "pod", json!({"status": {"conditions": [condition]}}));
+    let complaints = ["0/1 nodes", "0/2 nodes"];
+    for message in complaints {
+        let about = json!({"apiVersion": "v1", "kind": "Pod", "name": "pod", "uid": "pod"});
+        let event = json!({"involvedObject": about, "type": "Warning", "reason": "FailedScheduling", "message": message});
+        scene.at(0, &EVENT, message, event);
+    }
+    let summary = crate::explain::summary(&scene.0).join("\n");
+    assert_eq!(complaints.map(|it| summary.contains(&format!("FailedScheduling: {it}"))), shown, "{summary}");
+}
+
+#[rstest]
 #[case(NO_SECRET, Some("Secret"))]
 #[case(r#"MountVolume.SetUp failed for volume "v" : secrets "absent" not found"#, Some("Secret"))]
 #[case(r#"configmaps "absent" not found"#, Some("ConfigMap"))]
