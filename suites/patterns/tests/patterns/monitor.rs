@@ -50,6 +50,8 @@ async fn it_awaits_a_launcher_yet_to_come_and_removes_the_workers_gracefully(
     })?;
     assert_eq!(left(&ns).await, [false; 3]);
     assert_says(&workers.logs().await?, &["saved"]);
+    // It runs for as long as the launcher does, and would have to keep them all that time.
+    assert!(!proxy.requests().iter().any(|it| it.contains("/web-0/log")), "it has read a worker's log");
     Ok(())
 }
 
