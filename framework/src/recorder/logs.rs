@@ -143,6 +143,7 @@ impl Follower {
         // The stream also ends cleanly when the kubelet or the API server shuts down.
         let had_ended = loop {
             self.resume(LogParams { follow: true, ..LogParams::default() }).await?;
+            self.edit(|log| log.closed = log.closed.or(Some(self.recorder.now())));
             let had_ended = self.has_ended(&self.recorder.timeline());
             if tokio::time::timeout(Duration::from_secs(3), self.ended()).await.is_ok() {
                 break had_ended;

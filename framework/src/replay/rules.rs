@@ -133,6 +133,24 @@ fn what_is_missing(#[case] message: &str, #[case] kind: Option<&str>) {
 }
 
 #[rstest]
+#[case::its_log_is_open(None, 3, true)]
+#[case::its_exit_may_not_be_reported_yet(Some(1), 14, false)]
+#[case::it_was_no_exit(Some(1), 15, true)]
+#[case::it_had_proved_itself(Some(3), 4, true)]
+fn without_a_probe_a_closed_log_puts_readiness_in_doubt(
+    #[case] closed: Option<u64>,
+    #[case] now: u64,
+    #[case] is_ready: bool,
+) {
+    let (mut scene, mut object) = (Scene::new(), server(0, true));
+    object["spec"]["containers"][0]["readinessProbe"].take();
+    let id = scene.at(0, &POD, "pod", object);
+    scene.0.get_mut(id).attempts[0].log.closed = closed.map(Duration::from_secs);
+    let verdict = crate::verdict::pod::ready(scene.0.get(id), Duration::from_secs(now));
+    assert_eq!(verdict == Verdict::Met(()), is_ready);
+}
+
+#[rstest]
 #[case::it_was_never_ready_before(false, 11, true)]
 #[case::it_has_just_come_back(true, 11, false)]
 #[case::it_has_lasted_as_long_again(true, 20, false)]

@@ -1,4 +1,5 @@
 use std::collections::VecDeque;
+use std::time::Duration;
 
 /// How many bytes of its head are kept, and as many of its tail.
 const KEPT: usize = 512 * 1024;
@@ -23,6 +24,8 @@ pub(crate) struct Log {
     received: u64,
     is_cut: bool,
     pub end: LogEnd,
+    /// When the kubelet first closed its stream.
+    pub closed: Option<Duration>,
 }
 
 impl Default for Log {
@@ -34,6 +37,7 @@ impl Default for Log {
             received: 0,
             is_cut: false,
             end: LogEnd::Open,
+            closed: None,
         }
     }
 }

@@ -9,6 +9,8 @@ use crate::timeline::{Attempt, Fields, Moment, Object, Record, Role, Stage};
 /// Kubernetes calls a container without a probe ready as soon as it runs, even one that is already
 /// crashing, and the kubelet takes up to a second to notice an exit.
 const PROVING_TIME: Duration = Duration::from_millis(2500);
+/// The same if its log was closed by then. That mostly means an exit, which a busy kubelet reports much later.
+const PROVING_TIME_IN_DOUBT: Duration = Duration::from_secs(15);
 /// A run that lasts this long shows that the exits before it were no crash loop.
 pub(super) const LASTING: Duration = Duration::from_secs(30);
 
@@ -53,7 +55,8 @@ pub(crate) fn was_ready(pod: &Record, now: Duration) -> Verdict {
 fn stayed_up<'a>(pod: &Record, attempts: impl Iterator<Item = &'a Attempt>, now: Duration) -> Verdict {
     let unproven = attempts.filter(|attempt| attempt.role != Role::Init && !has_probe(pod, attempt));
     Verdict::all(unproven.map(|attempt| {
-        let due = attempt.began.at + PROVING_TIME;
+        let is_in_doubt = attempt.log.closed.is_some_and(|closed| closed < attempt.began.at + PROVING_TIME);
+        let due = attempt.began.at + if is_in_doubt { PROVING_TIME_IN_DOUBT } else { PROVING_TIME };
         let was_stopped =
             pod.terminating.is_some_and(|deletion| attempt.ended().is_none_or(|ended| deletion <= ended));
         match attempt.ended() {

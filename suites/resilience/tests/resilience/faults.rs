@@ -56,6 +56,18 @@ async fn a_broken_watch_resumes_without_a_gap(
     Ok(())
 }
 
+/// The proxy stands in for a kubelet that knows of an exit, and has not reported it yet.
+#[rstest]
+#[tokio::test]
+async fn a_pod_whose_log_has_ended_is_not_taken_for_ready(proxy: (Proxy, TestNamespace)) -> kindtest::Result {
+    let ns = proxy.0.namespace().await;
+    proxy.0.harm(&["/log?", "follow=true"], 1, Fault::Status(200));
+    let pod = ns.pods().create(PodBuilder::new("pod").shell(FOREVER)).await?;
+    pod.started().await?;
+    assert_eq!(pod.ready().within(Duration::from_secs(6)).await.unwrap_err().kind(), ErrorKind::TimedOut);
+    pod.ready().await
+}
+
 #[rstest]
 #[tokio::test]
 async fn a_cut_log_is_resumed_without_repeats(proxy: (Proxy, TestNamespace)) -> kindtest::Result {
