@@ -123,6 +123,22 @@ async fn control_planes_are_opened_and_the_engines_busybox_is_loaded(#[case] ans
     );
 }
 
+#[rstest]
+#[case::another_kind_made_it("network name kind already used: network already exists", 2)]
+#[case::it_cannot_be_made("permission denied", 1)]
+#[tokio::test]
+async fn kind_runs_again_only_if_podmans_network_has_appeared(#[case] cause: &str, #[case] runs: usize) {
+    let kind = format!(
+        r#"[ "$1" = create ] || exit 0; echo >>"$HOME/runs"
+        echo 'failed to ensure podman network: {cause}' >&2; exit 1"#
+    );
+    let machine = machine(&[("kind", &kind), ("podman", "")]);
+    let mut up = kindtest(&["up"]);
+    up.env_clear().env("PATH", machine.path()).env("HOME", machine.path()).env("KINDTEST_IDLE", "off");
+    assert_says(&exits(3, &mut up).await, &[cause]);
+    assert_eq!(std::fs::read_to_string(machine.path().join("runs")).unwrap().lines().count(), runs);
+}
+
 #[tokio::test]
 async fn a_full_disk_is_named() {
     let machine =

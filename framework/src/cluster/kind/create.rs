@@ -33,7 +33,10 @@ pub(crate) async fn create(
 ) -> Result<(kube::Config, String)> {
     let mut is_disk_full = false;
     let attempt = async {
-        let (output, is_prepared) = run_kind(context, spec, cluster, lock).await?;
+        let (mut output, mut is_prepared) = run_kind(context, spec, cluster, lock).await?;
+        if has_lost_race_for_network(&output) {
+            (output, is_prepared) = run_kind(context, spec, cluster, lock).await?;
+        }
         is_disk_full =
             [&output.stdout, &output.stderr].iter().any(|it| it.to_lowercase().contains("no space left"));
         output.success()?;
@@ -58,6 +61,12 @@ pub(crate) async fn create(
     }
     let saved = export_logs(&Context::new().with_timeout(Duration::from_mins(1)), cluster, node_logs).await;
     Err(explain(error, cluster, saved.map(|()| node_logs), is_disk_full))
+}
+
+/// When a machine's first two clusters start together, both kinds try to create Podman's network, and one
+/// gives up before it has made a node. The other may not be ours, so a lock would not help.
+fn has_lost_race_for_network(output: &Output) -> bool {
+    output.stderr.contains("failed to ensure podman network") && output.stderr.contains("already")
 }
 
 /// Also returns whether `prepare` was done while kind ran.
