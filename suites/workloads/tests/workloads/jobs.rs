@@ -230,7 +230,8 @@ async fn deleting_it_ends_its_waits_and_its_pods(ns: TestNamespace) -> kindtest:
 #[rstest]
 #[tokio::test]
 async fn a_handle_does_not_follow_a_replacement(sim: TestNamespace) -> kindtest::Result {
-    let first = sim.jobs().create(played()).await?;
+    // If it went before the Job controller had seen its pod, its namesake would get none for five minutes.
+    let first = sim.jobs().create_and_run(played()).await?;
     first.delete_gracefully().await?;
     sim.script([], exits(0));
     sim.jobs().create(played()).await?;
