@@ -17,6 +17,7 @@ pub(crate) const SERVICE_NAME: &str = "kubernetes.io/service-name";
 pub(crate) struct Endpoint<'a> {
     /// `None` for an address that somebody has entered by hand.
     pub pod: Option<&'a Record>,
+    #[cfg_attr(not(feature = "exec"), allow(dead_code))]
     pub port: u16,
 }
 
@@ -25,6 +26,7 @@ pub(crate) fn ports(service: &Record) -> &[Value] {
 }
 
 /// The TCP port with that number. Without one, the only port, or else the one for HTTP.
+#[cfg_attr(not(feature = "exec"), allow(dead_code))]
 pub(crate) fn port(service: &Record, number: Option<u16>) -> Result<&Value, String> {
     let tcp: Vec<_> = ports(service).iter().filter(|port| port["protocol"] == "TCP").collect();
     let is_wanted = |port: &&Value| match number {
@@ -225,6 +227,7 @@ pub(crate) fn declared_ports(pod: &Value) -> String {
 }
 
 /// Whether the kubelet, which dials the pod's address as a Service does, probes that port for readiness.
+#[cfg_attr(not(feature = "exec"), allow(dead_code))]
 pub(crate) fn is_probed(pod: &Record, port: u16) -> bool {
     let is_it = |probed: &Value| {
         *probed == port
