@@ -1,5 +1,9 @@
+use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 
+use futures::StreamExt;
+use k8s_openapi::api::batch::v1::Job;
+use kindtest::kube::api::{Api, WatchEvent, WatchParams};
 use kindtest::prelude::*;
 use rstest::rstest;
 use serde_json::Value;
@@ -48,19 +52,26 @@ fn what_is_not_judged_is_named_in_json_and_junit() {
 
 #[tokio::test]
 async fn a_pipe_that_nobody_reads_does_not_suspend_the_timeout() -> kindtest::Result {
-    let file = tempfile::NamedTempFile::new()?;
-    let job = JobBuilder::new("job")
-        .shell("cat /var/run/secrets/kubernetes.io/serviceaccount/namespace; echo; seq 50000; sleep 600");
+    let (file, name) = (tempfile::NamedTempFile::new()?, format!("unread-{}", std::process::id()));
+    let job = JobBuilder::new(&name).shell("seq 50000; sleep 600");
     std::fs::write(&file, json!(Manifest::from(job).objects()?[0]).to_string())?;
-    let mut child = kindtest(&["run", file.path().to_str().unwrap(), "--timeout=15s"])
-        .stdout(std::process::Stdio::piped())
-        .spawn()?;
-    let mut lines =
-        std::io::BufRead::lines(std::io::BufReader::new(child.stdout.take().unwrap())).map(Result::unwrap);
-    let namespace = lines.find_map(|line| Some(line.split_once("/main | ")?.1.to_owned())).unwrap();
-    PodManager::new(Cluster::shared().await?.client()?, &namespace).all().absent().await?;
-    assert!(lines.any(|line| line.starts_with("FAIL timed out")));
-    drop(lines);
+    let client = Cluster::shared().await?.client()?;
+    let by_name = WatchParams::default().fields(&format!("metadata.name={name}"));
+    let mut changes = Api::<Job>::all(client.clone()).watch(&by_name, "0").await?.boxed();
+
+    // The pipe is full from the start, since on a busy node the pod may not get to fill it in time.
+    let (reader, writer) = std::io::pipe()?;
+    let mut filler = writer.try_clone()?;
+    std::thread::spawn(move || filler.write_all(&vec![b'\n'; 1 << 20]));
+    let mut child =
+        kindtest(&["run", file.path().to_str().unwrap(), "--timeout=15s"]).stdout(writer).spawn()?;
+    let namespace = loop {
+        if let WatchEvent::Deleted(job) = changes.next().await.expect("the Job was never deleted")? {
+            break job.metadata.namespace.unwrap();
+        }
+    };
+    PodManager::new(client, &namespace).all().absent().await?;
+    assert_says(&std::io::read_to_string(reader)?.trim(), &["0/1 succeeded", "FAIL timed out"]);
     assert_eq!(child.wait()?.code(), Some(1));
     Ok(())
 }
