@@ -71,7 +71,9 @@ async fn a_pipe_that_nobody_reads_does_not_suspend_the_timeout() -> kindtest::Re
         }
     };
     PodManager::new(client, &namespace).all().absent().await?;
-    assert_says(&std::io::read_to_string(reader)?.trim(), &["0/1 succeeded", "FAIL timed out"]);
+    let output = std::io::read_to_string(reader)?;
+    assert_says(&output.trim(), &["0/1 succeeded"]);
+    assert!(output.lines().any(|line| line.starts_with("FAIL timed out")));
     assert_eq!(child.wait()?.code(), Some(1));
     Ok(())
 }
