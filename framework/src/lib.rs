@@ -2,6 +2,8 @@
 
 mod api;
 mod cluster;
+#[cfg(feature = "exec")]
+mod connect;
 mod context;
 mod descriptors;
 mod error;
@@ -30,8 +32,12 @@ mod timeline;
 mod tools;
 mod verdict;
 mod wait;
+mod waiting;
+mod writing;
 
 pub use cluster::{Check, Cluster, ClusterBuilder, ClusterStatus, doctor};
+#[cfg(feature = "exec")]
+pub use connect::{Exec, ExecOutput, HttpRequest, HttpResponse, PortForward};
 pub use context::Context;
 pub use error::{Error, ErrorKind, Remedy, Result};
 pub use managers::{
@@ -40,8 +46,6 @@ pub use managers::{
     Lifecycle, Manager, PodHandle, PodManager, PodSelection, Refusal, ReplicaSetHandle, ReplicaSetManager,
     RunsPods, Selection, ServiceHandle, ServiceManager, StatefulSetHandle, StatefulSetManager, Workload,
 };
-#[cfg(feature = "exec")]
-pub use managers::{Exec, ExecOutput, HttpRequest, HttpResponse, PortForward};
 pub use manifest::{JobBuilder, Manifest, PodBuilder};
 pub use namespace::{Activity, CrashTest, NamespaceBuilder, Sweep, TestNamespace, Update};
 #[cfg(feature = "rstest")]

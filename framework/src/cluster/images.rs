@@ -11,9 +11,9 @@ use super::handle::Cluster;
 use super::kind::archive;
 use super::sharing::json;
 use super::sharing::lock::{self, Access};
-use crate::managers::Scope;
 use crate::timeline::{Fields, Object};
 use crate::wait::Terms;
+use crate::waiting::Scope;
 use crate::{Context, Error, ErrorKind, Manager, Result, Wait, names};
 
 /// `images.json`: the digest that each name has in the nodes now. Going back to an earlier content

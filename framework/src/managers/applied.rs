@@ -7,12 +7,12 @@ use kube::api::DynamicObject;
 use super::cronjob;
 use super::goal::{self, RunsPods};
 use super::handle::Handle;
-use super::subject::Subject;
 use crate::kinds::Selected;
 use crate::timeline::Kind;
 use crate::verdict::goal::Goal;
 use crate::verdict::{Verdict, deletion};
 use crate::wait::{Defaults, Terms};
+use crate::waiting::Subject;
 use crate::{Error, ErrorKind, Result, Wait};
 
 /// Handles to what a manifest held, in its order.
@@ -95,7 +95,7 @@ impl Applied {
                     deletion::all_gone(it.pods().into_iter().filter(|pod| pod.terminating.is_some()))
                 };
                 let goal = Goal::present("to have no old pod").of_pods();
-                super::Waiter::new(workload, &terms, goal).until(none_is_leaving).await?;
+                crate::waiting::Waiter::new(workload, &terms, goal).until(none_is_leaving).await?;
             }
             Ok(())
         })
@@ -132,7 +132,7 @@ pub(crate) async fn reach_together(workloads: &[Arc<Subject>], terms: &Terms) ->
 
 async fn has_goal_now(subject: &Subject, terms: &Terms) -> Result<bool> {
     let (_, question) = goal::goal(subject, terms).await?;
-    let waiter = super::Waiter::new(subject, terms, question.goal.unreported());
+    let waiter = crate::waiting::Waiter::new(subject, terms, question.goal.unreported());
     waiter
         .on_object(|timeline, record, now| {
             Verdict::Met((question.judge)(timeline, record, now) == Verdict::Met(()))

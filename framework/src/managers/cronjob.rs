@@ -3,18 +3,17 @@ use std::sync::Arc;
 use k8s_openapi::api::batch::v1::CronJob;
 use serde_json::json;
 
-use super::apply::Mode;
 use super::handle::Handle;
 use super::job::JobHandle;
 use super::manager::Manager;
 use super::pod_selection::PodSelection;
-use super::subject::Subject;
-use super::waiter::Waiter;
 use crate::kinds::{self, cronjob};
 use crate::timeline::{Record, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::wait::Terms;
+use crate::waiting::{Subject, Waiter};
+use crate::writing::Mode;
 use crate::{Manifest, Result, Wait};
 
 /// Creates and finds CronJobs.

@@ -6,16 +6,14 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::handle::Handle;
-use super::predicates;
-use super::scope::Scope;
-use super::subject::{Subject, Target};
-use super::waiter::Waiter;
 use crate::manifest::{self, Document, Elsewhere};
 use crate::text::abridged;
 use crate::timeline::{Object, Record};
 use crate::verdict::goal::Goal;
 use crate::verdict::matching;
 use crate::wait::Terms;
+use crate::waiting::subject::{Subject, Target};
+use crate::waiting::{Scope, Waiter, predicates};
 use crate::{Error, ErrorKind, Result, Wait};
 
 /// What an object must contain. A `json!` value converts to one, and so does YAML text.

@@ -7,16 +7,15 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::DynamicObject;
 use serde_json::Value;
 
-use super::evidence;
 use super::handle::Handle;
-use super::subject::Subject;
-use super::waiter::{self, Waiter};
 use crate::kinds::{self, Selected};
 use crate::text::seconds;
 use crate::timeline::{Kind, POD, Record, Timeline};
 use crate::verdict::goal::{Goal, Question};
 use crate::verdict::{Verdict, replicas};
 use crate::wait::Terms;
+use crate::waiting::waiter::{self, Waiter};
+use crate::waiting::{Subject, evidence};
 use crate::{Error, ErrorKind, Result, Stage, Wait};
 
 /// Whether an object runs pods, and whether kindtest knows what it is meant to reach.

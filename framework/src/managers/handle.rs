@@ -9,13 +9,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::lifecycle::Lifecycle;
-use super::patch::patch as send_patch;
-use super::predicates::{self, typed};
-use super::subject::Subject;
-use super::{delete, waiter};
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Question};
 use crate::wait::Terms;
+use crate::waiting::predicates::{self, typed};
+use crate::waiting::{Subject, waiter};
+use crate::writing::delete;
+use crate::writing::patch::patch as send_patch;
 use crate::{Condition, Result, Wait, explain, text};
 
 /// One object. It stays with the first UID that it sees, and still answers after that is deleted.
@@ -41,7 +41,7 @@ impl<K> Handle<K> {
     }
 
     #[track_caller]
-    pub(super) fn wait<T, F>(&self, body: impl FnOnce(Arc<Subject>, Terms) -> F + Send + 'static) -> Wait<T>
+    pub(crate) fn wait<T, F>(&self, body: impl FnOnce(Arc<Subject>, Terms) -> F + Send + 'static) -> Wait<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,

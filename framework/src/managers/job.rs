@@ -4,14 +4,15 @@ use k8s_openapi::api::batch::v1::Job;
 use serde_json::json;
 
 use super::handle::Handle;
+use super::logs;
 use super::manager::Manager;
 use super::pod_selection::PodSelection;
-use super::waiter::{self, Waiter};
 use super::workload::Failure;
-use super::{evidence, logs};
 use crate::kinds::job;
 use crate::timeline::Fields;
 use crate::verdict::goal::Goal;
+use crate::waiting::evidence;
+use crate::waiting::waiter::{self, Waiter};
 use crate::{Error, ErrorKind, Manifest, Wait};
 
 /// Creates and finds Jobs.

@@ -1,13 +1,12 @@
 use std::fmt::{self, Debug};
 
-use super::subject::Subject;
-use super::waiter::Waiter;
 use crate::kinds::{self, Owned, Pods, Selected};
 use crate::timeline::{Dropped, EVENT, POD, Record, Stage, Timeline};
 use crate::verdict::goal::{Goal, Reads};
 use crate::verdict::lifecycle::{self, History};
 use crate::verdict::{Verdict, replicas};
 use crate::wait::{Defaults, Terms};
+use crate::waiting::{Subject, Waiter};
 use crate::{Error, ErrorKind, Result, explain};
 
 /// What has happened to an object and its pods, in terms that are the same on every run.

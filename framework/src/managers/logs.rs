@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use super::subject::Subject;
-use super::waiter::Waiter;
 use crate::recorder::Recorder;
 use crate::timeline::{Attempt, Record, RecordId, Timeline};
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::logs::{self, LogState};
 use crate::wait::Terms;
+use crate::waiting::{Subject, Waiter};
 use crate::{Context, Error, ErrorKind, Result, explain};
 
 /// The logs of the chosen attempts, complete as of now.

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use kube::api::DynamicObject;
 
-use super::apply::Mode;
 use super::handle::Handle;
-use super::scope::Scope;
-use super::subject::Subject;
 use crate::manifest::invalid;
 use crate::timeline::Kind;
 use crate::wait::{Limit, Patience};
+use crate::waiting::{Scope, Subject};
+use crate::writing::Mode;
 use crate::{Context, Manifest, Wait};
 
 /// Creates and finds objects of one kind in one namespace.

@@ -5,14 +5,12 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::handle::Handle;
-use super::scope::Scope;
-use super::subject::Subject;
-use super::waiter::Waiter;
 use crate::simulation::Simulation;
 use crate::timeline::{Fields, Record, RecordId};
 use crate::verdict::goal::{Goal, Needs};
 use crate::verdict::{Verdict, pod};
 use crate::wait::Terms;
+use crate::waiting::{Scope, Subject, Waiter};
 use crate::{Error, ErrorKind, PodScript, Result, Wait};
 
 impl Scope {

@@ -2,16 +2,18 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::handle::Handle;
+use super::logs;
 use super::manager::Manager;
 use super::pod_selection::PodSelection;
-use super::subject::{Subject, Target};
-use super::waiter::{self, Waiter};
 use super::workload::Failure;
-use super::{delete, evidence, logs};
 use crate::kinds::pod;
 use crate::timeline::{Attempt, Record};
 use crate::verdict::goal::Goal;
 use crate::wait::Terms;
+use crate::waiting::evidence;
+use crate::waiting::subject::{Subject, Target};
+use crate::waiting::waiter::{self, Waiter};
+use crate::writing::delete;
 use crate::{Error, ErrorKind, Result, Wait, verdict};
 
 /// Creates and finds pods.

@@ -5,16 +5,16 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::handle::Handle;
-use super::predicates::{self, typed};
-use super::scope::Scope;
-use super::subject::{Subject, Target};
-use super::waiter::Waiter;
-use super::{delete, logs};
+use super::logs;
 use crate::kinds::Selected;
 use crate::timeline::{POD, Record, Stage};
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::{Verdict, deletion, pod, selection};
 use crate::wait::Terms;
+use crate::waiting::predicates::{self, typed};
+use crate::waiting::subject::{Subject, Target};
+use crate::waiting::{Scope, Waiter};
+use crate::writing::delete;
 use crate::{ErrorKind, PodHandle, Result, Wait};
 
 /// Pods chosen by label or by owner, anew each time that one changes.

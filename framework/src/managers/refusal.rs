@@ -3,8 +3,8 @@ use std::fmt;
 use serde_json::Value;
 
 use super::handle::Handle;
-use super::patch::patch as send_patch;
 use crate::api::refusal;
+use crate::writing::patch::patch as send_patch;
 use crate::{Error, ErrorKind, Result, Wait, text};
 
 /// Why validation, a policy or a webhook has refused an object.

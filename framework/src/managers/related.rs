@@ -6,13 +6,13 @@ use serde_json::Value;
 
 use super::handle::Handle;
 use super::pod_selection::PodSelection;
-use super::predicates::{self, typed};
-use super::subject::{Subject, Target};
-use super::waiter::Waiter;
 use crate::api::Collection;
 use crate::kinds::Selected;
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
+use crate::waiting::Waiter;
+use crate::waiting::predicates::{self, typed};
+use crate::waiting::subject::{Subject, Target};
 use crate::{Error, ErrorKind, Wait};
 
 /// What a test's own closure says of one state of an object.

@@ -3,9 +3,9 @@ use k8s_openapi::api::apps::v1::ReplicaSet;
 use super::handle::Handle;
 use super::manager::Manager;
 use super::rollout::{self, replica_methods, scale_method};
-use super::waiter;
 use crate::Wait;
 use crate::kinds::replicaset;
+use crate::waiting::waiter;
 
 /// Creates and finds ReplicaSets.
 ///

@@ -5,12 +5,11 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::patch::patch;
-use super::predicates::typed;
-use super::subject::Subject;
-use super::waiter;
 use crate::Result;
 use crate::wait::Terms;
+use crate::waiting::predicates::typed;
+use crate::waiting::{Subject, waiter};
+use crate::writing::patch::patch;
 
 macro_rules! replica_methods {
     ($rules:ident) => {

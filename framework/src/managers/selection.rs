@@ -8,16 +8,15 @@ use std::sync::Arc;
 use super::expectation::Expectation;
 use super::handle::Handle;
 use super::manager::Manager;
-use super::scope::Scope;
-use super::subject::{Subject, Target};
-use super::waiter::Waiter;
-use super::{pod_selection, predicates};
+use super::pod_selection;
 use crate::kinds::{Labels, Selected};
 use crate::text::abridged;
 use crate::timeline::{Kind, POD, Record, Timeline};
 use crate::verdict::goal::{Aim, Goal};
 use crate::verdict::{Verdict, deletion, matching, selection};
 use crate::wait::Terms;
+use crate::waiting::subject::{Subject, Target};
+use crate::waiting::{Scope, Waiter, predicates};
 use crate::{Result, Wait};
 
 /// The objects of one kind that have some labels or an owner. From [`Manager::select`].

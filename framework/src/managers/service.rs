@@ -5,8 +5,6 @@ use k8s_openapi::api::core::v1::Service;
 
 use super::handle::Handle;
 use super::manager::Manager;
-use super::subject::Subject;
-use super::waiter::Waiter;
 use crate::api::Collection;
 use crate::kinds::Selected;
 use crate::text::seconds;
@@ -16,6 +14,7 @@ use crate::verdict::endpoints::{self, SERVICE_NAME, SLICE};
 use crate::verdict::goal::{Goal, Needs};
 use crate::verdict::pending::Cause;
 use crate::wait::Terms;
+use crate::waiting::{Subject, Waiter};
 use crate::{Error, ErrorKind, Result, Wait};
 
 /// Creates and finds Services.
@@ -75,7 +74,7 @@ impl Handle<Service> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Wanted<'a> {
+pub(crate) struct Wanted<'a> {
     /// Such as `a ready endpoint`.
     pub text: &'a str,
     /// The one port of the Service that matters.
@@ -93,7 +92,7 @@ enum Step<T> {
 
 /// Waits until `judge` is content with the Service. The wait is on the pods that it selects, which so
 /// supply the obstacles and the evidence. Returns those too.
-pub(super) async fn await_endpoints<T: Send>(
+pub(crate) async fn await_endpoints<T: Send>(
     subject: &Subject,
     terms: &Terms,
     wanted: Wanted<'_>,
@@ -158,7 +157,7 @@ pub(super) async fn await_endpoints<T: Send>(
 }
 
 /// Waits until the Service exists, and returns its record and its selector.
-pub(super) async fn service(subject: &Subject, terms: &Terms) -> Result<(RecordId, crate::kinds::Labels)> {
+pub(crate) async fn service(subject: &Subject, terms: &Terms) -> Result<(RecordId, crate::kinds::Labels)> {
     let read = |_: &Timeline, it: &Record, _| match it.latest["spec"]["externalName"].as_str() {
         Some(name) if it.latest["spec"]["type"] == "ExternalName" => {
             Verdict::Never(ErrorKind::Usage, format!("is only another name for {name}"))

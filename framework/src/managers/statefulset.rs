@@ -6,12 +6,13 @@ use super::handle::Handle;
 use super::manager::Manager;
 use super::pod::PodHandle;
 use super::rollout::{replica_methods, restart_method, scale_method};
-use super::subject::{Subject, Target};
-use super::{delete, waiter};
 use crate::Wait;
 use crate::api::{Collection, Removal};
 use crate::kinds::statefulset;
 use crate::timeline::{Fields, Object, POD};
+use crate::waiting::subject::{Subject, Target};
+use crate::waiting::waiter;
+use crate::writing::delete;
 
 /// Creates and finds StatefulSets.
 ///

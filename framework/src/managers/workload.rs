@@ -7,16 +7,15 @@ use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet}
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::evidence::{self, Detail, GATHERING};
 use super::handle::Handle;
 use super::logs;
-use super::subject::Subject;
-use super::waiter::Waiter;
 use crate::explain::Outcome;
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::stuck::Obstacle;
 use crate::verdict::{Answer, lifecycle};
 use crate::wait::Terms;
+use crate::waiting::evidence::{self, Detail, GATHERING};
+use crate::waiting::{Subject, Waiter};
 use crate::{Result, Wait, kinds, text};
 
 /// The kinds that run containers: `Pod`, `Job`, `CronJob`, `StatefulSet`, `Deployment`, `ReplicaSet`

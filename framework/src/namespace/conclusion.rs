@@ -12,11 +12,11 @@ use super::unwatched;
 use crate::api::Collection;
 use crate::cluster::{NamespaceLock, announce};
 use crate::error::Unhandled;
-use crate::managers::GATHERING;
 use crate::panics::{self, Panic};
 use crate::report::{Finding, Report, github};
 use crate::sync::locked;
 use crate::timeline::{EVENT, Kind, Object, POD};
+use crate::waiting::GATHERING;
 use crate::{Context, Error, ErrorKind, Result, When, explain, kinds, text};
 
 /// How the test ended, as far as its own thread can tell.

@@ -10,13 +10,12 @@ use super::labels::{MANAGED, OWNER};
 use super::options::{Options, Pods};
 use crate::api::{Api, Collection, Removal};
 use crate::cluster::{Access, Admission, NamespaceLock, owner_id};
-use crate::managers::{Scope, TestState};
-use crate::operator;
 use crate::recorder::{Logs, Recorder};
 use crate::simulation::{self, Simulation};
 use crate::timeline::{EVENT, Fields, Kind, Object};
 use crate::tools::Toolbox;
-use crate::{Cluster, Context, ErrorKind, Result, kinds, settings, signals};
+use crate::waiting::{Scope, TestState};
+use crate::{Cluster, Context, ErrorKind, Result, kinds, operator, settings, signals};
 
 pub(super) struct Environment {
     pub options: Options,

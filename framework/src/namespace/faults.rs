@@ -6,10 +6,10 @@ use serde_json::json;
 use super::test_namespace::TestNamespace;
 use crate::cluster::Access;
 use crate::kinds::daemonset::DAEMONSET;
-use crate::managers::{Waiter, waiter};
 use crate::timeline::{Kind, Object};
 use crate::verdict::goal::{Goal, Needs};
 use crate::verdict::pod;
+use crate::waiting::{Waiter, waiter};
 use crate::{Error, ErrorKind, PodHandle, Wait};
 
 impl TestNamespace {

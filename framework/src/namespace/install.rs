@@ -7,10 +7,11 @@ use futures::{StreamExt, TryStreamExt};
 use super::environment::Environment;
 use super::test_namespace::TestNamespace;
 use crate::api::{AT_ONCE, Api};
-use crate::managers::{Mode, Scope, Subject, delete, waiter};
 use crate::manifest::{Document, Elsewhere};
 use crate::timeline::{Fields, Object};
 use crate::wait::Terms;
+use crate::waiting::{Scope, Subject, waiter};
+use crate::writing::{Mode, delete};
 use crate::{Applied, Cluster, ErrorKind, Manifest, Result, Wait, kinds};
 
 impl Cluster {

@@ -6,8 +6,8 @@ use kube::api::DynamicObject;
 use super::conclusion::Ending;
 use super::environment::Environment;
 use super::thread::Thread;
-use crate::managers::Mode;
 use crate::timeline::Kind;
+use crate::writing::Mode;
 use crate::{
     Applied, Cluster, Context, CronJobManager, DaemonSetManager, DeploymentManager, Error, ErrorKind,
     JobManager, Manager, Manifest, PodManager, Refusal, ReplicaSetManager, Result, ServiceManager,

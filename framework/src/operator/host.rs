@@ -3,8 +3,8 @@ use std::sync::{Arc, OnceLock};
 use super::faults::Faults;
 use super::tasks::Tasks;
 use crate::api::{Written, connect};
-use crate::managers::{Scope, TestState};
 use crate::tools::Toolbox;
+use crate::waiting::{Scope, TestState};
 use crate::{Cluster, Context};
 
 /// What a test's controllers and webhooks need of it.

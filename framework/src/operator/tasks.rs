@@ -9,8 +9,8 @@ use futures::future::join_all;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
-use crate::managers::TestState;
 use crate::sync::locked;
+use crate::waiting::TestState;
 use crate::{Context, panics};
 
 /// How long teardown waits for a task that blocks its thread, and so cannot be dropped.

@@ -4,12 +4,14 @@ use serde_json::Value;
 
 use crate::api::{Api, Collection};
 use crate::kinds::job::{self, JOB};
-use crate::managers::{Mode, Scope, Waiter, only, waiter};
+use crate::managers::only;
 use crate::manifest::{Document, invalid};
 use crate::timeline::Object;
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::wait::{Defaults, Terms};
+use crate::waiting::{Scope, Waiter, waiter};
+use crate::writing::Mode;
 use crate::{ErrorKind, Handle, JobHandle, JobManager, Manifest, Result, Wait, names};
 
 const HASH: &str = "kindtest/manifest-hash";

@@ -10,14 +10,15 @@ use serde_json::{Value, json};
 use crate::api::{Collection, Removal, found};
 use crate::kinds::Selected;
 use crate::kinds::job::{self, JOB};
-use crate::managers::{Mode, Scope, Subject, Waiter, only, waiter};
+use crate::managers::only;
 use crate::timeline::{Fields, Object};
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Needs, Reads};
 use crate::verdict::stuck::Obstacle;
 use crate::wait::Terms;
-use crate::{Error, ErrorKind, Manifest, Result, Wait, names};
-use crate::{explain, text};
+use crate::waiting::{Scope, Subject, Waiter, waiter};
+use crate::writing::Mode;
+use crate::{Error, ErrorKind, Manifest, Result, Wait, explain, names, text};
 
 /// A label: a digest of owner and metric, since a metric's name can be any text.
 const SERIES: &str = "kindtest/series";

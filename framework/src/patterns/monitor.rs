@@ -2,11 +2,12 @@ use std::fmt;
 
 use crate::api::{Collection, Removal};
 use crate::kinds::statefulset::STATEFULSET;
-use crate::managers::{Scope, Subject, Waiter, delete};
 use crate::timeline::Object;
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::wait::{Defaults, Limit, Patience, Terms};
+use crate::waiting::{Scope, Subject, Waiter};
+use crate::writing::delete;
 use crate::{ErrorKind, JobManager, Result, Wait};
 
 /// Launcher and workers: when a Job completes, removes the StatefulSet that served it.

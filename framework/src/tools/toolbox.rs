@@ -10,11 +10,11 @@ use rustix::process::Signal;
 
 use super::program::{Program, ProgramOutput};
 use crate::error::Topic;
-use crate::managers::{GATHERING, Scope};
 use crate::process::{Command, Running, with_output};
 use crate::text::command_line;
 use crate::text::secrets::Secrets;
 use crate::timeline::{Log, ProgramRecord};
+use crate::waiting::{GATHERING, Scope};
 use crate::{Cluster, Context, Error, ErrorKind, Result};
 
 /// How long a program gets between SIGTERM and SIGKILL. Helm needs that to mark its release as failed.

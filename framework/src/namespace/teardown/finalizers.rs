@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::leftovers::{Leftover, foreign_finalizers};
 use super::outside;
 use crate::api::{AT_ONCE, Api, Collection, Removal, found};
-use crate::managers::Created;
 use crate::namespace::environment::Environment;
 use crate::sync::locked;
 use crate::timeline::{Object, POD};
+use crate::waiting::Created;
 use crate::{Result, kinds};
 
 /// Begins the deletion of whatever carries a finalizer, and returns those objects.

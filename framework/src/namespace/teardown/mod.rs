@@ -15,10 +15,10 @@ pub(super) use pods::empty;
 use super::environment::Environment;
 use crate::api::Api;
 use crate::cluster::NamespaceLock;
-use crate::managers::Created;
 use crate::operator::webhook_removal;
 use crate::sync::locked;
 use crate::timeline::{Fields, POD, Record};
+use crate::waiting::Created;
 use crate::{Cluster, Context, Result, signals, tools};
 
 pub(super) const BOUND: Duration = Duration::from_secs(30);

@@ -6,11 +6,12 @@ use serde_json::json;
 
 use super::pods::empty;
 use crate::api::Api;
-use crate::managers::{Created, Scope, Subject, TestState, delete, sharing};
 use crate::recorder::{Logs, Recorder};
 use crate::sync::locked;
 use crate::timeline::Object;
 use crate::wait::Terms;
+use crate::waiting::{Created, Scope, Subject, TestState};
+use crate::writing::{delete, sharing};
 use crate::{Cluster, ErrorKind, Result, kinds};
 
 const BUSY_CONTROLLER: Duration = Duration::from_mins(2);

@@ -10,11 +10,11 @@ use super::conversion;
 use super::endpoint::Endpoint;
 use super::server::{self, Handler};
 use crate::api::Collection;
-use crate::managers::Mode;
 use crate::names::{CANARY, MANAGED, WEBHOOKS_OF};
 use crate::operator::Host;
 use crate::timeline::Fields;
 use crate::wait::Terms;
+use crate::writing::Mode;
 use crate::{Error, ErrorKind, Manifest, Result, names, settings};
 
 const REACHING: Duration = Duration::from_secs(10);

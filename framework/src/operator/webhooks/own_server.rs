@@ -9,11 +9,11 @@ use serde_json::Value;
 use super::endpoint::Endpoint;
 use super::{admission, conversion};
 use crate::api::Collection;
-use crate::managers::Mode;
 use crate::manifest::Document;
 use crate::operator::Host;
 use crate::timeline::{Fields, Object};
 use crate::wait::Terms;
+use crate::writing::Mode;
 use crate::{Context, Error, ErrorKind, Manifest, Result, Wait};
 
 /// Where your own webhook server is to listen, and its certificate. From

@@ -12,12 +12,14 @@ use super::values::Options;
 use super::watch::Watch;
 use super::{HOOK, outside, printed};
 use crate::api::{Collection, Removal};
-use crate::managers::{GATHERING, Mode, Subject, delete, reach_together};
+use crate::managers::reach_together;
 use crate::manifest::Document;
 use crate::timeline::{Fields, Object};
 use crate::tools::{Program, Toolbox};
 use crate::verdict::goal::Reads;
 use crate::wait::Terms;
+use crate::waiting::{GATHERING, Subject};
+use crate::writing::{Mode, delete};
 use crate::{Context, Error, ErrorKind, Result, Stage, kinds};
 
 /// One release in the test's namespace.

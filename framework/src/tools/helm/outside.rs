@@ -6,12 +6,13 @@ use serde_json::{Value, json};
 
 use super::{HOOK, printed};
 use crate::api::{Api, Collection};
-use crate::managers::{Created, GATHERING, Scope, sharing};
 use crate::manifest::Document;
 use crate::process::Command;
 use crate::sync::locked;
 use crate::timeline::{Fields, Object};
 use crate::tools::toolbox::isolated;
+use crate::waiting::{Created, GATHERING, Scope};
+use crate::writing::sharing;
 use crate::{Cluster, Context, ErrorKind, Result, names};
 
 /// In a test's tools folder: a file with the name of each release whose hooks have not been adopted yet.

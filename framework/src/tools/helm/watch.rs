@@ -11,13 +11,14 @@ use futures::{FutureExt, StreamExt};
 
 use super::HOOK;
 use crate::api::Collection;
-use crate::managers::{GATHERING, Scope, Subject, Waiter, goal};
+use crate::managers::goal;
 use crate::manifest::Document;
 use crate::recorder::Recorder;
 use crate::timeline::{Fields, Object, Record, RecordId, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::wait::Terms;
+use crate::waiting::{GATHERING, Scope, Subject, Waiter};
 use crate::{Context, Error, ErrorKind, Result, Stage, explain, kinds};
 
 /// How long Helm may take to reach an object, once no hook is running.

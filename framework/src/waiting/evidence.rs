@@ -16,14 +16,14 @@ pub(crate) const GATHERING: Duration = Duration::from_secs(2);
 
 /// What a message will show.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Detail {
+pub(crate) enum Detail {
     Subject,
     /// Also the unhealthy pods that are not the subject's.
     WholeNamespace,
 }
 
 /// Gathers the evidence within `context`, and has `word` put it into words.
-pub(super) async fn explain<T>(
+pub(crate) async fn explain<T>(
     subject: &Subject,
     terms: &Terms,
     goal: &Goal,
@@ -85,6 +85,6 @@ async fn await_last_lines(subject: &Subject, context: &Context) -> bool {
 }
 
 /// After a success, so that the logs are in before anything deletes the pods.
-pub(super) async fn secure_logs(subject: &Subject, context: &Context) {
+pub(crate) async fn secure_logs(subject: &Subject, context: &Context) {
     subject.has_all_attempts.fetch_or(await_last_lines(subject, context).await, Ordering::Relaxed);
 }

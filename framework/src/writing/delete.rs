@@ -2,14 +2,13 @@
 
 use serde_json::Value;
 
-use super::subject::Subject;
-use super::waiter::Waiter;
 use crate::api::{Api, Collection, Removal};
 use crate::kinds::{self, Deletion, Owned, Pods};
 use crate::timeline::{Object, POD, Record, RecordId, Timeline};
 use crate::verdict::goal::{Aim, Goal, Reads};
 use crate::verdict::{Verdict, deletion};
 use crate::wait::Terms;
+use crate::waiting::{Subject, Waiter};
 use crate::{ErrorKind, Result};
 
 /// Deletes the object, and returns when it and its pods are gone. Those get one second.
@@ -143,7 +142,7 @@ async fn orphan(subject: &Subject, terms: &Terms, since: u64, pods: &mut Vec<Rec
     Ok(())
 }
 
-pub(super) async fn delete_pods(subject: &Subject, terms: &Terms, pods: &[RecordId]) -> Result {
+pub(crate) async fn delete_pods(subject: &Subject, terms: &Terms, pods: &[RecordId]) -> Result {
     let recorder = &subject.source(&terms.context).await?.recorder;
     let pods = pods.iter().filter_map(|id| recorder.timeline().get(*id).identity()).collect();
     subject.scope.api.under(&terms.context).delete_pods(&subject.scope.namespace, pods, Removal::Quick).await
@@ -155,7 +154,7 @@ pub(crate) async fn gone(subject: &Subject, terms: &Terms) -> Result {
     waiter.until(|it, _| if it.records.is_empty() { Verdict::never_seen() } else { it.is_gone() }).await
 }
 
-pub(super) async fn absent(subject: &Subject, terms: &Terms) -> Result {
+pub(crate) async fn absent(subject: &Subject, terms: &Terms) -> Result {
     awaiting_end(subject, terms, "to be absent").await?.until(|it, _| it.is_gone()).await
 }
 

@@ -9,14 +9,14 @@ use super::client::{self, Sent};
 use super::dial::{self, BETWEEN_TRIES, Target};
 use super::message::{HttpRequest, HttpResponse};
 use crate::error::Topic;
-use crate::managers::evidence::{self, Detail, GATHERING};
 use crate::managers::service::{self, Wanted};
-use crate::managers::subject::Subject;
 use crate::text::seconds;
 use crate::timeline::{POD, Record, RequestRecord, Timeline};
 use crate::verdict::goal::Goal;
 use crate::verdict::{Verdict, endpoints, stuck};
 use crate::wait::Terms;
+use crate::waiting::Subject;
+use crate::waiting::evidence::{self, Detail, GATHERING};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Route<'a> {

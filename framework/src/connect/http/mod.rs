@@ -12,8 +12,7 @@ use k8s_openapi::api::core::v1::Service;
 pub use message::{HttpRequest, HttpResponse};
 
 use super::forward::{self, PortForward};
-use super::handle::Handle;
-use crate::{Context, ErrorKind, Wait};
+use crate::{Context, ErrorKind, Handle, Wait};
 use route::Route;
 
 const BETWEEN_REQUESTS: Duration = Duration::from_millis(200);

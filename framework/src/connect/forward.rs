@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::scope::Scope;
+use crate::waiting::Scope;
 use crate::{Error, ErrorKind, Result};
 
 /// A local port that leads to a pod's or a Service's, until this is dropped.
@@ -38,7 +38,7 @@ impl PortForward {
 }
 
 /// One connection to a port of a pod.
-pub(super) struct Tunnel {
+pub(crate) struct Tunnel {
     pub stream: DuplexStream,
     /// What the kubelet says if it cannot connect.
     pub failure: BoxFuture<'static, Option<String>>,
@@ -51,7 +51,7 @@ impl Drop for Tunnel {
     }
 }
 
-pub(super) async fn open(scope: &Scope, pod: &str, port: u16) -> Result<Tunnel> {
+pub(crate) async fn open(scope: &Scope, pod: &str, port: u16) -> Result<Tunnel> {
     let pods = kube::Api::<Pod>::namespaced(scope.api.client.clone(), &scope.namespace);
     let mut forwarder =
         pods.portforward(pod, &[port]).await.map_err(|error| match error {
@@ -71,7 +71,7 @@ pub(super) async fn open(scope: &Scope, pod: &str, port: u16) -> Result<Tunnel> 
 }
 
 /// Opens a free local port, and a tunnel for each connection to it.
-pub(super) async fn listen<F>(connect: impl Fn() -> F + Send + 'static) -> Result<PortForward>
+pub(crate) async fn listen<F>(connect: impl Fn() -> F + Send + 'static) -> Result<PortForward>
 where
     F: Future<Output = Result<Tunnel>> + Send + 'static,
 {

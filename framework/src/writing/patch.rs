@@ -1,14 +1,13 @@
 use serde_json::Value;
 
-use super::subject::Subject;
-use super::waiter::Waiter;
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::wait::Terms;
+use crate::waiting::{Subject, Waiter};
 use crate::{Error, ErrorKind, Result};
 
 /// Sends a merge patch to this very object, and never to a successor of the same name.
-pub(super) async fn patch(subject: &Subject, terms: &Terms, subresource: &str, mut patch: Value) -> Result {
+pub(crate) async fn patch(subject: &Subject, terms: &Terms, subresource: &str, mut patch: Value) -> Result {
     if !patch.is_object() || !(patch["metadata"].is_object() || patch["metadata"].is_null()) {
         return Err(Error::new(ErrorKind::Usage, "a patch, and its metadata, must be a JSON object"));
     }

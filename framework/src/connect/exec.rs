@@ -9,16 +9,14 @@ use kube::api::AttachParams;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::forward::{self, PortForward};
-use super::handle::Handle;
-use super::subject::Subject;
-use super::waiter::Waiter;
 use crate::text::secrets::Secrets;
 use crate::text::{command_line, last_lines};
 use crate::timeline::Fields;
 use crate::verdict::goal::{Goal, Needs};
 use crate::verdict::pod;
 use crate::wait::Terms;
-use crate::{Error, ErrorKind, Result, Wait};
+use crate::waiting::{Subject, Waiter};
+use crate::{Error, ErrorKind, Handle, Result, Wait};
 
 const MOST_OUTPUT: u64 = 64 << 20;
 

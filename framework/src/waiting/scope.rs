@@ -101,7 +101,7 @@ impl Scope {
     }
 }
 
-pub(super) fn check_labels(labels: &Labels) -> Result {
+pub(crate) fn check_labels(labels: &Labels) -> Result {
     let is_valid = |(key, value): &(&String, &String)| {
         !key.is_empty() && names::is_label_text(key) && names::is_label_text(value)
     };

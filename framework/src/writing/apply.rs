@@ -4,9 +4,6 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::scope::Scope;
-use super::subject::{Source, Subject};
-use super::test_state::Created;
 use super::{policy, sharing};
 use crate::api::{Api, Collection};
 use crate::kinds::{self, deployment::DEPLOYMENT};
@@ -14,6 +11,8 @@ use crate::manifest::{Document, Elsewhere, invalid};
 use crate::sync::locked;
 use crate::timeline::{Fields, Kind, Object, RecordId, Via};
 use crate::wait::Terms;
+use crate::waiting::subject::{Source, Subject};
+use crate::waiting::{Created, Scope};
 use crate::{Error, ErrorKind, Remedy, Result, names};
 
 #[derive(Clone)]

@@ -24,7 +24,7 @@ pub(crate) struct Subject {
     /// Once it has seen an object, a handle stays with that UID.
     binding: OnceLock<RecordId>,
     /// It has succeeded, and its pods were read after that, so no container is yet to be seen.
-    pub(super) has_all_attempts: AtomicBool,
+    pub(crate) has_all_attempts: AtomicBool,
 }
 
 pub(crate) enum Target {
@@ -165,7 +165,7 @@ impl Subject {
     }
 
     /// A workload's pods are recorded along with the workload.
-    pub(super) fn root(&self) -> &Self {
+    pub(crate) fn root(&self) -> &Self {
         match &self.target {
             Target::PodsOf(owner) => owner,
             _ => self,

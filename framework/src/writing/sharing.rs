@@ -6,15 +6,15 @@
 
 use serde_json::{Value, json};
 
-use super::test_state::TestState;
 use crate::api::{Api, Collection};
 use crate::names::WEBHOOKS_OF;
 use crate::timeline::{Fields, Object};
+use crate::waiting::TestState;
 use crate::{Error, ErrorKind, Result};
 
 /// The references to the namespaces of the tests that have applied an object. One that kindtest did
 /// not create has none, whoever owns it.
-pub(super) fn test_owners(object: &Value) -> impl Iterator<Item = &Value> {
+pub(crate) fn test_owners(object: &Value) -> impl Iterator<Item = &Value> {
     let is_kindtests = |entry: &Value| {
         entry["manager"].text().starts_with("kindtest")
             && entry["fieldsV1"]["f:metadata"]["f:ownerReferences"].is_object()
@@ -35,7 +35,7 @@ pub(crate) fn with_test_as_owner(test: &TestState, body: &Value, existing: &Valu
 }
 
 /// Applies `body` to an object of other tests. `None` if that has changed or gone meanwhile.
-pub(super) async fn join(
+pub(crate) async fn join(
     api: &Api,
     test: &TestState,
     collection: &Collection,

@@ -9,9 +9,9 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::api::{Collection, refusal};
-use crate::managers::Scope;
 use crate::sync::locked;
 use crate::timeline::Object;
+use crate::waiting::Scope;
 use crate::{Error, ErrorKind, Result, settings};
 
 /// A port that nothing listens on refuses at once. A server may keep silent for ever.

@@ -8,9 +8,9 @@ use hyper_util::rt::TokioIo;
 use super::dial::Target;
 use super::message::{HttpRequest, HttpResponse};
 use crate::Result;
+use crate::connect::forward::{self, Tunnel};
 use crate::error::causes;
-use crate::managers::forward::{self, Tunnel};
-use crate::managers::scope::Scope;
+use crate::waiting::Scope;
 
 const MOST_BYTES: usize = 64 << 20;
 /// The kubelet says why a connection failed only after it has closed it.

@@ -5,12 +5,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::scope::Scope;
 use super::sharing;
 use crate::api::{Api, Removal};
 use crate::manifest::Document;
 use crate::names::CANARY;
 use crate::timeline::{Kind, Object};
+use crate::waiting::Scope;
 use crate::{ErrorKind, Result, names, settings};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -18,12 +18,12 @@ const KINDS: [&str; 2] = ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolic
 /// The server reads its policies anew each second. This is the wait where the canary cannot be seen.
 const REFRESHED: Duration = Duration::from_secs(3);
 
-pub(super) fn is_policy(document: &Document) -> bool {
+pub(crate) fn is_policy(document: &Document) -> bool {
     KINDS.contains(&&*document.kind().name)
 }
 
 /// It takes them up in order. So this adds one more, and returns when that refuses a dry run.
-pub(super) async fn await_in_force(scope: &Scope, api: &Api) -> Result {
+pub(crate) async fn await_in_force(scope: &Scope, api: &Api) -> Result {
     let name = format!("kindtest-canary-{}", names::random(8));
     let what = "the admission policy to be in force";
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});

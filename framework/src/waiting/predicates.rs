@@ -15,7 +15,7 @@ use crate::verdict::states::{Check, Stays, Until};
 use crate::wait::Terms;
 use crate::{Error, ErrorKind, Result};
 
-pub(super) fn typed<K: DeserializeOwned>(state: &Value) -> Result<K> {
+pub(crate) fn typed<K: DeserializeOwned>(state: &Value) -> Result<K> {
     K::deserialize(state).map_err(|error| {
         Error::new(
             ErrorKind::Other,
@@ -25,7 +25,7 @@ pub(super) fn typed<K: DeserializeOwned>(state: &Value) -> Result<K> {
 }
 
 /// Shows `check` each state from the current one on, until it gives a value.
-pub(super) async fn until<T: Send>(
+pub(crate) async fn until<T: Send>(
     subject: &Subject,
     terms: &Terms,
     goal: String,
@@ -35,7 +35,7 @@ pub(super) async fn until<T: Send>(
 }
 
 /// As `until`, for a state that the object cannot reach while a workload that it owns is stuck.
-pub(super) async fn until_progress<T: Send>(
+pub(crate) async fn until_progress<T: Send>(
     subject: &Subject,
     terms: &Terms,
     goal: String,
@@ -45,7 +45,7 @@ pub(super) async fn until_progress<T: Send>(
 }
 
 /// Makes the goal depend on the subject's workloads, unless the wait is patient.
-pub(super) fn progress(subject: &Subject, terms: &Terms, goal: Goal) -> Goal {
+pub(crate) fn progress(subject: &Subject, terms: &Terms, goal: Goal) -> Goal {
     // A Job's containers may crash until it has no retries left.
     let own = kinds::rules(&subject.kind)
         .goal(&Value::Null)
@@ -69,7 +69,7 @@ async fn until_with<T: Send>(
 }
 
 /// Shows `holds` the subject's current states and every later one, for `duration`.
-pub(super) async fn stays(
+pub(crate) async fn stays(
     subject: &Subject,
     terms: &Terms,
     duration: Duration,

@@ -84,7 +84,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// Waits, and leaves a trace of that in the test's timeline and in `tracing`.
-    pub(super) async fn answer(&self, judge: &mut Judge<'_>) -> Result<Answer> {
+    pub(crate) async fn answer(&self, judge: &mut Judge<'_>) -> Result<Answer> {
         let (subject, Terms { location, began, .. }) = (self.subject.label(), self.terms);
         let recorder =
             self.subject.scope.test.as_ref().filter(|_| self.goal.is_reported).map(|test| &test.recorder);
@@ -200,7 +200,7 @@ impl<'a> Waiter<'a> {
         Err(error.await)
     }
 
-    pub(super) async fn refusal(&self, answer: Answer) -> Error {
+    pub(crate) async fn refusal(&self, answer: Answer) -> Error {
         let overtime = self.terms.context.overtime(evidence::GATHERING);
         let error =
             evidence::explain(self.subject, self.terms, &self.goal, &overtime, Detail::Subject, |outcome| {

@@ -1,0 +1,9 @@
+//! Connections to pods and Services: exec, port forwards and HTTP. They all need the feature `exec`.
+
+mod exec;
+mod forward;
+mod http;
+
+pub use exec::{Exec, ExecOutput};
+pub use forward::PortForward;
+pub use http::{HttpRequest, HttpResponse};
