@@ -87,15 +87,23 @@ pub async fn sweep(force: bool, kept: bool) -> Result<u8> {
     clusters.extend(default.filter(|default| own.iter().all(|status| status.name() != default.name())));
     let sweep = if force { Sweep::default().force() } else { Sweep::default() };
     let sweep = if kept { sweep.kept() } else { sweep };
-    let mut removed = 0;
+    let (mut removed, mut code) = (0, 0);
     for cluster in clusters {
-        for namespace in cluster.sweep(sweep).await? {
-            say(format_args!("removed namespace {namespace}"));
-            removed += 1;
+        match cluster.sweep(sweep).await {
+            Ok(namespaces) => {
+                removed += namespaces.len();
+                for namespace in namespaces {
+                    say(format_args!("removed namespace {namespace}"));
+                }
+            }
+            Err(error) => {
+                complain(&error);
+                code = code.max(exit_code(&error));
+            }
         }
     }
-    if removed == 0 {
+    if removed == 0 && code == 0 {
         say("nothing to sweep");
     }
-    Ok(0)
+    Ok(code)
 }

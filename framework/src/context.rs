@@ -1,11 +1,13 @@
 //! Deadlines, cancellation and polling.
 
 use std::panic::Location;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::sync::locked;
 use crate::text::seconds;
 use crate::{Error, ErrorKind, Result, settings};
 
@@ -29,6 +31,31 @@ use crate::{Error, ErrorKind, Result, settings};
 pub struct Context {
     deadline: Option<Instant>,
     token: CancellationToken,
+    /// With the time that it had skipped when the deadline was set.
+    clock: Option<(Arc<Clock>, Duration)>,
+}
+
+/// Moves the deadlines of the contexts that are on it, so that some of the time does not count.
+#[derive(Debug, Default)]
+pub(crate) struct Clock(Mutex<Skipped>);
+
+#[derive(Debug, Default)]
+struct Skipped {
+    total: Duration,
+    until: Option<Instant>,
+}
+
+impl Clock {
+    /// Makes the time from `began` until now not count. Time that is skipped twice is added once.
+    pub fn skip_since(&self, began: Instant) {
+        let (mut skipped, now) = (locked(&self.0), Instant::now());
+        let from = skipped.until.replace(now).map_or(began, |until| until.max(began));
+        skipped.total += now - from;
+    }
+
+    fn skipped(&self) -> Duration {
+        locked(&self.0).total
+    }
 }
 
 impl Context {
@@ -41,7 +68,7 @@ impl Context {
     /// A child that can be cancelled on its own.
     #[must_use]
     pub fn child(&self) -> Self {
-        Self { deadline: self.deadline, token: self.token.child_token() }
+        Self { token: self.token.child_token(), ..self.clone() }
     }
 
     /// A child that ends after `timeout`, stretched by `KINDTEST_TIMEOUT_SCALE`.
@@ -54,13 +81,13 @@ impl Context {
     #[must_use]
     pub fn with_deadline(&self, deadline: std::time::Instant) -> Self {
         let deadline = Instant::from_std(deadline);
-        Self { deadline: Some(self.deadline.map_or(deadline, |own| own.min(deadline))), ..self.child() }
+        self.child().ending_at(Some(self.end().map_or(deadline, |own| own.min(deadline))))
     }
 
-    /// When it ends at the latest.
+    /// When it ends at the latest. A test's own contexts end later by the time that it waits for its turn.
     #[must_use]
     pub fn deadline(&self) -> Option<std::time::Instant> {
-        self.deadline.map(Instant::into_std)
+        self.end().map(Instant::into_std)
     }
 
     /// Ends everything that waits under this context or its children.
@@ -76,9 +103,11 @@ impl Context {
 
     /// Returns once the context is cancelled or past its deadline.
     pub async fn done(&self) {
-        match self.deadline {
-            Some(deadline) => drop(tokio::time::timeout_at(deadline, self.token.cancelled()).await),
-            None => self.token.cancelled().await,
+        while !self.is_done() {
+            match self.end() {
+                Some(end) => drop(tokio::time::timeout_at(end, self.token.cancelled()).await),
+                None => self.token.cancelled().await,
+            }
         }
     }
 
@@ -143,7 +172,7 @@ impl Context {
     }
 
     pub(crate) fn is_done(&self) -> bool {
-        self.is_cancelled() || self.deadline.is_some_and(|deadline| deadline <= Instant::now())
+        self.is_cancelled() || self.end().is_some_and(|end| end <= Instant::now())
     }
 
     /// How a context that is done came to be so.
@@ -157,7 +186,29 @@ impl Context {
 
     /// A little time past the deadline, to find out why it was missed. Cancelling still ends it.
     pub(crate) fn overtime(&self, duration: Duration) -> Self {
-        Self { deadline: None, token: self.token.clone() }.with_timeout(duration)
+        self.clone().ending_at(None).with_timeout(duration)
+    }
+
+    /// The same context, whose deadline and whose children's deadlines follow that clock from now on.
+    pub(crate) fn on_clock(&self, clock: &Arc<Clock>) -> Self {
+        Self {
+            deadline: self.end(),
+            token: self.token.clone(),
+            clock: Some((clock.clone(), clock.skipped())),
+        }
+    }
+
+    fn ending_at(self, deadline: Option<Instant>) -> Self {
+        let clock = self.clock.map(|(clock, _)| (clock.clone(), clock.skipped()));
+        Self { deadline, token: self.token, clock }
+    }
+
+    fn end(&self) -> Option<Instant> {
+        let skipped = self
+            .clock
+            .as_ref()
+            .map_or(Duration::ZERO, |(clock, before)| clock.skipped().saturating_sub(*before));
+        self.deadline.map(|deadline| deadline + skipped)
     }
 }
 
@@ -187,6 +238,19 @@ mod tests {
         let child = parent.with_timeout(SECOND * 60);
         assert_eq!(child.deadline(), parent.deadline());
         assert_eq!(child.run("ever", pending::<()>()).await.unwrap_err().kind(), ErrorKind::TimedOut);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn skipped_time_counts_once_and_only_for_deadlines_that_were_set_before() {
+        let (clock, began) = (Arc::default(), Instant::now());
+        let parent = Context::new().on_clock(&clock).with_timeout(SECOND * 10);
+        tokio::time::sleep(SECOND * 4).await;
+        clock.skip_since(began);
+        clock.skip_since(began);
+        parent.with_timeout(SECOND).done().await;
+        assert_eq!(began.elapsed(), SECOND * 5);
+        parent.done().await;
+        assert_eq!(began.elapsed(), SECOND * 14);
     }
 
     #[test]

@@ -16,6 +16,7 @@ mod manifest;
 mod names;
 mod namespace;
 mod operator;
+mod ownership;
 mod panics;
 pub mod patterns;
 mod process;

@@ -7,10 +7,19 @@ use serde_json::Value;
 
 /// The label of simulated namespaces and nodes, and the taint of the latter.
 pub(crate) const SIMULATED: &str = "kindtest/simulated";
+/// The label of the real nodes in a cluster that takes simulated ones.
+pub(crate) const REAL: (&str, &str) = ("kindtest/real", "true");
+/// Its value is the id of the state folder, which tells one user's namespaces from another's.
+pub(crate) const OWNER: &str = "kindtest/owner";
+pub(crate) const KEPT: &str = "kindtest/kept";
 /// A label on what uses a webhook that a test serves. Its value is the test's namespace.
 pub(crate) const WEBHOOKS_OF: &str = "kindtest/webhooks-of";
 /// A label on the dry runs by which kindtest sees that a webhook or a policy is in force.
 pub(crate) const CANARY: &str = "kindtest/canary";
+/// The annotation that makes an object a hook of Helm's, and lists its events.
+pub(crate) const HELM_HOOK: &str = "helm.sh/hook";
+/// The annotation that Helm gives each object of a release, but no hook.
+pub(crate) const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 pub(crate) const MANAGED: (&str, &str) = ("app.kubernetes.io/managed-by", "kindtest");
 
 /// At most `longest` characters of `text`, as a DNS label or empty.
@@ -22,9 +31,10 @@ pub(crate) fn slug(text: &str, longest: usize) -> String {
     slug.trim_end_matches('-').to_owned()
 }
 
-/// From the API server's own alphabet, which spells no words.
+/// The API server's own, which spells no words.
+pub(crate) const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+
 pub(crate) fn random(length: usize) -> String {
-    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     // A test may have seeded fastrand's own generator.
     let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
     let mut generator = fastrand::Rng::with_seed(seed);

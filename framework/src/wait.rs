@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+use crate::context::Clock;
 use crate::text::secrets::Secrets;
 use crate::{Context, Error, Result, descriptors, panics, settings};
 
@@ -38,6 +39,8 @@ pub(crate) struct Defaults {
     pub limit: Limit,
     pub patience: Patience,
     pub secrets: Arc<Secrets>,
+    /// It stands still while the test waits for its turn.
+    pub clock: Option<Arc<Clock>>,
     pub host: Option<Arc<dyn Test>>,
 }
 
@@ -155,12 +158,14 @@ impl<T: Send + 'static> Wait<T> {
 impl Options {
     fn terms(&self) -> Result<Terms> {
         let (settings, defaults) = (settings::get()?, &self.defaults);
+        let context = defaults
+            .clock
+            .as_ref()
+            .map_or_else(|| defaults.context.clone(), |it| defaults.context.on_clock(it));
         let context = match defaults.limit {
-            Limit::FromSettings => {
-                defaults.context.with_timeout(settings.timeout.saturating_add(self.allowance))
-            }
-            Limit::Of(timeout) => defaults.context.with_timeout(timeout),
-            Limit::ContextOnly => defaults.context.clone(),
+            Limit::FromSettings => context.with_timeout(settings.timeout.saturating_add(self.allowance)),
+            Limit::Of(timeout) => context.with_timeout(timeout),
+            Limit::ContextOnly => context,
         };
         let patience = match defaults.patience {
             Patience::FromSettings => settings.patience,

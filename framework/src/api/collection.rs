@@ -11,10 +11,10 @@ use serde_json::Value;
 
 use super::Call;
 use crate::kinds;
-use crate::timeline::{Kind, Record};
+use crate::timeline::{Kind, Object, Record};
 
 /// The objects of one kind, in one namespace or in the cluster.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Collection {
     pub kind: Kind,
     plural: String,
@@ -46,6 +46,7 @@ const KNOWN: &[(&str, &str, &str, bool)] = &[
         false,
     ),
     ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", false),
+    ("apiregistration.k8s.io/v1", "APIService", "apiservices", false),
     ("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", false),
     ("apps/v1", "ControllerRevision", "controllerrevisions", true),
 ];
@@ -73,12 +74,13 @@ impl Collection {
         })
     }
 
-    pub(super) fn discovered(resource: &ApiResource, namespace: Option<&str>) -> Self {
-        Self {
-            kind: Kind::new(&resource.api_version, &resource.kind),
-            plural: resource.plural.clone(),
-            namespace: namespace.map(str::to_owned),
-        }
+    pub fn new(kind: Kind, plural: &str, namespace: Option<&str>) -> Self {
+        Self { kind, plural: plural.to_owned(), namespace: namespace.map(str::to_owned) }
+    }
+
+    /// Where a listed object lives, if this is a collection of all namespaces.
+    pub fn of_listed(&self, object: &Value) -> Self {
+        Self { namespace: Some(object.namespace().to_owned()).filter(|it| !it.is_empty()), ..self.clone() }
     }
 
     /// The same kind in another namespace, if it has namespaces.
@@ -114,7 +116,6 @@ impl Collection {
         Call::new(self.what_of("create", &format!("/{subresource}")), request)
     }
 
-    #[cfg(feature = "webhooks")]
     pub fn plural(&self) -> &str {
         &self.plural
     }

@@ -1,18 +1,25 @@
 //! Asking the API server which kinds it has.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::core::{ApiResource, GroupVersion, GroupVersionKind};
-use kube::discovery::{self, Scope, verbs};
+use kube::core::{GroupVersion, GroupVersionKind};
+use kube::discovery::{self, Scope};
 use kube::error::DiscoveryError;
 use serde_json::Value;
 
-use super::{AT_ONCE, Api, Collection, Query, Written, found};
+use super::{AT_ONCE, Api, Call, Collection, Query, Written, found};
 use crate::kinds::Labels;
 use crate::sync::locked;
-use crate::timeline::{Kind, Object};
+use crate::timeline::{Fields, Kind, Object};
 use crate::{Error, ErrorKind, Result};
+
+/// Asks for all groups in one reply. The second form is that of Kubernetes before 1.30.
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
+/// A kind whose conversion webhook is dead may never answer.
+const LISTING: Duration = Duration::from_secs(10);
 
 /// `None` for text that no group has as its name. kube would put it into the URL unescaped.
 fn group_version(api_version: &str) -> Option<GroupVersion> {
@@ -41,7 +48,7 @@ impl Api {
         let answer = found(self.persist(&format!("discover {}", kind.api_version), ask).await)?;
         let Some((resource, abilities)) = answer.flatten() else { return Ok(None) };
         let namespace = (abilities.scope == Scope::Namespaced).then_some(namespace);
-        let collection = Collection::discovered(&resource, namespace);
+        let collection = Collection::new(kind.clone(), &resource.plural, namespace);
         locked(&self.shared.resources).insert(kind.clone(), collection.clone());
         Ok(Some(collection))
     }
@@ -56,90 +63,102 @@ impl Api {
         })
     }
 
-    /// The metadata of every object in a namespace. Groups that fail or are slow are left out.
+    /// Every version of every kind, with the preferred versions first. Groups whose server is away are left out.
+    pub async fn resources(&self) -> Result<Vec<Resource>> {
+        let ask = async |path: &str| {
+            let call = Call::get("discover API groups".to_owned(), path.to_owned()).accepting(AGGREGATED);
+            self.json::<Value>(&call).await
+        };
+        let (core, others) = tokio::try_join!(ask("/api"), ask("/apis"))?;
+        let mut resources = Vec::new();
+        for group in core["items"].items().iter().chain(others["items"].items()) {
+            for version in group["versions"].items().iter().filter(|it| it["freshness"] != "Stale") {
+                let api_version = format!("{}/{}", group.name(), version["version"].text());
+                let described = version["resources"].items().iter();
+                resources.extend(described.map(|it| Resource::new(api_version.trim_start_matches('/'), it)));
+            }
+        }
+        Ok(resources)
+    }
+
+    /// The metadata of every object in a namespace. Kinds that fail or are slow are left out.
     pub async fn everything(&self, namespace: &str) -> Result<Vec<(Collection, Value)>> {
-        let query = |resource: &ApiResource, scope: &Scope| in_namespace(resource, scope, namespace);
-        Ok(self.objects(self.groups().await?, &query).await)
+        self.objects(&|resource| resource.within(namespace)).await
     }
 
     /// As `everything`, of those kinds only.
-    pub async fn everything_of(&self, written: &Written, namespace: &str) -> Vec<(Collection, Value)> {
+    pub async fn everything_of(
+        &self,
+        written: &Written,
+        namespace: &str,
+    ) -> Result<Vec<(Collection, Value)>> {
         let mut kinds = written.kinds();
         // Teardown looks at the pods in any case.
-        kinds.remove(&("v1".to_owned(), "pods".to_owned()));
-        let mut groups: Vec<_> = kinds.iter().filter_map(|(version, _)| group_version(version)).collect();
-        groups.dedup();
-        let query = |resource: &ApiResource, scope: &Scope| {
-            in_namespace(resource, scope, namespace)
-                .filter(|_| kinds.contains(&(resource.api_version.clone(), resource.plural.clone())))
-        };
-        self.objects(groups, &query).await
+        kinds.remove(&(String::new(), "pods".to_owned()));
+        if kinds.is_empty() {
+            return Ok(Vec::new());
+        }
+        let is_written = |it: &Resource| kinds.contains(&(it.kind.group().to_owned(), it.plural.clone()));
+        self.objects(&|resource| resource.within(namespace).filter(|_| is_written(resource))).await
     }
 
     /// The metadata of the objects with these labels, of every kind and in every namespace.
     pub async fn everywhere(&self, labels: Labels) -> Result<Vec<(Collection, Value)>> {
-        let query = |resource: &ApiResource, _: &Scope| {
-            Some(Collection::discovered(resource, None).all().labelled(labels.clone()))
-        };
-        let objects = self.objects(self.groups().await?, &query).await.into_iter();
-        let locate = |(mut collection, object): (Collection, Value)| {
-            collection.namespace = Some(object.namespace().to_owned()).filter(|it| !it.is_empty());
-            (collection, object)
-        };
-        Ok(objects.map(locate).collect())
+        self.objects(&|resource| Some(resource.anywhere().labelled(labels.clone()))).await
     }
 
-    /// Whether the cluster has that resource, outside namespaces.
-    #[cfg(feature = "webhooks")]
-    pub async fn is_cluster_scoped(&self, group: &str, plural: &str) -> Result<bool> {
-        if !self.groups().await?.iter().any(|known| known.group == group) {
-            return Ok(false);
-        }
-        let found =
-            self.persist(&format!("discover {group}"), || discovery::group(&self.client, group)).await?;
-        Ok(found
-            .resources_by_stability()
-            .iter()
-            .any(|(resource, it)| resource.plural == plural && it.scope == Scope::Cluster))
+    /// The metadata of every cluster-scoped object.
+    pub async fn cluster_scoped(&self) -> Result<Vec<(Collection, Value)>> {
+        self.objects(&|resource| (!resource.is_namespaced).then(|| resource.anywhere())).await
     }
 
-    async fn groups(&self) -> Result<Vec<GroupVersion>> {
-        let groups = self.persist("discover API groups", || self.client.list_api_groups()).await?.groups;
-        let versions = groups.iter().filter_map(|group| {
-            Some(GroupVersion::gv(&group.name, &group.preferred_version.as_ref()?.version))
+    async fn objects(&self, choice: &Choice<'_>) -> Result<Vec<(Collection, Value)>> {
+        let mut seen = HashSet::new();
+        let mut resources = self.resources().await?;
+        resources.retain(|it| {
+            it.is_stored
+                && it.kind.name != "Event"
+                && seen.insert((it.kind.group().to_owned(), it.plural.clone()))
         });
-        Ok(versions.chain([GroupVersion::gv("", "v1")]).collect())
-    }
-
-    async fn objects(&self, groups: Vec<GroupVersion>, query: &Choice<'_>) -> Vec<(Collection, Value)> {
-        let listings: Vec<_> = groups.into_iter().map(|group| self.objects_of(group, query)).collect();
-        futures::stream::iter(listings).buffered(AT_ONCE).concat().await
-    }
-
-    async fn objects_of(&self, group: GroupVersion, query: &Choice<'_>) -> Vec<(Collection, Value)> {
-        let api = self.under(&self.context.with_timeout(Duration::from_secs(10)));
-        let what = format!("discover {}", group.api_version());
-        let answer = api.persist(&what, || discovery::pinned_group(&self.client, &group)).await;
-        let mut objects = Vec::new();
-        for (resource, abilities) in
-            answer.map(|it| it.versioned_resources(&group.version)).unwrap_or_default()
-        {
-            let is_stored =
-                [verbs::LIST, verbs::DELETE].iter().all(|verb| abilities.supports_operation(verb));
-            if let Some(query) =
-                query(&resource, &abilities.scope).filter(|_| is_stored && resource.kind != "Event")
-            {
-                let items = api.list_metadata(&query).await.unwrap_or_default();
-                objects.extend(items.into_iter().map(|item| (query.collection.clone(), item)));
-            }
-        }
-        objects
+        let list = async |query: Query| {
+            let api = self.under(&self.context.with_timeout(LISTING));
+            let items = api.list_metadata(&query).await.unwrap_or_default();
+            items.into_iter().map(|item| (query.collection.of_listed(&item), item)).collect::<Vec<_>>()
+        };
+        let lists: Vec<_> = resources.iter().filter_map(choice).map(list).collect();
+        Ok(futures::stream::iter(lists).buffered(AT_ONCE).concat().await)
     }
 }
 
 /// Which objects of a kind to list, if any.
-type Choice<'a> = dyn Fn(&ApiResource, &Scope) -> Option<Query> + Sync + 'a;
+type Choice<'a> = dyn Fn(&Resource) -> Option<Query> + Sync + 'a;
 
-fn in_namespace(resource: &ApiResource, scope: &Scope, namespace: &str) -> Option<Query> {
-    (*scope == Scope::Namespaced).then(|| Collection::discovered(resource, Some(namespace)).all())
+/// One version of one kind, as the server describes it.
+pub(crate) struct Resource {
+    pub kind: Kind,
+    pub plural: String,
+    pub is_namespaced: bool,
+    /// Its objects can be listed and deleted.
+    pub is_stored: bool,
+}
+
+impl Resource {
+    fn new(api_version: &str, described: &Value) -> Self {
+        Self {
+            kind: Kind::new(api_version, described["responseKind"]["kind"].text()),
+            plural: described["resource"].text().to_owned(),
+            is_namespaced: described["scope"] == "Namespaced",
+            is_stored: ["list", "delete"]
+                .iter()
+                .all(|verb| described["verbs"].items().iter().any(|it| it == verb)),
+        }
+    }
+
+    fn within(&self, namespace: &str) -> Option<Query> {
+        self.is_namespaced.then(|| Collection::new(self.kind.clone(), &self.plural, Some(namespace)).all())
+    }
+
+    fn anywhere(&self) -> Query {
+        Collection::new(self.kind.clone(), &self.plural, None).all()
+    }
 }

@@ -23,7 +23,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 pub(crate) use collection::{Collection, Query};
-pub(crate) use write::Removal;
+pub(crate) use discovery::Resource;
+pub(crate) use write::{Removal, merge_patch};
 pub(crate) use written::Written;
 
 use crate::error::causes;
@@ -90,6 +91,14 @@ impl Call {
 
     fn request(&self) -> kube::Result<http::Request<Vec<u8>>> {
         self.request.clone().map_err(|why| kube::Error::BuildRequest(request::Error::Validation(why)))
+    }
+}
+
+/// Turns a lack of rights into the empty answer. Whoever may not read a kind has to do without.
+pub(crate) fn if_allowed<T: Default>(result: Result<T>) -> Result<T> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Forbidden => Ok(T::default()),
+        other => other,
     }
 }
 
@@ -212,6 +221,13 @@ impl Api {
 
     pub async fn get(&self, collection: &Collection, name: &str) -> Result<Option<Value>> {
         found(self.json(&collection.get(name)).await)
+    }
+
+    pub async fn get_metadata(&self, collection: &Collection, name: &str) -> Result<Option<Value>> {
+        let call = collection
+            .get(name)
+            .accepting("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,*/*");
+        found(self.json(&call).await)
     }
 
     pub async fn list(&self, query: &Query) -> Result<Vec<Value>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::request;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{AT_ONCE, Api, Call, Collection, Query, found};
 use crate::timeline::{Fields, Object, SECRET};
@@ -38,6 +38,16 @@ impl Removal {
             uid.map(|uid| Preconditions { uid: Some(uid.to_owned()), resource_version: None });
         DeleteParams { preconditions, ..options }
     }
+}
+
+/// The merge patch that turns one value into the other, and leaves fields that neither has alone.
+pub(crate) fn merge_patch(from: &Value, to: &Value) -> Value {
+    let (Value::Object(from), Value::Object(to)) = (from, to) else { return to.clone() };
+    let removed = from.keys().filter(|key| !to.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = to.iter().filter(|(key, value)| from.get(*key) != Some(value));
+    let changed =
+        changed.map(|(key, value)| (key.clone(), merge_patch(from.get(key).unwrap_or(&Value::Null), value)));
+    removed.chain(changed).collect::<Map<_, _>>().into()
 }
 
 /// Has the server refuse unknown fields in a create. kube has this option only for patches.
@@ -130,8 +140,30 @@ impl Api {
         subresource: &str,
         patch: &Patch<&Value>,
     ) -> Result<Value> {
+        self.request_patch(collection, name, subresource, patch, false).await
+    }
+
+    /// What a patch would make of the object. Nothing is stored.
+    pub async fn try_patch(
+        &self,
+        collection: &Collection,
+        name: &str,
+        subresource: &str,
+        patch: &Patch<&Value>,
+    ) -> Result<Value> {
+        self.request_patch(collection, name, subresource, patch, true).await
+    }
+
+    async fn request_patch(
+        &self,
+        collection: &Collection,
+        name: &str,
+        subresource: &str,
+        patch: &Patch<&Value>,
+        dry_run: bool,
+    ) -> Result<Value> {
         let force = matches!(patch, Patch::Apply(_));
-        let options = PatchParams { force, ..PatchParams::apply(MANAGER).validation_strict() };
+        let options = PatchParams { force, dry_run, ..PatchParams::apply(MANAGER).validation_strict() };
         let request = match subresource.strip_prefix('/') {
             Some(subresource) => collection.requests().patch_subresource(subresource, name, &options, patch),
             None => collection.requests().patch(name, &options, patch),

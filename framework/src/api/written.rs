@@ -4,25 +4,37 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use crate::sync::locked;
+use crate::sync::{Flag, locked};
 
-/// API versions, each with a plural.
 #[derive(Default)]
-pub(crate) struct Written(Mutex<BTreeSet<(String, String)>>);
+pub(crate) struct Written {
+    /// API groups, each with a plural.
+    kinds: Mutex<BTreeSet<(String, String)>>,
+    /// It has written a webhook configuration, a policy, an `APIService` or a CRD.
+    pub may_intercept: Flag,
+}
 
 impl Written {
     pub fn note<B>(&self, request: &http::Request<B>, namespace: &str) {
         let path = request.uri().path();
-        let Some((group, rest)) = path.split_once(&format!("/namespaces/{namespace}/")) else { return };
+        if request.method() == http::Method::GET {
+            return;
+        }
         // A proxy's own path may come first.
-        let version = group.rsplit_once("/apis/").map_or("v1", |(_, version)| version);
-        if request.method() != http::Method::GET {
-            locked(&self.0)
-                .insert((version.to_owned(), rest.split('/').next().unwrap_or_default().to_owned()));
+        let group =
+            path.split_once("/apis/").and_then(|(_, rest)| rest.split('/').next()).unwrap_or_default();
+        if let Some((_, rest)) = path.split_once(&format!("/namespaces/{namespace}/")) {
+            locked(&self.kinds)
+                .insert((group.to_owned(), rest.split('/').next().unwrap_or_default().to_owned()));
+        } else if matches!(
+            group,
+            "admissionregistration.k8s.io" | "apiregistration.k8s.io" | "apiextensions.k8s.io"
+        ) {
+            self.may_intercept.raise();
         }
     }
 
-    pub(super) fn kinds(&self) -> BTreeSet<(String, String)> {
-        locked(&self.0).clone()
+    pub fn kinds(&self) -> BTreeSet<(String, String)> {
+        locked(&self.kinds).clone()
     }
 }

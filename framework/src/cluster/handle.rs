@@ -97,6 +97,11 @@ impl Cluster {
         self.0.engine.is_some()
     }
 
+    /// Whether it takes simulated nodes.
+    pub(crate) fn is_simulating(&self) -> bool {
+        self.folder().state().is_ok_and(|state| state.is_some_and(|state| state.is_simulating))
+    }
+
     /// The way to its nodes' containers, which only a cluster that kindtest made has.
     pub(super) fn kind_cluster(&self, in_order_to: &str) -> Result<KindCluster> {
         self.0.engine.map(|engine| self.folder().kind_cluster(engine)).ok_or_else(|| {

@@ -217,7 +217,13 @@ async fn replace(
     if has_nodes { folder.delete_cluster(context, engine).await } else { folder.clear() }?;
 
     let _guard = signals::guard()?;
-    let mut state = State { engine, description: spec.description(), ready: false, nodes: String::new() };
+    let mut state = State {
+        engine,
+        description: spec.description(),
+        ready: false,
+        nodes: String::new(),
+        is_simulating: spec.is_simulating,
+    };
     folder.set_state(&state)?;
     // From here on, the watchdog removes what a killed process leaves.
     use_lock.watch(engine)?;

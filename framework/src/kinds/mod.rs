@@ -19,7 +19,9 @@ use std::time::Duration;
 pub(crate) use rules::{Deletion, Entry, Labels, Owned, Pods, Rules};
 pub(crate) use selected::Selected;
 
-use crate::timeline::{Kind, Record, Stage, Timeline};
+use serde_json::Value;
+
+use crate::timeline::{Fields, Kind, Record, Stage, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::Question;
 use crate::verdict::lifecycle::Indexed;
@@ -91,4 +93,19 @@ fn is_steadily_ready(timeline: &Timeline, record: &Record, now: Duration) -> Ver
     let pods = rules.current_pods(timeline, record, rules.pods_are().active(timeline, record));
     let steadiness = pods.into_iter().map(|pod| crate::verdict::pod::outlasts_its_crashes(pod, now));
     Verdict::all(steadiness.chain([rules.readiness(timeline, record, now)]))
+}
+
+/// Whether a label selector, with its `matchLabels` and `matchExpressions`, takes these labels.
+pub(crate) fn selects(selector: &Value, labels: &Value) -> bool {
+    let holds = |expression: &Value| {
+        let value = &labels[expression["key"].text()];
+        match expression["operator"].text() {
+            "In" => expression["values"].items().contains(value),
+            "NotIn" => !expression["values"].items().contains(value),
+            "Exists" => !value.is_null(),
+            _ => value.is_null(),
+        }
+    };
+    selector["matchLabels"].pairs().iter().all(|(key, value)| labels[key] == *value)
+        && selector["matchExpressions"].items().iter().all(holds)
 }

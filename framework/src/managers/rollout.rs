@@ -3,9 +3,10 @@
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use k8s_openapi::jiff::Timestamp;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use crate::Result;
+use crate::api::merge_patch;
 use crate::wait::Terms;
 use crate::waiting::predicates::typed;
 use crate::waiting::{Subject, waiter};
@@ -78,17 +79,6 @@ pub(super) async fn update_template(
     let mut template: PodTemplateSpec = typed(&waiter::latest(subject, terms).await?["spec"]["template"])?;
     let before = serde_json::to_value(&template)?;
     change(&mut template);
-    let changes = difference(&before, serde_json::to_value(&template)?);
+    let changes = merge_patch(&before, &serde_json::to_value(&template)?);
     patch(subject, terms, "", json!({"spec": {"template": changes}})).await
-}
-
-/// The merge patch that turns `before` into `after`, and leaves fields that neither knows alone.
-fn difference(before: &Value, after: Value) -> Value {
-    let (Value::Object(before), Value::Object(fields)) = (before, &after) else { return after };
-    let removed =
-        before.keys().filter(|key| !fields.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = fields.iter().filter(|(key, field)| before.get(*key) != Some(field)).map(|(key, field)| {
-        (key.clone(), difference(before.get(key).unwrap_or(&Value::Null), field.clone()))
-    });
-    removed.chain(changed).collect::<Map<_, _>>().into()
 }

@@ -24,6 +24,7 @@ use serde_json::Value;
 pub(crate) use builders::BUSYBOX;
 pub use builders::{JobBuilder, PodBuilder};
 pub(crate) use documents::Document;
+pub(crate) use references::account;
 pub(crate) use source::read_file;
 
 use crate::{Error, ErrorKind, Result};

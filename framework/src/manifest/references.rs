@@ -77,7 +77,7 @@ fn references(body: &Value) -> Vec<Reference<'_>> {
 }
 
 /// The parts of the user `system:serviceaccount:shop:runner`, or of the group `system:serviceaccounts:shop`.
-fn account(subject: &str) -> Option<(&str, &str, Option<&str>)> {
+pub(crate) fn account(subject: &str) -> Option<(&str, &str, Option<&str>)> {
     match subject.split(':').collect::<Vec<_>>()[..] {
         ["system", kind @ "serviceaccount", namespace, name] => Some((kind, namespace, Some(name))),
         ["system", kind @ "serviceaccounts", namespace] => Some((kind, namespace, None)),

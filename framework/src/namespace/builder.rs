@@ -1,4 +1,5 @@
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::labels::Metadata;
 use super::options::{self, Options, Pods};
@@ -31,6 +32,7 @@ pub struct NamespaceBuilder {
     pods: Pods,
     standalone: bool,
     pub(super) is_judged: bool,
+    pub(super) round: Option<String>,
     keep: Option<When>,
     report: Option<When>,
     report_dir: Option<PathBuf>,
@@ -184,12 +186,15 @@ impl NamespaceBuilder {
         {
             footer.push(format!("to keep the namespace: KINDTEST_KEEP=failed cargo test {name}"));
         }
+        let clock = if self.round.is_some() { Arc::default() } else { test.clock.clone() };
         Ok(Options {
             test,
+            round: self.round,
             title,
             cluster: if is_simulated { self.cluster.simulating() } else { self.cluster },
             pods: self.pods,
-            context: self.context.child(),
+            context: self.context.child().on_clock(&clock),
+            clock,
             metadata: self.metadata.over(settings)?,
             access: if self.exclusive { Access::Exclusive } else { Access::Shared },
             standalone: self.standalone,

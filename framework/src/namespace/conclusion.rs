@@ -7,11 +7,12 @@ use serde_json::json;
 
 use super::environment::Environment;
 use super::labels::KEPT;
-use super::teardown::{self, Finalizers};
+use super::teardown;
 use super::unwatched;
 use crate::api::Collection;
 use crate::cluster::{NamespaceLock, announce};
 use crate::error::Unhandled;
+use crate::ownership::Finalizers;
 use crate::panics::{self, Panic};
 use crate::report::{Finding, Report, github};
 use crate::sync::locked;
@@ -102,8 +103,9 @@ pub(super) async fn conclude(environment: &Environment, mut ending: Ending, lock
             ending.by_signal || has_crashed || (failed && (ending.is_dropped || options.standalone));
         let finalizers =
             if is_lost && environment.cluster.is_own() { Finalizers::Strip } else { Finalizers::Await };
-        teardown::tear_down(environment, lock, finalizers).await
+        Box::pin(teardown::tear_down(environment, lock, finalizers)).await
     };
+    environment.owner.leave(false);
     environment.operators.tasks.stop().await;
     test.closed.cancel();
     options.context.cancel();
@@ -179,17 +181,17 @@ fn snapshot(Environment { options, test, .. }: &Environment) -> Report {
     report
 }
 
-async fn keep(
-    Environment { options, cluster, scope, test, .. }: &Environment,
-    lock: NamespaceLock,
-) -> Result {
+async fn keep(environment: &Environment, lock: NamespaceLock) -> Result {
+    let Environment { options, cluster, scope, test, .. } = environment;
+    let disarmed = Box::pin(teardown::disarm(environment)).await;
     let (name, api) =
         (&scope.namespace, scope.api.under(&Context::new().with_timeout(Duration::from_secs(30))));
-    teardown::remove_webhooks(cluster, &api, name).await?;
+
     api.patch(&Collection::of("Namespace", ""), name, "", &json!({"metadata": {"labels": {KEPT: "true"}}}))
         .await?;
     cluster.mark_kept(name)?;
     lock.release();
+    environment.owner.leave(disarmed.is_ok());
     let kubectl = text::command_line(&cluster.kubectl());
     announce(&format!("kept namespace {name} of {}", options.title));
     announce(&format!("  look:   {kubectl} -n {name} get all,events"));
@@ -200,5 +202,5 @@ async fn keep(
         format!("{kubectl} delete namespace {name}, or ")
     };
     announce(&format!("  remove: {by_hand}kindtest sweep --kept"));
-    Ok(())
+    disarmed
 }

@@ -179,7 +179,7 @@ impl CrashTest {
             .namespace
             .clone()
             .name(&round.map_or_else(|| "clean".to_owned(), |round| names::slug(&round.id(), 100)));
-        builder.is_judged = true;
+        (builder.is_judged, builder.round) = (true, Some(names::random(12)));
         let (mut ns, faults) = (builder.create().await?, Arc::new(Faults::new(round.cloned())));
         ns.environment.operators.faults.get_or_init(|| faults.clone());
         let returned = AssertUnwindSafe(body(&ns)).catch_unwind().await;

@@ -10,6 +10,7 @@ use super::labels::{MANAGED, OWNER};
 use super::options::{Options, Pods};
 use crate::api::{Api, Collection, Removal};
 use crate::cluster::{Access, Admission, NamespaceLock, owner_id};
+use crate::ownership::{Owner, Party, Role};
 use crate::recorder::{Logs, Recorder};
 use crate::simulation::{self, Simulation};
 use crate::timeline::{EVENT, Fields, Kind, Object};
@@ -23,6 +24,7 @@ pub(super) struct Environment {
     pub scope: Scope,
     pub test: Arc<TestState>,
     pub admission: Admission,
+    pub owner: Arc<Owner>,
     pub operators: Arc<operator::Host>,
     pub toolbox: Arc<Toolbox>,
 }
@@ -34,14 +36,28 @@ impl Environment {
         name: String,
         set_up: &Context,
     ) -> Result<(Arc<Self>, NamespaceLock, signals::Guard)> {
+        let set_up = &set_up.on_clock(&options.clock);
         let (cluster, admission) =
             Admission::enter(set_up, &options.test, &options.cluster, options.access).await?;
         let guard = signals::guard()?;
+        let (api, party) =
+            (cluster.api(set_up)?, Party { test: options.test.id(), round: options.round.clone() });
+        let role = if admission.access == Access::Exclusive { Role::ExclusiveTest } else { Role::Test };
+        let owner =
+            match Owner::enter(&cluster, &api, party, options.clock.clone(), role, [&name, &options.title])
+                .await
+            {
+                Ok(owner) => owner,
+                Err(error) => {
+                    drop(admission.leave().await);
+                    return Err(error);
+                }
+            };
         let lock = NamespaceLock::new(cluster.folder(), &name)?;
-        let api = cluster.api(&set_up.with_timeout(settings::get()?.timeout))?;
+        let api = api.under(&set_up.with_timeout(settings::get()?.timeout));
         let recorder = Recorder::new(&api, &name, true, Logs::Whole);
         let created = tokio::select! {
-            created = create(&api, &recorder, &options) => created,
+            created = create(&api, &recorder, &owner, &options) => created,
             () = signals::received() => Err(signals::interrupted()),
         };
         let (uid, simulation) = match created {
@@ -56,7 +72,7 @@ impl Environment {
         };
         let test = Arc::new(TestState::new(uid, recorder, options.footer.clone(), options.standalone));
         simulation.map(|simulation| test.simulation.set(simulation));
-        let scope = Scope::of_test(api.under(&Context::new()), &test, options.context.clone());
+        let scope = Scope::of_test(api.under(&Context::new()), &test, &owner, options.context.clone());
         let toolbox = Arc::new(Toolbox::new(scope.clone(), cluster.clone()));
         let operators = operator::Host::new(
             scope.clone(),
@@ -65,7 +81,11 @@ impl Environment {
             toolbox.clone(),
             admission.access == Access::Exclusive,
         );
-        Ok((Arc::new(Self { options, cluster, scope, test, admission, operators, toolbox }), lock, guard))
+        Ok((
+            Arc::new(Self { options, cluster, scope, test, admission, owner, operators, toolbox }),
+            lock,
+            guard,
+        ))
     }
 }
 
@@ -73,10 +93,12 @@ impl Environment {
 async fn create(
     api: &Api,
     recorder: &Arc<Recorder>,
+    owner: &Owner,
     options: &Options,
 ) -> Result<(String, Option<Arc<Simulation>>)> {
     let (name, title) = (&recorder.namespace, &options.title);
-    let labels = json!({MANAGED.0: MANAGED.1, OWNER: owner_id()?});
+    let mut labels: Value = owner.party.labels().map(|(key, mark)| (key, mark.to_string())).collect();
+    (labels[MANAGED.0], labels[OWNER]) = (MANAGED.1.into(), owner_id()?.into());
     let mut metadata = json!({"name": name, "labels": labels, "annotations": {"kindtest/test": title}});
     options.metadata.add_to(&mut metadata);
     if options.pods != Pods::Real {
@@ -108,6 +130,7 @@ async fn create(
     let watches: Vec<_> =
         kinds::ALWAYS_RECORDED.iter().map(|entry| entry.kind).chain([&EVENT]).map(record).collect();
     let ((created, simulation), _) = tokio::try_join!(create, try_join_all(watches))?;
+    owner.begin(&created);
     recorder.first_version.get_or_init(|| created["metadata"]["resourceVersion"].text().to_owned());
     Ok((created.uid().to_owned(), simulation))
 }

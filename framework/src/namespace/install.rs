@@ -7,9 +7,12 @@ use futures::{StreamExt, TryStreamExt};
 use super::environment::Environment;
 use super::test_namespace::TestNamespace;
 use crate::api::{AT_ONCE, Api};
+use crate::cluster::Test;
+use crate::context::Clock;
 use crate::manifest::{Document, Elsewhere};
-use crate::timeline::{Fields, Object};
-use crate::wait::Terms;
+use crate::ownership::{Owner, Party};
+use crate::timeline::Object;
+use crate::wait::{Defaults, Terms};
 use crate::waiting::{Scope, Subject, waiter};
 use crate::writing::{Mode, delete};
 use crate::{Applied, Cluster, ErrorKind, Manifest, Result, Wait, kinds};
@@ -22,8 +25,13 @@ impl Cluster {
     /// Objects go to the namespaces that they name, or to `default`.
     #[track_caller]
     pub fn install(&self, manifest: impl Into<Manifest>) -> Wait<bool> {
-        let manifest = manifest.into();
-        self.wait(async move |cluster, terms| cluster.install_documents(&terms, &manifest.documents()?).await)
+        let (manifest, test) = (manifest.into(), Test::current());
+        let (cluster, party, clock) =
+            (self.clone(), Party { test: test.id(), round: None }, test.clock.clone());
+        let defaults = Defaults { clock: Some(clock.clone()), ..Defaults::default() };
+        Wait::new(&defaults, async move |terms| {
+            cluster.install_documents(&terms, party, clock, &manifest.documents()?).await
+        })
     }
 
     /// Deletes the manifest's objects, and returns when they and their pods are gone. CRDs go first, while
@@ -49,19 +57,27 @@ impl Cluster {
         })
     }
 
-    async fn install_documents(&self, terms: &Terms, documents: &[Document]) -> Result<bool> {
+    async fn install_documents(
+        &self,
+        terms: &Terms,
+        party: Party,
+        clock: Arc<Clock>,
+        documents: &[Document],
+    ) -> Result<bool> {
         let api = self.api(&terms.context)?;
-        let apply = async || {
-            let mut documents = documents.to_vec();
-            for document in documents.iter_mut().filter(|document| document.elsewhere == Elsewhere::Refuse) {
-                document.elsewhere = Elsewhere::Allow;
-            }
-            Scope::on(api.clone(), "default")
-                .without_logs()
-                .send(terms, documents, &Mode::Apply)
-                .await
-                .map(drop)
-        };
+        let owner = Owner::for_install(self, &api, party, clock).await?;
+        let scope = Scope { owner: Some(owner.clone()), ..Scope::on(api.clone(), "default").without_logs() };
+        let mut allowed = documents.to_vec();
+        for document in allowed.iter_mut().filter(|document| document.elsewhere == Elsewhere::Refuse) {
+            document.elsewhere = Elsewhere::Allow;
+        }
+        // The turn comes before the locks of the set-up, which the test that is waited for may need.
+        let mut placed = allowed.clone();
+        let writes: Vec<_> = placed.iter_mut().map(|document| scope.place(document, &Mode::Apply)).collect();
+        Box::pin(owner.await_turn(&api, &placed.iter().map(|it| &it.body).zip(writes).collect::<Vec<_>>()))
+            .await?;
+
+        let apply = async || scope.send(terms, allowed.clone(), &Mode::Apply).await.map(drop);
         if self.unless_installed(&terms.context, documents, Box::pin(apply())).await? {
             return Ok(true);
         }
@@ -110,20 +126,14 @@ impl TestNamespace {
 }
 
 async fn install(
-    Environment { cluster, scope, .. }: &Environment,
+    Environment { cluster, scope, owner, .. }: &Environment,
     terms: &Terms,
     manifest: &Manifest,
 ) -> Result<Vec<Arc<Subject>>> {
     let documents = manifest.documents()?;
-    cluster.install_documents(terms, &documents).await?;
+    cluster.install_documents(terms, owner.party.clone(), owner.clock.clone(), &documents).await?;
     for operator in documents.iter().filter(|it| kinds::keeps_pods_running(&it.kind())) {
-        scope
-            .include_logs(
-                &terms.context,
-                namespace(operator),
-                operator.body["spec"]["selector"]["matchLabels"].pairs(),
-            )
-            .await?;
+        scope.include_logs(&terms.context, namespace(operator), &operator.body["spec"]["selector"]).await?;
     }
     Ok(documents.iter().filter(|it| !it.body.name().is_empty()).map(|it| subject(scope, it)).collect())
 }

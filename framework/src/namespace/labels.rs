@@ -2,13 +2,9 @@
 
 use serde_json::Value;
 
-pub(super) use crate::names::MANAGED;
+pub(super) use crate::names::{KEPT, MANAGED, OWNER};
 use crate::settings::{Pairs, Settings};
 use crate::{Error, ErrorKind, Result};
-
-/// Its value is the id of the state folder, which tells one user's namespaces from another's.
-pub(super) const OWNER: &str = "kindtest/owner";
-pub(super) const KEPT: &str = "kindtest/kept";
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Metadata {

@@ -6,7 +6,7 @@
 //! | --- | --- |
 //! | `labels`, `options` | a namespace's labels; its settings |
 //! | `environment` | what the test and its thread share, and setting that up |
-//! | `teardown`, `sweep` | removing what a test made, and what a dead one left |
+//! | `contents`, `teardown`, `sweep` | removing what a test made, and what a dead one left |
 //! | `conclusion` | the summary, the report, and keeping or tearing down |
 //! | `thread` | the life of the thread |
 //! | `test_namespace`, `activity`, `faults`, `install`, `programs`, `operators`, `simulated`, `builder` | the public methods |
@@ -15,6 +15,7 @@
 mod activity;
 mod builder;
 mod conclusion;
+mod contents;
 mod crash_test;
 mod environment;
 mod faults;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::labels::Metadata;
 use crate::cluster::{Access, Test};
+use crate::context::Clock;
 use crate::error::Footer;
 use crate::{ClusterBuilder, Context, When, names};
 
@@ -20,6 +21,10 @@ pub(super) enum Pods {
 /// A builder with every default filled in.
 pub(super) struct Options {
     pub test: Arc<Test>,
+    /// Tells a round of a crash test from the others.
+    pub round: Option<String>,
+    /// It stands still while the test waits for its turn.
+    pub clock: Arc<Clock>,
     /// The test's full name.
     pub title: String,
     pub cluster: ClusterBuilder,

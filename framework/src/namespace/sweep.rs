@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
-use serde_json::Value;
 
 use super::labels::{KEPT, MANAGED, OWNER};
-use super::teardown::{self, BOUND, Leftover, foreign_finalizers, strip_finalizers};
 use crate::api::{Api, Collection};
 use crate::cluster::NamespaceLock;
 use crate::cluster::{announce, owner_id};
+use crate::ownership::leftovers::is_held;
+use crate::ownership::{Estate, Finalizers, Journal, Located, OUTER_LIMIT, Party, Remover, Search};
 use crate::recorder::{Logs, Recorder};
 use crate::timeline::Object;
-use crate::{Cluster, Result, Wait, simulation, tools};
+use crate::{Cluster, Result, Wait, ownership, simulation, tools};
 
 /// How far [`Cluster::sweep`] goes. By default, to the namespaces of dead tests.
 ///
@@ -30,7 +30,8 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    /// Also strips the finalizers that hold objects in those namespaces.
+    /// Also strips the finalizers that hold what they have left, but never Kubernetes' own, and waits until those
+    /// namespaces are gone.
     pub fn force(self) -> Self {
         Self { force: true, ..self }
     }
@@ -42,41 +43,61 @@ impl Sweep {
 }
 
 impl Cluster {
-    /// Empties and deletes the namespaces of this user's dead tests, and returns their names. Those
-    /// of live tests, of other machines and of anything but kindtest are never touched.
+    /// Empties and deletes the namespaces of this user's dead tests, with what those have left outside them, and
+    /// returns their names. Those of live tests, of other machines and of anything but kindtest are never touched.
+    ///
+    /// What cannot be removed is an error, but only after everything else has been.
     #[track_caller]
     pub fn sweep(&self, sweep: Sweep) -> Wait<Vec<String>> {
-        self.wait(async move |cluster, terms| {
+        let wait = self.wait(async move |cluster, terms| {
             let api = cluster.api(&terms.context)?;
-            let mut locks: BTreeMap<_, _> = NamespaceLock::abandoned(cluster.folder())
-                .into_iter()
-                .map(|it| (it.namespace(), Some(it)))
-                .collect();
-            let labels =
-                [MANAGED, (OWNER, &owner_id()?)].map(|(key, value)| (key.to_owned(), value.to_owned()));
-            for namespace in
-                api.list_metadata(&Collection::of("Namespace", "").all().labelled(labels.into())).await?
-            {
-                let name = namespace.name();
-                // A lock is taken before its namespace, and released after that is kept or emptied.
-                if !NamespaceLock::is_held(cluster.folder(), name) {
-                    locks.entry(name.to_owned()).or_insert(None);
-                }
-            }
-            let removals = locks.into_iter().map(|(name, lock)| remove(&cluster, &api, name, lock, sweep));
-            join_all(removals.collect::<Vec<_>>()).await.into_iter().filter_map(Result::transpose).collect()
-        })
+            terms.context.bound("the sweep", Box::pin(everything(&cluster, &api, sweep))).await?
+        });
+        wait.allowing(OUTER_LIMIT)
     }
+}
+
+async fn everything(cluster: &Cluster, api: &Api, sweep: Sweep) -> Result<Vec<String>> {
+    ownership::disarm_dead(cluster, api).await?;
+    let folder = cluster.folder();
+    let mut locks: BTreeMap<_, _> =
+        NamespaceLock::abandoned(folder).into_iter().map(|it| (it.namespace(), Some(it))).collect();
+    let labels = [MANAGED, (OWNER, &owner_id()?)].map(|(key, value)| (key.to_owned(), value.to_owned()));
+    let namespaces =
+        api.list_metadata(&Collection::of("Namespace", "").all().labelled(labels.into())).await?;
+    for name in namespaces.iter().map(|it| it.name().to_owned()).chain(Journal::namespaces(folder)) {
+        // A lock is taken before its namespace, and released after that is kept or emptied.
+        if !NamespaceLock::is_held(folder, &name) {
+            locks.entry(name).or_insert(None);
+        }
+    }
+    let finalizers = if sweep.force { Finalizers::Strip } else { Finalizers::Await };
+    let removals = locks.into_iter().map(|(name, lock)| remove(cluster, api, name, lock, sweep, finalizers));
+    let mut outcomes = join_all(removals.collect::<Vec<_>>()).await;
+    if sweep.force && cluster.is_own() {
+        let remover = Remover::new(cluster, api, finalizers);
+        remover.remove_with_pods(remover.go_on(ownership::orphans(api).await)).await;
+        outcomes.push(remover.outcome("what earlier tests have left could not be removed").map(|_| None));
+    }
+
+    let removed: Vec<_> = outcomes.iter().flatten().flatten().cloned().collect();
+    let mut errors = outcomes.into_iter().filter_map(Result::err);
+    let Some(first) = errors.next() else { return Ok(removed) };
+    let others: Vec<_> = errors.flat_map(|error| error.findings().cloned().collect::<Vec<_>>()).collect();
+    Err(first.details(others).details(removed.iter().map(|name| format!("removed namespace {name}"))))
 }
 
 /// The sweep that every new namespace makes. It costs one look at a folder when all is well.
 pub(super) async fn abandoned(cluster: Cluster, api: Api) {
+    // A dead test's operators clear no finalizers. But in a named cluster, one may guard something real.
+    let finalizers = if cluster.is_own() { Finalizers::Strip } else { Finalizers::Await };
     let sweep = async |lock: NamespaceLock| match remove(
         &cluster,
         &api,
         lock.namespace(),
         Some(lock),
         Sweep::default(),
+        finalizers,
     )
     .await
     {
@@ -84,59 +105,82 @@ pub(super) async fn abandoned(cluster: Cluster, api: Api) {
         Ok(None) => {}
         Err(error) => error.to_string().lines().for_each(announce),
     };
-    join_all(NamespaceLock::abandoned(cluster.folder()).into_iter().map(sweep).collect::<Vec<_>>()).await;
+    let locks = NamespaceLock::abandoned(cluster.folder());
+    if !locks.is_empty() {
+        drop(ownership::disarm_dead(&cluster, &api).await);
+        join_all(locks.into_iter().map(sweep).collect::<Vec<_>>()).await;
+    }
 }
 
+/// Returns its name if there was anything to do.
 async fn remove(
     cluster: &Cluster,
     api: &Api,
     name: String,
     lock: Option<NamespaceLock>,
     sweep: Sweep,
+    finalizers: Finalizers,
 ) -> Result<Option<String>> {
-    let (api, began) = (api.under(&api.context.with_timeout(BOUND)), tokio::time::Instant::now());
-    let namespace = api.get(&Collection::of("Namespace", ""), &name).await?.unwrap_or_default();
+    let remover = Remover::new(cluster, api, finalizers);
+    let namespace = remover.api.get(&Collection::of("Namespace", ""), &name).await?.unwrap_or_default();
     let labels = &namespace["metadata"]["labels"];
-    let is_terminating = namespace["status"]["phase"] == "Terminating";
-    let is_spared =
-        labels[OWNER] != owner_id()? || (labels[KEPT] == "true" && !sweep.kept && !is_terminating);
-    let (folder, is_over) = (cluster.tools_folder(&name), !is_spared || namespace.is_null());
-    if is_over {
-        teardown::remove_webhooks(cluster, &api, &name).await?;
+    let is_kept = labels[KEPT] == "true" && !sweep.kept && !namespace.is_terminating();
+    if !namespace.is_null() && (labels[OWNER] != owner_id()? || is_kept) {
+        lock.into_iter().for_each(NamespaceLock::release);
+        return Ok(None);
     }
-    let released = if is_over && folder.exists() {
-        tools::left_outside(cluster, &api, &name).await
-    } else {
-        Ok(Vec::new())
-    };
-    let mut outcome = Ok(None);
-    if !is_spared && labels[simulation::LABEL] == "true" {
-        simulation::remove_abandoned(&api, &name).await?;
-    }
-    if !is_spared && (!is_terminating || is_held_up(&api, &name, sweep).await?) {
-        let recorder = Recorder::new(&api, &name, true, Logs::None);
-        let stripping =
-            async { if sweep.force { strip_finalizers(&api, &name).await } else { Ok(Vec::new()) } };
-        outcome = match tokio::try_join!(teardown::empty(cluster, &api, &recorder, true), stripping) {
-            Ok(_) => Ok(Some(name.clone())),
-            Err(cause) => {
-                Err(teardown::failure(&name, began.elapsed(), &Leftover::pods(&recorder.timeline()), &cause))
-            }
+    let mut estate = Estate::left_by(cluster, &name, &namespace)?;
+    let remover = remover.leaving(&name, estate.namespace_uid());
+    let (api, tools_folder) = (&remover.api, cluster.tools_folder(&name));
+    let needs_help =
+        !namespace.is_null() && (!namespace.is_terminating() || is_held_up(api, &name, finalizers).await?);
+    // Most are the namespaces of tests that have just ended well.
+    let is_unfinished = needs_help || lock.is_some() || !estate.is_empty() || tools_folder.exists();
+
+    let mut outside = Vec::new();
+    if is_unfinished || sweep.force {
+        estate.add_hooks(api, &tools::unfinished_hooks(cluster, api, &name).await).await;
+        Box::pin(estate.disarm(&remover)).await;
+        let search = Search {
+            releases: tools_folder.exists(),
+            dependents: !namespace.is_null() && !Party::has_labelled(&namespace),
         };
+        outside = estate.find(&remover, search).await;
     }
-    if is_over {
-        let removed = async { teardown::remove_outside(cluster, &api, namespace.uid(), released?).await };
-        outcome = removed.await.inspect(|()| drop(std::fs::remove_dir_all(folder))).and(outcome);
-        cluster.unmark_kept(&name);
+    if labels[simulation::LABEL] == "true" {
+        remover.go_on(simulation::remove_abandoned(api, &name).await);
     }
+    let inside = async {
+        if needs_help {
+            remover.empty(&Recorder::new(api, &name, true, Logs::None), true).await;
+        }
+        if needs_help && finalizers == Finalizers::Strip {
+            let contents = remover.go_on(api.everything(&name).await).into_iter().map(Located::from);
+            remover.remove(contents.filter(is_held).collect()).await;
+        }
+    };
+    tokio::join!(Box::pin(inside), Box::pin(remover.remove_with_pods(outside)));
+    if needs_help {
+        // Its operator has run until now, and may have registered its webhook again.
+        Box::pin(estate.remove_interceptors(&remover)).await;
+    }
+    let has_helped = needs_help || remover.has_removed_any();
+    if sweep.force && !namespace.is_null() {
+        remover.await_namespace(namespace).await;
+    }
+
     // One try is enough: a finalizer would hold up every later test in turn.
     lock.into_iter().for_each(NamespaceLock::release);
-    outcome
+    cluster.unmark_kept(&name);
+    remover.outcome(&format!("namespace {name} could not be emptied"))?;
+    estate.forget();
+    drop(std::fs::remove_dir_all(tools_folder));
+    Ok(has_helped.then_some(name))
 }
 
 /// Whether a namespace that is being deleted needs any help.
-async fn is_held_up(api: &Api, namespace: &str, sweep: Sweep) -> Result<bool> {
-    let is_held = |(_, object): &(Collection, Value)| !foreign_finalizers(object).is_empty();
+async fn is_held_up(api: &Api, namespace: &str, finalizers: Finalizers) -> Result<bool> {
     Ok(!api.list_metadata(&Collection::of("Pod", namespace).all()).await?.is_empty()
-        || (sweep.force && api.everything(namespace).await?.iter().any(is_held)))
+        || (finalizers == Finalizers::Strip
+            && api.everything(namespace).await?.iter().any(|(_, object)| is_held(object))))
 }

@@ -182,9 +182,9 @@ impl TestNamespace {
         labels: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Wait {
         let (scope, namespace) = (self.environment.scope.clone(), namespace.to_owned());
-        let labels = labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        let selector = serde_json::json!({"matchLabels": labels.into_iter().collect::<serde_json::Value>()});
         Wait::new(&self.environment.scope.defaults, async move |terms| {
-            scope.include_logs(&terms.context, &namespace, labels).await
+            scope.include_logs(&terms.context, &namespace, &selector).await
         })
     }
 

@@ -10,7 +10,7 @@ mod rivals;
 mod supervisor;
 mod tasks;
 mod tracing_tee;
-pub(crate) mod webhook_removal;
+
 #[cfg(feature = "webhooks")]
 pub(crate) mod webhooks;
 

@@ -1,11 +1,12 @@
 use std::borrow::Cow;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Fields;
 use crate::text;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Kind {
     pub api_version: Cow<'static, str>,
     pub name: Cow<'static, str>,
@@ -31,6 +32,37 @@ impl Kind {
 
     pub fn of_type<K: kube::Resource<DynamicType = ()>>() -> Self {
         Self::new(&K::api_version(&()), &K::kind(&()))
+    }
+
+    /// Empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Whether a CRD or an `APIService` has brought it. Unlike `is_custom`, this includes Kubernetes' own add-ons.
+    pub fn is_extension(&self) -> bool {
+        const BUILT_IN: &[&str] = &[
+            "admissionregistration",
+            "apiextensions",
+            "apiregistration",
+            "authentication",
+            "authorization",
+            "certificates",
+            "coordination",
+            "discovery",
+            "events",
+            "flowcontrol.apiserver",
+            "networking",
+            "node",
+            "rbac.authorization",
+            "resource",
+            "scheduling",
+            "storage",
+            "storagemigration",
+            "internal.apiserver",
+        ];
+        self.group().contains('.')
+            && !self.group().strip_suffix(".k8s.io").is_some_and(|it| BUILT_IN.contains(&it))
     }
 
     pub fn is_custom(&self) -> bool {

@@ -4,7 +4,7 @@ mod helm;
 mod program;
 mod toolbox;
 
-pub(crate) use helm::left_outside;
+pub(crate) use helm::unfinished_hooks;
 pub use helm::{Chart, Release, Upgrade};
 pub use program::{Program, ProgramOutput};
 pub(crate) use toolbox::Toolbox;

@@ -43,6 +43,11 @@ impl Toolbox {
     }
 
     pub fn kubeconfig(&self) -> Result<&Path> {
+        self.scope.test.as_ref().inspect(|test| test.openings.gave_kubeconfig.raise());
+        self.written_kubeconfig()
+    }
+
+    fn written_kubeconfig(&self) -> Result<&Path> {
         if let Some(path) = self.kubeconfig.get() {
             return Ok(path);
         }
@@ -51,13 +56,8 @@ impl Toolbox {
     }
 
     /// Writing the kubeconfig makes it.
-    pub(super) fn folder(&self) -> Result<PathBuf> {
-        self.kubeconfig().map(|_| self.cluster.tools_folder(&self.scope.namespace))
-    }
-
-    /// Whether any program may have changed the cluster.
-    pub fn was_used(&self) -> bool {
-        self.kubeconfig.get().is_some()
+    pub fn folder(&self) -> Result<PathBuf> {
+        self.written_kubeconfig().map(|_| self.cluster.tools_folder(&self.scope.namespace))
     }
 
     pub async fn run(&self, context: &Context, program: Program) -> Result<ProgramOutput> {

@@ -1,15 +1,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::test_state::{IncludedLogs, TestState};
 use crate::api::{Api, Collection};
 use crate::kinds::Labels;
+use crate::ownership::Owner;
 use crate::recorder::{Logs, Recorder};
 use crate::sync::locked;
 use crate::text::secrets;
-use crate::timeline::{POD, Record};
+use crate::timeline::{Fields, POD, Record};
 use crate::wait::Defaults;
-use crate::{Context, Error, ErrorKind, Result, explain, names, text};
+use crate::{Context, Error, ErrorKind, Result, explain, kinds, names, text};
 
 /// Where a manager works.
 #[derive(Clone)]
@@ -21,6 +24,8 @@ pub(crate) struct Scope {
     pub logs: Logs,
     /// `None` on a bare client.
     pub test: Option<Arc<TestState>>,
+    /// Of what it writes outside a test's namespace. `None` on a bare client.
+    pub owner: Option<Arc<Owner>>,
 }
 
 impl Scope {
@@ -35,13 +40,25 @@ impl Scope {
             defaults: Defaults::default(),
             logs: Logs::Whole,
             test: None,
+            owner: None,
         }
     }
 
-    pub fn of_test(api: Api, test: &Arc<TestState>, context: Context) -> Self {
+    pub fn of_test(api: Api, test: &Arc<TestState>, owner: &Arc<Owner>, context: Context) -> Self {
         let (secrets, host) = (test.recorder.secrets.clone(), test.clone());
-        let defaults = Defaults { context, secrets, host: Some(host), ..Defaults::default() };
-        Self { defaults, test: Some(test.clone()), ..Self::on(api, &test.recorder.namespace) }
+        let defaults = Defaults {
+            context,
+            secrets,
+            clock: Some(owner.clock.clone()),
+            host: Some(host),
+            ..Defaults::default()
+        };
+        Self {
+            defaults,
+            test: Some(test.clone()),
+            owner: Some(owner.clone()),
+            ..Self::on(api, &test.recorder.namespace)
+        }
     }
 
     pub fn without_logs(self) -> Self {
@@ -58,14 +75,15 @@ impl Scope {
     }
 
     /// Adds what those pods print, from now on, to every failure of the test.
-    pub async fn include_logs(&self, context: &Context, namespace: &str, labels: Labels) -> Result {
+    pub async fn include_logs(&self, context: &Context, namespace: &str, selector: &Value) -> Result {
         let Some(test) = &self.test else { return Ok(()) };
+        let labels = selector["matchLabels"].pairs();
         check_labels(&labels)?;
         let pods = Collection::of("Pod", namespace);
         let own = || Recorder::new(&self.api, namespace, false, Logs::SinceNow);
         let recorder = self.shared_recorder(&pods).cloned().unwrap_or_else(own);
-        recorder.start_recording(context, pods.all().labelled(labels.clone())).await?;
-        locked(&test.included_logs).push(IncludedLogs { recorder, labels });
+        recorder.start_recording(context, pods.all().labelled(labels)).await?;
+        locked(&test.included_logs).push(IncludedLogs { recorder, selector: selector.clone() });
         Ok(())
     }
 
@@ -73,9 +91,11 @@ impl Scope {
     pub fn included_logs(&self, is_shown: impl Fn(&Record) -> bool) -> Vec<String> {
         let included = self.test.iter().flat_map(|test| locked(&test.included_logs).clone());
         let mut listed = std::collections::HashSet::new();
-        let lines_of = |IncludedLogs { recorder, labels }| {
+        let lines_of = |IncludedLogs { recorder, selector }| {
             let timeline = recorder.timeline();
-            let pods = timeline.of_kind(&POD).filter(|pod| pod.has_labels(labels.iter()) && !is_shown(pod));
+            let pods = timeline
+                .of_kind(&POD)
+                .filter(|pod| kinds::selects(&selector, &pod.latest["metadata"]["labels"]) && !is_shown(pod));
             // Of a pod that was replaced, the exit is only that of being stopped.
             let pods = pods.filter(|pod| pod.exists() && listed.insert(pod.uid.clone()));
             let lines = explain::attempts(&pods.collect::<Vec<_>>());

@@ -3,12 +3,14 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use serde_json::Value;
+
 use crate::api::Collection;
 use crate::error::{Footer, Unhandled};
-use crate::kinds::Labels;
+
 use crate::recorder::Recorder;
 use crate::simulation::Simulation;
-use crate::sync::locked;
+use crate::sync::{Flag, locked};
 use crate::timeline::ControllerRecord;
 use crate::wait::Test;
 use crate::{Context, Error, ErrorKind};
@@ -18,7 +20,9 @@ pub(crate) struct TestState {
     /// Of the test's namespace.
     pub recorder: Arc<Recorder>,
     pub simulation: OnceLock<Arc<Simulation>>,
+    /// In its own namespace.
     pub created: Mutex<Vec<Created>>,
+    pub openings: Openings,
     pub included_logs: Mutex<Vec<IncludedLogs>>,
     /// Those of objects outside the namespace that an error was about.
     pub other_recorders: Mutex<Vec<Arc<Recorder>>>,
@@ -37,6 +41,17 @@ pub(crate) struct TestState {
     pub is_ending: AtomicBool,
 }
 
+/// The ways in which the test has let others write to the cluster. Teardown searches only for what those may have made.
+#[derive(Default)]
+pub(crate) struct Openings {
+    /// Programs may have made anything, releases of Helm's too.
+    pub gave_kubeconfig: Flag,
+    /// It has bound a role, so its pods may be operators.
+    pub gave_rights: Flag,
+    /// It has a Service or an address of its own at which a webhook can be registered.
+    pub can_serve_webhooks: Flag,
+}
+
 #[derive(Clone)]
 pub(crate) struct Created {
     pub collection: Collection,
@@ -48,7 +63,8 @@ pub(crate) struct Created {
 #[derive(Clone)]
 pub(crate) struct IncludedLogs {
     pub recorder: Arc<Recorder>,
-    pub labels: Labels,
+    /// A label selector, with `matchLabels` and `matchExpressions`.
+    pub selector: Value,
 }
 
 impl TestState {
@@ -64,6 +80,7 @@ impl TestState {
             recorder,
             simulation: OnceLock::new(),
             created: Mutex::default(),
+            openings: Openings::default(),
             included_logs: Mutex::default(),
             other_recorders: Mutex::default(),
             runtime: tokio::runtime::Handle::current(),

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{policy, sharing};
 use crate::api::{Api, Collection};
 use crate::kinds::{self, deployment::DEPLOYMENT};
 use crate::manifest::{Document, Elsewhere, invalid};
+use crate::ownership::{Located, Write, policy};
 use crate::sync::locked;
 use crate::timeline::{Fields, Kind, Object, RecordId, Via};
 use crate::wait::Terms;
@@ -20,13 +20,15 @@ pub(crate) enum Mode {
     /// Objects of this kind must be new; any others are applied.
     Create(Kind),
     Apply,
+    /// As `Apply`, but an object that no test has made is left as it is. That is for a chart's `crds/`.
+    Definitions,
 }
 
 impl Scope {
     pub async fn send(
         &self,
         terms: &Terms,
-        documents: Vec<Document>,
+        mut documents: Vec<Document>,
         mode: &Mode,
     ) -> Result<Vec<Arc<Subject>>> {
         let api = self.api.under(&terms.context);
@@ -40,29 +42,45 @@ impl Scope {
                 .advise(Remedy::ChooseNamespace));
             }
         }
+        let writes: Vec<_> = documents.iter_mut().map(|document| self.place(document, mode)).collect();
+        let mut existing = match &self.owner {
+            Some(owner) => {
+                let objects: Vec<_> =
+                    documents.iter().map(|it| &it.body).zip(writes.iter().copied()).collect();
+                Box::pin(owner.prepare(&api, &objects)).await?
+            }
+            None => vec![None; documents.len()],
+        };
         let mut subjects = Vec::new();
-        let last_policy = documents.iter().rposition(policy::is_policy);
+        let last_policy = documents.iter().rposition(|it| policy::is_policy(&it.kind()));
         for (index, document) in documents.into_iter().enumerate() {
             let rejected = format!("{}: the server rejected {}", document.origin, document.label());
-            subjects.push(Box::pin(self.send_one(&api, document, mode)).await.map_err(|error| {
-                match error.kind() {
-                    ErrorKind::Api => error.because(ErrorKind::Manifest, rejected),
-                    _ => error,
-                }
+            let sent =
+                Box::pin(self.send_one(&api, document.body, writes[index], existing[index].take())).await;
+            subjects.push(sent.map_err(|error| match error.kind() {
+                ErrorKind::Api => error.because(ErrorKind::Manifest, rejected),
+                _ => error,
             })?);
             if last_policy == Some(index) {
-                Box::pin(policy::await_in_force(self, &api)).await?;
+                Box::pin(self.await_policies(&api)).await?;
             }
         }
         Ok(subjects)
     }
 
-    async fn send_one(&self, api: &Api, mut document: Document, mode: &Mode) -> Result<Arc<Subject>> {
-        let (kind, context) = (document.kind(), &api.context);
+    /// Returns once the admission policies that have been written are in force.
+    pub async fn await_policies(&self, api: &Api) -> Result {
+        let own = self.test.as_ref().filter(|test| test.recorder.namespace == self.namespace);
+        policy::await_in_force(api, &self.namespace, own.map(|test| &*test.namespace_uid)).await
+    }
+
+    /// Gives the document the name and the namespace that it is going to have, and returns how it is to be written.
+    pub fn place(&self, document: &mut Document, mode: &Mode) -> Write {
         let named = document.namespace().filter(|_| document.elsewhere == Elsewhere::Allow);
-        let scope = self.within(named.unwrap_or(&self.namespace));
+        let namespace = named.unwrap_or(&self.namespace).to_owned();
         document.move_references(&self.namespace);
-        let metadata = &mut document.body["metadata"];
+        let (kind, metadata) = (document.kind(), &mut document.body["metadata"]);
+        metadata["namespace"] = namespace.into();
         metadata.as_object_mut().map(|metadata| metadata.remove("managedFields"));
         let is_generated = metadata["name"].text().is_empty();
         if is_generated {
@@ -70,32 +88,56 @@ impl Scope {
             let prefix: String = metadata["generateName"].text().chars().take(58).collect();
             metadata["name"] = format!("{prefix}{}", names::random(5)).into();
         }
-        let subject = Subject::named(scope.clone(), kind.clone(), metadata["name"].text());
+        match mode {
+            _ if is_generated => Write::Create,
+            Mode::Create(wanted) if *wanted == kind => Write::Create,
+            Mode::Definitions => Write::ApplyUnlessForeign,
+            Mode::Create(_) | Mode::Apply => Write::Apply,
+        }
+    }
+
+    /// With `existing`, nothing is written, since that object is to stay as it is.
+    async fn send_one(
+        &self,
+        api: &Api,
+        mut body: Value,
+        write: Write,
+        existing: Option<Value>,
+    ) -> Result<Arc<Subject>> {
+        let (kind, context, scope) = (Kind::of(&body), &api.context, self.within(body.namespace()));
+        let subject = Subject::named(scope.clone(), kind.clone(), body.name());
         let source = subject.locate(context).await?.clone();
         let collection = &source.collection;
-        metadata["namespace"] = collection.namespace.clone().into();
+        body["metadata"]["namespace"] = collection.namespace.clone().into();
         let is_shared = scope.shared_recorder(collection).is_some();
         if kinds::is_workload(&kind) || (is_shared && kind.is_custom()) {
             // A caller who may only create still can.
             subject.source(context).await.map(drop).or_else(ignoring(ErrorKind::Forbidden))?;
         }
 
-        let must_be_new = is_generated || matches!(mode, Mode::Create(wanted) if *wanted == kind);
-        let id = scope.write(api, &source, &document.body, must_be_new).await?;
-        subject.bind(id);
+        if let Some(test) = &self.test {
+            match &*kind.name {
+                "RoleBinding" | "ClusterRoleBinding" => test.openings.gave_rights.raise(),
+                "Service" => test.openings.can_serve_webhooks.raise(),
+                _ => {}
+            }
+        }
+        subject.bind(match &existing {
+            Some(object) => source.recorder.find_or_record(&kind, object),
+            None => scope.write(api, &source, &body, write).await?,
+        });
         if !is_shared || kind.name == "ResourceQuota" {
-            await_usable(api, collection, &document.body).await?;
+            await_usable(api, collection, existing.as_ref().unwrap_or(&body)).await?;
         }
         if kind == DEPLOYMENT {
             // It may be an operator, whose log explains the failures of other objects.
-            let labels = document.body["spec"]["selector"]["matchLabels"].pairs();
-            self.include_logs(context, &scope.namespace, labels).await?;
+            self.include_logs(context, &scope.namespace, &body["spec"]["selector"]).await?;
         }
         Ok(subject)
     }
 
     /// Creates or updates the object, and enters it in the timeline and among those that the test must remove.
-    async fn write(&self, api: &Api, source: &Source, body: &Value, must_be_new: bool) -> Result<RecordId> {
+    async fn write(&self, api: &Api, source: &Source, body: &Value, write: Write) -> Result<RecordId> {
         let Source { recorder, collection } = source;
         let (kind, name) = (&collection.kind, body.name());
         let earlier = recorder.timeline().records().len();
@@ -106,37 +148,51 @@ impl Scope {
                 .filter(|it| it.id >= earlier && !it.exists())
                 .map(|it| it.latest.clone())
         };
-        let outside = self.test.as_deref().filter(|test| !test.contains(collection));
-        let mut new = outside
-            .map_or_else(|| body.clone(), |test| sharing::with_test_as_owner(test, body, &Value::Null));
+        let outside = self.owner.as_deref().filter(|owner| owner.is_outside(collection));
+        let mut body = body.clone();
+        self.owner.as_ref().filter(|_| outside.is_none()).map(|owner| owner.adapt(&mut body));
+        let mut new = outside.map_or_else(|| body.clone(), |owner| owner.as_own(&body));
         // As kubectl does, so that what `kubectl get` prints can be applied.
         new["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
-        let (object, id, is_ours) = loop {
+        loop {
             match api.create_or_recall(collection, &new, &recall).await {
-                Err(error) if error.already_exists() && !must_be_new => {}
+                Err(error) if error.already_exists() && write != Write::Create => {}
                 created => {
-                    let created = created?;
+                    let created = Located { collection: collection.clone(), object: created? };
                     tracing::info!(object = kind.label(name), namespace = collection.namespace, "created");
-                    break (created.clone(), recorder.record(kind, created, Via::Change), true);
+                    if let Some(owner) = outside {
+                        owner.note_written(&created);
+                    } else if let Some(test) = &self.test {
+                        let (name, uid) = (name.to_owned(), created.uid().to_owned());
+                        locked(&test.created).push(Created { collection: collection.clone(), name, uid });
+                    }
+                    return Ok(recorder.record(kind, created.object, Via::Change));
                 }
             }
-            let Some(existing) = api.get(collection, name).await? else { continue };
-            let is_ours = sharing::test_owners(&existing).next().is_some();
-            let updated = match outside.filter(|_| is_ours) {
-                Some(test) => sharing::join(api, test, collection, &existing, body).await?,
-                None => Some(api.update(collection, &existing, body.clone()).await?),
+            let Some(object) = api.get(collection, name).await? else { continue };
+            let existing = Located { collection: collection.clone(), object };
+            let updated = match outside {
+                Some(_) if write == Write::ApplyUnlessForeign && existing.owner_references().is_empty() => {
+                    Some(existing.object)
+                }
+                Some(owner) => Box::pin(owner.update(api, &existing, &body)).await?,
+                None => update(api, &existing, &body).await?,
             };
             if let Some(updated) = updated {
-                let id = recorder.find_or_record(kind, &updated);
-                break (updated, id, is_ours);
+                return Ok(recorder.find_or_record(kind, &updated));
             }
-        };
-        if let Some(test) = self.test.as_ref().filter(|_| is_ours) {
-            let (name, uid) = (name.to_owned(), object.uid().to_owned());
-            locked(&test.created).push(Created { collection: collection.clone(), name, uid });
         }
-        Ok(id)
     }
+}
+
+/// `None` if the object was being deleted, and has gone by now. An apply that only takes a finalizer off it is meant to
+/// let it go.
+async fn update(api: &Api, existing: &Located, body: &Value) -> Result<Option<Value>> {
+    let updated = api.update(&existing.collection, &existing.object, body.clone()).await?;
+    if !updated.is_terminating() || updated.finalizers().count() < existing.finalizers().count() {
+        return Ok(Some(updated));
+    }
+    api.await_gone(&existing.collection, existing.name(), existing.uid()).await.map(|()| None)
 }
 
 fn ignoring(kind: ErrorKind) -> impl Fn(Error) -> Result {

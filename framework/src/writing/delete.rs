@@ -53,10 +53,15 @@ pub(crate) async fn delete_gracefully(subject: &Subject, terms: &Terms) -> Resul
     remove(subject, terms, &uid(subject, terms).await?, how).await
 }
 
+/// Returns once it is the test's turn to delete it.
 async fn uid(subject: &Subject, terms: &Terms) -> Result<String> {
     let uid = Waiter::new(subject, terms, Goal::present("to be deleted"))
         .read(|_, record| record.uid.clone())
         .await?;
+    if let Some(owner) = &subject.scope.owner {
+        let (api, source) = (subject.scope.api.under(&terms.context), subject.source(&terms.context).await?);
+        Box::pin(owner.before_delete(&api, &source.collection, subject.name())).await?;
+    }
     tracing::info!(object = subject.label(), "deleting");
     Ok(uid)
 }

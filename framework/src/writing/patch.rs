@@ -19,11 +19,11 @@ pub(crate) async fn patch(subject: &Subject, terms: &Terms, subresource: &str, m
     });
     patch["metadata"]["uid"] = uid.await?.into();
     let collection = &subject.source(&terms.context).await?.collection;
-    subject
-        .scope
-        .api
-        .under(&terms.context)
-        .patch(collection, subject.name(), subresource, &patch)
-        .await
-        .map(drop)
+    let api = subject.scope.api.under(&terms.context);
+    match &subject.scope.owner {
+        Some(owner) => {
+            Box::pin(owner.patch(&api, collection, subject.name(), subresource, &patch)).await.map(drop)
+        }
+        None => api.patch(collection, subject.name(), subresource, &patch).await.map(drop),
+    }
 }

@@ -95,12 +95,17 @@ async fn run_kind(
     let mut is_prepared = false;
     let meanwhile = async {
         kubeadm.notified().await;
+        if spec.is_simulating
+            && let Err(error) = simulating::configure_admission(context, cluster).await
+        {
+            return error;
+        }
         is_prepared = prepare_early(context, spec, cluster).await.is_ok();
         std::future::pending().await
     };
     let output = tokio::select! {
         output = command.stdin(lock.try_clone()?).on_stderr_line(progress).output(context) => output?,
-        never = meanwhile => never,
+        error = meanwhile => return Err(error),
     };
     Ok((output, is_prepared))
 }

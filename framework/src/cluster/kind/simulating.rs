@@ -3,12 +3,16 @@
 use kube::api::Patch;
 use serde_json::{Value, json};
 
-use crate::Result;
+use super::cluster::KindCluster;
 use crate::api::{Api, Collection, Removal};
-use crate::names::SIMULATED;
+use crate::names::{REAL, SIMULATED};
 use crate::timeline::{Fields, Kind, Object};
+use crate::{Context, Result};
 
 const HOST_PATH: &str = "kubernetes.io/host-path";
+
+/// In a folder that kubeadm mounts into the API server's container.
+const ADMISSION_FILE: &str = "/etc/kubernetes/pki/kindtest-admission.json";
 
 /// Puts the patches before the user's own.
 pub(super) fn add_to(config: &mut Value) {
@@ -16,7 +20,11 @@ pub(super) fn add_to(config: &mut Value) {
     let arguments = [
         ("enable-admission-plugins", "NodeRestriction,PodNodeSelector,PodTolerationRestriction"),
         ("disable-admission-plugins", "TaintNodesByCondition"),
+        ("admission-control-config-file", ADMISSION_FILE),
     ];
+    for node in config["nodes"].as_array_mut().into_iter().flatten() {
+        node["labels"][REAL.0] = REAL.1.into();
+    }
     let map: Value = arguments.into_iter().collect();
     let list: Value = arguments.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
     let patches = [("v1beta3", map), ("v1beta4", list)].map(|(version, arguments)| {
@@ -26,6 +34,22 @@ pub(super) fn add_to(config: &mut Value) {
     let own = config["kubeadmConfigPatches"].items().iter().cloned();
     config["kubeadmConfigPatches"] =
         patches.iter().map(|patch| patch.to_string().into()).chain(own).collect();
+}
+
+/// Has the API server give the pods of every other namespace a selector for the real nodes, since a taint does not
+/// keep off a pod that tolerates everything. Call it once kind has started the nodes; the server waits for the file.
+///
+/// The file is not mounted, because the engine may run on another machine.
+pub(super) async fn configure_admission(context: &Context, cluster: &KindCluster) -> Result {
+    let selectors = json!({"podNodeSelectorPluginConfig": {"clusterDefaultNodeSelector": format!("{}={}", REAL.0, REAL.1)}});
+    let plugins = json!([{"name": "PodNodeSelector", "configuration": selectors}]);
+    let file = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins});
+    let write = r#"mkdir -p "${1%/*}" && echo "$2" >"$1""#;
+    for node in cluster.kubernetes_nodes(context).await? {
+        let command = cluster.engine.command().args(["exec", &node, "sh", "-c", write, "sh", ADMISSION_FILE]);
+        command.arg(file.to_string()).run(context).await?;
+    }
+    Ok(())
 }
 
 /// For a cluster that kind has finished with.

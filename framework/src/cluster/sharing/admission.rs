@@ -12,13 +12,17 @@ use super::folder::Folder;
 use super::lock::{self, Access};
 use super::queue;
 use super::slot::Slot;
+use crate::context::Clock;
 use crate::sync::locked;
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Context, Error, ErrorKind, Result, names};
 
 static TESTS: Mutex<Vec<Weak<Test>>> = Mutex::new(Vec::new());
 
 /// What the namespaces of one test share, so that none of them queues behind another.
 pub(crate) struct Test {
+    /// It stands still while the test waits for its turn.
+    pub clock: Arc<Clock>,
+    own_id: String,
     thread: ThreadId,
     runtime: Option<tokio::runtime::Id>,
     namespaces: AtomicUsize,
@@ -51,10 +55,27 @@ impl Test {
         let starter = || alive().find(|test| thread.name().is_none() && test.slot.initialized());
         same.or_else(starter).unwrap_or_else(|| {
             let (slot, turns) = (OnceCell::new(), Mutex::default());
-            let test = Arc::new(Self { thread: thread.id(), runtime, namespaces: 0.into(), slot, turns });
+            let test = Arc::new(Self {
+                clock: Arc::default(),
+                own_id: names::random(12),
+                thread: thread.id(),
+                runtime,
+                namespaces: 0.into(),
+                slot,
+                turns,
+            });
             tests.push(Arc::downgrade(&test));
             test
         })
+    }
+
+    /// Tells it from all other tests. A child process has that of the test which started it.
+    pub fn id(&self) -> String {
+        let inherited = match self.slot.get() {
+            Some(slot) => slot.test_id.clone(),
+            None => Slot::of_ancestors().and_then(|slot| slot.test_id),
+        };
+        inherited.unwrap_or_else(|| self.own_id.clone())
     }
 
     /// Numbers the test's namespaces from 1.
@@ -87,7 +108,10 @@ impl Turn {
     pub async fn wait(&self, context: &Context, wanted: Access, limit: usize) -> Result {
         let cluster = &self.folder.name;
         let slot = context
-            .bound("another test to end", self.test.slot.get_or_try_init(|| Slot::acquire(limit)))
+            .bound(
+                "another test to end",
+                self.test.slot.get_or_try_init(|| Slot::acquire(limit, &self.test.own_id)),
+            )
             .await??;
         if wanted == Access::Exclusive
             && (self.access == Access::Shared || slot.inherits(cluster, Access::Shared))

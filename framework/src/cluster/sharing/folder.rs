@@ -27,6 +27,9 @@ pub(crate) struct State {
     pub ready: bool,
     /// What `KindCluster::node_states` gave when the cluster became ready.
     pub nodes: String,
+    /// It takes simulated nodes, and labels its real ones.
+    #[serde(default)]
+    pub is_simulating: bool,
 }
 
 impl Folder {
@@ -63,6 +66,16 @@ impl Folder {
     /// Holds a locked file for each namespace whose test is alive.
     pub fn namespace_locks(&self) -> PathBuf {
         self.home.join("live").join(&self.name)
+    }
+
+    /// Holds a locked file for each live test's namespace, with the turns that it has and wants.
+    pub fn seats(&self) -> PathBuf {
+        self.home.join("seats").join(&self.name)
+    }
+
+    /// Held while seats are read and written. It is for all clusters, since a test can be on several.
+    pub fn seats_lock(&self) -> PathBuf {
+        self.home.join("locks/seats")
     }
 
     /// Holds a ticket for each test that waits for its turn on the cluster.
@@ -120,6 +133,7 @@ mod tests {
             description: "1 node".into(),
             ready: true,
             nodes: "true 2026".into(),
+            is_simulating: false,
         };
         assert_eq!(reading(VERSION_1).unwrap(), Some(state));
     }

@@ -13,7 +13,7 @@ use crate::cluster::messages::unusable;
 
 const VERSION: u64 = 1;
 
-pub(super) fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
+pub(crate) fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
     let mut value = serde_json::to_value(content)?;
     value["version"] = VERSION.into();
     Ok(serde_json::to_vec_pretty(&value)?)

@@ -47,19 +47,19 @@ pub(crate) async fn acquire(context: &Context, what: &str, path: &Path, access: 
 }
 
 /// Creates a file that is locked before it has its name, so that it is never taken for a dead process's.
-pub(super) fn create_locked(path: &Path) -> Result<File> {
+pub(crate) fn create_locked(path: &Path) -> Result<File> {
     let file = files::temporary_beside(path, b"")?;
     file.as_file().lock().map_err(|error| cannot_use(path, &error))?;
     file.persist(path).map_err(|failed| cannot_use(path, &failed.error))
 }
 
 /// Whether the file exists and is locked exclusively.
-pub(super) fn is_held(path: &Path) -> bool {
+pub(crate) fn is_held(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| file.try_lock_shared().is_err())
 }
 
 /// The entries of a folder, without the temporary files.
-pub(super) fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(crate) fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")).map(|entry| entry.path())
 }

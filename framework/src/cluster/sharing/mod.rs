@@ -5,10 +5,10 @@
 
 pub(super) mod admission;
 pub(super) mod folder;
-pub(super) mod json;
-pub(super) mod lock;
+pub(crate) mod json;
+pub(crate) mod lock;
 pub(super) mod namespace_lock;
-pub(super) mod once;
+pub(crate) mod once;
 pub(super) mod owner;
 mod queue;
 mod slot;

@@ -36,6 +36,13 @@ impl NamespaceLock {
         clusters.any(|cluster| lock::is_held(&cluster.join(namespace)))
     }
 
+    /// The namespaces of dead tests, without taking over their locks.
+    pub fn unheld(folder: &Folder) -> impl Iterator<Item = String> {
+        let unheld =
+            lock::files_in(&folder.namespace_locks()).filter(|path| !lock::is_held(path) && path.exists());
+        unheld.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
+    }
+
     /// Whether any live test has a namespace in the cluster.
     pub fn any_is_held(folder: &Folder) -> bool {
         lock::files_in(&folder.namespace_locks()).any(|path| lock::is_held(&path))

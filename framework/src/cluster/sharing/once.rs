@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::folder::Folder;
 use super::json;
@@ -29,15 +29,17 @@ struct Installed {
     digests: Vec<String>,
 }
 
+/// Of an object's content, wherever that is put.
+pub(crate) fn digest(body: &Value) -> String {
+    let mut body = body.clone();
+    if let Some(metadata) = body["metadata"].as_object_mut() {
+        metadata.remove("namespace");
+    }
+    names::fingerprint(body)
+}
+
 impl Installed {
     fn of(documents: &[Document]) -> Self {
-        let digest = |document: &Document| {
-            let mut body = document.body.clone();
-            if let Some(metadata) = body["metadata"].as_object_mut() {
-                metadata.remove("namespace");
-            }
-            names::fingerprint(body)
-        };
         Self {
             objects: documents
                 .iter()
@@ -48,7 +50,7 @@ impl Installed {
                     )
                 })
                 .collect(),
-            digests: documents.iter().map(digest).collect(),
+            digests: documents.iter().map(|document| digest(&document.body)).collect(),
         }
     }
 
@@ -116,6 +118,22 @@ pub(crate) fn installed_objects(folder: &Folder) -> BTreeSet<(String, String)> {
     objects.map(|(label, namespace)| (label, namespace.unwrap_or_else(|| "default".to_owned()))).collect()
 }
 
+/// The digest of the object with that label, if it is installed as it stands. `namespace` is `None` for a
+/// cluster-scoped one.
+pub(crate) fn installed_digest(folder: &Folder, label: &str, namespace: Option<&str>) -> Option<String> {
+    let is_current = |path: &PathBuf| {
+        path.extension().is_some_and(|it| it == "objects") && path.with_extension("json").exists()
+    };
+    lock::files_in(&folder.file("once")).filter(is_current).find_map(|path| {
+        let installed = json::read::<Installed>(&path).ok()??;
+        let is_it = |id: &(&str, &str)| id.0 == label && namespace.is_none_or(|namespace| namespace == id.1);
+        installed
+            .digest_by_object()
+            .into_iter()
+            .find_map(|(id, digest)| digest.filter(|_| is_it(&id)).cloned())
+    })
+}
+
 /// A manifest that has another version of one of these objects is no longer installed.
 fn forget_overwritten(records: &Path, new: &Installed) -> Result {
     for path in lock::files_in(records).filter(|path| path.extension().is_some_and(|it| it == "objects")) {
@@ -155,7 +173,6 @@ pub(crate) async fn unless_done(
 #[cfg(test)]
 mod tests {
     use rstest::rstest;
-    use serde_json::Value;
 
     use super::*;
     use crate::Manifest;

@@ -1,6 +1,6 @@
 //! Lets only `KINDTEST_PARALLEL` tests run at once, across processes.
 //!
-//! A slot is a locked file. It holds its process's id, and a line for each cluster that its test is on.
+//! A slot is a locked file. It holds its process's id, its test's id, and a line for each cluster that the test is on.
 //! A child process reads those of its ancestors, and so does not queue behind the test that waits for it.
 
 use std::fs::File;
@@ -16,7 +16,12 @@ use crate::{Result, settings};
 /// A cluster's name, and how a test is on it.
 type Entry = (String, Access);
 
+/// The start of the line with the test's id.
+const TEST: &str = "test ";
+
 pub(super) struct Slot {
+    /// `None` for the slot of an ancestor that is an earlier release.
+    pub test_id: Option<String>,
     /// `None` if an ancestor's slot serves this process too.
     file: Option<File>,
     own: Mutex<Vec<Entry>>,
@@ -24,7 +29,7 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    pub async fn acquire(limit: usize) -> Result<Self> {
+    pub async fn acquire(limit: usize, test_id: &str) -> Result<Self> {
         if let Some(slot) = Self::of_ancestors() {
             return Ok(slot);
         }
@@ -39,7 +44,12 @@ impl Slot {
         // A queue for each limit, or a test with a low one would hold up those for which a slot is free.
         let queue = settings.home.join(format!("queues/slots-{limit}"));
         let file = queue::wait(&queue, Access::Exclusive, || false, take_any).await?;
-        let slot = Self { file: Some(file), own: Mutex::default(), inherited: Vec::new() };
+        let slot = Self {
+            test_id: Some(test_id.to_owned()),
+            file: Some(file),
+            own: Mutex::default(),
+            inherited: Vec::new(),
+        };
         slot.write(&[])?;
         Ok(slot)
     }
@@ -48,17 +58,23 @@ impl Slot {
     pub fn of_ancestors() -> Option<Self> {
         let ancestors = ancestors();
         // The lock shows that its holder lives. The id only shows whose child this process is.
-        let entries_of = |path: PathBuf| {
+        let lines_of = |path: PathBuf| {
             let text = std::fs::read_to_string(&path).ok()?;
             let mut lines = text.lines();
             let is_ancestors = ancestors.contains(&lines.next()?.parse().ok()?) && lock::is_held(&path);
-            is_ancestors.then(|| lines.filter_map(parse).collect::<Vec<_>>())
+            is_ancestors.then(|| lines.map(str::to_owned).collect::<Vec<_>>())
         };
         let is_slot =
             |path: &PathBuf| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"slot-"));
         let slots = lock::files_in(&settings::get().ok()?.home.join("locks")).filter(is_slot);
-        let held: Vec<_> = slots.filter_map(entries_of).collect();
-        (!held.is_empty()).then(|| Self { file: None, own: Mutex::default(), inherited: held.concat() })
+        let held: Vec<_> = slots.filter_map(lines_of).collect();
+        let lines = || held.iter().flatten();
+        (!held.is_empty()).then(|| Self {
+            test_id: lines().find_map(|line| line.strip_prefix(TEST)).map(str::to_owned),
+            file: None,
+            own: Mutex::default(),
+            inherited: lines().filter_map(|line| parse(line)).collect(),
+        })
     }
 
     /// Whether an ancestor is on the cluster in this way.
@@ -90,9 +106,10 @@ impl Slot {
     }
 
     fn write(&self, entries: &[Entry]) -> Result {
-        let Some(file) = &self.file else { return Ok(()) };
+        let (Some(file), Some(test_id)) = (&self.file, &self.test_id) else { return Ok(()) };
         let lines = entries.iter().map(|(cluster, access)| format!("{cluster} {}\n", word(*access)));
-        let text: String = std::iter::once(format!("{}\n", std::process::id())).chain(lines).collect();
+        let text: String =
+            std::iter::once(format!("{}\n{TEST}{test_id}\n", std::process::id())).chain(lines).collect();
         // Overwritten before it is cut, so that a child never finds it empty.
         file.write_all_at(text.as_bytes(), 0)?;
         Ok(file.set_len(text.len() as u64)?)

@@ -97,6 +97,7 @@ async fn confine(host: &Host, terms: &Terms, webhook: &mut Value) -> Result {
     }
     // No selector applies to a cluster-scoped object.
     let api = host.scope.api.under(&terms.context);
+    let known = api.resources().await?;
     for rule in webhook.get_mut("rules").and_then(Value::as_array_mut).into_iter().flatten() {
         let texts = |field: &str| rule[field].items().iter().map(Fields::text).collect::<Vec<_>>();
         let mut has_own_definition = false;
@@ -107,7 +108,9 @@ async fn confine(host: &Host, terms: &Terms, webhook: &mut Value) -> Result {
             .collect();
         for (group, resource) in pairs {
             let plural = resource.split('/').next().unwrap_or_default();
-            if rule["scope"] != "Namespaced" && api.is_cluster_scoped(group, plural).await? {
+            if rule["scope"] != "Namespaced"
+                && known.iter().any(|it| !it.is_namespaced && it.kind.group() == group && it.plural == plural)
+            {
                 conversion::require_own(
                     host,
                     &api,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::api::{Api, Collection};
 use crate::names::WEBHOOKS_OF;
 use crate::operator::Host;
-use crate::operator::webhook_removal::{COLUMN, EARLIER, without_columns};
+use crate::ownership::conversions::{COLUMN, EARLIER, without_columns};
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Error, ErrorKind, Result, names};
 
@@ -25,6 +25,13 @@ pub(super) async fn require_own(host: &Host, api: &Api, name: &str, what: &str) 
         return Ok(());
     }
     let definitions = Collection::of("CustomResourceDefinition", "");
+    let is_applied = api
+        .get_metadata(&definitions, name)
+        .await?
+        .is_some_and(|it| it.is_owned_by(&host.test.namespace_uid));
+    if let Some(owner) = host.scope.owner.as_ref().filter(|_| is_applied) {
+        owner.keep_to_itself(api, &definitions, name).await?;
+    }
     loop {
         let definition = api.get(&definitions, name).await?.unwrap_or_default();
         if !definition.is_owned_by(&host.test.namespace_uid) || definition.owner_references().len() != 1 {

@@ -17,8 +17,7 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     pub async fn new(host: &Host, context: &Context) -> Result<Self> {
-        // Its folder tells a sweep that this test may have left webhooks.
-        host.toolbox.kubeconfig()?;
+        host.test.openings.can_serve_webhooks.raise();
         let (name, ip) = match settings::get()?.webhook_address {
             Some(ip) => (ip.to_string(), ip),
             None if host.cluster.is_own() => match host.cluster.gateway(context).await? {

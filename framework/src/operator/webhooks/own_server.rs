@@ -41,8 +41,7 @@ impl WebhookServer {
     pub(crate) async fn new(host: Arc<Host>, context: &Context) -> Result<Self> {
         let endpoint = Endpoint::new(&host, context).await?;
         let (_, address) = endpoint.listen()?;
-        let folder =
-            host.cluster.tools_folder(&host.scope.namespace).join(format!("webhook-{}", address.port()));
+        let folder = host.toolbox.folder()?.join(format!("webhook-{}", address.port()));
         let (cert_file, key_file) = (folder.join("tls.crt"), folder.join("tls.key"));
         std::fs::create_dir_all(folder)?;
         std::fs::write(&cert_file, endpoint.certificate.cert.pem())?;

@@ -2,15 +2,18 @@
 
 mod chart;
 mod operation;
-mod outside;
+mod preview;
 mod printed;
 mod release;
+mod rendering;
+mod unfinished;
 mod values;
 mod watch;
 
 pub use chart::Chart;
-pub(crate) use outside::left_outside;
+
 pub use release::{Release, Upgrade};
 
-/// The annotation that makes an object a hook, and lists its events.
-const HOOK: &str = "helm.sh/hook";
+pub(crate) use unfinished::unfinished_hooks;
+
+use crate::names::HELM_HOOK as HOOK;

@@ -8,12 +8,15 @@ use futures::FutureExt;
 use futures::future::try_join_all;
 use serde_json::Value;
 
+use super::preview::Preview;
+use super::rendering::PostRenderer;
 use super::values::Options;
 use super::watch::Watch;
-use super::{HOOK, outside, printed};
+use super::{HOOK, printed, unfinished};
 use crate::api::{Collection, Removal};
 use crate::managers::reach_together;
 use crate::manifest::Document;
+use crate::ownership::{Write, policy};
 use crate::timeline::{Fields, Object};
 use crate::tools::{Program, Toolbox};
 use crate::verdict::goal::Reads;
@@ -56,25 +59,53 @@ impl Helm {
 
     /// Installs or upgrades.
     pub async fn deploy(&self, terms: &Terms, verb: &str, options: &Options) -> Result {
+        let (scope, context) = (&self.toolbox.scope, &terms.context);
+        let Preview { mut definitions, objects } = self.preview(context, verb, options).await?;
+        let owner = scope
+            .owner
+            .as_deref()
+            .ok_or_else(|| Error::new(ErrorKind::Usage, "Helm needs a test's namespace"))?;
+        // Helm takes only one post-renderer.
+        let can_adapt = !options.has("--post-renderer");
+        let write = |it: &Document| {
+            let is_hook = it.body.annotation(HOOK).is_some();
+            // Helm 3 does not show its hooks to a post-renderer.
+            Write::Helm {
+                replaces: is_hook || options.has("--take-ownership"),
+                is_adapted: can_adapt && !is_hook,
+            }
+        };
+        let writes: Vec<_> = definitions.iter_mut().map(|it| scope.place(it, &Mode::Definitions)).collect();
+        let all = definitions.iter().zip(writes).chain(objects.iter().map(|it| (it, write(it))));
+        let all: Vec<_> = all.map(|(document, write)| (&document.body, write)).collect();
+        Box::pin(owner.prepare(&scope.api.under(context), &all)).await?;
         // Helm never updates or removes these, so in a warm cluster a test would meet an earlier run's.
-        if !options.arguments.iter().any(|argument| argument == "--skip-crds") {
-            let words = [
-                vec!["show".into(), "crds".into()],
-                options.source(),
-                vec!["--".into(), options.chart.clone()],
-            ];
-            let files = self.print(&terms.context, words.concat(), ErrorKind::Manifest).await?;
-            let definitions = printed::documents(&printed::separated(&files))?;
-            self.toolbox.scope.send(terms, definitions, &Mode::Apply).await?;
-        }
-        let change = Change {
+        scope.send(terms, definitions, &Mode::Definitions).await?;
+
+        let mut change = Change {
             flags: [options.arguments.clone(), vec!["--skip-crds".into()]].concat(),
             last: Some(options.chart.clone()),
             waits: options.waits,
             refusal: ErrorKind::Manifest,
             verb,
         };
-        self.watched(terms, change).await?;
+        if can_adapt
+            && objects.iter().any(|it| owner.may_adapt(&it.kind()) && owner.adapt(&mut it.body.clone()))
+        {
+            let version =
+                self.print(context, vec!["version".into(), "--short".into()], ErrorKind::Failed).await?;
+            let renderer = PostRenderer::new(&self.toolbox.folder()?, version.starts_with("v3."))?;
+            change.flags.extend(renderer.flags.clone());
+            tokio::select! {
+            ended = self.watched(terms, change) => ended?,
+            Err(error) = renderer.serve(owner) => return Err(error),
+            }
+        } else {
+            self.watched(terms, change).await?;
+        }
+        if objects.iter().any(|it| policy::is_policy(&it.kind())) {
+            Box::pin(scope.await_policies(&scope.api.under(context))).await?;
+        }
         self.await_workloads(terms).await
     }
 
@@ -162,7 +193,7 @@ impl Helm {
         // The context has the deadline.
         let words = ["helm", verb, "--timeout=24h"].map(OsString::from).into_iter().chain(flags);
         let program = Program::new(words.chain(["--".into(), self.release.clone().into()]).chain(last));
-        let unfinished = outside::note_unfinished(&self.toolbox.folder()?, &self.release)?;
+        let unfinished = unfinished::note(&self.toolbox.folder()?, &self.release)?;
         let mut helm = self.toolbox.start(context, program).await?;
         // Past the deadline Helm runs on for a moment, while the watch finds out what it was waiting for.
         let unbounded = context.overtime(std::time::Duration::MAX);
@@ -173,8 +204,13 @@ impl Helm {
         if let Err((_, true)) = ended {
             helm.stop().await;
         }
-        if let Some(hooks) = self.known_hooks().await {
-            outside::adopt(&self.toolbox.scope, &hooks).await;
+        if let Some((hooks, owner)) = self.known_hooks().await.zip(self.toolbox.scope.owner.as_ref()) {
+            owner
+                .add_hooks(
+                    &self.toolbox.scope.api.under(&Context::new().with_timeout(10 * GATHERING)),
+                    &hooks,
+                )
+                .await?;
             drop(std::fs::remove_file(unfinished));
         }
         match ended {
@@ -214,7 +250,7 @@ impl Helm {
     }
 
     /// The Secrets in which Helm keeps the release.
-    async fn revisions(&self, context: &Context) -> Result<Vec<Value>> {
+    pub async fn revisions(&self, context: &Context) -> Result<Vec<Value>> {
         let secrets = Collection::of("Secret", &self.toolbox.scope.namespace)
             .all()
             .labelled([("owner".to_owned(), "helm".to_owned())].into());
@@ -246,7 +282,7 @@ impl Helm {
     }
 
     /// Runs a command that changes nothing.
-    async fn print(&self, context: &Context, words: Vec<OsString>, kind: ErrorKind) -> Result<String> {
+    pub async fn print(&self, context: &Context, words: Vec<OsString>, kind: ErrorKind) -> Result<String> {
         let mut helm = self
             .toolbox
             .start(context, Program::new([OsString::from("helm")].into_iter().chain(words)))

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
 use crate::manifest::Document;
 use crate::{Manifest, Result};
 
@@ -10,6 +12,39 @@ pub(super) fn documents(printed: &str) -> Result<Vec<Document>> {
     let is_notice = |line: &&str| line.starts_with("Pulled: ") || line.starts_with("Digest: ");
     let text = printed.lines().skip_while(is_notice).collect::<Vec<_>>().join("\n");
     Manifest::text(text).nameless().allow_other_namespaces().documents_if_any()
+}
+
+/// Parts what `helm template --include-crds` prints into the files of `crds/`, and the rest.
+pub(super) fn by_folder(printed: &str) -> (String, String) {
+    const HEADING: &str = "\n---\n# Source: ";
+    let (mut definitions, mut others) = (String::new(), String::new());
+    for file in format!("\n{printed}").split(HEADING).skip(1) {
+        let mut path: Vec<_> = file.lines().next().unwrap_or_default().split('/').collect();
+        // A chart's name comes first, and a subchart's after `charts`. Either may be `crds` too.
+        while path.len() > 2 && path[1] == "charts" {
+            path.drain(..2);
+        }
+        let is_definition = matches!(path[..], [_, "crds", _, ..] | ["crds", _]);
+        let part = if is_definition { &mut definitions } else { &mut others };
+        part.extend([HEADING, file]);
+    }
+    (definitions, others)
+}
+
+/// Has `edit` change the objects among what Helm has rendered. Those for which it returns false stay as they were written.
+pub(super) fn edited(rendered: &str, edit: impl Fn(&mut Value) -> bool) -> String {
+    let edit_one = |text: &str| {
+        // Parsing a large CRD takes seconds.
+        let may_change = ["admissionregistration.k8s.io", "DaemonSet"].iter().any(|sign| text.contains(sign));
+        let mut objects = documents(Some(text).filter(|_| may_change)?).ok()?;
+        let edits = objects.iter_mut().filter_map(|it| edit(&mut it.body).then_some(())).count();
+        let source = text.lines().find(|line| line.starts_with("# Source: ")).unwrap_or("#");
+        let texts: Vec<_> = objects.iter().map(|it| format!("\n{source}\n{:#}\n", it.body)).collect();
+        (edits > 0).then(|| texts.join("---"))
+    };
+    let texts: Vec<_> =
+        rendered.split("\n---").map(|text| edit_one(text).unwrap_or_else(|| text.to_owned())).collect();
+    texts.join("\n---")
 }
 
 /// Helm 3 prints the files of `crds/` with no `---` between them. A file begins where a top-level key comes
@@ -41,6 +76,39 @@ mod tests {
     const MARKED: &str = "---\napiVersion: v1\nkind: A\nmetadata: {name: NAME}\n";
     const JSON: &str =
         "{\n  \"apiVersion\": \"v1\", \"kind\": \"A\",\n  \"metadata\": {\"name\": \"NAME\"}\n}\n";
+
+    #[rstest::rstest]
+    #[case("shop/crds/a.yaml", true)]
+    #[case("crds/a.yaml", true)]
+    #[case("shop/charts/crds/crds/v1/a.yaml", true)]
+    #[case("shop/templates/crds/a.yaml", false)]
+    #[case("shop/charts/crds/templates/a.yaml", false)]
+    #[case("crds/templates/a.yaml", false)]
+    fn a_definition_is_known_by_its_folder(#[case] path: &str, #[case] is_definition: bool) {
+        let (definitions, others) =
+            super::by_folder(&format!("Pulled: it\n---\n# Source: {path}\n{YAML}{MARKED}"));
+        let counts = [definitions, others].map(|text| super::documents(&text).unwrap().len());
+        assert_eq!(counts, if is_definition { [2, 0] } else { [0, 2] });
+    }
+
+    #[test]
+    fn only_what_is_edited_is_written_anew() {
+        let set = |name| {
+            format!("---\n# Source: a\napiVersion: v1\nkind: DaemonSet\nmetadata: {{name: {name}}} # mine\n")
+        };
+        let rename = |body: &mut serde_json::Value| {
+            let is_it = body.name() == "b";
+            body["metadata"]["name"] = "edited".into();
+            is_it
+        };
+        let text = super::edited(&["a", "b", "c"].map(set).concat(), rename);
+        let names: Vec<_> =
+            super::documents(&text).unwrap().iter().map(|it| it.body.name().to_owned()).collect();
+        assert_eq!(
+            (names, text.matches("# mine").count()),
+            (["a", "edited", "c"].map(String::from).into(), 2)
+        );
+    }
 
     #[test]
     fn no_file_of_definitions_is_lost() {

@@ -53,6 +53,11 @@ macro_rules! value_methods {
 
 pub(super) use value_methods;
 
+const SOURCE_FLAGS: [&str; 7] =
+    ["--version", "--repo", "--username", "--password", "--ca-file", "--cert-file", "--key-file"];
+const SOURCE_SWITCHES: [&str; 4] =
+    ["--devel", "--plain-http", "--insecure-skip-tls-verify", "--pass-credentials"];
+
 /// What is installed, and how.
 #[derive(Clone)]
 pub(super) struct Options {
@@ -66,20 +71,45 @@ impl Options {
         Self { chart, arguments: Vec::new(), waits: true }
     }
 
+    pub fn has(&self, flag: &str) -> bool {
+        self.arguments.iter().any(|it| {
+            it.to_string_lossy().split('=').next() == Some(flag) && !it.to_string_lossy().ends_with("=false")
+        })
+    }
+
     /// Those of the arguments that say where the chart comes from.
     pub fn source(&self) -> Vec<OsString> {
-        const WITH_VALUE: [&str; 7] =
-            ["--version", "--repo", "--username", "--password", "--ca-file", "--cert-file", "--key-file"];
+        self.picked(&SOURCE_FLAGS, &SOURCE_SWITCHES)
+    }
+
+    /// Those of the arguments on which it depends what Helm renders.
+    pub fn rendering(&self) -> Vec<OsString> {
+        const FLAGS: [&str; 9] = [
+            "--set",
+            "--set-string",
+            "--set-json",
+            "--set-file",
+            "--set-literal",
+            "--values",
+            "-f",
+            "--post-renderer",
+            "--post-renderer-args",
+        ];
         const SWITCHES: [&str; 4] =
-            ["--devel", "--plain-http", "--insecure-skip-tls-verify", "--pass-credentials"];
+            ["--no-hooks", "--dependency-update", "--enable-dns", "--skip-schema-validation"];
+        self.picked(&[&SOURCE_FLAGS[..], &FLAGS].concat(), &[SOURCE_SWITCHES, SWITCHES].concat())
+    }
+
+    /// The switches, and the flags with their values.
+    fn picked(&self, flags: &[&str], switches: &[&str]) -> Vec<OsString> {
         let mut takes_next = false;
-        let is_source = |argument: &&OsString| {
+        let is_picked = |argument: &&OsString| {
             let text = argument.to_string_lossy();
             let flag = text.split('=').next().unwrap_or_default();
-            std::mem::replace(&mut takes_next, WITH_VALUE.contains(&&*text))
-                || WITH_VALUE.contains(&flag)
-                || SWITCHES.contains(&flag)
+            std::mem::replace(&mut takes_next, flags.contains(&&*text))
+                || flags.contains(&flag)
+                || switches.contains(&flag)
         };
-        self.arguments.iter().filter(is_source).cloned().collect()
+        self.arguments.iter().filter(is_picked).cloned().collect()
     }
 }

@@ -7,10 +7,10 @@ use tokio::time::Instant;
 
 use super::sharing;
 use crate::api::{Api, Removal};
-use crate::manifest::Document;
+
 use crate::names::CANARY;
 use crate::timeline::{Kind, Object};
-use crate::waiting::Scope;
+
 use crate::{ErrorKind, Result, names, settings};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -18,12 +18,13 @@ const KINDS: [&str; 2] = ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolic
 /// The server reads its policies anew each second. This is the wait where the canary cannot be seen.
 const REFRESHED: Duration = Duration::from_secs(3);
 
-pub(crate) fn is_policy(document: &Document) -> bool {
-    KINDS.contains(&&*document.kind().name)
+pub(crate) fn is_policy(kind: &Kind) -> bool {
+    KINDS.contains(&&*kind.name)
 }
 
-/// It takes them up in order. So this adds one more, and returns when that refuses a dry run.
-pub(crate) async fn await_in_force(scope: &Scope, api: &Api) -> Result {
+/// It takes them up, and lets go of them, in order. So this adds one more, and returns when that refuses a dry run in
+/// the namespace. With its UID, that namespace owns the canary.
+pub(crate) async fn await_in_force(api: &Api, namespace: &str, uid: Option<&str>) -> Result {
     let name = format!("kindtest-canary-{}", names::random(8));
     let what = "the admission policy to be in force";
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
@@ -35,14 +36,15 @@ pub(crate) async fn await_in_force(scope: &Scope, api: &Api) -> Result {
     let (mut created, refreshed) = (Vec::new(), settings::scaled(REFRESHED));
     let refuses = async {
         for (kind, spec) in KINDS.into_iter().zip(specs) {
-            let body =
+            let mut body =
                 json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec});
-            let owned =
-                scope.test.as_ref().map(|test| sharing::with_test_as_owner(test, &body, &Value::Null));
+            if let Some(uid) = uid {
+                sharing::add_owner(&mut body, namespace, uid, &Value::Null);
+            }
             let collection = api.locate(&Kind::new(API_VERSION, kind), "").await?;
-            created.push((api.create(&collection, &owned.unwrap_or(body)).await?, collection));
+            created.push((api.create(&collection, &body).await?, collection));
         }
-        let maps = crate::api::Collection::of("ConfigMap", &scope.namespace);
+        let maps = crate::api::Collection::of("ConfigMap", namespace);
         let probe = maps.dry_run(&json!({"metadata": {"name": name, "labels": {CANARY: name}}}));
         let since = Instant::now();
         let check = async || {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::leftovers::is_held;
 use crate::api::{Api, Collection, Removal};
 use crate::recorder::Recorder;
 use crate::timeline::{Object, POD, Record, Timeline};
@@ -13,8 +14,8 @@ use crate::{Cluster, Context, Result, kinds};
 const FEW_PODS: usize = 8;
 
 /// Deletes the recorder's namespace, so that nothing new can start in it, and at once its pods.
-/// Returns when those are gone, without waiting for the namespace object.
-pub(crate) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, creates_pods: bool) -> Result {
+/// Returns when those are gone or only held by a finalizer, without waiting for the namespace object.
+pub(super) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, creates_pods: bool) -> Result {
     let (namespace, context) = (&recorder.namespace, &api.context);
     let pods = Collection::of("Pod", namespace).all();
     // The pods' own grace periods must be on record first. A refusal shows below, after the deletes.
@@ -40,7 +41,8 @@ pub(crate) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
             recorder.flush(context, &[&POD]).await?;
         }
         let is_settled = |timeline: &Timeline| {
-            let mut alive = timeline.of_kind(&POD).filter(|pod| pod.exists()).peekable();
+            let is_awaited = |pod: &&Record| pod.exists() && !(pod.terminating.is_some() && is_held(*pod));
+            let mut alive = timeline.of_kind(&POD).filter(is_awaited).peekable();
             if alive.peek().is_none() {
                 Some(true)
             } else {

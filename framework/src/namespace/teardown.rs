@@ -1,0 +1,245 @@
+//! Removes what a test made, in the order that is quickest and leaves no container running.
+//!
+//! 1. Whatever intercepts requests goes, since it could refuse the rest.
+//! 2. What has a finalizer goes, owners before their children, while the test's operators still run.
+//! 3. The operators stop, and everything else goes side by side.
+//! 4. What the test has overwritten is put back.
+
+use std::collections::HashSet;
+
+use tokio::sync::OnceCell;
+
+use super::contents;
+use super::environment::Environment;
+use crate::cluster::NamespaceLock;
+use crate::ownership::leftovers::{self, is_held};
+use crate::ownership::{Estate, Finalizers, HURRY, Located, Remover, Search};
+use crate::sync::locked;
+use crate::timeline::{Fields, Object, POD};
+use crate::{Result, kinds, signals, tools};
+
+/// An operator may make an object again just as its owner goes, so teardown looks again, up to this many times.
+const MOST_PASSES: usize = 3;
+
+/// What a test has done that teardown must reckon with. A test that has done none of it pays for none.
+#[derive(Clone, Copy)]
+#[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
+struct Needs {
+    /// Programs may have installed releases, and may have left pods on their way.
+    has_run_programs: bool,
+    /// Controllers or programs may have made objects of any kind in the namespace, or put finalizers on them.
+    has_other_writers: bool,
+    /// Controllers of its own run, in its process or in its pods, and end with it.
+    has_operators: bool,
+    may_have_interceptors: bool,
+}
+
+impl Needs {
+    fn of(Environment { test, operators, .. }: &Environment, estate: &Estate) -> Self {
+        let (has_tasks, has_run_programs) =
+            (operators.tasks.any_spawned(), test.openings.gave_kubeconfig.is_raised());
+        let pods_may_write = has_run_programs || test.openings.gave_rights.is_raised();
+        let runs_pods = !test.recorder.is_played()
+            && test.recorder.timeline().of_kind(&POD).any(crate::timeline::Record::is_active);
+        let has_other_writers = has_tasks || pods_may_write || !locked(&test.included_logs).is_empty();
+        let has_custom_resources = locked(&test.created).iter().any(|it| it.collection.kind.is_extension());
+        Self {
+            has_run_programs,
+            has_other_writers,
+            has_operators: has_tasks || (pods_may_write && runs_pods) || estate.has_workloads(),
+            may_have_interceptors: has_other_writers
+                || has_custom_resources
+                || !estate.is_empty()
+                || test.openings.can_serve_webhooks.is_raised()
+                || operators.written.may_intercept.is_raised(),
+        }
+    }
+}
+
+struct Teardown<'a> {
+    environment: &'a Environment,
+    needs: Needs,
+    remover: Remover,
+    emptied: OnceCell<()>,
+}
+
+pub(super) async fn tear_down(
+    environment: &Environment,
+    lock: NamespaceLock,
+    finalizers: Finalizers,
+) -> Result {
+    let Environment { cluster, scope, test, owner, .. } = environment;
+    let mut estate = owner.estate();
+    let teardown = Teardown::new(environment, &estate, finalizers);
+    test.simulation.get().inspect(|simulation| simulation.close());
+
+    // The searches take a hundred requests, and after a signal the pods need most of the time left.
+    let pods_meanwhile = async {
+        signals::received().await;
+        tokio::time::sleep(HURRY).await;
+        teardown.empty().await;
+        std::future::pending::<std::convert::Infallible>().await
+    };
+    tokio::select! {
+        () = Box::pin(teardown.run(&mut estate)) => {}
+        never = pods_meanwhile => match never {},
+    }
+
+    let remover = &teardown.remover;
+    let outcome = remover.outcome(&format!("namespace {} could not be emptied", scope.namespace));
+    if outcome.is_ok() {
+        drop(std::fs::remove_dir_all(cluster.tools_folder(&scope.namespace)));
+        estate.forget();
+        tracing::info!(elapsed = ?remover.progress.began.elapsed(), "torn down");
+    }
+    // Only force can help against a finalizer, so later tests should not queue up to try.
+    if outcome.is_ok() || remover.is_only_held() {
+        lock.release();
+    }
+    owner.leave(outcome.is_ok());
+    leftovers::stripped(&scope.namespace, &outcome?)
+}
+
+/// For a namespace that is kept: ends all of its effect on other tests.
+pub(super) async fn disarm(environment: &Environment) -> Result {
+    let mut estate = environment.owner.estate();
+    let Teardown { needs, remover, .. } = Teardown::new(environment, &estate, Finalizers::Await);
+    if needs.may_have_interceptors {
+        estate.disarm(&remover).await;
+    }
+    remover
+        .outcome(&format!("namespace {} could not be kept from other tests", environment.scope.namespace))
+        .map(drop)
+}
+
+impl<'a> Teardown<'a> {
+    fn new(environment: &'a Environment, estate: &Estate, finalizers: Finalizers) -> Self {
+        let Environment { cluster, scope, test, .. } = environment;
+        let remover =
+            Remover::new(cluster, &scope.api, finalizers).leaving(&scope.namespace, &test.namespace_uid);
+        Self { environment, needs: Needs::of(environment, estate), remover, emptied: OnceCell::new() }
+    }
+
+    async fn run(&self, estate: &mut Estate) {
+        let Self { environment: Environment { cluster, scope, .. }, needs, remover, .. } = self;
+        if needs.has_run_programs {
+            estate
+                .add_hooks(
+                    &remover.api,
+                    &tools::unfinished_hooks(cluster, &remover.api, &scope.namespace).await,
+                )
+                .await;
+        }
+        if needs.may_have_interceptors {
+            Box::pin(estate.remove_interceptors(remover)).await;
+            if !needs.has_operators {
+                estate.release_conversions(remover).await;
+            }
+        }
+
+        let search = Search { releases: needs.has_run_programs, dependents: false };
+        let (outside, inside) = tokio::join!(estate.find(remover, search), self.list());
+        // Somebody else's operator may need a CRD in order to let go of another kind's object.
+        let awaits_operator = inside.iter().any(|it| is_held(it) && it.collection.kind.is_extension());
+        let is_needed =
+            |it: &Located| needs.has_operators || (awaits_operator && it.is_a("CustomResourceDefinition"));
+        let (needed, unneeded): (Vec<_>, Vec<_>) = outside.into_iter().partition(is_needed);
+        let in_order = async {
+            let inside = Box::pin(self.finalize(inside, &needed)).await;
+            if needs.may_have_interceptors && needs.has_operators {
+                estate.release_conversions(remover).await;
+            }
+            self.stop_operators().await;
+            tokio::join!(Box::pin(self.remove_inside(inside)), Box::pin(remover.remove_with_pods(needed)));
+        };
+        tokio::join!(in_order, Box::pin(remover.remove_with_pods(unneeded)));
+
+        if needs.has_operators {
+            // One of them may have registered its webhook again.
+            Box::pin(estate.remove_interceptors(remover)).await;
+        }
+        estate.put_back_all(remover).await;
+    }
+
+    async fn list(&self) -> Vec<Located> {
+        Box::pin(contents::list(self.environment, &self.remover.api, self.needs.has_other_writers)).await
+    }
+
+    /// Removes what needs a controller in order to go, and returns what the namespace still has.
+    async fn finalize(&self, mut inside: Vec<Located>, outside: &[Located]) -> Vec<Located> {
+        let mut outside = outside;
+        for _ in 0..MOST_PASSES {
+            let doomed =
+                self.in_need_of_controllers(inside.iter().chain(std::mem::take(&mut outside)).collect());
+            if doomed.is_empty() {
+                break;
+            }
+            let hurry = async {
+                signals::received().await;
+                tokio::time::sleep(HURRY * 2).await;
+            };
+            let have_gone = tokio::select! {
+                have_gone = self.remover.remove_owners_first(doomed) => have_gone,
+                () = hurry => false,
+            };
+            inside = self.list().await;
+            if !have_gone {
+                break;
+            }
+        }
+        inside
+    }
+
+    /// Those with a finalizer, those on which the test's operator may be about to put one, and their owners.
+    fn in_need_of_controllers(&self, mut others: Vec<&Located>) -> Vec<Located> {
+        let is_custom = |it: &Located| self.needs.has_operators && it.collection.kind.is_extension();
+        let mut doomed: Vec<_> = others.extract_if(.., |it| is_held(*it) || is_custom(it)).collect();
+        // An operator runs in these, or cannot do without them.
+        others.retain(|it| {
+            !kinds::is_workload(&it.collection.kind)
+                && !it.is_a("Namespace")
+                && !it.is_a("CustomResourceDefinition")
+        });
+        loop {
+            let owners: HashSet<_> =
+                doomed.iter().flat_map(|it| it.owner_references()).map(|it| it["uid"].text()).collect();
+            let more: Vec<_> = others.extract_if(.., |it| owners.contains(it.uid())).collect();
+            if more.is_empty() {
+                return doomed.into_iter().cloned().collect();
+            }
+            doomed.extend(more);
+        }
+    }
+
+    /// A controller that has finalizers on pods is needed until those are gone.
+    async fn stop_operators(&self) {
+        let Environment { test, operators, .. } = self.environment;
+        if !test.recorder.timeline().of_kind(&POD).any(|pod| pod.exists() && is_held(pod)) {
+            operators.tasks.stop().await;
+        }
+    }
+
+    async fn remove_inside(&self, mut objects: Vec<Located>) {
+        // Kubernetes would delete custom resources only seconds later, and the next test's operator would meet them.
+        objects.retain(|it| is_held(it) || it.collection.kind.is_extension());
+        let (held, custom) = objects.into_iter().partition(is_held);
+        let pods_first = async {
+            self.empty().await;
+            self.remover.remove(custom).await;
+        };
+        tokio::join!(pods_first, self.remover.remove(held));
+    }
+
+    async fn empty(&self) {
+        let (Environment { test, .. }, remover) = (self.environment, &self.remover);
+        let empty = async || {
+            let creates_pods = self.needs.has_run_programs || !locked(&test.included_logs).is_empty();
+            Box::pin(remover.empty(&test.recorder, creates_pods)).await;
+            if let Some(simulation) = test.simulation.get() {
+                remover.progress.note();
+                remover.go_on(simulation.remove(&remover.api).await);
+            }
+        };
+        self.emptied.get_or_init(empty).await;
+    }
+}

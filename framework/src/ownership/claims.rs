@@ -1,0 +1,292 @@
+//! Who has to wait for whom. These rules are pure: they see only what each seat holds and wants.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::party::Party;
+
+/// How long a newcomer lets earlier waiters go first. Those may be waiting for a test that in turn waits for the
+/// newcomer in its own code, which nobody here can see.
+const COURTESY: Duration = Duration::from_mins(1);
+
+/// Something that tests use without naming it, and that one test can change for all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Commons {
+    /// Every test uses this.
+    Cluster,
+    /// Namespaces that kindtest did not make for a test, such as `default`. A confined interceptor still sees them.
+    OtherNamespaces,
+    /// The roles `view`, `edit` and `admin`, to which other roles can add.
+    AggregatedRoles,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Claims {
+    /// The keys of objects, each with a digest of its content. Those with the same digest share it.
+    pub names: BTreeMap<String, String>,
+    /// Each with the key of an object that changes it.
+    pub changes: BTreeMap<Commons, String>,
+    pub uses: BTreeSet<Commons>,
+    /// The keys of objects that it refers to, and must not find just because another test has made them.
+    /// These are wanted, but never held.
+    pub refers_to: BTreeSet<String>,
+}
+
+impl Claims {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn add(&mut self, more: &Self) {
+        self.names.extend(more.names.clone());
+        self.changes.extend(more.changes.clone());
+        self.uses.extend(&more.uses);
+    }
+
+    /// The object by which a test with these claims would change the result of one with the other's.
+    fn disturbs(&self, other: &Self) -> Option<&String> {
+        let is_used = |it: &Commons| *it == Commons::Cluster || other.uses.contains(it);
+        self.changes.iter().find_map(|(commons, object)| is_used(commons).then_some(object))
+    }
+
+    /// The names to which the other gives another content.
+    fn disputed<'a>(&'a self, other: &Self) -> impl Iterator<Item = (&'a String, &'a String)> {
+        self.names.iter().filter(|(key, content)| other.names.get(*key).is_some_and(|it| it != *content))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Want {
+    pub since: SystemTime,
+    /// Empty for a test that wants only to start.
+    pub claims: Claims,
+}
+
+/// What one namespace of a live test holds and wants.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Seat {
+    pub cluster: String,
+    pub namespace: String,
+    pub title: String,
+    pub party: Party,
+    pub holds: Claims,
+    pub wants: Vec<Want>,
+}
+
+impl Seat {
+    /// Such as `test db::migrates (namespace migrates-x7k2b9)`.
+    pub fn describe(&self) -> String {
+        format!("test {} (namespace {})", self.title, self.namespace)
+    }
+}
+
+/// Another test that is in the way, and the object that is the reason.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Obstacle<'a> {
+    pub seat: &'a Seat,
+    pub object: &'a String,
+    pub why: Why,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Why {
+    TheyHaveIt,
+    ItWouldDisturbThem,
+    TheyAskedFirst,
+}
+
+impl fmt::Display for Obstacle<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (test, object) = (self.seat.describe(), self.object);
+        match self.why {
+            Why::TheyHaveIt => write!(out, "{test} has {object}"),
+            Why::ItWouldDisturbThem => write!(out, "{object} would disturb {test}"),
+            Why::TheyAskedFirst => write!(out, "{test} has asked first, for {object}"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Decision<'a> {
+    Go,
+    Wait(Obstacle<'a>),
+    /// That test waits for this one, perhaps through others, because of the second object.
+    Deadlock(Obstacle<'a>, &'a String),
+}
+
+/// The seats of all live tests, on all clusters.
+pub(super) struct Seating<'a>(pub &'a [Seat]);
+
+impl<'a> Seating<'a> {
+    pub fn decide(&self, own: &'a Seat, want: &'a Want, now: SystemTime) -> Decision<'a> {
+        let obstacles = self.obstacles(own, want);
+        for obstacle in &obstacles {
+            if let Some(object) = self.waits_for(obstacle.seat, &own.party, &mut Vec::new()) {
+                return Decision::Deadlock(*obstacle, object);
+            }
+        }
+        let obstacle = obstacles.first().copied().or_else(|| self.earlier_waiter(own, want, now));
+        obstacle.map_or(Decision::Go, Decision::Wait)
+    }
+
+    fn kin(&self, seat: &'a Seat) -> impl Iterator<Item = &'a Seat> + use<'a> {
+        self.0.iter().filter(|it| it.party.is_kin(&seat.party))
+    }
+
+    fn neighbours(&self, own: &'a Seat) -> impl Iterator<Item = &'a Seat> + use<'a> {
+        self.0.iter().filter(|it| it.cluster == own.cluster && !it.party.is_kin(&own.party))
+    }
+
+    fn obstacles(&self, own: &'a Seat, want: &'a Want) -> Vec<Obstacle<'a>> {
+        let on_cluster = self.kin(own).filter(|it| it.cluster == own.cluster);
+        let ours: Vec<_> = on_cluster.map(|it| &it.holds).chain([&want.claims]).collect();
+        let in_the_way = |other: &'a Seat| {
+            let their_wants = || self.kin(other).flat_map(|it| &it.wants);
+            // Tests that share an object and make the same change to it go on together.
+            let is_agreed = |key, content| their_wants().any(|it| it.claims.names.get(key) == Some(content));
+            let disputed =
+                want.claims.disputed(&other.holds).find(|(key, content)| !is_agreed(*key, *content));
+            let is_only_theirs = |key: &&String| {
+                other.holds.names.contains_key(*key) && !ours.iter().any(|it| it.names.contains_key(*key))
+            };
+            let is_running = their_wants().next().is_none();
+            let theirs = (disputed.map(|(key, _)| key))
+                .or_else(|| want.claims.refers_to.iter().find(is_only_theirs))
+                .or_else(|| ours.iter().find_map(|it| other.holds.disturbs(it)));
+            let disturbing = ours.iter().find_map(|it| it.disturbs(&other.holds)).filter(|_| is_running);
+            match (theirs, disturbing) {
+                (Some(object), _) => Some(Obstacle { seat: other, object, why: Why::TheyHaveIt }),
+                (None, Some(object)) => Some(Obstacle { seat: other, object, why: Why::ItWouldDisturbThem }),
+                (None, None) => None,
+            }
+        };
+        self.neighbours(own).filter_map(in_the_way).collect()
+    }
+
+    /// The object because of which that seat's test waits for `party`, directly or through others.
+    fn waits_for(&self, seat: &'a Seat, party: &Party, visited: &mut Vec<&'a Party>) -> Option<&'a String> {
+        if visited.contains(&&seat.party) {
+            return None;
+        }
+        visited.push(&seat.party);
+        let mut obstacles = self
+            .kin(seat)
+            .flat_map(|waiter| waiter.wants.iter().flat_map(|want| self.obstacles(waiter, want)));
+        obstacles.find_map(|it| {
+            if it.seat.party.is_kin(party) {
+                Some(it.object)
+            } else {
+                self.waits_for(it.seat, party, visited)
+            }
+        })
+    }
+
+    /// Without this, a stream of tests that get on with each other would keep a waiter out for ever. Only a test that
+    /// holds nothing gives way, since nobody can be waiting for such a test.
+    fn earlier_waiter(&self, own: &'a Seat, want: &'a Want, now: SystemTime) -> Option<Obstacle<'a>> {
+        let has_been_courteous = now.duration_since(want.since).is_ok_and(|waited| waited > COURTESY);
+        if has_been_courteous || self.kin(own).any(|it| !it.holds.is_empty()) {
+            return None;
+        }
+        let is_starting = want.claims.is_empty() && self.kin(own).count() == 1;
+        self.neighbours(own).find_map(|other| {
+            let mut earlier = other.wants.iter().filter(|it| it.since < want.since);
+            let object = earlier.find_map(|Want { claims, .. }| {
+                let cluster = claims.changes.get(&Commons::Cluster).filter(|_| is_starting);
+                cluster.or_else(|| claims.disputed(&want.claims).next().map(|(key, _)| key))
+            })?;
+            Some(Obstacle { seat: other, object, why: Why::TheyAskedFirst })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    /// `x=1` is a name with a content, `?x` a reference, `!cluster` and `!others` are changes, and `others` is a use.
+    fn claims(text: &str) -> Claims {
+        let mut claims = Claims::default();
+        for word in text.split_whitespace() {
+            match (word, word.split_once('=')) {
+                (_, Some((key, content))) => drop(claims.names.insert(key.into(), content.into())),
+                ("!cluster", _) => drop(claims.changes.insert(Commons::Cluster, "api".into())),
+                ("!others", _) => drop(claims.changes.insert(Commons::OtherNamespaces, "hook".into())),
+                ("others", _) => drop(claims.uses.insert(Commons::OtherNamespaces)),
+                _ => drop(claims.refers_to.insert(word[1..].into())),
+            }
+        }
+        claims
+    }
+
+    /// Each seat is `TEST[/ROUND][@CLUSTER]: HOLDS [> WANTS]`, in the order of their arrival. The last one asks.
+    fn decide(seats: &[&str], waited: Duration) -> String {
+        let seat = |(text, second): (&&str, u64)| {
+            let (who, rest) = text.split_once(':').unwrap();
+            let (who, cluster) = who.split_once('@').unwrap_or((who, "one"));
+            let (test, round) =
+                who.split_once('/').map_or((who, None), |(test, round)| (test, Some(round.into())));
+            let (holds, wants) =
+                rest.split_once('>').map_or((rest, None), |(holds, wants)| (holds, Some(wants)));
+            let since = SystemTime::UNIX_EPOCH + Duration::from_secs(second);
+            Seat {
+                cluster: cluster.into(),
+                title: who.into(),
+                party: Party { test: test.into(), round },
+                holds: claims(holds),
+                wants: wants.map(|it| Want { since, claims: claims(it) }).into_iter().collect(),
+                ..Seat::default()
+            }
+        };
+        let seats: Vec<_> = seats.iter().zip(0..).map(seat).collect();
+        let own = seats.last().unwrap();
+        match Seating(&seats).decide(own, &own.wants[0], own.wants[0].since + waited) {
+            Decision::Go => "go".to_owned(),
+            Decision::Wait(it) => format!("wait for {} of {}", it.object, it.seat.title),
+            Decision::Deadlock(it, object) => {
+                format!("deadlock on {} of {} and {object}", it.object, it.seat.title)
+            }
+        }
+    }
+
+    #[rstest]
+    #[case::same_content(&["a: x=1", "b: > x=1"], "go")]
+    #[case::other_content(&["a: x=1", "b: > x=2"], "wait for x of a")]
+    #[case::another_cluster(&["a@two: x=1 !cluster", "b: > x=2"], "go")]
+    #[case::the_same_test(&["a: x=1", "a: > x=2 !cluster"], "go")]
+    #[case::another_round(&["a/1: x=1", "a/2: > x=2"], "wait for x of a/1")]
+    #[case::a_round_and_its_test(&["a: x=1", "a/1: > x=2 !cluster"], "go")]
+    #[case::the_same_change(&["a: x=1 > x=2", "b: x=1 > x=2"], "go")]
+    #[case::two_changes(&["a: x=1 > x=2", "b: x=1 > x=3"], "deadlock on x of a and x")]
+    #[case::opposite_orders(&["a: x=1 > y=1", "b: y=2 > x=2"], "deadlock on x of a and y")]
+    #[case::a_circle(&["a: x=1 > y=1", "b: y=2 > z=2", "c: z=3 > x=3"], "deadlock on x of a and z")]
+    #[case::a_chain(&["a: x=1 > y=1", "b: y=2", "c: z=3 > x=3"], "wait for x of a")]
+    #[case::a_reference(&["a: x=1", "b: > ?x"], "wait for x of a")]
+    #[case::a_reference_to_its_own(&["a: x=1", "b: x=1 > ?x"], "go")]
+    #[case::a_running_test(&["a:", "b: > !cluster"], "wait for api of a")]
+    #[case::a_waiting_test(&["a: > !cluster", "b: > !cluster"], "go")]
+    #[case::one_that_waits_elsewhere(&["a:", "a@two: > !cluster", "b@two:", "b: > !cluster"], "go")]
+    #[case::one_that_waits_for_its_name(&["a: > x=2", "b: x=1 > !cluster"], "go")]
+    #[case::a_taken_cluster(&["a: !cluster", "b: >"], "wait for api of a")]
+    #[case::a_taken_cluster_and_a_name(&["a: !cluster > x=1", "b: x=2 > !cluster"], "deadlock on api of a and x")]
+    #[case::a_confined_interceptor(&["a: !others", "b: > x=1 !others"], "go")]
+    #[case::which_sees_other_namespaces(&["a: !others", "b: > others"], "wait for hook of a")]
+    #[case::which_are_in_use(&["a: others", "b: > !others"], "wait for hook of a")]
+    #[case::a_newcomer(&["a:", "b: > !cluster", "c: >"], "wait for api of b")]
+    #[case::a_second_namespace(&["a:", "b: > !cluster", "a: >"], "go")]
+    #[case::a_later_sharer(&["a: x=1", "b: > x=2", "c: > x=1"], "wait for x of b")]
+    #[case::one_that_may_be_waited_for(&["a: x=1", "b: > x=2", "c: y=1 > x=1"], "go")]
+    fn who_waits_for_whom(#[case] seats: &[&str], #[case] expected: &str) {
+        assert_eq!(decide(seats, Duration::ZERO), expected);
+    }
+
+    #[test]
+    fn a_newcomer_gives_way_only_for_a_while() {
+        assert_eq!(decide(&["a:", "b: > !cluster", "c: >"], COURTESY * 2), "go");
+    }
+}

@@ -1,0 +1,111 @@
+//! One object on its way out.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::leftovers::{Leftover, is_built_in, is_held};
+use super::name::{DEFINITION, Located};
+use crate::api::{Api, Collection, found};
+use crate::timeline::{Fields, Kind, Object};
+use crate::{Result, names};
+
+/// Kubernetes begins to empty a namespace 5 s after its deletion.
+const EMPTYING: Duration = Duration::from_secs(8);
+
+pub(super) struct Doomed {
+    pub it: Located,
+    pub state: State,
+    /// Where a CRD's objects are.
+    pub instances: Option<Collection>,
+    /// Those of a CRD's or a namespace's objects that a finalizer holds, as last seen.
+    pub held_contents: Vec<Located>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Untouched,
+    Deleted,
+    /// It is gone, or it stays for another test.
+    Done,
+    /// The caller lacks the right to delete it.
+    Refused,
+}
+
+impl Doomed {
+    pub fn new(it: Located) -> Self {
+        Self { it, state: State::Untouched, instances: None, held_contents: Vec::new() }
+    }
+
+    /// Whether only somebody's finalizer keeps it.
+    pub fn is_held(&self) -> bool {
+        self.state == State::Deleted && (is_held(&self.it) || !self.held_contents.is_empty())
+    }
+
+    /// A number that falls as its removal gets on.
+    pub fn steps_left(&self) -> usize {
+        1 + self.it.finalizers().count() + self.held_contents.len()
+    }
+
+    pub fn leftovers(&self) -> impl Iterator<Item = Leftover> {
+        self.held_contents.iter().chain([&self.it]).map(|it| Leftover::new(&it.collection.kind, &it.object))
+    }
+
+    /// Whether its contents should have gone by themselves after that time.
+    pub fn is_overdue(&self, waited: Duration) -> bool {
+        self.instances.is_some() || (self.it.is_a("Namespace") && waited >= EMPTYING)
+    }
+
+    pub async fn look_inside(&mut self, api: &Api) -> Result {
+        let mut contents = Vec::new();
+        if let Some(instances) = &self.instances {
+            contents = list(api, instances).await?;
+        } else if self.it.is_a("Namespace") {
+            contents.extend(api.everything(self.it.name()).await?.into_iter().map(Located::from));
+            self.nudge(api).await;
+        }
+        contents.retain(is_held);
+        self.held_contents = contents;
+        Ok(())
+    }
+
+    /// If the namespace controller has met a pod or a fault, it looks again only much later, or after a change.
+    pub async fn nudge(&self, api: &Api) {
+        let change = json!({"metadata": {"annotations": {"kindtest/emptied": names::random(6)}}});
+        drop(api.patch(&self.it.collection, self.it.name(), "", &change).await);
+    }
+}
+
+pub(super) async fn list(api: &Api, collection: &Collection) -> Result<Vec<Located>> {
+    let objects = found(api.list_metadata(&collection.clone().all()).await)?.unwrap_or_default();
+    Ok(objects
+        .into_iter()
+        .map(|object| Located { collection: collection.of_listed(&object), object })
+        .collect())
+}
+
+/// Where the objects of a CRD are, in the version that needs no conversion.
+pub(super) fn instances_of(definition: &Value, namespace: Option<&str>) -> Option<Collection> {
+    debug_assert_eq!(definition["kind"], DEFINITION);
+    let spec = &definition["spec"];
+    let version = spec["versions"]
+        .items()
+        .iter()
+        .filter(|it| it["served"] == true)
+        .max_by_key(|it| it["storage"] == true)?;
+    let kind = Kind::new(
+        &format!("{}/{}", spec["group"].text(), version["name"].text()),
+        spec["names"]["kind"].text(),
+    );
+    Some(Collection::new(kind, spec["names"]["plural"].text(), namespace))
+}
+
+/// Removes the finalizers that are not Kubernetes' own. It does nothing if the object has changed since it was read.
+pub(super) async fn strip(api: &Api, it: &Located) -> Result<Option<Leftover>> {
+    let kept: Vec<_> = it.finalizers().filter(|it| is_built_in(it)).collect();
+    let patch = json!({"metadata": {"resourceVersion": it.object["metadata"]["resourceVersion"], "finalizers": kept}});
+    match api.patch(&it.collection, it.name(), "", &patch).await {
+        Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(None),
+        patched => patched.map(|_| Some(Leftover::new(&it.collection.kind, &it.object))),
+    }
+}

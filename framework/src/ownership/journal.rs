@@ -1,0 +1,126 @@
+//! What a test does outside its namespace. Each entry is written before its request is sent, so that whoever
+//! comes after a `kill -9` knows as much as the test did.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::name::{Located, Name};
+use super::undo::Undo;
+use crate::Result;
+use crate::cluster::{Folder, json, lock};
+use crate::names::HELM_HOOK;
+use crate::timeline::{Fields, Object};
+
+/// `outside/NAMESPACE`, which exists while the test has anything outside that namespace.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Journal {
+    pub(super) namespace_uid: String,
+    /// By the server's clock.
+    pub(super) began: String,
+    /// By their keys.
+    pub(super) objects: BTreeMap<String, Entry>,
+    /// Oldest first.
+    pub(super) undo: Vec<Undo>,
+}
+
+/// An object that the test or its Helm may have made.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub name: Name,
+    /// Known once kindtest itself has written it.
+    pub uid: Option<String>,
+    pub is_by_helm: bool,
+    /// It affects tests that do not name it, so it must not outlast its own.
+    pub is_disturbing: bool,
+}
+
+impl Journal {
+    /// An empty one for the test in that namespace.
+    pub(super) fn of(namespace: &Value) -> Self {
+        let began = namespace["metadata"]["creationTimestamp"].text().to_owned();
+        Self { namespace_uid: namespace.uid().to_owned(), began, ..Self::default() }
+    }
+
+    /// Enters an object that has turned out to be the test's.
+    pub(super) fn add(&mut self, it: &Located) {
+        let entry = Entry {
+            name: Name::of(&it.collection, it.name()),
+            uid: None,
+            is_by_helm: false,
+            is_disturbing: false,
+        };
+        self.objects.entry(it.key()).or_insert(entry).uid = Some(it.uid().to_owned());
+    }
+
+    fn path(folder: &Folder, namespace: &str) -> PathBuf {
+        folder.file("outside").join(namespace)
+    }
+
+    pub(super) fn read(folder: &Folder, namespace: &str) -> Result<Option<Self>> {
+        json::read(&Self::path(folder, namespace))
+    }
+
+    pub(super) fn write(&self, folder: &Folder, namespace: &str) -> Result {
+        json::write(&Self::path(folder, namespace), self)
+    }
+
+    pub(super) fn remove(folder: &Folder, namespace: &str) {
+        let _ = std::fs::remove_file(Self::path(folder, namespace));
+    }
+
+    /// Enters the hooks of a release that lie outside its namespace.
+    pub(super) fn add_hooks(&mut self, hooks: impl Iterator<Item = Name>) {
+        for name in hooks {
+            let entry = Entry { name, uid: None, is_by_helm: true, is_disturbing: false };
+            self.objects.entry(entry.name.key()).or_insert(entry);
+        }
+    }
+
+    /// Whether that is one of those hooks. An object that is older than the test only has the name of one.
+    pub(super) fn has_hook(&self, it: &Located) -> bool {
+        self.objects.get(&it.key()).is_some_and(|entry| entry.is_by_helm)
+            && it.annotation(HELM_HOOK).is_some()
+            && it.object["metadata"]["creationTimestamp"].text() >= self.began.as_str()
+            && !self.has_overwritten(&it.key())
+    }
+
+    pub(super) fn has_overwritten(&self, key: &str) -> bool {
+        self.undo.iter().any(|undo| undo.name.key() == key)
+    }
+
+    pub fn exists(folder: &Folder, namespace: &str) -> bool {
+        Self::path(folder, namespace).exists()
+    }
+
+    /// The namespaces that have one, be their tests alive or not.
+    pub fn namespaces(folder: &Folder) -> impl Iterator<Item = String> {
+        lock::files_in(&folder.file("outside"))
+            .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn version_1_opens() {
+        let kind = json!({"api_version": "v1", "name": "ConfigMap"});
+        let name = json!({"kind": kind, "namespace": "default", "name": "a"});
+        let undo = |way| json!({"name": name, "uid": "2", "installed": null, "way": way});
+        let journal = json!({
+            "version": 1, "namespace_uid": "1", "began": "2026-01-01T00:00:00Z",
+            "objects": {"configmap a in namespace default": {"name": name, "uid": null, "is_by_helm": true, "is_disturbing": false}},
+            "undo": [undo(json!({"Patch": [{"data": null}, ""]})), undo(json!({"Recreate": {}}))],
+        });
+        let journal: Journal = serde_json::from_value(journal).unwrap();
+        assert!(
+            journal.objects.iter().all(|(key, entry)| *key == entry.name.key()) && journal.undo.len() == 2
+        );
+    }
+}

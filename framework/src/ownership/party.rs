@@ -1,0 +1,74 @@
+//! Which test a namespace belongs to, and the labels by which a selector can tell.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::names::ALPHABET;
+
+/// How many characters of an id become labels. Two tests have the same four once in half a million times.
+const MARKS: usize = 4;
+
+/// A test, or one round of its crash test.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Party {
+    pub test: String,
+    pub round: Option<String>,
+}
+
+impl Party {
+    /// Whether they count as one test. Two rounds do not, but each does with the test that runs it.
+    pub(super) fn is_kin(&self, other: &Self) -> bool {
+        self.test == other.test
+            && (self.round.is_none() || other.round.is_none() || self.round == other.round)
+    }
+
+    /// The labels of its namespaces: one for each of the first characters of its ids.
+    pub fn labels(&self) -> impl Iterator<Item = (String, char)> {
+        let ids = [("test", self.test.as_str()), ("round", self.round.as_deref().unwrap_or_default())];
+        ids.into_iter().flat_map(|(what, id)| {
+            id.chars()
+                .take(MARKS)
+                .zip(1..)
+                .map(move |(mark, place)| (format!("kindtest/{what}-{place}"), mark))
+        })
+    }
+
+    /// Expressions that select its kin's namespaces, and those of no test.
+    ///
+    /// A selector has no "or". But `NotIn` also selects what lacks the label, and each label has so few values that
+    /// all the others can be listed.
+    pub(super) fn selector(&self) -> impl Iterator<Item = Value> {
+        self.labels().map(|(key, mark)| {
+            let others: Vec<_> = ALPHABET.iter().copied().map(char::from).filter(|it| *it != mark).collect();
+            json!({"key": key, "operator": "NotIn", "values": others})
+        })
+    }
+
+    /// Whether a namespace has such labels. Those of an earlier release have none.
+    pub fn has_labelled(namespace: &Value) -> bool {
+        namespace["metadata"]["labels"]["kindtest/test-1"].is_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    fn party(ids: &str) -> Party {
+        let (test, round) = ids.split_once('/').map_or((ids, None), |(test, round)| (test, Some(round)));
+        Party { test: test.to_owned(), round: round.map(str::to_owned) }
+    }
+
+    #[rstest]
+    fn a_selector_takes_exactly_its_kin_and_namespaces_of_no_test(
+        #[values("bcdf", "bcdf/2222")] own: &str,
+        #[values("", "bcdf", "bcdg", "ccdf", "bcdf/2222", "bcdf/2224", "bcdg/2222")] other: &str,
+    ) {
+        let labels: Value = party(other).labels().map(|(key, mark)| (key, mark.to_string())).collect();
+        let selector = json!({"matchExpressions": party(own).selector().collect::<Value>()});
+        let is_selected = crate::kinds::selects(&selector, &labels);
+        assert_eq!(is_selected, other.is_empty() || party(own).is_kin(&party(other)));
+    }
+}

@@ -1,0 +1,73 @@
+//! The files in which live tests say what they hold and want. A seat whose file is not locked is a dead test's.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::claims::Seat;
+use crate::Result;
+use crate::cluster::{Folder, NamespaceLock, json, lock};
+
+/// While this lives, no other test reads or writes a seat.
+pub(super) struct Floor(#[expect(dead_code, reason = "it is only held")] File);
+
+impl Floor {
+    /// This blocks, since nobody keeps it for longer than reading the seats takes.
+    pub fn take(folder: &Folder) -> Result<Self> {
+        let file = lock::open(&folder.seats_lock())?;
+        file.lock()?;
+        Ok(Self(file))
+    }
+
+    /// The seats of live tests, on every cluster.
+    #[expect(clippy::unused_self, reason = "it proves that no file is half written")]
+    pub fn seats(&self, folder: &Folder) -> Result<Vec<Seat>> {
+        let files = lock::files_in(&folder.seats().with_file_name("")).flat_map(|it| lock::files_in(&it));
+        files.filter(|path| lock::is_held(path)).filter_map(|path| json::read(&path).transpose()).collect()
+    }
+}
+
+/// A live test's own file.
+pub(super) struct SeatFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl SeatFile {
+    pub fn create(folder: &Folder, namespace: &str) -> Result<Self> {
+        let path = path(folder, namespace);
+        Ok(Self { file: lock::create_locked(&path)?, path })
+    }
+
+    /// In place, since the lock belongs to the file and not to its name.
+    pub fn write(&self, _: &Floor, seat: &Seat) -> Result {
+        let bytes = json::encode(seat)?;
+        self.file.write_all_at(&bytes, 0)?;
+        Ok(self.file.set_len(bytes.len() as u64)?)
+    }
+
+    /// Only dropping it leaves a dead seat, and the next test then looks for what this one has left in force.
+    pub fn remove(self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+}
+
+fn path(folder: &Folder, namespace: &str) -> PathBuf {
+    folder.seats().join(namespace)
+}
+
+pub(super) fn is_taken(folder: &Folder, namespace: &str) -> bool {
+    lock::is_held(&path(folder, namespace))
+}
+
+/// The namespaces of dead tests that may have left something in force. An earlier release's have no seat.
+pub(super) fn dead(folder: &Folder) -> Vec<String> {
+    let name = |path: &Path| Some(path.file_name()?.to_str()?.to_owned());
+    let seats = lock::files_in(&folder.seats()).filter(|path| !lock::is_held(path) && path.exists());
+    let unswept = NamespaceLock::unheld(folder).filter(|namespace| !path(folder, namespace).exists());
+    seats.filter_map(|path| name(&path)).chain(unswept).collect()
+}
+
+pub(super) fn remove_dead(folder: &Folder, namespace: &str) {
+    let _ = std::fs::remove_file(path(folder, namespace));
+}

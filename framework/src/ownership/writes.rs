@@ -1,0 +1,199 @@
+//! A test's writes to single objects outside its namespace.
+
+use kube::api::Patch;
+use serde_json::{Value, json};
+
+use super::claims::Claims;
+use super::name::{Located, Name};
+use super::owner::{Owner, Role};
+use super::plan::{Planned, Write};
+use super::sharing::{self, INSTALLED};
+use super::undo::{self, Undo};
+use crate::api::{Api, Collection, if_allowed};
+use crate::cluster::installed_digest;
+use crate::sync::locked;
+use crate::timeline::Object;
+use crate::{Result, names};
+
+impl Owner {
+    /// Whether writes to that collection are its concern.
+    pub fn is_outside(&self, collection: &Collection) -> bool {
+        collection.namespace.as_ref() != Some(&self.namespace)
+    }
+
+    /// What to create for `body`.
+    pub fn as_own(&self, body: &Value) -> Value {
+        self.as_shared(body, &Value::Null)
+    }
+
+    fn as_shared(&self, body: &Value, existing: &Value) -> Value {
+        let mut body = body.clone();
+        self.adapt(&mut body);
+        if self.role != Role::Install {
+            sharing::add_owner(&mut body, &self.namespace, &locked(&self.journal).namespace_uid, existing);
+        }
+        body
+    }
+
+    /// Teardown then knows the object even if somebody drops its owners.
+    pub fn note_written(&self, it: &Located) {
+        locked(&self.journal).add(it);
+    }
+
+    /// Applies `body` to an object that exists. `None` if that has changed or gone meanwhile, so that it has to be
+    /// read again.
+    pub async fn update(&self, api: &Api, it: &Located, body: &Value) -> Result<Option<Value>> {
+        let name = Name::of(&it.collection, it.name());
+        let is_made_by_tests = !sharing::makers(&self.cluster, it).is_empty();
+        if it.is_terminating() {
+            self.make_way(api, &Planned { name, body, write: Write::Apply }).await.map(|_| None)
+        } else if self.role == Role::Install {
+            self.install_over(api, it, body, is_made_by_tests).await
+        } else if is_made_by_tests && sharing::test_owners(&it.object).next().is_some() {
+            self.join(api, it, body).await
+        } else if is_made_by_tests || self.is_in_own_namespace(&name)? {
+            api.update(&it.collection, &it.object, body.clone()).await.map(Some)
+        } else if self.overwrites(api, it, body).await? {
+            self.overwrite(api, it, "", Patch::Apply(body)).await
+        } else {
+            Ok(Some(it.object.clone()))
+        }
+    }
+
+    async fn join(&self, api: &Api, it: &Located, body: &Value) -> Result<Option<Value>> {
+        let (mut body, uid) = (self.as_shared(body, &it.object), locked(&self.journal).namespace_uid.clone());
+        let others = sharing::other_owners(self.cluster.folder(), api, &it.object, &uid).await?;
+        sharing::leave_usable(&others, &it.object, &mut body)?;
+        for field in ["uid", "resourceVersion"] {
+            body["metadata"][field] = it.object["metadata"][field].clone();
+        }
+        match api.update(&it.collection, &it.object, body).await {
+            Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(None),
+            updated => updated.inspect(|_| self.note_written(it)).map(Some),
+        }
+    }
+
+    /// An object that tests have made is taken from them first, so that it outlasts them.
+    async fn install_over(
+        &self,
+        api: &Api,
+        it: &Located,
+        body: &Value,
+        is_made_by_tests: bool,
+    ) -> Result<Option<Value>> {
+        if !is_made_by_tests {
+            return api.update(&it.collection, &it.object, self.as_own(body)).await.map(Some);
+        }
+        let tests: Vec<_> = sharing::test_owners(&it.object).collect();
+        let owners: Vec<_> = it.owner_references().iter().filter(|owner| !tests.contains(owner)).collect();
+        let version = &it.object["metadata"]["resourceVersion"];
+        let metadata = json!({"resourceVersion": version, "ownerReferences": owners, "annotations": {INSTALLED: "true"}});
+        match api.patch(&it.collection, it.name(), "", &json!({"metadata": metadata})).await {
+            Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    /// Changes an object that no test has made, with the cluster to itself, and notes how to put it back.
+    async fn overwrite(
+        &self,
+        api: &Api,
+        it: &Located,
+        subresource: &str,
+        patch: Patch<&Value>,
+    ) -> Result<Option<Value>> {
+        let (collection, name, folder) =
+            (&it.collection, Name::of(&it.collection, it.name()), self.cluster.folder());
+        self.take_turn(api, Claims::to_cluster(name.key())).await?;
+        let Some(before) = api.get(collection, it.name()).await? else { return Ok(None) };
+        let foreseen = api.try_patch(collection, it.name(), subresource, &patch).await?;
+        self.write_journal(|it| {
+            it.undo.push(Undo::of_change(folder, &name, subresource, &before, &foreseen));
+        })?;
+        let after = match patch {
+            Patch::Apply(body) => api.update(collection, &before, body.clone()).await?,
+            patch => api.send_patch(collection, it.name(), subresource, &patch).await?,
+        };
+        // An apply may also have dropped fields, which its dry run does not show.
+        self.write_journal(|it| it.undo.push(Undo::of_change(folder, &name, subresource, &before, &after)))?;
+        Ok(Some(after))
+    }
+
+    /// Sends a merge patch. Tests that share the object wait for each other first, unless they send the same one.
+    pub async fn patch(
+        &self,
+        api: &Api,
+        collection: &Collection,
+        name: &str,
+        subresource: &str,
+        patch: &Value,
+    ) -> Result<Value> {
+        if let Some(it) = self.read_unless_own(api, collection, name).await? {
+            let is_made_by_tests = !sharing::makers(&self.cluster, &it).is_empty();
+            // What a controller owns is its business, and what is being deleted cannot be put back.
+            if is_made_by_tests || (it.owner_references().is_empty() && !it.is_terminating()) {
+                let merge = Patch::Merge(patch);
+                let foreseen = api.try_patch(collection, name, subresource, &merge).await?;
+                if undo::content(&foreseen, subresource) == undo::content(&it.object, subresource)
+                    && !is_made_by_tests
+                {
+                    return Ok(foreseen);
+                } else if is_made_by_tests {
+                    self.take_turn_for_change(api, &it, json!([subresource, patch])).await?;
+                } else if let Some(after) = self.overwrite(api, &it, subresource, merge).await? {
+                    return Ok(after);
+                }
+            }
+        }
+        api.patch(collection, name, subresource, patch).await
+    }
+
+    /// Call it before the test deletes an object. One that was installed is put back at the test's end.
+    pub async fn before_delete(&self, api: &Api, collection: &Collection, name: &str) -> Result {
+        let Some(it) = self.read_unless_own(api, collection, name).await? else { return Ok(()) };
+        let folder = self.cluster.folder();
+        if !sharing::makers(&self.cluster, &it).is_empty() {
+            self.take_turn_for_change(api, &it, "deleted".into()).await?;
+        } else if installed_digest(folder, &collection.kind.label(name), collection.namespace.as_deref())
+            .is_some()
+        {
+            self.take_turn(api, Claims::to_cluster(it.key())).await?;
+            if let Some(before) = api.get(collection, name).await? {
+                self.write_journal(|it| {
+                    it.undo.push(Undo::of_deletion(folder, &Name::of(collection, name), &before));
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once no other test shares the object, and keeps them from it.
+    #[cfg(feature = "webhooks")]
+    pub async fn keep_to_itself(&self, api: &Api, collection: &Collection, name: &str) -> Result {
+        let names = [(Name::of(collection, name).key(), self.sole_content())].into();
+        self.take_turn(api, Claims { names, ..Claims::default() }).await
+    }
+
+    /// `None` too if it is in a namespace that the test has made, and is not one that it has applied there.
+    async fn read_unless_own(
+        &self,
+        api: &Api,
+        collection: &Collection,
+        name: &str,
+    ) -> Result<Option<Located>> {
+        let wanted = Name::of(collection, name);
+        let is_applied = locked(&self.journal).objects.contains_key(&wanted.key());
+        if !self.is_outside(collection) || (!is_applied && self.is_in_own_namespace(&wanted)?) {
+            return Ok(None);
+        }
+        let object = if_allowed(api.get(collection, name).await)?;
+        Ok(object.map(|object| Located { collection: collection.clone(), object }))
+    }
+
+    async fn take_turn_for_change(&self, api: &Api, it: &Located, change: Value) -> Result {
+        let before =
+            locked(&self.seat).holds.names.get(&it.key()).cloned().unwrap_or_else(|| self.sole_content());
+        let names = [(it.key(), names::fingerprint(json!([before, change])))].into();
+        self.take_turn(api, Claims { names, ..Claims::default() }).await
+    }
+}

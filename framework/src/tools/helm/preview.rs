@@ -1,0 +1,106 @@
+//! What an install or an upgrade is going to make, as `helm template` tells beforehand.
+
+use std::ffi::OsString;
+
+use serde_json::Value;
+
+use super::operation::Helm;
+use super::printed;
+use super::values::Options;
+use crate::api::Call;
+use crate::manifest::Document;
+use crate::timeline::Fields;
+use crate::tools::Program;
+use crate::{Context, ErrorKind, Result};
+
+#[derive(Default)]
+pub(super) struct Preview {
+    /// What an install takes from `crds/`.
+    pub definitions: Vec<Document>,
+    /// The release's objects and all of its hooks.
+    pub objects: Vec<Document>,
+}
+
+impl Helm {
+    pub(super) async fn preview(&self, context: &Context, verb: &str, options: &Options) -> Result<Preview> {
+        let has_definitions = verb == "install" && !options.has("--skip-crds");
+        let mut program = Program::new(["helm", "template"]);
+        if has_definitions {
+            program = program.arg("--include-crds");
+        } else if verb == "upgrade" {
+            program = program.arg("--is-upgrade");
+            if !options.has("--reset-values") {
+                program = program.arg("--values=-").stdin(self.deployed_values(context).await);
+            }
+        }
+        program = self
+            .capabilities(context)
+            .await?
+            .into_iter()
+            .chain(options.rendering())
+            .fold(program, Program::arg);
+        // With the server, Helm refuses names that are taken and kinds that are yet to be defined. So that is only for
+        // a chart which cannot do without its lookups.
+        for dry_run in ["--dry-run=client", "--dry-run=server"] {
+            let program = program.clone().arg(dry_run).arg("--").arg(&self.release).arg(&options.chart);
+            if let Some(text) = self.attempt(context, program).await? {
+                let (definitions, objects) = printed::by_folder(&text);
+                return Ok(Preview {
+                    definitions: printed::documents(&definitions)?,
+                    objects: printed::documents(&objects)?,
+                });
+            }
+        }
+        // The real command is going to say what is wrong, if anything is.
+        let mut preview = Preview::default();
+        if has_definitions {
+            let words = [
+                vec!["show".into(), "crds".into()],
+                options.source(),
+                vec!["--".into(), options.chart.clone()],
+            ];
+            let files = self.print(context, words.concat(), ErrorKind::Manifest).await?;
+            preview.definitions = printed::documents(&printed::separated(&files))?;
+        }
+        Ok(preview)
+    }
+
+    /// The flags by which a template sees the cluster's version and kinds.
+    async fn capabilities(&self, context: &Context) -> Result<Vec<OsString>> {
+        let api = self.toolbox.scope.api.under(context);
+        let ask_version = Call::get("get its version".to_owned(), "/version".to_owned());
+        let (version, resources) = tokio::try_join!(api.json::<Value>(&ask_version), api.resources())?;
+        let kinds = resources.iter().flat_map(|it| {
+            [it.kind.api_version.to_string(), format!("{}/{}", it.kind.api_version, it.kind.name)]
+        });
+        let kinds = kinds
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .map(|it| format!("--api-versions={it}"));
+        Ok(kinds
+            .chain([format!("--kube-version={}", version["gitVersion"].text())])
+            .map(OsString::from)
+            .collect())
+    }
+
+    /// Those that an upgrade keeps.
+    async fn deployed_values(&self, context: &Context) -> String {
+        let revisions = self.revisions(context).await.unwrap_or_default();
+        let labels = revisions.iter().map(|secret| &secret["metadata"]["labels"]);
+        let deployed = labels
+            .filter(|it| it["status"] == "deployed")
+            .filter_map(|it| it["version"].text().parse::<u32>().ok());
+        let revision = format!("--revision={}", deployed.max().unwrap_or(0));
+        let program =
+            Program::new(["helm", "get", "values", "--output=json", &revision, "--", &self.release]);
+        self.attempt(context, program).await.ok().flatten().unwrap_or_default()
+    }
+
+    /// What a command that changes nothing has printed, unless it has failed.
+    async fn attempt(&self, context: &Context, program: Program) -> Result<Option<String>> {
+        let mut helm = self.toolbox.start(context, program).await?;
+        helm.unreported();
+        let output = helm.output(context).await?;
+        Ok((output.exit_code() == 0).then(|| output.stdout().to_owned()))
+    }
+}
