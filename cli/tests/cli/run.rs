@@ -93,7 +93,8 @@ async fn a_custom_resource_is_judged_by_what_is_expected(
         std::fs::write(folder.path().join(name), gadget.to_string()).unwrap();
         folder.path().join(name)
     });
-    let mut command = kindtest(&["run", "--var=GROUP=cli.example.com", "--timeout=15s", "../gadgets.yaml"]);
+    let mut command = kindtest(&["run", "--var=GROUP=cli.example.com", "../gadgets.yaml"]);
+    command.args((code != 0).then_some("--timeout=40s"));
     assert_says(&exits(2, command.arg(applied)).await, &["--expect says"]);
     let output = exits(code, command.arg("--expect").arg(expected)).await;
     assert_says(&output, &[line]);

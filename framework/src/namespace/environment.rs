@@ -41,7 +41,7 @@ impl Environment {
             Admission::enter(set_up, &options.test, &options.cluster, options.access).await?;
         let guard = signals::guard()?;
         let (api, party) =
-            (cluster.api(set_up)?, Party { test: options.test.id(), round: options.round.clone() });
+            (cluster.api(set_up)?, Party { tests: options.test.ids(), round: options.round.clone() });
         let role = if admission.access == Access::Exclusive { Role::ExclusiveTest } else { Role::Test };
         let owner =
             match Owner::enter(&cluster, &api, party, options.clock.clone(), role, [&name, &options.title])

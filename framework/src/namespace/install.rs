@@ -27,7 +27,7 @@ impl Cluster {
     pub fn install(&self, manifest: impl Into<Manifest>) -> Wait<bool> {
         let (manifest, test) = (manifest.into(), Test::current());
         let (cluster, party, clock) =
-            (self.clone(), Party { test: test.id(), round: None }, test.clock.clone());
+            (self.clone(), Party { tests: test.ids(), round: None }, test.clock.clone());
         let defaults = Defaults { clock: Some(clock.clone()), ..Defaults::default() };
         Wait::new(&defaults, async move |terms| {
             cluster.install_documents(&terms, party, clock, &manifest.documents()?).await

@@ -237,7 +237,7 @@ mod tests {
             Seat {
                 cluster: cluster.into(),
                 title: who.into(),
-                party: Party { test: test.into(), round },
+                party: Party { tests: vec![test.into()], round },
                 holds: claims(holds),
                 wants: wants.map(|it| Want { since, claims: claims(it) }).into_iter().collect(),
                 ..Seat::default()

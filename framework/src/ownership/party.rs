@@ -11,22 +11,24 @@ const MARKS: usize = 4;
 /// A test, or one round of its crash test.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Party {
-    pub test: String,
+    /// One id, or for a child process those of all the tests of its ancestors.
+    pub tests: Vec<String>,
     pub round: Option<String>,
 }
 
 impl Party {
     /// Whether they count as one test. Two rounds do not, but each does with the test that runs it.
     pub(super) fn is_kin(&self, other: &Self) -> bool {
-        self.test == other.test
+        self.tests.iter().any(|test| other.tests.contains(test))
             && (self.round.is_none() || other.round.is_none() || self.round == other.round)
     }
 
     /// The labels of its namespaces: one for each of the first characters of its ids.
     pub fn labels(&self) -> impl Iterator<Item = (String, char)> {
-        let ids = [("test", self.test.as_str()), ("round", self.round.as_deref().unwrap_or_default())];
+        let ids = [("test", self.tests.first()), ("round", self.round.as_ref())];
         ids.into_iter().flat_map(|(what, id)| {
-            id.chars()
+            id.map_or("", String::as_str)
+                .chars()
                 .take(MARKS)
                 .zip(1..)
                 .map(move |(mark, place)| (format!("kindtest/{what}-{place}"), mark))
@@ -58,7 +60,7 @@ mod tests {
 
     fn party(ids: &str) -> Party {
         let (test, round) = ids.split_once('/').map_or((ids, None), |(test, round)| (test, Some(round)));
-        Party { test: test.to_owned(), round: round.map(str::to_owned) }
+        Party { tests: vec![test.to_owned()], round: round.map(str::to_owned) }
     }
 
     #[rstest]

@@ -250,7 +250,7 @@ mod tests {
 
     #[test]
     fn confining_keeps_the_users_selector_and_adds_its_own_once() {
-        let party = Party { test: "bcdf".into(), round: None };
+        let party = Party { tests: vec!["bcdf".into()], round: None };
         let mut body =
             object(WEBHOOKS[0], "webhooks: [{namespaceSelector: {matchExpressions: [{key: team}]}}]");
         assert!(confine(&mut body, &party, "own") && confine(&mut body, &party, "own"));
@@ -264,7 +264,7 @@ mod tests {
     #[case("metadata: {}")]
     fn what_needs_no_confining_or_is_malformed_stays_as_written(#[case] fields: &str) {
         let mut body = object(WEBHOOKS[0], fields);
-        assert!(!confine(&mut body, &Party { test: "bcdf".into(), round: None }, "own"));
+        assert!(!confine(&mut body, &Party { tests: vec!["bcdf".into()], round: None }, "own"));
         assert_eq!(body, object(WEBHOOKS[0], fields));
     }
 }

@@ -69,13 +69,14 @@ impl Test {
         })
     }
 
-    /// Tells it from all other tests. A child process has that of the test which started it.
-    pub fn id(&self) -> String {
-        let inherited = match self.slot.get() {
-            Some(slot) => slot.test_id.clone(),
-            None => Slot::of_ancestors().and_then(|slot| slot.test_id),
+    /// What tells it from all other tests. A child process has the ids of all the tests of its ancestors, since it
+    /// cannot know which of them waits for it.
+    pub fn ids(&self) -> Vec<String> {
+        let ids = match self.slot.get() {
+            Some(slot) => slot.test_ids.clone(),
+            None => Slot::of_ancestors().map(|slot| slot.test_ids).unwrap_or_default(),
         };
-        inherited.unwrap_or_else(|| self.own_id.clone())
+        if ids.is_empty() { vec![self.own_id.clone()] } else { ids }
     }
 
     /// Numbers the test's namespaces from 1.

@@ -20,8 +20,8 @@ type Entry = (String, Access);
 const TEST: &str = "test ";
 
 pub(super) struct Slot {
-    /// `None` for the slot of an ancestor that is an earlier release.
-    pub test_id: Option<String>,
+    /// Its test's id, or those of all the tests whose slots it stands for.
+    pub test_ids: Vec<String>,
     /// `None` if an ancestor's slot serves this process too.
     file: Option<File>,
     own: Mutex<Vec<Entry>>,
@@ -45,7 +45,7 @@ impl Slot {
         let queue = settings.home.join(format!("queues/slots-{limit}"));
         let file = queue::wait(&queue, Access::Exclusive, || false, take_any).await?;
         let slot = Self {
-            test_id: Some(test_id.to_owned()),
+            test_ids: vec![test_id.to_owned()],
             file: Some(file),
             own: Mutex::default(),
             inherited: Vec::new(),
@@ -70,7 +70,7 @@ impl Slot {
         let held: Vec<_> = slots.filter_map(lines_of).collect();
         let lines = || held.iter().flatten();
         (!held.is_empty()).then(|| Self {
-            test_id: lines().find_map(|line| line.strip_prefix(TEST)).map(str::to_owned),
+            test_ids: lines().filter_map(|line| line.strip_prefix(TEST)).map(str::to_owned).collect(),
             file: None,
             own: Mutex::default(),
             inherited: lines().filter_map(|line| parse(line)).collect(),
@@ -106,7 +106,7 @@ impl Slot {
     }
 
     fn write(&self, entries: &[Entry]) -> Result {
-        let (Some(file), Some(test_id)) = (&self.file, &self.test_id) else { return Ok(()) };
+        let (Some(file), Some(test_id)) = (&self.file, self.test_ids.first()) else { return Ok(()) };
         let lines = entries.iter().map(|(cluster, access)| format!("{cluster} {}\n", word(*access)));
         let text: String =
             std::iter::once(format!("{}\n{TEST}{test_id}\n", std::process::id())).chain(lines).collect();

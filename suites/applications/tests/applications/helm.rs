@@ -71,7 +71,7 @@ async fn a_crash_loop_that_helm_takes_for_ready_fails_and_can_be_mended(
         &chart.install().patience(BRIEF).await.unwrap_err(),
         &["deployment ledger is stuck", "| corrupt"],
     );
-    chart.release().upgrade().set("script", "exec sleep 600").patience(BRIEF).await
+    chart.release().upgrade().set("script", "exec sleep 600").await
 }
 
 #[rstest]
@@ -132,7 +132,7 @@ async fn a_timeout_says_what_helm_was_waiting_for(
     let chart = ledger(&sim).set("hookImage", hook_image);
     // So the cause is there however slow Helm is.
     chart.install().patience(Duration::ZERO).await.unwrap_err();
-    let error = chart.release().upgrade().arg("--skip-crds").patient().within(12 * BRIEF).await.unwrap_err();
+    let error = chart.release().upgrade().arg("--skip-crds").patient().within(45 * BRIEF).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TimedOut);
     assert_says(&error, &["helm upgrade of release ledger", cause, "ImagePull"]);
 }

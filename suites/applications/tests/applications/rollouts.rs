@@ -226,14 +226,18 @@ async fn a_rollback_is_not_judged_by_the_pods_that_its_revision_once_had(
 #[rstest]
 #[tokio::test]
 async fn the_broken_pod_of_a_mended_deployment_is_no_obstacle(sim: TestNamespace) -> kindtest::Result {
-    sim.script([], PodScript::new().unready().run_for(3 * BRIEF).ready());
+    sim.script([], PodScript::new().unready());
     sim.script([], PodScript::new().for_image(UNPULLABLE).fail_to_pull());
     let mut broken = probed("Deployment");
     broken["spec"]["template"]["spec"]["containers"][0]["image"] = UNPULLABLE.into();
     sim.deployments().create(broken).await?.stuck().patience(Duration::ZERO).await?;
     sim.apply(probed("Deployment")).await?;
-    sim.pods().all().count(2).patient().await?;
-    sim.pods().labelled([("app", "web")]).ready().patience(BRIEF).await
+    let pods = sim.pods().all().count(2).patient().await?;
+    let mend = async {
+        pods[1].stays(|_| true, 3 * BRIEF).await?;
+        pods[1].set_ready(true).await
+    };
+    tokio::try_join!(sim.pods().labelled([("app", "web")]).ready().patience(BRIEF), mend).map(drop)
 }
 
 #[rstest]
@@ -256,7 +260,10 @@ async fn no_pods_are_counted_through_the_wrong_owner(sim: TestNamespace) -> kind
 #[case::absent_controller(json!({"managedBy": "example.com/absent"}), "example.com/absent")]
 #[tokio::test]
 async fn a_timeout_names_what_is_absent(ns: TestNamespace, #[case] spec: Value, #[case] cause: &str) {
-    let error =
-        ns.jobs().create_and_complete(JobBuilder::new("job").spec(spec)).within(3 * BRIEF).await.unwrap_err();
+    let job = ns.jobs().create(JobBuilder::new("job").spec(spec)).await.unwrap();
+    if cause == "node absent" {
+        job.pods().count(1).await.unwrap();
+    }
+    let error = job.completed().within(3 * BRIEF).await.unwrap_err();
     assert_says(&error.to_string().lines().next().unwrap(), &[cause]);
 }

@@ -95,6 +95,8 @@ async fn gatekeepers_objects(stage: &Stage) -> Vec<String> {
             listed.into_iter().filter_map(|it| it.metadata.name).filter(|it| it.contains("gatekeeper")),
         );
     }
+    // Kubernetes registers these for the CRDs, and removes them in its own time.
+    names.retain(|it| !matches!(&**it, "v1.gatekeeper.example.com" | "v2.gatekeeper.example.com"));
     names
 }
 

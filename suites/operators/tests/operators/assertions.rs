@@ -73,9 +73,14 @@ async fn a_file_of_objects_must_match_at_one_time(ns: TestNamespace) -> kindtest
         ns.expect(set("first", "1")).await?;
         ns.apply(Manifest::from(set("first", "2")).and(set("second", "1"))).await
     };
-    let (outcome, spoiled) = tokio::join!(ns.expect(&expected).within(3 * BRIEF), spoil);
-    assert_says(&outcome.unwrap_err(), &["configmap first", r#"data.a: expected "1", seen "2""#]);
-    spoiled?.all()[0].patch(json!({"data": {"a": "1"}})).await?;
+    let spoiled = tokio::select! {
+        early = ns.expect(&expected) => panic!("{early:?}"),
+        (spoiled, outcome) = async { (spoil.await, ns.expect(&expected).within(BRIEF).await) } => {
+            assert_says(&outcome.unwrap_err(), &["configmap first", r#"data.a: expected "1", seen "2""#]);
+            spoiled?
+        }
+    };
+    spoiled.all()[0].patch(json!({"data": {"a": "1"}})).await?;
     assert_eq!(ns.expect(expected).await?.all().len(), 2);
     assert_eq!(
         ns.objects::<ConfigMap>().named("first").matches("metadata: {}").await.unwrap_err().kind(),

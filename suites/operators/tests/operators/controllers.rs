@@ -24,8 +24,17 @@ async fn a_missing_right_is_named_and_the_used_ones_are_reported() -> kindtest::
     ns.dynamic("v1", "ConfigMap").named("blue-child").created().await?;
     let done = || blue.matches("status: {child: blue-child}");
     let denial = format!("denied: patch gadgets.{group}/status");
+    let has_failed_twice = || {
+        let count = std::cell::Cell::new(0);
+        logs_assert(|lines: &[&str]| {
+            count.set(lines.iter().filter(|it| it.contains("trying again")).count());
+            Ok(())
+        });
+        std::future::ready(Ok((count.get() >= 2).then_some(())))
+    };
+    ns.context().with_timeout(120 * BRIEF).poll_until("two reconciles", BRIEF / 20, has_failed_twice).await?;
     assert_says(
-        &done().within(2 * BRIEF).await.unwrap_err(),
+        &done().within(BRIEF).await.unwrap_err(),
         &["operator gadgets:", &denial, "INFO operators: reconciling gadget=\"blue\"", "409"],
     );
     assert!(logs_contain("reconciling"));

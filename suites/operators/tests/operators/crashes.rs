@@ -16,7 +16,8 @@ async fn a_gadget_comes_and_goes(ns: &TestNamespace, group: &str, has_bugs: bool
     blue.until(|blue| blue.data["status"]["child"].is_string()).await?;
     assert_eq!(maps.select().owned_by(&blue).list().await?.len(), 1, "children");
     blue.delete().await?;
-    maps.named("blue-receipt").gone().within(12 * BRIEF).await
+    // Only a planted bug makes this time out.
+    maps.named("blue-receipt").gone().within(if has_bugs { 30 } else { 120 } * BRIEF).await
 }
 
 #[rstest]

@@ -29,6 +29,7 @@ async fn the_deployed_operator_reaps_and_its_log_is_in_failures(ns: TestNamespac
         .await?;
     errand.until(|errand| errand.status.as_ref().is_some_and(|status| status.completed)).await?;
     job.gone().await?;
+    ns.pods().labelled([("app", "operator")]).log_line("reaping the Jobs of errands").await?;
     let error = errand.condition("Invented").within(Duration::from_millis(200)).await.unwrap_err();
     assert_says(&error, &[r#"status {"completed":true}"#, "| reaping the Jobs of errands"]);
     Ok(())

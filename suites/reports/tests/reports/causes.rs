@@ -88,7 +88,15 @@ async fn a_failing_probe_opens_on_the_unready_pod_and_not_on_one_that_got_over_a
     let cache = ns.statefulsets().create(cache).await?;
     let web = ns.statefulsets().create(fixture("applications/readiness-never-passes.yaml")).await?;
     tokio::try_join!(cache.ready(), ns.pods().named("web-0").started())?;
-    let _error = web.ready().within(Duration::from_secs(3)).await.unwrap_err();
+    let events = support::raw::<k8s_openapi::api::core::v1::Event>(&ns);
+    let about = kube::api::ListParams::default().fields("involvedObject.name=web-0,reason=Unhealthy");
+    let has_recurred =
+        async || Ok(events.list(&about).await?.iter().any(|it| it.count > Some(1)).then_some(()));
+    ns.context()
+        .with_timeout(Duration::from_mins(2))
+        .poll_until("two probes", Duration::from_millis(200), has_recurred)
+        .await?;
+    let _error = web.ready().within(Duration::from_secs(1)).await.unwrap_err();
     ns.close().await?;
     let script = r##"
         const found = [filter("ready"), filter("unhealthy")];

@@ -74,7 +74,7 @@ async fn the_watchdogs_variable_does_not_keep_a_test_from_running(
 
 #[tokio::test]
 async fn a_signal_ends_even_a_blocked_teardown_before_nextest_would() {
-    let machine = Machine::new().await;
+    let (_alone, machine) = (support::alone(), Machine::new().await);
     let mut child = Child::start(machine.victim("is_held_by_a_finalizer").env("ENDING", "block"));
     child.says("namespace=").await;
     child.signal(Signal::TERM);
@@ -85,7 +85,7 @@ async fn a_signal_ends_even_a_blocked_teardown_before_nextest_would() {
 
 #[tokio::test]
 async fn after_a_signal_pods_do_not_wait_for_a_slow_search() {
-    let machine = Machine::new().await;
+    let (_alone, machine) = (support::alone(), Machine::new().await);
     let proxy = Proxy::to(&machine.cluster);
     let mut command = machine.victim("blocks_after_handing_out_its_kubeconfig");
     let mut child = Child::start(command.env("KINDTEST_KUBECONFIG", proxy.kubeconfig()));
@@ -102,7 +102,7 @@ async fn after_a_signal_pods_do_not_wait_for_a_slow_search() {
 
 #[tokio::test]
 async fn a_second_signal_does_not_wait_for_teardown() {
-    let machine = Machine::new().await;
+    let (_alone, machine) = (support::alone(), Machine::new().await);
     let mut child = Child::start(machine.victim("is_held_by_a_finalizer").env("ENDING", "block"));
     let namespace = child.says("namespace=").await;
     child.signal(Signal::TERM);

@@ -43,11 +43,7 @@ async fn a_webhooks_denial_is_not_taken_for_missing_rights() {
         _ if request.contains("watch=") => (200, json!({})),
         _ => empty_list(),
     });
-    let error = PodManager::new(client, "default")
-        .create(PodBuilder::new("pod"))
-        .within(10 * SECOND)
-        .await
-        .unwrap_err();
+    let error = PodManager::new(client, "default").create(PodBuilder::new("pod")).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Manifest, "{error}");
 }
 

@@ -131,7 +131,7 @@ fn two_containers() -> JobBuilder {
 #[case::restart_limit(case("on-failure-limit"), "BackoffLimitExceeded", [script().print("attempt failed").exit(3)])]
 #[case::failure_policy(case("pod-failure-policy"), "PodFailurePolicy", [script().print("fatal").exit(42)])]
 #[case::success_policy(leader_decides(), "Complete", [
-    script().for_index(0).print("index 0").run_for(Duration::from_secs(2)).exit(0),
+    script().for_index(0).print("index 0").run_for(Duration::from_secs(15)).exit(0),
     stubborn().for_index(1).print("index 1"),
 ])]
 #[case::backoff_per_index(per_index(), "FailedIndexes", [script().exit(0), script().for_index(1).exit(1)])]

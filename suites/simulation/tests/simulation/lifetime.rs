@@ -18,7 +18,7 @@ async fn assert_gone(cluster: &Cluster, namespace: &str) -> kindtest::Result {
         Ok(is_gone.then_some(()))
     };
     // Another test's sweep may be the one that is at work.
-    let context = Context::new().with_timeout(Duration::from_secs(30));
+    let context = Context::new().with_timeout(Duration::from_mins(3));
     context.poll_until("its nodes and pods to go", Duration::from_millis(50), check).await
 }
 

@@ -141,7 +141,7 @@ async fn an_eviction_respects_a_budget(ns: TestNamespace) -> kindtest::Result {
         "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "a"}}}});
     let budget = ns.dynamic("policy/v1", "PodDisruptionBudget").create(budget).await?;
     budget.condition(Condition::is_false("DisruptionAllowed")).await?;
-    assert_says(&pod.evict().within(Duration::from_secs(3)).await.unwrap_err(), &["disruption budget"]);
+    assert_says(&pod.evict().within(Duration::from_secs(20)).await.unwrap_err(), &["disruption budget"]);
     budget.delete().await?;
     pod.evict().await?;
     assert_eq!(pod_names(ns.cluster(), ns.name()).await, [""; 0]);

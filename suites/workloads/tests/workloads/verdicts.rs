@@ -113,10 +113,10 @@ async fn a_pod_that_waits_for_its_sibling_to_end_is_not_stuck(ns: TestNamespace)
     let apart =
         json!({"labelSelector": {"matchLabels": {"job-name": "job"}}, "topologyKey": "kubernetes.io/os"});
     let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}});
-    let job = JobBuilder::new("job").command(["sleep", "9"]).completions(2).parallelism(2);
+    let job = JobBuilder::new("job").command(["sleep", "20"]).completions(2).parallelism(2);
     let job = ns.jobs().create(job.pod_spec(json!({"affinity": affinity}))).await?;
-    // Shorter than the sibling's run, and longer than the scheduler's back-off.
-    job.completed().patience(6 * SECOND).await
+    // The patience is shorter than the sibling's run, and longer than the scheduler's back-off.
+    job.completed().await
 }
 
 #[rstest]

@@ -16,6 +16,20 @@ pub enum Subject {
     Helm,
     /// A CRD and a ClusterRole that other tests apply too.
     Shared,
+    /// A ClusterRole to which other tests give other rules.
+    Rival,
+    /// A webhook that refuses every pod.
+    Webhook,
+    /// A policy that refuses every Job.
+    Policy,
+    /// A release with a ClusterRole of a fixed name.
+    FixedRelease,
+    /// A release with a webhook on Jobs, an `APIService` and CRDs, whose servers are all dead.
+    Gatekeeper,
+    /// It changes a ClusterRole that is installed.
+    Overwriter,
+    /// A CRD with a finalizer that nothing clears.
+    Held,
 }
 
 /// What the test does once it has its verdict, or what is done to it after that many seconds.
@@ -41,24 +55,29 @@ pub struct Draw {
 
 impl Draw {
     pub fn new(seed: u64, number: u64) -> Self {
-        use Subject::{
-            CronJob, DaemonSet, Deployment, Helm, Job, Pod, ReplicaSet, Service, Shared, StatefulSet,
-        };
         let mut random = fastrand::Rng::with_seed(fastrand::Rng::with_seed(seed).u64(..) ^ number);
-        let subjects = [
-            Job,
-            Job,
-            Pod,
-            CronJob,
-            StatefulSet,
-            Deployment,
-            ReplicaSet,
-            DaemonSet,
-            Service,
-            Helm,
-            Shared,
-            Shared,
+        // Those that keep others waiting are rare, so that most tests run side by side.
+        let weights = [
+            (Subject::Job, 12),
+            (Subject::Pod, 6),
+            (Subject::CronJob, 6),
+            (Subject::StatefulSet, 6),
+            (Subject::Deployment, 6),
+            (Subject::ReplicaSet, 6),
+            (Subject::DaemonSet, 6),
+            (Subject::Service, 6),
+            (Subject::Helm, 6),
+            (Subject::Shared, 12),
+            (Subject::Rival, 12),
+            (Subject::Webhook, 4),
+            (Subject::Policy, 4),
+            (Subject::FixedRelease, 3),
+            (Subject::Gatekeeper, 2),
+            (Subject::Overwriter, 2),
+            (Subject::Held, 1),
         ];
+        let subjects: Vec<_> =
+            weights.into_iter().flat_map(|(subject, weight)| std::iter::repeat_n(subject, weight)).collect();
         // Anywhere from before the first object exists to after its pod has started.
         let delay = random.f64().powi(2) * 5.0;
         let ending = match random.u8(..20) {
@@ -91,7 +110,11 @@ impl Draw {
     /// The oracle: the kind of the error that it must get, if any.
     pub fn verdict(&self) -> Option<ErrorKind> {
         match self.subject {
+            Subject::Held => Some(ErrorKind::Teardown),
+            Subject::FixedRelease | Subject::Gatekeeper | Subject::Overwriter => None,
             _ if !self.is_broken => None,
+            Subject::Rival => Some(ErrorKind::Other),
+            Subject::Webhook | Subject::Policy => Some(ErrorKind::Mismatch),
             Subject::Job | Subject::Pod | Subject::CronJob => Some(ErrorKind::Failed),
             Subject::Shared => Some(ErrorKind::Manifest),
             _ => Some(ErrorKind::Stuck),
@@ -102,6 +125,9 @@ impl Draw {
     pub fn evidence(&self) -> Vec<String> {
         match self.subject {
             Subject::Shared => vec!["spec.size".to_owned()],
+            Subject::Rival => vec![self.line()],
+            Subject::Webhook | Subject::Policy => vec!["the server accepted".to_owned()],
+            Subject::Held => vec!["held by finalizer example.com/held".to_owned()],
             _ => vec![format!("exit code {}", self.exit_code()), format!("| {}", self.line())],
         }
     }

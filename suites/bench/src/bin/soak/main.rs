@@ -3,8 +3,11 @@
 
 mod draw;
 mod flood;
+mod inventory;
+mod neighbours;
 mod test;
 
+use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitCode;
@@ -12,18 +15,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Instant;
 
-use k8s_openapi::api::core::v1::Namespace;
-use k8s_openapi::api::rbac::v1::ClusterRole;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kindtest::Sweep;
 use kindtest::prelude::*;
-use kube::ResourceExt;
+
 use support::child::{self, Child, Signal};
 use support::node;
 
 use draw::{Draw, Ending};
 
-const AT_ONCE: usize = 8;
+/// How many tests run at once on the threads of one process, and in processes of their own.
+const ON_THREADS: usize = 5;
+const IN_PROCESSES: usize = 3;
 
 fn block_on<F: Future>(multi_thread: bool, future: F) -> F::Output {
     use tokio::runtime::Builder;
@@ -75,35 +77,58 @@ fn soak_files_under(folder: &Path) -> usize {
     folder.read_dir().into_iter().flatten().flatten().map(count).sum()
 }
 
-async fn names<K>(cluster: &Cluster) -> Vec<String>
-where
-    K: kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + k8s_openapi::serde::de::DeserializeOwned,
-{
-    let all = kube::Api::<K>::all(cluster.client().unwrap())
-        .list_metadata(&kube::api::ListParams::default())
-        .await
-        .unwrap();
-    all.iter().map(ResourceExt::name_any).filter(|name| name.contains("soak-")).collect()
+/// Runs those of the tests that are drawn for processes of their own, or the others. Returns how many went wrong.
+fn run_all(seed: u64, total: u64, in_own_process: bool) -> u64 {
+    let cluster = block_on(false, Cluster::shared().into_future()).unwrap();
+    let (next, wrong) = (AtomicU64::new(0), AtomicU64::new(0));
+    let work = || {
+        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|number| *number < total);
+        for draw in
+            numbers.map(|number| Draw::new(seed, number)).filter(|it| it.in_own_process == in_own_process)
+        {
+            if let Some(fault) = run(&cluster, seed, draw) {
+                wrong.fetch_add(1, Ordering::Relaxed);
+                println!("{fault}");
+            } else if draw.number % 100 == 99 {
+                println!("test {} done", draw.number + 1);
+            }
+        }
+    };
+    let at_once = if in_own_process { IN_PROCESSES } else { ON_THREADS };
+    thread::scope(|scope| (0..at_once).for_each(|_| drop(scope.spawn(work))));
+    wrong.into_inner()
 }
 
-async fn objects_left(cluster: &Cluster) -> Vec<String> {
-    let left = async || {
-        [
-            names::<Namespace>(cluster).await,
-            names::<ClusterRole>(cluster).await,
-            names::<CustomResourceDefinition>(cluster).await,
-        ]
-        .concat()
-    };
-    let none = async || Ok(left().await.is_empty().then_some(()));
-    // Kubernetes removes the objects of emptied namespaces at its own pace.
-    drop(
-        Context::new()
-            .with_timeout(Duration::from_mins(5))
-            .poll_until("them", Duration::from_secs(1), none)
-            .await,
-    );
-    left().await
+/// In a process that starts no other, since a child would count as a part of its parent's tests.
+fn run_on_threads(seed: u64, total: u64) -> u64 {
+    // On another cluster, or no test would ever get this one to itself.
+    let quiet = TestNamespace::builder().name("soak-quiet").simulated().create_blocking().unwrap();
+    quiet.script([], PodScript::new().exit(0));
+    let job =
+        block_on(false, quiet.jobs().create_and_complete(JobBuilder::new("quiet")).into_future()).unwrap();
+    let wrong = run_all(seed, total, false);
+    // Its Events' watch has had nothing to say for all that time, which must not count as a gap.
+    block_on(false, job.lifecycle().into_future()).unwrap().expect_no_event("Failed").unwrap();
+    wrong
+}
+
+/// What has come or gone, once Kubernetes has removed the emptied namespaces at its own pace.
+fn changes_since(
+    cluster: &Cluster,
+    before: &BTreeSet<String>,
+    is_expected: impl Fn(&str) -> bool,
+) -> Vec<String> {
+    let began = Instant::now();
+    loop {
+        let now = inventory::objects(cluster);
+        let changes: Vec<_> =
+            now.symmetric_difference(before).filter(|it| !is_expected(it)).cloned().collect();
+        if changes.is_empty() || began.elapsed() > Duration::from_mins(3) {
+            return changes;
+        }
+        thread::sleep(Duration::from_secs(2));
+    }
 }
 
 fn main() -> ExitCode {
@@ -111,52 +136,52 @@ fn main() -> ExitCode {
     let number = |index: usize| {
         arguments.get(index).map(|text| text.parse::<u64>().expect("usage: scripts/soak N [SEED]"))
     };
-    if arguments.first().is_some_and(|first| first == "--child") {
-        let outcome = test::run(Draw::new(number(1).unwrap(), number(2).unwrap()), |name| {
-            child::tell("namespace", name);
-        });
-        return u8::from(outcome.inspect_err(|fault| child::tell("wrong", fault)).is_err()).into();
+    match arguments.first().map(String::as_str) {
+        Some("--child") => {
+            let draw = Draw::new(number(1).unwrap(), number(2).unwrap());
+            let outcome = test::run(draw, |name| child::tell("namespace", name));
+            u8::from(outcome.inspect_err(|fault| child::tell("wrong", fault)).is_err()).into()
+        }
+        Some("--threads") => {
+            u8::try_from(run_on_threads(number(1).unwrap(), number(2).unwrap())).unwrap_or(u8::MAX).into()
+        }
+        _ => soak(
+            number(0).expect("usage: scripts/soak N [SEED]"),
+            number(1).unwrap_or_else(|| fastrand::u32(..).into()),
+        ),
     }
-    let (total, seed) = (
-        number(0).expect("usage: scripts/soak N [SEED]"),
-        number(1).unwrap_or_else(|| fastrand::u32(..).into()),
-    );
+}
+
+fn soak(total: u64, seed: u64) -> ExitCode {
     println!("seed {seed}");
     let cluster = block_on(false, Cluster::shared().into_future()).unwrap();
+    let sweep = |sweep| block_on(false, cluster.sweep(sweep).into_future());
+    sweep(Sweep::default().force()).unwrap();
+    let before = inventory::objects(&cluster);
+    assert!(before.contains("Namespace /default"), "{before:?}");
     // First, since it looks at the most memory that this process has ever held.
     println!("{}", block_on(false, flood::run()).unwrap());
-    let quiet = TestNamespace::builder().name("soak-quiet").create_blocking().unwrap();
-    let job = block_on(
-        false,
-        quiet.jobs().create_and_complete(JobBuilder::new("quiet").command(["true"])).into_future(),
-    )
-    .unwrap();
-    let (next, wrong, began) = (AtomicU64::new(0), AtomicU64::new(0), Instant::now());
-    let work = || {
-        for number in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-            .take_while(|number| *number < total)
-        {
-            if let Some(fault) = run(&cluster, seed, Draw::new(seed, number)) {
-                wrong.fetch_add(1, Ordering::Relaxed);
-                println!("{fault}");
-            } else if number % 100 == 99 {
-                println!("{} done", number + 1);
-            }
-        }
-    };
-    thread::scope(|scope| (0..AT_ONCE).for_each(|_| drop(scope.spawn(work))));
-    let took = began.elapsed();
-    // Its Events' watch has had nothing to say for all that time, which must not count as a gap.
-    block_on(false, job.lifecycle().into_future()).unwrap().expect_no_event("Failed").unwrap();
-    drop(quiet);
 
-    // The last test may have been killed.
-    block_on(false, cluster.sweep(Sweep::default()).into_future()).unwrap();
+    block_on(false, cluster.install(neighbours::installed()).into_future()).unwrap();
+    let (began, mut threads) = (Instant::now(), child::program(std::env::current_exe().unwrap()));
+    let mut threads = threads
+        .args(["--threads", &seed.to_string(), &total.to_string()])
+        .env("KINDTEST_REPORT", "never")
+        .spawn()
+        .unwrap();
+    let wrong = run_all(seed, total, true)
+        + threads.wait().unwrap().code().map_or(1, |code| u64::from(code.unsigned_abs()));
+    let took = began.elapsed();
+
+    // The last test may have been killed. The last with a finalizer has left its CRD, and has said so.
+    drop(sweep(Sweep::default()));
+    block_on(false, cluster.uninstall(neighbours::installed()).into_future()).unwrap();
+    let mut objects = changes_since(&cluster, &before, |object| object.contains("soak-held"));
+    sweep(Sweep::default().force()).unwrap();
+    objects.extend(changes_since(&cluster, &before, |_| false));
     let filter = r#"labels."io.kubernetes.pod.namespace"~=^soak-"#;
     let containers = node::nodes(cluster.name()).iter().flat_map(|node| node::running(node, filter)).count();
-    let objects = block_on(false, objects_left(&cluster));
     let files = soak_files_under(cluster.kubeconfig().unwrap().ancestors().nth(3).unwrap());
-    let wrong = wrong.into_inner();
     println!(
         "{total} tests in {took:.0?}: {wrong} wrong or leaving a pod; left: {containers} containers, {files} state files, objects {objects:?}"
     );

@@ -2,12 +2,11 @@
 
 use std::thread;
 
-use k8s_openapi::api::rbac::v1::ClusterRole;
 use kindtest::prelude::*;
 use support::{fixture_path, server};
 
-use crate::block_on;
 use crate::draw::{Draw, Ending, Subject};
+use crate::{block_on, neighbours};
 
 /// Runs it as libtest would. `created` gets the namespace's name.
 pub fn run(draw: Draw, created: impl FnOnce(&str) + Send) -> Result<(), String> {
@@ -22,6 +21,9 @@ pub fn run(draw: Draw, created: impl FnOnce(&str) + Send) -> Result<(), String> 
             });
         }
         Box::pin(body(&ns, draw)).await?;
+        if draw.subject == Subject::Held {
+            return ns.close().await;
+        }
         assert!(draw.ending != Ending::Panics, "on purpose");
         Ok::<_, kindtest::Error>(())
     };
@@ -47,6 +49,14 @@ pub fn run(draw: Draw, created: impl FnOnce(&str) + Send) -> Result<(), String> 
         Ok(Err(error)) if was_disturbed && Some(error.kind()) == draw.verdict() => Ok(()),
         Ok(Err(error)) => Err(error.to_string()),
         Err(panic) if panic.downcast_ref() == Some(&"on purpose") && draw.verdict().is_none() => Ok(()),
+        // A test that was cancelled has failed, so its finalizer is stripped.
+        Err(panic)
+            if was_disturbed
+                && draw.subject == Subject::Held
+                && panic.downcast_ref().is_some_and(|it: &String| it.contains("freed by stripping")) =>
+        {
+            Ok(())
+        }
         Err(panic) => Err(panic
             .downcast_ref::<String>()
             .cloned()
@@ -99,22 +109,17 @@ async fn body(ns: &TestNamespace, draw: Draw) -> kindtest::Result {
                 .await
                 .map(drop);
         }
-        Subject::Shared => return share(ns, draw).await,
+        Subject::Shared => return neighbours::share(ns, draw).await,
+        Subject::Rival => return neighbours::rival(ns, draw).await,
+        Subject::Webhook => return neighbours::webhook(ns, draw).await,
+        Subject::Policy => return neighbours::policy(ns, draw).await,
+        Subject::FixedRelease => return neighbours::fixed_release(ns).await,
+        Subject::Gatekeeper => return ns.helm(fixture_path("charts/gatekeeper")).install().await.map(drop),
+        Subject::Overwriter => return neighbours::overwrite(ns, draw).await,
+        Subject::Held => return neighbours::hold(ns).await,
         kind => workload(&format!("{kind:?}")).into(),
     };
     ns.apply(manifest).await?.ready().patience(patience).await?;
     assert_eq!(ns.pods().all().logs().await?.trim(), line);
     Ok(())
-}
-
-async fn share(ns: &TestNamespace, draw: Draw) -> kindtest::Result {
-    let name = format!("soak-{}", draw.share.0);
-    let manifest = Manifest::file(fixture_path("shared-objects.yaml"))?
-        .var("NAME", &name)
-        .var("SIZE", if draw.is_broken { -1 } else { 1 });
-    let part = ns.apply(manifest).await?.all().remove(2);
-    tokio::time::sleep(Duration::from_secs_f64(draw.share.1)).await;
-    part.patch(json!({"spec": {"size": 2}})).await?;
-    let role = ns.objects::<ClusterRole>().named(&name);
-    role.patch(json!({"metadata": {"labels": {"still": "there"}}})).await
 }
