@@ -10,10 +10,11 @@ use super::labels::{MANAGED, OWNER};
 use super::options::{Options, Pods};
 use crate::api::{Api, Collection, Removal};
 use crate::cluster::{Access, Admission, NamespaceLock, owner_id};
+use crate::kinds::job::JOB;
 use crate::ownership::{Owner, Party, Role};
 use crate::recorder::{Logs, Recorder};
 use crate::simulation::{self, Simulation};
-use crate::timeline::{EVENT, Fields, Kind, Object};
+use crate::timeline::{EVENT, Fields, Kind, Object, POD};
 use crate::tools::Toolbox;
 use crate::waiting::{Scope, TestState};
 use crate::{Cluster, Context, ErrorKind, Result, kinds, operator, settings, signals};
@@ -107,18 +108,28 @@ async fn create(
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
     let create = async {
         let created = api.create(&Collection::of("Namespace", ""), &namespace).await?;
+        recorder.first_version.get_or_init(|| created["metadata"]["resourceVersion"].text().to_owned());
         let simulation = match options.pods {
             Pods::Real => None,
             pods => {
-                Some(Simulation::start(api, recorder, created.uid(), pods == Pods::PlayedInRealTime).await?)
+                let simulation =
+                    Simulation::start(api, recorder, created.uid(), pods == Pods::PlayedInRealTime).await?;
+                for kind in [&JOB, &POD, &EVENT] {
+                    recorder.follow_from_the_start(Collection::of(&kind.name, name).all());
+                }
+                Some(simulation)
             }
         };
         // A pod is refused without the first, and cannot mount its token without the second.
         let exists = |object: Option<&Value>| object.is_some();
         api.poll(&Collection::of("ServiceAccount", name), "default", "to exist", exists).await?;
         api.poll(&Collection::of("ConfigMap", name), "kube-root-ca.crt", "to exist", exists).await?;
-        Ok((created, simulation))
+        owner.begin(&created);
+        Ok((created.uid().to_owned(), simulation))
     };
+    if options.pods != Pods::Real {
+        return create.await;
+    }
     let record = async |kind: &Kind| match recorder
         .start_recording(&api.context, Collection::of(&kind.name, name).all())
         .await
@@ -129,8 +140,5 @@ async fn create(
     };
     let watches: Vec<_> =
         kinds::ALWAYS_RECORDED.iter().map(|entry| entry.kind).chain([&EVENT]).map(record).collect();
-    let ((created, simulation), _) = tokio::try_join!(create, try_join_all(watches))?;
-    owner.begin(&created);
-    recorder.first_version.get_or_init(|| created["metadata"]["resourceVersion"].text().to_owned());
-    Ok((created.uid().to_owned(), simulation))
+    Ok(tokio::try_join!(create, try_join_all(watches))?.0)
 }

@@ -234,6 +234,7 @@ impl<'a> Teardown<'a> {
         let (Environment { test, .. }, remover) = (self.environment, &self.remover);
         let empty = async || {
             let creates_pods = self.needs.has_run_programs || !locked(&test.included_logs).is_empty();
+            test.simulation.get().inspect(|simulation| simulation.is_emptying.raise());
             Box::pin(remover.empty(&test.recorder, creates_pods)).await;
             if let Some(simulation) = test.simulation.get() {
                 remover.progress.note();

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use super::leftovers::is_held;
 use crate::api::{Api, Collection, Removal};
 use crate::recorder::Recorder;
-use crate::timeline::{Object, POD, Record, Timeline};
+use crate::timeline::{Fields, Object, POD, Record, Timeline};
 use crate::{Cluster, Context, Result, kinds};
 
 const FEW_PODS: usize = 8;
@@ -46,7 +46,12 @@ pub(super) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
             if alive.peek().is_none() {
                 Some(true)
             } else {
-                alive.any(|pod| pod.terminating.is_none()).then_some(false)
+                // Nobody ends the grace period of a played pod that its controller has deleted meanwhile.
+                let is_in_grace =
+                    |pod: &Record| pod.latest["metadata"]["deletionGracePeriodSeconds"].count() > 0;
+                alive
+                    .any(|pod| pod.terminating.is_none() || (recorder.is_played() && is_in_grace(pod)))
+                    .then_some(false)
             }
         };
         let mut settled = recorder.until_some(context, "its pods to be gone", is_settled).await;
@@ -63,10 +68,17 @@ pub(super) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
 
 /// Deletes a few recorded pods by name. Deleting the collection begins with a list, for which the API
 /// server's cache can take 0.1 s to catch up; after a pod's own deletion it is up to date.
+///
+/// Played pods go by name however many they are. The server deletes a collection one by one, and a Job's controller
+/// meanwhile gives the rest a grace period.
 async fn delete_pods(api: &Api, recorder: &Recorder) -> Result {
     let pods: Vec<_> = recorder.timeline().of_kind(&POD).filter_map(Record::identity).collect();
     let how = if recorder.is_played() { Removal::Immediate } else { Removal::Quick };
-    if (1..=FEW_PODS).contains(&pods.len()) && api.delete_pods(&recorder.namespace, pods, how).await.is_ok() {
+    let count = pods.len();
+    if count > 0
+        && (count <= FEW_PODS || recorder.is_played())
+        && api.delete_pods(&recorder.namespace, pods, how).await.is_ok()
+    {
         return Ok(());
     }
     api.delete_all(&Collection::of("Pod", &recorder.namespace).all(), how).await

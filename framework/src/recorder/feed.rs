@@ -103,7 +103,8 @@ struct Watcher {
     polls_until: Duration,
 }
 
-pub(super) async fn run(recorder: Arc<Shared>, feed: Arc<Feed>) {
+/// With `empty_at`, a version at which there was nothing to list, it begins with a watch from there.
+pub(super) async fn run(recorder: Arc<Shared>, feed: Arc<Feed>, empty_at: Option<String>) {
     // The server remembers recent changes. So a workload that is first watched late has its whole past.
     let is_late = kinds::is_workload(&feed.query.collection.kind);
     let mut replay_from = recorder.first_version.get().filter(|_| is_late).cloned();
@@ -115,6 +116,11 @@ pub(super) async fn run(recorder: Arc<Shared>, feed: Arc<Feed>) {
         polls_until: Duration::ZERO,
     };
     let mut gap = None;
+    if let Some(version) = empty_at {
+        watcher.update(|state| state.listed = Some(version.parse().unwrap_or_default()));
+        (watcher.version, replay_from) = (version, None);
+        gap = Some(watcher.watch_until_gap().await);
+    }
     loop {
         let refusal = watcher.list(gap, replay_from.take()).await.err().map(|error| error.stored());
         if refusal.is_none() {

@@ -158,8 +158,16 @@ impl Shared {
         }
         let feed = Arc::new(Feed::new(query));
         feeds.push(feed.clone());
-        self.spawn(feed::run(self.clone(), feed.clone()));
+        self.spawn(feed::run(self.clone(), feed.clone(), None));
         feed
+    }
+
+    /// As `follow`, but with no list: a new namespace is empty, so a watch from its first version misses nothing. That
+    /// holds only where all kinds are in one etcd, as in kindtest's own clusters.
+    pub fn follow_from_the_start(self: &Arc<Self>, query: Query) {
+        let feed = Arc::new(Feed::new(query));
+        locked(&self.feeds).push(feed.clone());
+        self.spawn(feed::run(self.clone(), feed, self.first_version.get().cloned()));
     }
 
     fn feeds_of(&self, kind: &Kind) -> Vec<Arc<Feed>> {

@@ -69,7 +69,7 @@ impl Player {
             let mut due = None;
             if simulation.is_closing() || !simulation.is_lost(&self.node) {
                 due = match Box::pin(self.step()).await {
-                    Ok(()) => self.model.due(),
+                    Ok(()) => self.model.due().filter(|_| !self.is_on_its_way_out()),
                     Err(error) => {
                         Box::pin(self.refused(&error)).await;
                         replies.clear();
@@ -102,7 +102,7 @@ impl Player {
         let simulation = self.simulation.clone();
         let turn = simulation.requests.acquire().await;
         // The turn can be long in coming.
-        if !simulation.recorder.timeline().get(self.id).exists() {
+        if self.is_on_its_way_out() {
             return Ok(());
         }
         let objects = self.objects().await?;
@@ -137,6 +137,16 @@ impl Player {
         drop(turn);
         self.events.send(events).await;
         Ok(())
+    }
+
+    /// Whether it is gone, or teardown is deleting it and nobody waits for its last status.
+    fn is_on_its_way_out(&self) -> bool {
+        let timeline = self.simulation.recorder.timeline();
+        let pod = timeline.get(self.id);
+        let job = job::controlling(pod).and_then(|it| timeline.with_uid(it["name"].text(), it["uid"].text()));
+        let job_lets_go = job.is_some_and(|job| job.latest["spec"]["podReplacementPolicy"] != "Failed");
+        let is_unheld = pod.finalizers().all(|it| it == "batch.kubernetes.io/job-tracking" && job_lets_go);
+        !pod.exists() || (self.simulation.is_emptying.is_raised() && is_unheld)
     }
 
     async fn objects(&self) -> Result<Objects> {

@@ -11,7 +11,7 @@ use tracing::Instrument;
 use super::script::{PodScript, Scripts};
 use crate::api::{AT_ONCE, Api};
 use crate::recorder::Recorder;
-use crate::sync::locked;
+use crate::sync::{Flag, locked};
 use crate::timeline::RecordId;
 
 pub(crate) struct Simulation {
@@ -26,6 +26,8 @@ pub(crate) struct Simulation {
     /// Each request takes a connection, so only a few are sent at once.
     pub(super) requests: Semaphore,
     pub(super) is_closing: AtomicBool,
+    /// Teardown is deleting every pod with no grace period, so only those that a finalizer holds are still played.
+    pub is_emptying: Flag,
     /// What the API server has refused.
     pub(super) faults: Mutex<Vec<String>>,
 }
@@ -76,6 +78,7 @@ impl Simulation {
             players: Mutex::default(),
             requests: Semaphore::new(AT_ONCE),
             is_closing: AtomicBool::new(false),
+            is_emptying: Flag::default(),
             faults: Mutex::default(),
         }
     }

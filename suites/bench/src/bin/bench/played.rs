@@ -178,5 +178,6 @@ pub fn scale(_: &Cluster) {
     }
     samples.print();
     samples.ratio("running, 1000 pods", "running, bare player", "at most 1.2");
+    samples.ratio("teardown, 1000 pods", "teardown, bare player", "at most 1.2");
     samples.ratio("CPU s, 1000 pods", "CPU s, 100 pods", "at most 12, and under 150 MiB");
 }
