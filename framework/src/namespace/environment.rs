@@ -45,7 +45,7 @@ impl Environment {
             (cluster.api(set_up)?, Party { tests: options.test.ids(), round: options.round.clone() });
         let role = if admission.access == Access::Exclusive { Role::ExclusiveTest } else { Role::Test };
         let owner =
-            match Owner::enter(&cluster, &api, party, options.clock.clone(), role, [&name, &options.title])
+            match Owner::enter(&cluster, &api, party, options.clock.clone(), role, &name, Some(&options.title))
                 .await
             {
                 Ok(owner) => owner,

@@ -70,7 +70,8 @@ pub(super) struct Want {
 pub(super) struct Seat {
     pub cluster: String,
     pub namespace: String,
-    pub title: String,
+    /// That of its test. A call of `install` has none.
+pub title: Option<String>,
     pub party: Party,
     pub holds: Claims,
     pub wants: Vec<Want>,
@@ -79,7 +80,10 @@ pub(super) struct Seat {
 impl Seat {
     /// Such as `test db::migrates (namespace migrates-x7k2b9)`.
     pub fn describe(&self) -> String {
-        format!("test {} (namespace {})", self.title, self.namespace)
+        match &self.title {
+Some(title) => format!("test {title} (namespace {})", self.namespace),
+None => "a call of `install`".to_owned(),
+}
     }
 }
 
@@ -236,7 +240,7 @@ mod tests {
             let since = SystemTime::UNIX_EPOCH + Duration::from_secs(second);
             Seat {
                 cluster: cluster.into(),
-                title: who.into(),
+                namespace: who.into(),
                 party: Party { tests: vec![test.into()], round },
                 holds: claims(holds),
                 wants: wants.map(|it| Want { since, claims: claims(it) }).into_iter().collect(),
@@ -247,9 +251,9 @@ mod tests {
         let own = seats.last().unwrap();
         match Seating(&seats).decide(own, &own.wants[0], own.wants[0].since + waited) {
             Decision::Go => "go".to_owned(),
-            Decision::Wait(it) => format!("wait for {} of {}", it.object, it.seat.title),
+            Decision::Wait(it) => format!("wait for {} of {}", it.object, it.seat.namespace),
             Decision::Deadlock(it, object) => {
-                format!("deadlock on {} of {} and {object}", it.object, it.seat.title)
+                format!("deadlock on {} of {} and {object}", it.object, it.seat.namespace)
             }
         }
     }

@@ -30,7 +30,7 @@ pub(super) async fn release(api: &Api, namespaces: &[String], began: &str) -> Re
         if !is_served && !metadata["metadata"]["managedFields"].items().iter().any(has_set_webhook) {
             continue;
         }
-        let Some(definition) = api.get(&definitions, metadata.name()).await? else { continue };
+        let Some(definition) = if_allowed(api.get(&definitions, metadata.name()).await)? else { continue };
         if is_served {
             restore(api, &definition).await?;
         } else if is_own(&definition["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["namespace"])

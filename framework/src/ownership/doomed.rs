@@ -28,7 +28,7 @@ pub(super) enum State {
     Deleted,
     /// It is gone, or it stays for another test.
     Done,
-    /// The caller lacks the right to delete it.
+    /// The caller lacks the right to delete it, or to see it go.
     Refused,
 }
 

@@ -50,13 +50,13 @@ impl Owner {
         party: Party,
         clock: Arc<Clock>,
         role: Role,
-        [namespace, title]: [&str; 2],
+        namespace: &str, title: Option<&str>,
     ) -> Result<Arc<Self>> {
         let (cluster, namespace) = (cluster.clone(), namespace.to_owned());
         let seat = Seat {
             cluster: cluster.name().to_owned(),
             namespace: namespace.clone(),
-            title: title.to_owned(),
+            title: title.map(str::to_owned),
             party: party.clone(),
             ..Seat::default()
         };
@@ -86,7 +86,7 @@ impl Owner {
             party,
             clock,
             Role::Install,
-            [&format!("install.{}", names::random(8)), "set-up"],
+            &format!("install.{}", names::random(8)), None,
         )
         .await
     }
