@@ -57,17 +57,23 @@ fn strict(mut create: http::Request<Vec<u8>>) -> Result<http::Request<Vec<u8>>, 
     Ok(create)
 }
 
-fn patch_call(collection: &Collection, name: &str, subresource: &str, patch: &Patch<&Value>, options: PatchParams) -> Call {
-let options = PatchParams { force: matches!(patch, Patch::Apply(_)), ..options.validation_strict() };
-let request = match subresource.strip_prefix('/') {
-Some(subresource) => collection.requests().patch_subresource(subresource, name, &options, patch),
-None => collection.requests().patch(name, &options, patch),
-};
-Call::new(collection.what_of("patch", subresource), request)
+fn patch_call(
+    collection: &Collection,
+    name: &str,
+    subresource: &str,
+    patch: &Patch<&Value>,
+    options: PatchParams,
+) -> Call {
+    let options = PatchParams { force: matches!(patch, Patch::Apply(_)), ..options.validation_strict() };
+    let request = match subresource.strip_prefix('/') {
+        Some(subresource) => collection.requests().patch_subresource(subresource, name, &options, patch),
+        None => collection.requests().patch(name, &options, patch),
+    };
+    Call::new(collection.what_of("patch", subresource), request)
 }
 
 impl Api {
-/// Creates a named object. `recall` may know it, in case it has come and gone between two tries.
+    /// Creates a named object. `recall` may know it, in case it has come and gone between two tries.
     pub async fn create_or_recall(
         &self,
         collection: &Collection,
@@ -149,7 +155,8 @@ impl Api {
         subresource: &str,
         patch: &Patch<&Value>,
     ) -> Result<Value> {
-        self.json(&patch_call(collection, name, subresource, patch, PatchParams::apply(MANAGER))).await }
+        self.json(&patch_call(collection, name, subresource, patch, PatchParams::apply(MANAGER))).await
+    }
 
     /// What a patch would make of the object. Nothing is stored.
     pub async fn try_patch(
@@ -159,7 +166,9 @@ impl Api {
         subresource: &str,
         patch: &Patch<&Value>,
     ) -> Result<Value> {
-        self.json(&patch_call(collection, name, subresource, patch, PatchParams::apply(MANAGER).dry_run())).await }
+        self.json(&patch_call(collection, name, subresource, patch, PatchParams::apply(MANAGER).dry_run()))
+            .await
+    }
 
     /// Succeeds too if the object is gone already, or another has taken its name.
     pub async fn delete(

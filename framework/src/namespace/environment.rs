@@ -44,16 +44,23 @@ impl Environment {
         let (api, party) =
             (cluster.api(set_up)?, Party { tests: options.test.ids(), round: options.round.clone() });
         let role = if admission.access == Access::Exclusive { Role::ExclusiveTest } else { Role::Test };
-        let owner =
-            match Owner::enter(&cluster, &api, party, options.clock.clone(), role, &name, Some(&options.title))
-                .await
-            {
-                Ok(owner) => owner,
-                Err(error) => {
-                    drop(admission.leave().await);
-                    return Err(error);
-                }
-            };
+        let owner = match Owner::enter(
+            &cluster,
+            &api,
+            party,
+            options.clock.clone(),
+            role,
+            &name,
+            Some(&options.title),
+        )
+        .await
+        {
+            Ok(owner) => owner,
+            Err(error) => {
+                drop(admission.leave().await);
+                return Err(error);
+            }
+        };
         let lock = NamespaceLock::new(cluster.folder(), &name)?;
         let api = api.under(&set_up.with_timeout(settings::get()?.timeout));
         let recorder = Recorder::new(&api, &name, true, Logs::Whole);

@@ -42,13 +42,16 @@ impl Needs {
         let runs_pods = !test.recorder.is_played()
             && test.recorder.timeline().of_kind(&POD).any(crate::timeline::Record::is_active);
         let included = locked(&test.included_logs).clone();
-let has_operator_elsewhere = included.iter().any(|it| it.recorder.namespace != test.recorder.namespace);
+        let has_operator_elsewhere =
+            included.iter().any(|it| it.recorder.namespace != test.recorder.namespace);
         let has_custom_resources = locked(&test.created).iter().any(|it| it.collection.kind.is_extension());
         Self {
             has_run_programs,
             has_other_writers: has_tasks || pods_may_write || !included.is_empty(),
-has_operators: has_tasks || (pods_may_write && runs_pods) || estate.has_workloads(),
-            may_have_interceptors: has_tasks || pods_may_write || has_operator_elsewhere
+            has_operators: has_tasks || (pods_may_write && runs_pods) || estate.has_workloads(),
+            may_have_interceptors: has_tasks
+                || pods_may_write
+                || has_operator_elsewhere
                 || has_custom_resources
                 || !estate.is_empty()
                 || test.openings.can_serve_webhooks.is_raised()
@@ -133,16 +136,15 @@ impl<'a> Teardown<'a> {
         }
         if needs.may_have_interceptors {
             Box::pin(estate.remove_interceptors(remover)).await;
-            
         }
 
         let search = Search { releases: needs.has_run_programs, dependents: false };
         let conversions = async {
-if needs.may_have_interceptors && !needs.has_operators {
-estate.release_conversions(remover).await;
-}
-};
-let (outside, inside, ()) = tokio::join!(estate.find(remover, search), self.list(), conversions);
+            if needs.may_have_interceptors && !needs.has_operators {
+                estate.release_conversions(remover).await;
+            }
+        };
+        let (outside, inside, ()) = tokio::join!(estate.find(remover, search), self.list(), conversions);
         // Somebody else's operator may need a CRD in order to let go of another kind's object.
         let awaits_operator = inside.iter().any(|it| is_held(it) && it.collection.kind.is_extension());
         let is_needed =

@@ -71,7 +71,7 @@ pub(super) struct Seat {
     pub cluster: String,
     pub namespace: String,
     /// That of its test. A call of `install` has none.
-pub title: Option<String>,
+    pub title: Option<String>,
     pub party: Party,
     pub holds: Claims,
     pub wants: Vec<Want>,
@@ -81,9 +81,9 @@ impl Seat {
     /// Such as `test db::migrates (namespace migrates-x7k2b9)`.
     pub fn describe(&self) -> String {
         match &self.title {
-Some(title) => format!("test {title} (namespace {})", self.namespace),
-None => "a call of `install`".to_owned(),
-}
+            Some(title) => format!("test {title} (namespace {})", self.namespace),
+            None => "a call of `install`".to_owned(),
+        }
     }
 }
 

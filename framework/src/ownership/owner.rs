@@ -50,7 +50,8 @@ impl Owner {
         party: Party,
         clock: Arc<Clock>,
         role: Role,
-        namespace: &str, title: Option<&str>,
+        namespace: &str,
+        title: Option<&str>,
     ) -> Result<Arc<Self>> {
         let (cluster, namespace) = (cluster.clone(), namespace.to_owned());
         let seat = Seat {
@@ -80,15 +81,8 @@ impl Owner {
         party: Party,
         clock: Arc<Clock>,
     ) -> Result<Arc<Self>> {
-        Self::enter(
-            cluster,
-            api,
-            party,
-            clock,
-            Role::Install,
-            &format!("install.{}", names::random(8)), None,
-        )
-        .await
+        Self::enter(cluster, api, party, clock, Role::Install, &format!("install.{}", names::random(8)), None)
+            .await
     }
 
     /// Call it with the test's namespace, as the server has created it.

@@ -360,12 +360,12 @@ impl Remover {
                 let now = match &mut listed {
                     Some(listed) => listed.remove(doomed.it.uid()),
                     None => match self.one_request().get_metadata(&collection, doomed.it.name()).await {
-Err(error) if error.kind() == ErrorKind::Forbidden => {
-doomed.state = State::Refused;
-continue;
-}
-read => read?,
-},
+                        Err(error) if error.kind() == ErrorKind::Forbidden => {
+                            doomed.state = State::Refused;
+                            continue;
+                        }
+                        read => read?,
+                    },
                 };
                 match now.filter(|now| now.uid() == doomed.it.uid()) {
                     Some(now) => doomed.it.object = now,

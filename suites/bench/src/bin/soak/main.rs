@@ -33,8 +33,8 @@ fn block_on<F: Future>(multi_thread: bool, future: F) -> F::Output {
     builder.enable_all().build().unwrap().block_on(future)
 }
 
-/// Returns the test's namespace, and what went wrong.
-async fn in_own_process(seed: u64, draw: Draw) -> (String, Result<(), String>) {
+/// Returns the test's namespace and what it has printed, which is an error if it went wrong.
+async fn in_own_process(seed: u64, draw: Draw) -> (String, Result<String, String>) {
     let mut command = child::program(std::env::current_exe().unwrap());
     let mut child = Child::start(
         command
@@ -50,7 +50,7 @@ async fn in_own_process(seed: u64, draw: Draw) -> (String, Result<(), String>) {
     let (status, output) = child.finish().await;
     let is_right =
         (status.success() || (sent.is_some() && status.signal() == sent)) && !output.contains("\nwrong=");
-    (namespace, if is_right { Ok(()) } else { Err(format!("{status}\n{output}")) })
+    (namespace, if is_right { Ok(output) } else { Err(format!("{status}\n{output}")) })
 }
 
 /// Runs one test, and returns what is wrong.
@@ -60,13 +60,13 @@ fn run(cluster: &Cluster, seed: u64, draw: Draw) -> Option<String> {
         (namespace, outcome) = block_on(false, in_own_process(seed, draw));
     } else {
         namespace = String::new();
-        outcome = test::run(draw, |name| name.clone_into(&mut namespace));
+        outcome = test::run(draw, |name| name.clone_into(&mut namespace)).map(|()| String::new());
     }
     // What a killed test leaves is for the next one to sweep.
     let is_killed = matches!(draw.ending, Ending::Signalled(Signal::KILL, _));
     let pods = if is_killed { Vec::new() } else { block_on(false, support::pod_names(cluster, &namespace)) };
     (outcome.is_err() || !pods.is_empty())
-        .then(|| format!("{draw:?}: left pods {pods:?}\n{}", outcome.err().unwrap_or_default()))
+        .then(|| format!("{draw:?}: left pods {pods:?}\n{}", outcome.unwrap_or_else(|wrong| wrong)))
 }
 
 fn soak_files_under(folder: &Path) -> usize {
