@@ -63,6 +63,30 @@ impl Api {
         })
     }
 
+    pub async fn await_served(&self, definitions: &Collection, definition: &Value) -> Result {
+        let (name, spec) = (definition.name(), &definition["spec"]);
+        let check = async || {
+            let seen = self.get(definitions, name).await?.unwrap_or_default();
+            if let Some(conflict) = seen.condition("NamesAccepted").filter(|it| it["status"] == "False") {
+                return Err(Error::new(
+                    ErrorKind::Api,
+                    format!("spec.names: {}", conflict["message"].text()),
+                ));
+            }
+            for version in spec["versions"].items().iter().filter(|version| version["served"] == true) {
+                let api_version = format!("{}/{}", spec["group"].text(), version["name"].text());
+                if self.discover(&Kind::new(&api_version, spec["names"]["kind"].text()), "").await?.is_none()
+                {
+                    return Ok(None);
+                }
+            }
+            Ok(seen.true_condition("Established").map(drop))
+        };
+        self.context
+            .poll(&format!("{name} to be established"), std::time::Duration::from_millis(20), check)
+            .await
+    }
+
     /// Every version of every kind, with the preferred versions first. Groups whose server is away are left out.
     pub async fn resources(&self) -> Result<Vec<Resource>> {
         let ask = async |path: &str| {

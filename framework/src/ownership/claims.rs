@@ -31,7 +31,6 @@ pub(super) struct Claims {
     pub changes: BTreeMap<Commons, String>,
     pub uses: BTreeSet<Commons>,
     /// The keys of objects that it refers to, and must not find just because another test has made them.
-    /// These are wanted, but never held.
     pub refers_to: BTreeSet<String>,
 }
 
@@ -44,6 +43,7 @@ impl Claims {
         self.names.extend(more.names.clone());
         self.changes.extend(more.changes.clone());
         self.uses.extend(&more.uses);
+        self.refers_to.extend(more.refers_to.clone());
     }
 
     /// The object by which a test with these claims would change the result of one with the other's.
@@ -160,7 +160,13 @@ impl<'a> Seating<'a> {
             let theirs = (disputed.map(|(key, _)| key))
                 .or_else(|| want.claims.refers_to.iter().find(is_only_theirs))
                 .or_else(|| ours.iter().find_map(|it| other.holds.disturbs(it)));
-            let disturbing = ours.iter().find_map(|it| it.disturbs(&other.holds)).filter(|_| is_running);
+            let is_missed = |key: &&String| {
+                other.holds.refers_to.contains(*key)
+                    && !self.kin(other).any(|it| it.holds.names.contains_key(*key))
+            };
+            let disturbing = (ours.iter().find_map(|it| it.disturbs(&other.holds)))
+                .or_else(|| want.claims.names.keys().find(is_missed))
+                .filter(|_| is_running);
             match (theirs, disturbing) {
                 (Some(object), _) => Some(Obstacle { seat: other, object, why: Why::TheyHaveIt }),
                 (None, Some(object)) => Some(Obstacle { seat: other, object, why: Why::ItWouldDisturbThem }),
@@ -272,6 +278,9 @@ mod tests {
     #[case::a_chain(&["a: x=1 > y=1", "b: y=2", "c: z=3 > x=3"], "wait for x of a")]
     #[case::a_reference(&["a: x=1", "b: > ?x"], "wait for x of a")]
     #[case::a_reference_to_its_own(&["a: x=1", "b: x=1 > ?x"], "go")]
+    #[case::an_earlier_reference(&["a: ?x", "b: > x=1"], "wait for x of a")]
+    #[case::one_that_has_been_met(&["a: ?x x=1", "b: > x=1"], "go")]
+    #[case::one_that_both_are_about_to_meet(&["a: ?x > x=1", "b: ?x > x=1"], "go")]
     #[case::a_running_test(&["a:", "b: > !cluster"], "wait for api of a")]
     #[case::a_waiting_test(&["a: > !cluster", "b: > !cluster"], "go")]
     #[case::one_that_waits_elsewhere(&["a:", "a@two: > !cluster", "b@two:", "b: > !cluster"], "go")]

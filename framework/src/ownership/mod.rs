@@ -8,14 +8,14 @@
 //! | `name`, `party` | which object, and which test |
 //! | `claims` | pure rules: who has to wait for whom |
 //! | `seats` | the files in which live tests say what they hold and want |
-//! | `reach` | pure rules: how far an object affects other tests, and how it is confined |
+//! | `reach`, `needs` | pure rules: how far an object affects other tests, how it is confined, and what it needs |
 //! | `undo`, `journal` | what a test has overwritten and made, in a file that outlives it |
 //! | `sharing` | the tests that own an object |
 //! | `progress`, `leftovers`, `pods` | how long removing may take; what stays; emptying a namespace of pods |
 //! | `policy`, `conversions` | waiting for admission policies; taking conversion webhooks away |
 //! | `doomed`, `removal` | deleting objects, owners first, and stripping finalizers |
 //! | `estate` | all that one test has outside its namespace, found and removed in order |
-//! | `owner`, `turns`, `plan`, `writes` | a live test: its seat, waiting for its turn, and its writes |
+//! | `owner`, `turns`, `plan`, `reliance`, `writes` | a live test: its seat, waiting for its turn, and its writes |
 
 mod claims;
 pub(crate) mod conversions;
@@ -24,6 +24,7 @@ mod estate;
 mod journal;
 pub(crate) mod leftovers;
 mod name;
+mod needs;
 mod owner;
 mod party;
 mod plan;
@@ -31,6 +32,7 @@ mod pods;
 pub(crate) mod policy;
 mod progress;
 mod reach;
+mod reliance;
 mod removal;
 mod seats;
 mod sharing;

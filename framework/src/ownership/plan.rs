@@ -1,7 +1,5 @@
 //! Readies the cluster for a manifest: takes all the turns that it needs at once, and clears what is in its way.
 
-use std::collections::BTreeSet;
-
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::Patch;
 use serde_json::Value;
@@ -12,6 +10,7 @@ use super::name::{DEFINITION, Located, Name};
 use super::owner::{Owner, Role};
 use super::progress::OUTER_LIMIT;
 use super::reach::{self, BINDINGS, POLICIES, Surroundings};
+use super::reliance::Reliance;
 use super::removal::Remover;
 use super::sharing::{self, Standing};
 use super::turns::Queueing;
@@ -45,6 +44,15 @@ pub(super) struct Planned<'a> {
     pub write: Write,
 }
 
+/// What a manifest needs outside the test's namespace.
+struct Plan<'a> {
+    planned: Vec<Planned<'a>>,
+    /// The place of each of those in the manifest.
+    indices: Vec<usize>,
+    reliance: Reliance,
+    claims: Claims,
+}
+
 /// What has the name that an object is to have.
 pub(super) enum Found {
     /// Nothing, or an object of tests that is for this one too.
@@ -59,7 +67,7 @@ impl Owner {
     /// Call it before any of the objects is written. One that names no namespace is for the test's own.
     /// For each that is not to be written, since it exists as wanted and is not the test's, this returns the object.
     pub async fn prepare(&self, api: &Api, objects: &[(&Value, Write)]) -> Result<Vec<Option<Value>>> {
-        let (indices, planned, claims) = self.claims(api, objects).await?;
+        let Plan { planned, indices, reliance, claims } = self.plan(api, objects).await?;
         let mut existing = vec![None; objects.len()];
         if claims.is_empty() {
             return Ok(existing);
@@ -80,6 +88,7 @@ impl Owner {
             self.take_turn(api, all).await?;
             found = self.make_way_for_all(api, &planned).await?;
         }
+        self.clear_for(api, &reliance, &claims).await?;
 
         let (mut untouched, folder) = (Vec::new(), self.cluster.folder());
         let is_disturbing = self.disturbing(api, &planned).await?;
@@ -109,16 +118,11 @@ impl Owner {
 
     /// As `prepare`, but only takes the turns.
     pub async fn await_turn(&self, api: &Api, objects: &[(&Value, Write)]) -> Result {
-        let (.., claims) = self.claims(api, objects).await?;
-        self.take_turn(api, claims).await
+        self.take_turn(api, self.plan(api, objects).await?.claims).await
     }
 
-    /// The objects that lie outside, with their places in the manifest, and the turns that the manifest needs.
-    async fn claims<'a>(
-        &self,
-        api: &Api,
-        objects: &[(&'a Value, Write)],
-    ) -> Result<(Vec<usize>, Vec<Planned<'a>>, Claims)> {
+    async fn plan<'a>(&self, api: &Api, objects: &[(&'a Value, Write)]) -> Result<Plan<'a>> {
+        let (mut reliance, mut out_of_order) = (Reliance::default(), Vec::new());
         let definitions: Vec<_> = objects.iter().filter_map(|(body, _)| defined_by(body)).collect();
         let (mut indices, mut planned, mut claims) = (Vec::new(), Vec::new(), Claims::default());
         for (index, &(body, write)) in objects.iter().enumerate() {
@@ -134,7 +138,13 @@ impl Owner {
                     _ => continue,
                 },
             };
-            claims.refers_to.extend(references(&collection, body));
+            let key = Name::of(&collection, body.name()).key();
+            if reliance.references.get(&key).is_some_and(|it| it.is_needed_at_once) {
+                out_of_order.push(key);
+            }
+            if self.role != Role::Install {
+                reliance.add(&collection, body, &self.namespace);
+            }
             claims.uses.extend(reach::used_by(body));
             let is_own_namespace = kind.name == "Namespace" && body.name() == self.namespace;
             if collection.namespace.as_ref() != Some(&self.namespace)
@@ -147,17 +157,25 @@ impl Owner {
         }
         let own = if planned.is_empty() { Vec::new() } else { self.own_namespaces()? };
         for it in &planned {
-            claims.names.insert(it.name.key(), self.content(it, &own));
+            // Alone, what needs it earlier in the manifest would be refused, so a neighbour's must not stand in.
+            let comes_too_late = out_of_order.contains(&it.name.key())
+                && !locked(&self.seat).holds.names.contains_key(&it.name.key());
+            claims.names.insert(
+                it.name.key(),
+                if comes_too_late { self.sole_content() } else { self.content(it, &own) },
+            );
             let is_elsewhere = it.name.namespace.as_ref().is_some_and(|namespace| !own.contains(namespace));
             claims.uses.extend(
                 (is_elsewhere || it.name.kind.name == "Namespace").then_some(Commons::OtherNamespaces),
             );
         }
         if self.role == Role::Install {
-            return Ok((indices, planned, Claims { names: claims.names, ..Claims::default() }));
+            claims.uses.clear();
+        } else {
+            claims.changes.extend(self.disturbing(api, &planned).await?);
+            self.claim_for(api, &reliance, &mut claims).await?;
         }
-        claims.changes.extend(self.disturbing(api, &planned).await?);
-        Ok((indices, planned, claims))
+        Ok(Plan { planned, indices, reliance, claims })
     }
 
     /// A digest that is the same for all tests that can share the object.
@@ -347,22 +365,4 @@ fn defined_by(body: &Value) -> Option<Resource> {
         is_namespaced: spec["scope"] == "Namespaced",
         is_stored: true,
     })
-}
-
-/// The keys of the cluster-scoped objects without which this one would be refused, or have no effect.
-fn references(collection: &Collection, body: &Value) -> BTreeSet<String> {
-    let kind = &collection.kind;
-    let definition = kind
-        .is_extension()
-        .then(|| format!("customresourcedefinition {}.{}", collection.plural(), kind.group()));
-    let role = body["roleRef"]["name"].as_str().filter(|_| body["roleRef"]["kind"] == "ClusterRole");
-    let pods = ["/spec", "/spec/template/spec", "/spec/jobTemplate/spec/template/spec"]
-        .into_iter()
-        .filter_map(|at| body.pointer(at));
-    let classes = pods.flat_map(|spec| {
-        ["priorityClass", "runtimeClass", "storageClass"].into_iter().filter_map(|class| {
-            Some(format!("{} {}", class.to_lowercase(), spec[format!("{class}Name")].as_str()?))
-        })
-    });
-    definition.into_iter().chain(role.map(|name| format!("clusterrole {name}"))).chain(classes).collect()
 }

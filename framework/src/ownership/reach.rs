@@ -70,6 +70,10 @@ impl Surroundings {
                 };
                 cluster_if(body["subjects"].items().iter().any(is_everybody))
             }
+            // Any test's claim may bind it.
+            "PersistentVolume" => cluster_if(spec["claimRef"].is_null()),
+            // Any test's role may add to it.
+            "ClusterRole" if body["aggregationRule"].is_object() => Some(Commons::Cluster),
             "ClusterRole" => {
                 let adds_to = |role| {
                     body["metadata"]["labels"][format!("rbac.authorization.k8s.io/aggregate-to-{role}")]
@@ -228,6 +232,9 @@ mod tests {
     #[case("APIService", "spec: {service: {name: a}}", Some(Cluster))]
     #[case("PriorityClass", "globalDefault: true", Some(Cluster))]
     #[case("PriorityClass", "value: 1", None)]
+    #[case("PersistentVolume", "spec: {}", Some(Cluster))]
+    #[case("PersistentVolume", "spec: {claimRef: {name: data}}", None)]
+    #[case("ClusterRole", "aggregationRule: {}", Some(Cluster))]
     #[case(
         "StorageClass",
         "metadata: {annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}",

@@ -124,7 +124,8 @@ impl Owner {
         // After the seats, so that a test which dies just now is among the one or the other.
         let dead = seats::dead(folder);
         all.retain(|it| it.namespace != own.namespace);
-        all.push(own.clone());
+        // It counts as waiting from its first attempt, or whoever waits for it to stop running would seem to be deadlocked.
+        all.push(Seat { wants: [&own.wants[..], std::slice::from_ref(want)].concat(), ..own.clone() });
 
         let was_waiting = own.wants.contains(want);
         let attempt = match Seating(&all).decide(&all[all.len() - 1], want, SystemTime::now()) {

@@ -80,6 +80,14 @@ impl Undo {
         }
         let now = api.get(&collection, &self.name.name).await?;
         match (&self.way, now) {
+            // The server lets nobody take that back.
+            (Way::Patch(patch, _), Some(now))
+                if now["immutable"] == true && patch.get("immutable").is_some() =>
+            {
+                let mut before = with_managers(&now);
+                json_patch::merge(&mut before, patch);
+                recreate(api, &collection, Some(&now), &before).await
+            }
             (Way::Patch(patch, subresource), Some(now)) => {
                 self.patch(api, &collection, &now, subresource, patch).await
             }
@@ -93,13 +101,7 @@ impl Undo {
             {
                 Ok(())
             }
-            (Way::Recreate(before), now) => {
-                if let Some(now) = now {
-                    api.delete(&collection, now.name(), Some(now.uid()), Removal::Background).await?;
-                    api.await_gone(&collection, now.name(), now.uid()).await?;
-                }
-                api.create(&collection, before).await.map(drop)
-            }
+            (Way::Recreate(before), now) => recreate(api, &collection, now.as_ref(), before).await,
         }
     }
 
@@ -116,6 +118,18 @@ impl Undo {
         }
         found(api.patch(collection, &self.name.name, subresource, patch).await).map(drop)
     }
+}
+
+async fn recreate(api: &Api, collection: &Collection, now: Option<&Value>, before: &Value) -> Result {
+    if let Some(now) = now {
+        api.delete(collection, now.name(), Some(now.uid()), Removal::Background).await?;
+        api.await_gone(collection, now.name(), now.uid()).await?;
+    }
+    api.create(collection, before).await?;
+    if collection.kind.name == DEFINITION {
+        api.await_served(collection, before).await?;
+    }
+    Ok(())
 }
 
 /// The server refuses to drop a CRD's version while the status lists it as stored, and to take it off that list

@@ -4,7 +4,8 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::claims::Claims;
-use super::name::{Located, Name};
+use super::doomed;
+use super::name::{DEFINITION, Located, Name};
 use super::owner::{Owner, Role};
 use super::plan::{Planned, Write};
 use super::sharing::{self, INSTALLED};
@@ -128,6 +129,7 @@ impl Owner {
         subresource: &str,
         patch: &Value,
     ) -> Result<Value> {
+        Box::pin(self.prepare_for_patch(api, collection, patch)).await?;
         if let Some(it) = self.read_unless_own(api, collection, name).await? {
             let is_made_by_tests = !sharing::makers(&self.cluster, &it).is_empty();
             // What a controller owns is its business, and what is being deleted cannot be put back.
@@ -154,17 +156,42 @@ impl Owner {
         let folder = self.cluster.folder();
         if !sharing::makers(&self.cluster, &it).is_empty() {
             self.take_turn_for_change(api, &it, "deleted".into()).await?;
-        } else if installed_digest(folder, &collection.kind.label(name), collection.namespace.as_deref())
-            .is_some()
-        {
+        } else if self.is_installed(&it) {
             self.take_turn(api, Claims::to_cluster(it.key())).await?;
-            if let Some(before) = api.get(collection, name).await? {
-                self.write_journal(|it| {
-                    it.undo.push(Undo::of_deletion(folder, &Name::of(collection, name), &before));
-                })?;
+            // They are put back in the opposite order.
+            for Located { collection, object } in
+                self.installed_contents(api, &it).await?.into_iter().chain([it])
+            {
+                if let Some(before) = api.get(&collection, object.name()).await? {
+                    let undo = Undo::of_deletion(folder, &Name::of(&collection, object.name()), &before);
+                    self.write_journal(|it| it.undo.push(undo))?;
+                }
             }
         }
         Ok(())
+    }
+
+    /// The installed objects that go with a Namespace or a CRD.
+    async fn installed_contents(&self, api: &Api, it: &Located) -> Result<Vec<Located>> {
+        let instances = it.is_a(DEFINITION).then(|| doomed::instances_of(&it.object, None)).flatten();
+        let mut contents = match instances {
+            Some(instances) => doomed::list(api, &instances).await?,
+            None if it.is_a("Namespace") => {
+                api.everything(it.name()).await?.into_iter().map(Located::from).collect()
+            }
+            None => Vec::new(),
+        };
+        contents.retain(|it| self.is_installed(it));
+        Ok(contents)
+    }
+
+    fn is_installed(&self, Located { collection, object }: &Located) -> bool {
+        installed_digest(
+            self.cluster.folder(),
+            &collection.kind.label(object.name()),
+            collection.namespace.as_deref(),
+        )
+        .is_some()
     }
 
     /// Returns once no other test shares the object, and keeps them from it.

@@ -13,7 +13,7 @@ use super::Shared;
 use super::inotify::Unfinished;
 use crate::api::Collection;
 use crate::text::secrets;
-use crate::timeline::{Fields, Log, LogEnd, Object, RecordId, Timeline};
+use crate::timeline::{Answer, Fields, Log, LogEnd, Object, RecordId, Timeline};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Logs {
@@ -88,6 +88,7 @@ impl Follower {
         if self.recorder.logs == Logs::None {
             return Err("it was not recorded".to_owned());
         }
+        self.edit(|log| log.answer = Answer::Awaited);
         self.learn_secrets().await;
         let (mut tries, mut can_follow) = (0, true);
         loop {
@@ -249,6 +250,11 @@ impl Follower {
         if self.restarts_since().await != restarts {
             return Err(Trouble::Passing("the container was restarted".to_owned()));
         }
+        self.edit(|log| {
+            if log.answer == Answer::Awaited {
+                log.answer = Answer::At(self.recorder.now());
+            }
+        });
         let mut is_first = true;
         loop {
             let bytes = stream.fill_buf().await.map_err(|error| Trouble::Passing(error.to_string()))?;

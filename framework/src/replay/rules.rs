@@ -151,6 +151,31 @@ fn without_a_probe_a_closed_log_puts_readiness_in_doubt(
 }
 
 #[rstest]
+#[case::not_opened_yet(None, None, 5, false)]
+#[case::never_opened(None, None, 15, true)]
+#[case::just_opened(Some(5), None, 6, false)]
+#[case::still_open(Some(5), None, 7, true)]
+#[case::closed_at_once(Some(5), Some(5), 7, false)]
+fn without_a_probe_a_log_that_opens_late_is_waited_for(
+    #[case] opened: Option<u64>,
+    #[case] closed: Option<u64>,
+    #[case] now: u64,
+    #[case] is_ready: bool,
+) {
+    use crate::timeline::Answer;
+    let (mut scene, mut object) = (Scene::new(), server(0, true));
+    object["spec"]["containers"][0]["readinessProbe"].take();
+    let id = scene.at(0, &POD, "pod", object);
+    let log = &mut scene.0.get_mut(id).attempts[0].log;
+    log.answer = opened.map(Duration::from_secs).map_or(Answer::Awaited, Answer::At);
+    log.closed = closed.map(Duration::from_secs);
+    assert_eq!(
+        crate::verdict::pod::ready(scene.0.get(id), Duration::from_secs(now)) == Verdict::Met(()),
+        is_ready
+    );
+}
+
+#[rstest]
 #[case::it_was_never_ready_before(false, 11, true)]
 #[case::it_has_just_come_back(true, 11, false)]
 #[case::it_has_lasted_as_long_again(true, 20, false)]

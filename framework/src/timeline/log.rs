@@ -16,6 +16,14 @@ pub(crate) enum LogEnd {
     Lost(String),
 }
 
+/// Whether the kubelet has begun to send a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    NotAsked,
+    Awaited,
+    At(Duration),
+}
+
 /// What one attempt printed: all of it, or its head and its tail.
 pub(crate) struct Log {
     head: Vec<u8>,
@@ -24,6 +32,7 @@ pub(crate) struct Log {
     received: u64,
     is_cut: bool,
     pub end: LogEnd,
+    pub answer: Answer,
     /// When the kubelet first closed its stream.
     pub closed: Option<Duration>,
 }
@@ -37,6 +46,7 @@ impl Default for Log {
             received: 0,
             is_cut: false,
             end: LogEnd::Open,
+            answer: Answer::NotAsked,
             closed: None,
         }
     }

@@ -21,7 +21,7 @@ pub(crate) use controller::ControllerRecord;
 pub(crate) use event::Event;
 pub(crate) use fields::{Fields, Object};
 pub(crate) use kind::{EVENT, Kind, POD, SECRET};
-pub(crate) use log::{Log, LogEnd};
+pub(crate) use log::{Answer, Log, LogEnd};
 pub(crate) use pod::{Attempt, Role, WaitingReason};
 pub(crate) use record::{Dropped, Record};
 pub(crate) use request::RequestRecord;

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use super::{Ending, Verdict};
 use crate::ErrorKind;
-use crate::timeline::{Attempt, Fields, Moment, Object, Record, Role, Stage};
+use crate::timeline::{Answer, Attempt, Fields, LogEnd, Moment, Object, Record, Role, Stage};
 
 /// Kubernetes calls a container without a probe ready as soon as it runs, even one that is already
 /// crashing, and the kubelet takes up to a second to notice an exit.
 const PROVING_TIME: Duration = Duration::from_millis(2500);
 /// The same if its log was closed by then. That mostly means an exit, which a busy kubelet reports much later.
 const PROVING_TIME_IN_DOUBT: Duration = Duration::from_secs(15);
+/// The kubelet closes the log of a container that has exited within this time of opening it.
+const CLOSING_TIME: Duration = Duration::from_millis(1500);
 /// A run that lasts this long shows that the exits before it were no crash loop.
 pub(super) const LASTING: Duration = Duration::from_secs(30);
 
@@ -62,10 +64,23 @@ fn stayed_up<'a>(pod: &Record, attempts: impl Iterator<Item = &'a Attempt>, now:
         match attempt.ended() {
             _ if was_stopped => Verdict::Met(()),
             Some(ended) => Verdict::when(ended.at >= due),
-            None if now < due => Verdict::PendingUntil(due),
-            None => Verdict::Met(()),
+            None => {
+                let due = due.max(log_would_have_closed(attempt));
+                if now < due { Verdict::PendingUntil(due) } else { Verdict::Met(()) }
+            }
         }
     }))
+}
+
+/// A kubelet that is slow to report an exit is slow to open the log too, and until then its silence proves nothing.
+fn log_would_have_closed(Attempt { began, log, .. }: &Attempt) -> Duration {
+    let latest = began.at + PROVING_TIME_IN_DOUBT;
+    match log.answer {
+        Answer::Awaited if log.end == LogEnd::Open => latest,
+        Answer::At(opened) if log.closed.is_some_and(|closed| closed < opened + CLOSING_TIME) => latest,
+        Answer::At(opened) => latest.min(opened + CLOSING_TIME),
+        Answer::Awaited | Answer::NotAsked => began.at,
+    }
 }
 
 fn has_probe(pod: &Record, attempt: &Attempt) -> bool {

@@ -214,25 +214,7 @@ async fn await_usable(api: &Api, collection: &Collection, body: &Value) -> Resul
         ("v1", "Namespace") => {
             api.poll(&Collection::of("ServiceAccount", name), "default", "to exist", |it| it.is_some()).await
         }
-        ("apiextensions.k8s.io/v1", "CustomResourceDefinition") => await_served(api, collection, body).await,
+        ("apiextensions.k8s.io/v1", "CustomResourceDefinition") => api.await_served(collection, body).await,
         _ => Ok(()),
     }
-}
-
-async fn await_served(api: &Api, definitions: &Collection, definition: &Value) -> Result {
-    let (name, spec) = (definition.name(), &definition["spec"]);
-    let check = async || {
-        let seen = api.get(definitions, name).await?.unwrap_or_default();
-        if let Some(conflict) = seen.condition("NamesAccepted").filter(|it| it["status"] == "False") {
-            return Err(Error::new(ErrorKind::Api, format!("spec.names: {}", conflict["message"].text())));
-        }
-        for version in spec["versions"].items().iter().filter(|version| version["served"] == true) {
-            let api_version = format!("{}/{}", spec["group"].text(), version["name"].text());
-            if api.discover(&Kind::new(&api_version, spec["names"]["kind"].text()), "").await?.is_none() {
-                return Ok(None);
-            }
-        }
-        Ok(seen.true_condition("Established").map(drop))
-    };
-    api.context.poll(&format!("{name} to be established"), std::time::Duration::from_millis(20), check).await
 }

@@ -8,6 +8,7 @@ mod leftovers;
 mod nodes;
 mod objects;
 mod overwriting;
+mod reliance;
 mod teardown;
 mod turns;
 
