@@ -30,5 +30,6 @@ pub fn render(title: &str, verdicts: &[Verdict], not_judged: &[NotJudged]) -> Re
     }
     let mut report = Report::new("kindtest");
     report.add_test_suite(suite);
-    report.to_string().map_err(Error::other)
+    // XML has no way to write these. The other characters that it forbids are escaped in every message.
+    Ok(report.to_string().map_err(Error::other)?.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"))
 }

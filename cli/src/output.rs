@@ -16,6 +16,9 @@ pub fn with_flags(error: Error) -> Error {
         Some(Remedy::ChooseNamespace) => {
             "remove that field, or use --override-namespace or --allow-other-namespaces"
         }
+        Some(Remedy::NoWait) => {
+            "leave out Helm's own wait with --no-wait; kindtest still waits for the workloads"
+        }
         Some(Remedy::LoadImage) => "load the image with --load-image first",
         Some(Remedy::CheckImage) => "check the image's name, or load a local one with --load-image",
         _ => return error,

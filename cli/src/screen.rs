@@ -87,6 +87,10 @@ impl Screen {
         }
     }
 
+    pub fn warning(&self, object: &str, message: &str) {
+        self.printer.print(format!("{} {object}: {message}\n", self.paint(YELLOW, "warning")));
+    }
+
     pub fn verdict(&self, verdict: &Verdict) {
         if let Some(bar) = self.workloads.borrow_mut().remove(&verdict.subject) {
             bar.finish_and_clear();

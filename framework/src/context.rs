@@ -33,6 +33,8 @@ pub struct Context {
     token: CancellationToken,
     /// With the time that it had skipped when the deadline was set.
     clock: Option<(Arc<Clock>, Duration)>,
+    /// When the caller began to wait, if this is the context of one call.
+    called: Option<Instant>,
 }
 
 /// Moves the deadlines of the contexts that are on it, so that some of the time does not count.
@@ -159,7 +161,7 @@ impl Context {
     }
 
     pub(crate) async fn bound<F: Future>(&self, what: &str, future: F) -> Result<F::Output> {
-        let began = Instant::now();
+        let began = self.called.unwrap_or_else(Instant::now);
         if !self.is_cancelled() {
             tokio::select! {
                 biased;
@@ -195,12 +197,18 @@ impl Context {
             deadline: self.end(),
             token: self.token.clone(),
             clock: Some((clock.clone(), clock.skipped())),
+            called: self.called,
         }
+    }
+
+    /// The same context, whose timeouts report the time since then, whichever step of the call runs out.
+    pub(crate) fn called_at(self, began: Instant) -> Self {
+        Self { called: Some(began), ..self }
     }
 
     fn ending_at(self, deadline: Option<Instant>) -> Self {
         let clock = self.clock.map(|(clock, _)| (clock.clone(), clock.skipped()));
-        Self { deadline, token: self.token, clock }
+        Self { deadline, clock, ..self }
     }
 
     fn end(&self) -> Option<Instant> {

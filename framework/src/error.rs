@@ -94,6 +94,8 @@ pub enum Remedy {
     LoadImage,
     /// Correct the image's name, or load it.
     CheckImage,
+    /// Leave out Helm's `--wait`.
+    NoWait,
 }
 
 impl fmt::Display for Remedy {
@@ -111,6 +113,9 @@ impl fmt::Display for Remedy {
             }
             Self::ChooseNamespace => {
                 "remove that field, or use the manifest's `override_namespace` or `allow_other_namespaces`"
+            }
+            Self::NoWait => {
+                "leave out Helm's own wait with `no_wait`; kindtest still waits for the workloads"
             }
             Self::LoadImage => "load the image with `Cluster::load_image` first",
             Self::CheckImage => "check the image's name, or load a local one with `Cluster::load_image`",

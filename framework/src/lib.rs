@@ -57,6 +57,8 @@ pub use operator::{Operator, Task};
 pub use settings::When;
 pub use simulation::{PodScript, SimulatedNodes};
 pub use timeline::Stage;
+#[doc(hidden)]
+pub use tools::Hook;
 pub use tools::{Chart, Program, ProgramOutput, Release, Upgrade};
 pub use verdict::condition::Condition;
 pub use wait::Wait;

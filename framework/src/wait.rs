@@ -173,7 +173,8 @@ impl Options {
             Patience::Endless => None,
         };
         let patience = patience.map(settings::scaled);
-        Ok(Terms { context, patience, location: self.location, began: Instant::now() })
+        let began = Instant::now();
+        Ok(Terms { context: context.called_at(began), patience, location: self.location, began })
     }
 }
 
@@ -221,5 +222,21 @@ impl<T: Send + 'static> IntoFuture for Wait<T> {
 impl<T> fmt::Debug for Wait<T> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "Wait({})", self.options.location)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_timeout_in_a_later_step_reports_the_whole_wait() {
+        let wait = Wait::new(&Defaults::default(), async |terms| {
+            tokio::time::sleep(Duration::from_secs(9)).await;
+            terms.context.bound("the last step", std::future::pending::<()>()).await
+        });
+        let limit = crate::text::seconds(settings::scaled(Duration::from_secs(10)));
+        let error = wait.within(Duration::from_secs(10)).await.unwrap_err();
+        assert_eq!(error.headline(), format!("timed out after {limit} waiting for the last step"));
     }
 }

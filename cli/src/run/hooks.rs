@@ -1,7 +1,7 @@
 //! Puts what `helm template` prints into the order in which `helm install` and `helm test` would run it.
 
 use kindtest::kube::ResourceExt;
-use kindtest::{Manifest, Result, RunsPods};
+use kindtest::{Hook, Manifest, Result, RunsPods, serde_json};
 
 use crate::verdict::NotJudged;
 
@@ -11,9 +11,7 @@ pub struct Object {
     pub kind: String,
     pub runs_pods: RunsPods,
     name: String,
-    /// `None` unless it is a hook.
-    events: Option<Vec<String>>,
-    weight: i64,
+    pub hook: Option<Hook>,
 }
 
 /// Hooks run one at a time, and the objects of `main` together.
@@ -28,14 +26,12 @@ pub struct Steps {
 impl Object {
     pub fn new(manifest: Manifest) -> Result<Self> {
         let object = manifest.objects()?.remove(0);
-        let annotation = |key: &str| object.annotations().get(key);
+
         Ok(Self {
             kind: object.types.clone().unwrap_or_default().kind,
             runs_pods: RunsPods::of(&object),
             name: object.name_any(),
-            events: annotation("helm.sh/hook")
-                .map(|events| events.split(',').map(|it| it.trim().to_lowercase()).collect()),
-            weight: annotation("helm.sh/hook-weight").and_then(|weight| weight.parse().ok()).unwrap_or(0),
+            hook: Hook::of(&serde_json::to_value(&object)?),
             manifest,
         })
     }
@@ -45,8 +41,8 @@ impl Object {
         format!("{} {}", self.kind.to_lowercase(), self.name)
     }
 
-    fn runs_on(&self, wanted: &[&str]) -> bool {
-        self.events.iter().flatten().any(|event| wanted.contains(&event.as_str()))
+    fn runs_on(&self, event: &str) -> bool {
+        self.hook.as_ref().is_some_and(|hook| hook.runs_on(event))
     }
 }
 
@@ -57,20 +53,19 @@ impl Steps {
 }
 
 pub fn order(objects: Vec<Object>, skipped: &mut Vec<NotJudged>) -> Steps {
-    const EVENTS: [&[&str]; 3] = [&["pre-install"], &["post-install"], &["test", "test-success"]];
-    let (mut main, mut hooks): (Vec<_>, Vec<_>) = objects.into_iter().partition(|it| it.events.is_none());
-    // Among hooks of one weight, a Job comes after what it may need.
-    hooks.sort_by_key(|hook| (hook.weight, hook.runs_pods == RunsPods::TowardsGoal, hook.name.clone()));
+    const EVENTS: [&str; 3] = ["pre-install", "post-install", "test"];
+    let (mut main, mut hooks): (Vec<_>, Vec<_>) = objects.into_iter().partition(|it| it.hook.is_none());
+    hooks.sort_by_key(|it| (it.hook.as_ref().map(Hook::weight), it.name.clone()));
     let [mut pre_install, post_install, tests] =
-        EVENTS.map(|events| hooks.iter().filter(|it| it.runs_on(events)).cloned().collect::<Vec<_>>());
+        EVENTS.map(|event| hooks.iter().filter(|it| it.runs_on(event)).cloned().collect::<Vec<_>>());
     if !pre_install.is_empty() {
         // Helm installs a chart's definitions before any hook.
         let definitions =
             main.extract_if(.., |it| matches!(it.kind.as_str(), "CustomResourceDefinition" | "Namespace"));
         pre_install = definitions.chain(pre_install).collect();
     }
-    for hook in hooks.iter().filter(|hook| !hook.runs_on(&EVENTS.concat())) {
-        let events = hook.events.clone().unwrap_or_default().join(", ");
+    for hook in hooks.iter().filter(|hook| !EVENTS.iter().any(|event| hook.runs_on(event))) {
+        let events = hook.hook.as_ref().map(Hook::events).unwrap_or_default().join(", ");
         skipped.push(NotJudged::new(hook.label(), format!("it is a hook for {events}")));
     }
     Steps { pre_install, main, post_install, tests }
@@ -92,7 +87,7 @@ mod tests {
             Object::new(json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "annotations": annotations}}).into()).unwrap()
         };
         let objects = [
-            ("Job", "test", Some("test-success"), None),
+            ("Job", "test", Some("Test-Success"), None),
             ("Job", "ten", Some("pre-install"), Some("10")),
             ("Job", "both", Some("post-install, pre-install"), Some("2")),
             ("Secret", "its-secret", Some("pre-install"), Some("2")),
@@ -103,7 +98,7 @@ mod tests {
         let mut skipped = Vec::new();
         let steps = order(objects.map(object).into(), &mut skipped);
         let names: Vec<_> = steps.objects().map(|it| it.name.as_str()).collect();
-        assert_eq!(names, ["negative", "its-secret", "both", "ten", "main", "both", "test"]);
+        assert_eq!(names, ["negative", "both", "its-secret", "ten", "main", "both", "test"]);
         assert_eq!(
             skipped.iter().map(NotJudged::text).collect::<Vec<_>>(),
             ["job drain is not judged: it is a hook for pre-delete"]

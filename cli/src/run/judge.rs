@@ -1,15 +1,16 @@
 //! Applies the input step by step, and gives each workload its verdict.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use kindtest::kube::api::DynamicObject;
 use kindtest::{
-    Activity, Applied, ErrorKind, Handle, Manifest, Release, Result, RunsPods, Stage, TestNamespace,
+    Activity, Applied, ErrorKind, Handle, Hook, Manifest, Release, Result, RunsPods, ServiceHandle, Stage,
+    TestNamespace,
 };
 
 use super::hooks::{self, Object, Steps};
@@ -34,6 +35,10 @@ pub struct Judge<'a> {
     /// The objects whose turn has not come yet.
     unreached: RefCell<Vec<Object>>,
     has_judged: Cell<bool>,
+    /// The hooks that exist, by label.
+    hooks: RefCell<BTreeMap<String, Applied>>,
+    /// The Services to look at in the end.
+    services: RefCell<Vec<ServiceHandle>>,
 }
 
 /// A step has failed, and has its verdict. No later step is run.
@@ -58,6 +63,8 @@ impl<'a> Judge<'a> {
             ready: RefCell::default(),
             unreached,
             has_judged: Cell::new(input.expected.is_some()),
+            hooks: RefCell::default(),
+            services: RefCell::default(),
         };
         let work = async {
             let done = Box::pin(judge.steps(&input.charts, &input.steps)).await;
@@ -67,6 +74,7 @@ impl<'a> Judge<'a> {
                 None => {}
             }
             judge.judge_again().await;
+            judge.warn_of_services().await;
             for object in judge.unreached.take().into_iter().filter(|object| object.runs_pods != RunsPods::No)
             {
                 judge.skip(object.label(), "an earlier step has failed");
@@ -88,8 +96,7 @@ impl<'a> Judge<'a> {
         for image in &self.options.load_image {
             self.step("apply", self.namespace.cluster().load_image(image)).await?;
         }
-        let mut hooks = HashMap::new();
-        self.hooks(&steps.pre_install, &mut hooks).await?;
+        self.run_hooks(&steps.pre_install).await?;
         let mut applied = Vec::new();
         if let Some(manifest) = steps.main.iter().map(|it| it.manifest.clone()).reduce(Manifest::and) {
             applied.push(self.apply(manifest).await?);
@@ -105,22 +112,29 @@ impl<'a> Judge<'a> {
             applied.push(self.step("helm", release.objects()).await?);
             releases.push(release);
         }
+        self.services.replace(applied.iter().flat_map(Applied::of).collect());
         if self.options.no_wait {
-            self.hooks(&steps.post_install, &mut hooks).await?;
+            self.run_hooks(&steps.post_install).await?;
         }
-        let workloads: Vec<_> = applied.iter().flat_map(Applied::workloads).collect();
         self.reach(steps.main.iter().filter(|it| it.runs_pods == RunsPods::TowardsGoal));
-        self.await_goals(workloads).await?;
-        if !self.options.no_wait {
-            self.hooks(&steps.post_install, &mut hooks).await?;
-        }
+        let (jobs, servers) = self.workloads(&applied).await?.into_iter().partition(|it| it.kind() == "Job");
+        // Helm does not wait for a release's Jobs before its post-install hooks.
+        let post_install = async {
+            self.await_goals(servers).await?;
+            if self.options.no_wait { Ok(()) } else { self.run_hooks(&steps.post_install).await }
+        };
+        let (jobs, post_install) = join(self.await_goals(jobs), post_install).await;
+        jobs.and(post_install)?;
+        self.await_lasting_hooks().await?;
+
         let mut jobs = Vec::new();
         for applied in &applied {
             jobs.extend(self.others(applied).await?);
         }
         self.reach(&steps.main);
         self.await_goals(jobs).await?;
-        self.hooks(&steps.tests, &mut hooks).await?;
+        self.run_hooks(&steps.tests).await?;
+        self.await_lasting_hooks().await?;
         for release in &releases {
             self.test(release).await?;
         }
@@ -156,23 +170,69 @@ impl<'a> Judge<'a> {
         self.step("apply", self.options.limits.on(self.namespace.apply(manifest))).await
     }
 
-    /// `earlier` has those that have run, since a hook may be for several events.
-    async fn hooks(
-        &self,
-        hooks: &[Object],
-        earlier: &mut HashMap<String, Vec<Workload>>,
-    ) -> Result<(), Stop> {
-        for hook in hooks {
-            for workload in earlier.remove(&hook.label()).unwrap_or_default() {
-                self.step("apply", workload.delete()).await?;
+    /// Those to judge. The others are named.
+    async fn workloads(&self, applied: &[Applied]) -> Result<Vec<Workload>, Stop> {
+        let Some(all) = applied.iter().cloned().reduce(Applied::and) else { return Ok(Vec::new()) };
+        let mut workloads = all.workloads();
+        for idle in self.step("apply", self.options.limits.on(all.idle_daemonsets())).await?.all() {
+            self.skip(idle.to_string(), "no node is fit to run it");
+            workloads.retain(|it| it.to_string() != idle.to_string());
+        }
+        Ok(workloads)
+    }
+
+    /// Runs the hooks of one event as Helm does.
+    async fn run_hooks(&self, objects: &[Object]) -> Result<(), Stop> {
+        for object in objects {
+            let is = |property: fn(&Hook) -> bool| object.hook.as_ref().is_some_and(property);
+            if is(Hook::replaces_earlier) {
+                self.delete_hook(object).await?;
             }
-            let applied = self.apply(hook.manifest.clone()).await?;
-            let workloads = [applied.workloads(), self.others(&applied).await?].concat();
-            self.reach([hook]);
-            earlier.insert(hook.label(), workloads.clone());
-            self.await_goals(workloads).await?;
+            let applied = self.apply(object.manifest.clone()).await?;
+            self.hooks.borrow_mut().insert(object.label(), applied.clone());
+            self.reach([object]);
+            for hook in applied.workloads().iter().filter(|_| is(Hook::is_awaited)) {
+                let began = self.begin(hook);
+                let outcome = self.options.limits.on(hook.succeeded_as_hook()).await;
+                self.conclude(hook, began, outcome.map(|()| success(hook)))?;
+            }
+            self.await_goals(self.others(&applied).await?).await?;
+        }
+        for object in
+            objects.iter().rev().filter(|it| it.hook.as_ref().is_some_and(Hook::is_deleted_on_success))
+        {
+            self.delete_hook(object).await?;
         }
         Ok(())
+    }
+
+    async fn delete_hook(&self, object: &Object) -> Result<(), Stop> {
+        let applied = self.hooks.borrow_mut().remove(&object.label());
+        // Helm never deletes a definition, since all its objects would go with it.
+        for hook in applied.iter().flat_map(Applied::all).filter(|it| it.kind() != "CustomResourceDefinition")
+        {
+            self.ready.borrow_mut().retain(|(workload, _)| workload.to_string() != hook.to_string());
+            self.step("apply", self.options.limits.on(hook.delete())).await?;
+        }
+        Ok(())
+    }
+
+    /// Helm does not wait for a hook such as a Deployment, so that is judged once the others have run.
+    async fn await_lasting_hooks(&self) -> Result<(), Stop> {
+        let mut lasting: Vec<_> = self.hooks.borrow().values().flat_map(Applied::workloads).collect();
+        let is_ready =
+            |hook: &Workload| self.ready.borrow().iter().any(|(it, _)| it.to_string() == hook.to_string());
+        lasting.retain(|hook| !matches!(hook.kind(), "Job" | "Pod") && !is_ready(hook));
+        self.await_goals(lasting).await
+    }
+
+    async fn warn_of_services(&self) {
+        let faults = self.services.take().into_iter().map(async |service| (service.fault().await, service));
+        for (fault, service) in join_all(faults).await {
+            if let Ok(Some(fault)) = fault {
+                self.screen.warning(&service.to_string(), &fault);
+            }
+        }
     }
 
     async fn install(&self, folder: &Path) -> Result<Release, Stop> {
@@ -241,19 +301,10 @@ impl<'a> Judge<'a> {
 
     async fn await_goals(&self, workloads: Vec<Workload>) -> Result<(), Stop> {
         let await_goal = async |workload: Workload| {
-            let began = Instant::now();
-            self.has_judged.set(true);
-            self.screen.track(&workload.to_string());
+            let began = self.begin(&workload);
             match self.options.limits.on(workload.reached_goal()).await {
                 Ok(Stage::Ready) => self.ready.borrow_mut().push((workload, began)),
-                outcome => {
-                    let is_pod = workload.kind() == "Pod";
-                    return self.conclude(
-                        &workload,
-                        began,
-                        outcome.map(|_| if is_pod { "succeeded" } else { "completed" }),
-                    );
-                }
+                outcome => return self.conclude(&workload, began, outcome.map(|_| success(&workload))),
             }
             Ok(())
         };
@@ -265,6 +316,9 @@ impl<'a> Judge<'a> {
         let (Run { limits, hold, .. }, ready) = (self.options, self.ready.take());
         let again = async |workload: &Workload| {
             limits.on(workload.reached_goal()).await?;
+            if workload.object().await?.data["spec"]["replicas"] == 0 {
+                return Ok("has no replicas, so no pod ran; it is ready");
+            }
             let Some(hold) = *hold else { return Ok("is ready") };
             limits.allowing(hold).on(workload.stays_ready(hold)).await.map(|()| "has stayed ready")
         };
@@ -272,6 +326,12 @@ impl<'a> Judge<'a> {
             drop(self.conclude(workload, *began, again(workload).await));
         };
         join_all(ready.iter().map(judge)).await;
+    }
+
+    fn begin(&self, workload: &Workload) -> Instant {
+        self.has_judged.set(true);
+        self.screen.track(&workload.to_string());
+        Instant::now()
     }
 
     fn conclude(&self, workload: &Workload, began: Instant, outcome: Result<&str>) -> Result<(), Stop> {
@@ -301,4 +361,8 @@ impl<'a> Judge<'a> {
     fn skip(&self, subject: String, why: &str) {
         self.not_judged.borrow_mut().push(NotJudged::new(subject, why));
     }
+}
+
+fn success(workload: &Workload) -> &'static str {
+    if workload.kind() == "Pod" { "succeeded" } else { "completed" }
 }

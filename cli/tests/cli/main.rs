@@ -2,8 +2,10 @@
 
 mod cases;
 mod cluster;
+mod generated;
 mod run;
 mod simulate;
+mod verdicts;
 mod workflows;
 
 use std::process::Command;

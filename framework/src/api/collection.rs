@@ -48,6 +48,7 @@ const KNOWN: &[(&str, &str, &str, bool)] = &[
     ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", false),
     ("apiregistration.k8s.io/v1", "APIService", "apiservices", false),
     ("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", false),
+    ("storage.k8s.io/v1", "CSIDriver", "csidrivers", false),
     ("apps/v1", "ControllerRevision", "controllerrevisions", true),
 ];
 

@@ -67,13 +67,17 @@ pub(crate) fn noting_client(config: Config, written: Arc<Written>) -> Result<Cli
         written.note(&request, &namespace);
         request
     });
-    with_plugin(config, |config| Ok(builder(config)?.with_layer(&note).build()))
+    with_plugin(config, move |config| Ok(builder(config)?.with_layer(&note).build()))
 }
 
-fn with_plugin(mut config: Config, build: impl FnOnce(Config) -> Result<Client>) -> Result<Client> {
-    let Some(plugin) = Plugin::of(&config.auth_info) else { return build(config) };
-    plugin.replace_in(&mut config.auth_info).map_err(|why| credentials::failure(&why))?;
-    Ok(plugin.authorizing(build(config)?))
+fn with_plugin(
+    config: Config,
+    build: impl Fn(Config) -> Result<Client> + Send + Sync + 'static,
+) -> Result<Client> {
+    match Plugin::of(&config.auth_info) {
+        Some(plugin) => plugin.client(config, build),
+        None => build(config),
+    }
 }
 
 type Service = BoxService<http::Request<Body>, http::Response<Box<DynBody>>, tower::BoxError>;

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::sync::locked;
 use crate::text::last_lines;
 use crate::timeline::Fields;
-use crate::{Error, ErrorKind, settings};
+use crate::{Error, ErrorKind, Result, settings};
 
 /// A token must still be valid when its request arrives.
 const MARGIN: SignedDuration = SignedDuration::from_secs(10);
@@ -31,6 +31,18 @@ struct Credential {
     /// With its key, as PEM.
     certificate: Option<(String, String)>,
     expiry: Option<Timestamp>,
+}
+
+impl Credential {
+    /// Takes the plugin's place in a client's settings.
+    fn put_into(&self, mut config: kube::Config) -> kube::Config {
+        config.auth_info.exec = None;
+        if let Some((certificate, key)) = &self.certificate {
+            config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
+            config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(key).into());
+        }
+        config
+    }
 }
 
 /// `why` is a headline, and then what the plugin printed.
@@ -55,22 +67,31 @@ impl Plugin {
         Some(plugin)
     }
 
-    /// Takes the plugin out of a client's settings, and puts its certificate in, if it gives one.
-    pub fn replace_in(&self, user: &mut AuthInfo) -> Result<(), String> {
-        user.exec = None;
-        if let Some((certificate, key)) = &self.credential()?.certificate {
-            user.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
-            user.client_key_data = Some(BASE64_STANDARD.encode(key).into());
-        }
-        Ok(())
-    }
-
-    /// A client that adds the current token to each request of `client`.
-    pub fn authorizing(self: Arc<Self>, client: kube::Client) -> kube::Client {
-        let (namespace, valid_until) = (client.default_namespace().to_owned(), self.fresh());
-        let valid_until = valid_until.filter(|it| it.certificate.is_some()).and_then(|it| it.expiry);
+    /// A client that adds the current token to each request. `build` makes one that has no plugin from its settings,
+    /// and is called again whenever the plugin gives another certificate.
+    pub fn client(
+        self: Arc<Self>,
+        config: kube::Config,
+        build: impl Fn(kube::Config) -> Result<kube::Client> + Send + Sync + 'static,
+    ) -> Result<kube::Client> {
+        let (namespace, runtime) = (config.default_namespace.clone(), tokio::runtime::Handle::current());
+        let latest = Mutex::new(None);
+        let client_for = Arc::new(move |credential: &Credential| -> Result<kube::Client> {
+            let mut latest = locked(&latest);
+            if let Some((_, client)) =
+                latest.as_ref().filter(|(certificate, _)| *certificate == credential.certificate)
+            {
+                return Ok(kube::Client::clone(client));
+            }
+            // A client dies with the runtime that has made it, and the caller's may end first.
+            let _runtime = runtime.enter();
+            let client = build(credential.put_into(config.clone()))?;
+            *latest = Some((credential.certificate.clone(), client.clone()));
+            Ok(client)
+        });
+        client_for(&*self.credential().map_err(|why| failure(&why))?)?;
         let send = move |mut request: http::Request<Body>| {
-            let (plugin, client) = (self.clone(), client.clone());
+            let (plugin, client_for) = (self.clone(), client_for.clone());
             async move {
                 let credential = plugin
                     .clone()
@@ -78,6 +99,8 @@ impl Plugin {
                     .await
                     .map_err(|why| kube::Error::Auth(AuthError::AuthExec(why)))?;
                 request.headers_mut().extend(credential.header.clone().map(|header| (AUTHORIZATION, header)));
+                let client = client_for(&credential)
+                    .map_err(|error| kube::Error::Auth(AuthError::AuthExec(error.headline().to_owned())))?;
                 let response = client.send(request).await?;
                 // A token can be revoked before it expires.
                 if response.status() == 401 {
@@ -86,7 +109,7 @@ impl Plugin {
                 Ok::<_, kube::Error>(response)
             }
         };
-        kube::Client::new(tower::service_fn(send), namespace).with_valid_until(valid_until)
+        Ok(kube::Client::new(tower::service_fn(send), namespace))
     }
 
     /// Runs the plugin if need be, without blocking the runtime.
@@ -189,6 +212,29 @@ mod tests {
         Plugin::of(&serde_json::from_value(user).unwrap()).unwrap()
     }
 
+    fn config() -> kube::Config {
+        kube::Config::new(http::Uri::from_static("https://127.0.0.1:1"))
+    }
+
+    #[tokio::test]
+    async fn a_client_gets_each_new_certificate() {
+        let script = r#"echo "status: {clientCertificateData: c$$, clientKeyData: k, expirationTimestamp: '2001-01-01T00:00:00Z'}""#;
+        let echoing = |config: kube::Config| {
+            let certificate = config.auth_info.client_certificate_data.unwrap();
+            let echo = move |_| {
+                std::future::ready(
+                    http::Response::builder().header("certificate", &certificate).body(Body::empty()),
+                )
+            };
+            Ok(kube::Client::new(tower::service_fn(echo), "default"))
+        };
+        let client = plugin(script).client(config(), echoing).unwrap();
+        let used = async || {
+            client.send(http::Request::new(Body::empty())).await.unwrap().headers()["certificate"].clone()
+        };
+        assert_ne!(used().await, used().await);
+    }
+
     #[rstest::rstest]
     #[case::lasting("2999-01-01T00:00:00Z", 200, true)]
     #[case::no_expiry("", 200, true)]
@@ -206,7 +252,8 @@ mod tests {
                 let token = request.headers()[AUTHORIZATION].clone();
                 http::Response::builder().status(code).header("token", token).body(Body::empty())
             });
-            let client = plugin(&script).authorizing(kube::Client::new(echo, "default"));
+            let client =
+                plugin(&script).client(config(), move |_| Ok(kube::Client::new(echo, "default"))).unwrap();
             client.send(http::Request::new(Body::empty())).await.unwrap().headers()["token"].clone()
         };
         assert_eq!(token_sent().await == token_sent().await, is_shared);

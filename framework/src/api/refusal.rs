@@ -27,11 +27,32 @@ pub(crate) fn is_rejection(code: u16, message: &str) -> bool {
         "no PriorityClass with name",
     ];
     match code {
-        _ if message.contains("denied the request") || message.contains("denied request") => true,
+        _ if is_rule_broken(code, message) => false,
+        _ if is_denial(message) => true,
         422 => !message.starts_with("unknown field") && !message.contains("field not declared"),
         403 => !lacks_rights(code, message) && !is_incidental.iter().any(|sign| message.contains(sign)),
         _ => false,
     }
+}
+
+/// Whether a policy or a webhook has spoken, and not the API server's own validation.
+pub(crate) fn is_denial(message: &str) -> bool {
+    message.contains("denied the request") || message.contains("denied request")
+}
+
+/// Whether the request was refused because a rule could not be evaluated. Such a rule refuses good objects too.
+pub(crate) fn is_rule_broken(code: u16, message: &str) -> bool {
+    const SIGNS: [&str; 8] = [
+        "' resulted in error: ",
+        "failed to configure policy",
+        "failed to configure binding",
+        "compilation error",
+        "compilation failed",
+        " evaluating rule: ",
+        "running out of cost budget",
+        "call arguments did not match",
+    ];
+    code >= 500 || SIGNS.iter().any(|sign| message.contains(sign))
 }
 
 /// Its message, cut to the fields at fault. A quoted object is long, and may be a Secret.
@@ -95,6 +116,18 @@ mod tests {
         false
     )]
     #[case::no_class(403, r#"pods "a" is forbidden: no PriorityClass with name b was found"#, false)]
+    #[case::a_webhook_in_trouble(500, r#"admission webhook "a" denied the request: cannot list pods"#, false)]
+    #[case::a_broken_policy(
+        422,
+        "denied request: expression 'object.dta' resulted in error: no such key",
+        false
+    )]
+    #[case::no_parameters(422, "denied request: failed to configure binding: no params found", false)]
+    #[case::a_broken_rule(
+        422,
+        r#"spec: Invalid value: "object": no such key: a evaluating rule: too big"#,
+        false
+    )]
     #[case::a_namesake(409, r#"pods "a" already exists"#, false)]
     fn what_counts_as_a_rejection(#[case] code: u16, #[case] message: &str, #[case] expected: bool) {
         assert_eq!(is_rejection(code, message), expected);

@@ -11,5 +11,5 @@ pub(crate) use attempts::{attempt_name, attempts, ending};
 pub(crate) use cause::is_failure;
 pub(crate) use controller::controller;
 pub(crate) use evidence::{elsewhere, evidence, is_unhealthy, obstacle, state, summary};
-pub(crate) use outcome::Outcome;
+pub(crate) use outcome::{Operators, Outcome};
 pub(crate) use warnings::{is_noteworthy, matters};

@@ -8,7 +8,7 @@ use crate::kinds::{self, Selected};
 use crate::text::{abridged, seconds};
 use crate::timeline::{Kind, Record};
 use crate::verdict::goal::{Aim, Goal, Needs};
-use crate::verdict::pending::Cause;
+use crate::verdict::pending::{Cause, Nature};
 use crate::verdict::stuck::Obstacle;
 use crate::{Error, ErrorKind, Remedy};
 
@@ -21,6 +21,15 @@ pub(crate) struct Outcome<'a> {
     pub elapsed: Duration,
     /// Evidence that this timeline does not hold.
     pub more: Vec<String>,
+    pub operators: Operators,
+}
+
+/// How the operators that the test has started are doing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Operators {
+    NoneRuns,
+    Running,
+    Denied,
 }
 
 impl Outcome<'_> {
@@ -91,8 +100,24 @@ impl Outcome<'_> {
         error
             .details(self.evidence(obstacle.as_ref()))
             .details(elsewhere(&self.selected))
-            .advise(cause.advice)
+            .advise(self.advice_on(cause))
             .about(self.topic(obstacle.as_ref()))
+    }
+
+    fn advice_on(&self, cause: Cause) -> Advice {
+        match (cause.nature, self.operators) {
+            (Nature::AtRest, _) if !self.goal.is_tests_own => cause.advice,
+            (Nature::AtRest | Nature::Unattended, Operators::Denied) => {
+                "grant the operator what it was denied above".into()
+            }
+            (Nature::AtRest | Nature::Unattended, Operators::Running) => {
+                "compare what the test expects with what the operator has logged above".into()
+            }
+            (Nature::AtRest, Operators::NoneRuns) => {
+                "compare what the test expects with the state above".into()
+            }
+            _ => cause.advice,
+        }
     }
 
     fn topic(&self, obstacle: Option<&Obstacle>) -> Option<Topic> {
@@ -103,7 +128,7 @@ impl Outcome<'_> {
         if self.selected.is_selection {
             Cause::new(format!("no {} matches", self.kind.name.to_lowercase()), "check the selection")
         } else {
-            Cause::new(
+            Cause::unattended(
                 "it was never created",
                 "check its name, and that whatever should create it is running",
             )

@@ -47,7 +47,7 @@ impl Rules for CronJob {
     fn why_pending(&self, _: &Timeline, cronjob: &Record) -> Option<Cause> {
         let spec = &cronjob.latest["spec"];
         Some(if spec["suspend"] == true {
-            Cause::new("it is suspended", "resume it")
+            Cause::at_rest("it is suspended", "resume it")
         } else {
             Cause::new(
                 format!("it runs on the schedule {}", spec["schedule"]),

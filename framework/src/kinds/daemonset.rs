@@ -28,7 +28,8 @@ impl Rules for DaemonSet {
 
     fn readiness(&self, timeline: &Timeline, set: &Record, now: Duration) -> Verdict {
         let pods = self.current_pods(timeline, set, Pods::Direct.active(timeline, set));
-        updated_enough(&set.latest).map_or(Verdict::Pending, |replicas| replicas.ready(set, &pods, now))
+        updated_enough(&set.latest)
+            .map_or(Verdict::Pending, |replicas| replicas.ready(timeline, set, &pods, now))
     }
 
     fn current_pods<'a>(
@@ -52,6 +53,10 @@ impl Rules for DaemonSet {
         pods
     }
 
+    fn fits_no_node(&self, set: &Record) -> bool {
+        set.is_observed() && status(&set.latest).wanted == 0
+    }
+
     fn keeps_outdated_pods(&self, _: &Timeline, set: &Record) -> bool {
         !status(&set.latest).are_updated()
     }
@@ -62,7 +67,7 @@ impl Rules for DaemonSet {
     }
 
     fn obstacle(&self, timeline: &Timeline, set: &Record, goal: &Goal) -> Option<Obstacle> {
-        if set.is_observed() && status(&set.latest).wanted == 0 && goal.aim != Aim::State {
+        if self.fits_no_node(set) && goal.aim != Aim::State {
             let advice = "compare its node selector, affinity and tolerations with the nodes";
             return Some(Obstacle::new(
                 set,

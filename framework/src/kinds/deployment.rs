@@ -9,11 +9,11 @@ use super::replicaset::{REPLICASET, ReplicaSet};
 use super::{Deletion, Entry, Pods, Rules};
 use crate::ErrorKind;
 use crate::timeline::{Event, Fields, Kind, Object, Record, Stage, Timeline};
-use crate::verdict::Verdict;
 use crate::verdict::goal::{Aim, Goal, Question};
 use crate::verdict::pending::Cause;
 use crate::verdict::replicas::{self, Replicas};
 use crate::verdict::stuck::Obstacle;
+use crate::verdict::{Verdict, quantity};
 
 pub(crate) static DEPLOYMENT: Kind = Kind::known("apps/v1", "Deployment");
 pub(super) static ENTRY: Entry = Entry { kind: &DEPLOYMENT, plural: "deployments", rules: &Deployment };
@@ -36,7 +36,7 @@ impl Rules for Deployment {
         }
         match (updated(&deployment.latest), newest(timeline, deployment)) {
             (Some(replicas), Some(set)) => {
-                replicas.ready(deployment, &Pods::Direct.active(timeline, set), now)
+                replicas.ready(timeline, deployment, &Pods::Direct.active(timeline, set), now)
             }
             _ => Verdict::Pending,
         }
@@ -93,7 +93,7 @@ impl Rules for Deployment {
 
     fn why_pending(&self, timeline: &Timeline, deployment: &Record) -> Option<Cause> {
         if deployment.latest["spec"]["paused"] == true {
-            return Some(Cause::new("its rollout is paused", "set spec.paused to false"));
+            return Some(Cause::at_rest("its rollout is paused", "set spec.paused to false"));
         }
         let old = || {
             has_old_pods(timeline, deployment).then(|| Cause::under_way("its old pods are still terminating"))
@@ -171,7 +171,7 @@ fn revision_of<'a>(timeline: &'a Timeline, deployment: &Record, state: &Value) -
     let matches = |set: &&Record| {
         let template = &set.latest["spec"]["template"];
         set.kind == REPLICASET
-            && template["spec"] == wanted["spec"]
+            && quantity::is_same_spec(&template["spec"], &wanted["spec"])
             && template["metadata"]["annotations"] == wanted["metadata"]["annotations"]
             && without_hash(template) == without_hash(wanted)
     };

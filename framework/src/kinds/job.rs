@@ -69,20 +69,24 @@ impl Rules for Job {
         Obstacle::first(decisive.filter_map(stuck::outlived_failure))
     }
 
-    fn why_pending(&self, _: &Timeline, job: &Record) -> Option<Cause> {
+    fn why_pending(&self, timeline: &Timeline, job: &Record) -> Option<Cause> {
         let spec = &job.latest["spec"];
         let manager = spec["managedBy"].as_str().filter(|manager| *manager != "kubernetes.io/job-controller");
         if job.finished().is_some() {
             None
-        } else if spec["suspend"] == true {
-            Some(Cause::new("it is suspended", "resume it"))
         } else if let Some(manager) = manager {
             Some(Cause::new(
                 format!("Kubernetes leaves it to {manager}"),
                 "run that controller, or leave out managedBy",
             ))
+        } else if spec["suspend"] == true
+            && Pods::Direct.live(timeline, job).iter().any(|pod| pod.finished().is_none())
+        {
+            Some(Cause::under_way("it is suspended, and its pods are still stopping"))
+        } else if spec["suspend"] == true {
+            Some(Cause::at_rest("it is suspended", "resume it"))
         } else if spec["parallelism"] == 0 {
-            Some(Cause::new("its parallelism is 0", "raise it"))
+            Some(Cause::at_rest("its parallelism is 0", "raise it"))
         } else if job.latest["status"]["failed"].count() > 0 {
             Some(Cause::under_way("it is waiting to retry"))
         } else {

@@ -67,9 +67,7 @@ fn describe(record: &Record, condition: &Value) -> String {
     if !why.is_empty() {
         let _ = write!(text, " ({})", why.join(": "));
     }
-    let observed =
-        condition["observedGeneration"].as_u64().or(record.latest["status"]["observedGeneration"].as_u64());
-    if let Some(observed) = observed.filter(|observed| *observed < record.generation()) {
+    if let Some(observed) = record.outdated_generation(condition) {
         let _ = write!(text, " for generation {observed} of {}", record.generation());
     }
     text

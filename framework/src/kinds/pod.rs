@@ -21,7 +21,7 @@ impl Rules for Pod {
 
     fn goal(&self, object: &Value) -> Option<(Stage, Question)> {
         let is_server = pod::is_server(&object["spec"]);
-        Some(if is_server { (Stage::Ready, ready()) } else { (Stage::Completed, succeeded()) })
+        Some(if is_server { (Stage::Ready, ready()) } else { (Stage::Completed, ran_to_completion()) })
     }
 
     fn readiness(&self, _: &Timeline, record: &Record, now: Duration) -> Verdict {
@@ -99,6 +99,10 @@ pub(crate) fn was_ready() -> Question {
 pub(crate) fn succeeded() -> Question {
     let goal = Goal::past("to succeed").needing(Needs::Readiness).aiming_at(Aim::Success);
     goal.judged_by(|_, it, _| pod::reached(it, Stage::Completed))
+}
+
+pub(crate) fn ran_to_completion() -> Question {
+    succeeded().goal.judged_by(|_, it, _| pod::ran_to_completion(it))
 }
 
 pub(crate) fn failed() -> Question {

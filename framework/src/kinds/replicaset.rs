@@ -28,7 +28,7 @@ impl Rules for ReplicaSet {
     }
 
     fn readiness(&self, timeline: &Timeline, set: &Record, now: Duration) -> Verdict {
-        status(&set.latest).ready(set, &Pods::Direct.active(timeline, set), now)
+        status(&set.latest).ready(timeline, set, &Pods::Direct.active(timeline, set), now)
     }
 
     fn keeps_outdated_pods(&self, timeline: &Timeline, set: &Record) -> bool {

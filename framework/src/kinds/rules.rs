@@ -104,6 +104,16 @@ pub(crate) trait Rules: Sync {
         pods
     }
 
+    /// Whether it is going to remove one of its current pods, so that the trouble of that pod will go with it.
+    fn is_replacing(&self, _record: &Record, _pod: &Record) -> bool {
+        false
+    }
+
+    /// Whether it runs a pod on each node that fits, and none does.
+    fn fits_no_node(&self, _record: &Record) -> bool {
+        false
+    }
+
     /// Whether it keeps pods of an earlier template though it may be ready, as under `OnDelete`.
     fn keeps_outdated_pods(&self, _timeline: &Timeline, _record: &Record) -> bool {
         false

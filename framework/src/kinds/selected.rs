@@ -8,7 +8,7 @@ use crate::timeline::{Fields, Moment, Object, Record, Stage, Timeline};
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::pending::{self, Cause};
 use crate::verdict::stuck::{self, Obstacle};
-use crate::verdict::{Ending, Verdict, deletion};
+use crate::verdict::{Ending, Verdict, autoscaler, deletion};
 
 pub(crate) struct Selected<'a> {
     pub timeline: &'a Timeline,
@@ -163,7 +163,8 @@ impl<'a> Selected<'a> {
                 return None;
             }
             let pods = rules.current_pods(self.timeline, record, pods.active(self.timeline, record));
-            let of_pods = pods.into_iter().filter_map(|pod| stuck::of_pod(self.timeline, pod, goal.needs));
+            let lasting = pods.into_iter().filter(|pod| !rules.is_replacing(record, pod));
+            let of_pods = lasting.filter_map(|pod| stuck::of_pod(self.timeline, pod, goal.needs));
             Obstacle::first(of_pods.chain(rules.obstacle(self.timeline, record, goal)))
         };
         match self.workload {
@@ -183,8 +184,9 @@ impl<'a> Selected<'a> {
         // No kind of the table has more than one other between it and its pods.
         std::iter::successors(controller(&pod), controller).take(2).any(|workload| {
             let current = |pods| rules(&workload.kind).current_pods(self.timeline, workload, pods);
-            current(vec![pod]).is_empty()
-                && !current(pods(workload).active(self.timeline, workload)).is_empty()
+            let is_of_old_revision = current(vec![pod]).is_empty()
+                && !current(pods(workload).active(self.timeline, workload)).is_empty();
+            is_of_old_revision || rules(&workload.kind).is_replacing(workload, pod)
         })
     }
 
@@ -203,19 +205,26 @@ impl<'a> Selected<'a> {
                 "see what holds it: a finalizer, or a container within its grace period",
             ));
         } else if aim == Aim::Deletion {
-            return Some(Cause::new(
+            return Some(Cause::unattended(
                 "nothing has deleted it",
                 "check that whatever should delete it is running",
             ));
         }
         let active = self.current(existing().flat_map(|it| pods(it).active(self.timeline, it)).collect());
-        let own = self.workload.and_then(|it| rules(&it.kind).why_pending(self.timeline, it));
+        let own = self.workload.and_then(|it| {
+            rules(&it.kind)
+                .why_pending(self.timeline, it)
+                .or_else(|| autoscaler::why_pending(self.timeline, it))
+        });
         let of_pods = active.iter().filter_map(|pod| pending::of_pod(self.timeline, pod, aim));
         // What time cannot mend comes first, and the workload's own word on that before its pods'.
         let (under_way, lasting): (Vec<_>, Vec<_>) = own.into_iter().partition(Cause::is_under_way);
         let cause = lasting.into_iter().chain(of_pods).chain(under_way).min_by_key(Cause::is_under_way);
         let idle = || {
-            Cause::new("it still exists as shown below", "check that whatever should change it is running")
+            Cause::unattended(
+                "it still exists as shown below",
+                "check that whatever should change it is running",
+            )
         };
         cause.or_else(|| existing().next().or(self.workload.filter(|_| !self.is_selection)).map(|_| idle()))
     }

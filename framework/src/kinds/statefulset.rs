@@ -26,8 +26,23 @@ impl Rules for StatefulSet {
 
     fn readiness(&self, timeline: &Timeline, set: &Record, now: Duration) -> Verdict {
         // A replica that is being deleted counts: its successor can only come after it.
-        let ready = |replicas: Replicas| replicas.ready(set, &Pods::Direct.live(timeline, set), now);
+        let ready =
+            |replicas: Replicas| replicas.ready(timeline, set, &Pods::Direct.live(timeline, set), now);
         updated_enough(&set.latest).map_or(Verdict::Pending, ready)
+    }
+
+    fn is_replacing(&self, set: &Record, pod: &Record) -> bool {
+        let (spec, replicas) = (&set.latest["spec"], status(&set.latest));
+        let end = spec["ordinals"]["start"].count() + replicas.wanted;
+        let Some(ordinal) = ordinal(&set.name, &pod.name).map(u64::from) else { return false };
+        let revision = &pod.latest["metadata"]["labels"]["controller-revision-hash"];
+        let is_outdated = *revision != set.latest["status"]["updateRevision"];
+        // Under `OrderedReady`, a rollout waits for every pod to be ready first, and so never mends one.
+        let rolls_regardless = spec["podManagementPolicy"] == "Parallel" && !updates_on_delete(&set.latest);
+        let is_reached = ordinal >= end - replicas.wanted_updated;
+        !set.is_observed()
+            || (spec["podManagementPolicy"] == "Parallel" && ordinal >= end)
+            || (rolls_regardless && is_outdated && is_reached)
     }
 
     fn keeps_outdated_pods(&self, _: &Timeline, set: &Record) -> bool {

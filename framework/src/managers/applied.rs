@@ -7,6 +7,7 @@ use kube::api::DynamicObject;
 use super::cronjob;
 use super::goal::{self, RunsPods};
 use super::handle::Handle;
+use crate::cluster::announce;
 use crate::kinds::Selected;
 use crate::timeline::Kind;
 use crate::verdict::goal::Goal;
@@ -79,7 +80,8 @@ impl Applied {
     /// Waits until every workload has reached its own goal, and fails with the first that cannot. One that
     /// was ready and has broken again by the time that the last is done has not reached it.
     ///
-    /// CronJobs and custom resources are not awaited. If there is nothing else, that is an [`ErrorKind::Usage`].
+    /// CronJobs and custom resources are not awaited, nor is a DaemonSet that fits no node beside other workloads.
+    /// If there is nothing else, that is an [`ErrorKind::Usage`].
     #[track_caller]
     pub fn ready(&self) -> Wait {
         let this = self.clone();
@@ -101,6 +103,24 @@ impl Applied {
         })
     }
 
+    /// The DaemonSets that [`ready`](Self::ready) does not judge. For the CLI.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn idle_daemonsets(&self) -> Wait<Self> {
+        let this = self.clone();
+        Wait::new(&self.1, async move |terms| {
+            Ok(Self::new(idle_daemonsets(&this.running_pods(RunsPods::TowardsGoal), &terms).await?, &this.1))
+        })
+    }
+
+    /// Its objects and the other's. For the CLI.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn and(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
+    }
+
     /// [Triggers](Handle::trigger) each CronJob once, and returns their Jobs.
     #[track_caller]
     pub fn trigger_cronjobs(&self) -> Wait<Self> {
@@ -115,8 +135,25 @@ impl Applied {
     }
 }
 
+/// Those of the workloads that are DaemonSets for nodes which the cluster lacks, unless there are no others.
+/// Charts ship one for each operating system, or for GPUs.
+async fn idle_daemonsets(workloads: &[Arc<Subject>], terms: &Terms) -> Result<Vec<Arc<Subject>>> {
+    let mut idle = Vec::new();
+    for workload in workloads {
+        if goal::fits_no_node(workload, terms).await? {
+            idle.push(workload.clone());
+        }
+    }
+    Ok(if idle.len() == workloads.len() { Vec::new() } else { idle })
+}
+
 /// Returns once all of the workloads have their goals at one time.
 pub(crate) async fn reach_together(workloads: &[Arc<Subject>], terms: &Terms) -> Result {
+    let mut workloads = workloads.to_vec();
+    for idle in idle_daemonsets(&workloads, terms).await? {
+        announce(&format!("{} is not judged: no node is fit to run it", idle.label()));
+        workloads.retain(|it| !Arc::ptr_eq(it, &idle));
+    }
     loop {
         try_join_all(workloads.iter().map(|it| goal::reach(it, terms)).collect::<Vec<_>>()).await?;
         if workloads.len() <= 1

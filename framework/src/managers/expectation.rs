@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::handle::Handle;
 use crate::manifest::{self, Document, Elsewhere};
 use crate::text::abridged;
-use crate::timeline::{Object, Record};
+use crate::timeline::{Kind, Object, Record, SECRET};
 use crate::verdict::goal::Goal;
 use crate::verdict::matching;
 use crate::wait::Terms;
@@ -22,9 +22,10 @@ use crate::{Error, ErrorKind, Result, Wait};
 /// - A list matches one that has, in any order, an item of its own for each expected item.
 ///   `{"$exactly": [..]}` asks for just those items, in that order.
 /// - Under `requests`, `limits`, `hard`, `used`, `capacity` and `allocatable`, quantities compare by value.
-/// - A status or a condition whose `observedGeneration` is behind does not count.
+/// - A status that has yet to be written does not count, nor a status or a condition whose `observedGeneration` is behind.
 ///
-/// One that checks nothing, or that holds an empty list, is an [`ErrorKind::Usage`].
+/// One that checks nothing, holds an empty list, repeats a key, or has a key with no value in braces is an
+/// [`ErrorKind::Usage`].
 ///
 /// ```no_run
 /// # use kindtest::prelude::*;
@@ -67,16 +68,39 @@ impl std::fmt::Debug for Expectation {
 }
 
 impl Expectation {
-    pub(super) fn checked(self) -> Result<Value> {
-        let expected = match self.0 {
-            Form::Json(value) => value,
-            Form::Yaml(text) if text.trim().is_empty() => serde_json::json!({}),
-            Form::Yaml(text) => manifest::plain_yaml("the expectation", &text)?,
-        };
-        match matching::why_vacuous(&expected) {
-            Some(why) => Err(Error::new(ErrorKind::Usage, format!("the expectation checks nothing: {why}"))),
-            None => Ok(expected),
+    pub(super) fn checked(self, kind: &Kind) -> Result<Value> {
+        match self.0 {
+            Form::Json(value) => checked(kind, value, None),
+            Form::Yaml(text) if text.trim().is_empty() => checked(kind, serde_json::json!({}), None),
+            Form::Yaml(text) => {
+                let parsed = manifest::one_mapping("the expectation", &text)?;
+                checked(kind, parsed.value, parsed.loss)
+            }
         }
+    }
+}
+
+fn checked(kind: &Kind, expected: Value, loss: Option<String>) -> Result<Value> {
+    let fault = if let Some(loss) = loss {
+        format!("is not read as it is written: {loss}")
+    } else if let Some(why) = matching::why_vacuous(&expected) {
+        format!("checks nothing: {why}")
+    } else if *kind == SECRET && expected.get("stringData").is_some() {
+        "is about stringData, which the server never returns; expect `data`, in base64".to_owned()
+    } else {
+        return Ok(expected);
+    };
+    Err(Error::new(ErrorKind::Usage, format!("the expectation {fault}")))
+}
+
+/// Puts the differences on top of a wait's error. If time cannot mend one of them, the advice says so.
+pub(super) fn explained(error: Error, differences: Vec<String>) -> Error {
+    let expects_zero = differences.iter().any(|line| line.ends_with(matching::OMITTED_ZERO));
+    let error = error.leading(abridged(differences, 20));
+    if expects_zero && error.kind() == ErrorKind::TimedOut {
+        error.advise("to expect a zero that the server omits, write null")
+    } else {
+        error
     }
 }
 
@@ -86,7 +110,9 @@ impl<K> Handle<K> {
     #[track_caller]
     pub fn matches(&self, expected: impl Into<Expectation>) -> Wait {
         let expected = expected.into();
-        self.wait(async move |subject, terms| matches(&subject, &terms, &expected.checked()?).await)
+        self.wait(async move |subject, terms| {
+            matches(&subject, &terms, &expected.checked(&subject.kind)?).await
+        })
     }
 }
 
@@ -97,7 +123,7 @@ async fn matches(subject: &Subject, terms: &Terms, expected: &Value) -> Result {
         Ok(last.is_empty().then_some(()))
     };
     let outcome = predicates::until_progress(subject, terms, "to match".to_owned(), &mut check).await;
-    outcome.map_err(|error| error.leading(abridged(last, 20)))
+    outcome.map_err(|error| explained(error, last))
 }
 
 impl Scope {
@@ -127,7 +153,7 @@ impl Scope {
                 document.kind(),
                 document.body.name(),
             );
-            let mut expected = Expectation::from(document.body.clone()).checked().map_err(in_place)?;
+            let mut expected = checked(&subject.kind, document.body, document.loss).map_err(in_place)?;
             expected["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
             wanted.push((subject, expected));
         }
@@ -163,5 +189,24 @@ impl Scope {
                 return Ok(wanted.into_iter().map(|(subject, _)| subject).collect());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[rstest::rstest]
+    #[case::no_space("data: {mode:fast}", r#""mode:fast" is read as a key with no value"#)]
+    #[case::a_comma("data: {mode: slow, but steady}", r#""but steady" is read as a key"#)]
+    #[case::in_a_list("a: [{type:Ready}]", "is read as a key")]
+    #[case::twice("data: {a: b}\ndata: {c: d}", r#""data" is written twice"#)]
+    #[case::string_data("stringData: {a: b}", "never returns")]
+    #[case::null("data: {a: null, b: ~}\ntype:", "")]
+    #[case::merged("a: &a {b: 1}\nc: {<<: *a, b: 2}", "")]
+    fn what_cannot_be_meant_is_refused(#[case] expected: &str, #[case] why: &str) {
+        let refusal =
+            Expectation::from(expected).checked(&SECRET).err().map(|it| it.to_string()).unwrap_or_default();
+        assert!(refusal.contains(why) && refusal.is_empty() == why.is_empty(), "{refusal}");
     }
 }

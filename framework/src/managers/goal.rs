@@ -8,11 +8,13 @@ use kube::api::DynamicObject;
 use serde_json::Value;
 
 use super::handle::Handle;
+use crate::kinds::daemonset::DAEMONSET;
 use crate::kinds::{self, Selected};
 use crate::text::seconds;
-use crate::timeline::{Kind, POD, Record, Timeline};
+use crate::timeline::{Kind, Object, POD, Record, Timeline};
+use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Question};
-use crate::verdict::{Verdict, replicas};
+use crate::verdict::steadiness::StaysReady;
 use crate::wait::Terms;
 use crate::waiting::waiter::{self, Waiter};
 use crate::waiting::{Subject, evidence};
@@ -91,8 +93,15 @@ impl Handle<DynamicObject> {
         self.wait(async |subject, terms| reach(&subject, &terms).await)
     }
 
+    /// Waits for a Job or a pod as Helm does for a hook. For the CLI.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn succeeded_as_hook(&self) -> Wait {
+        self.wait(async |subject, terms| succeed(&subject, &terms).await)
+    }
+
     /// Waits until it is ready, and checks that it stays so for `duration`: no pod of it becomes
-    /// unready, is deleted or restarts a container.
+    /// unready, is deleted or restarts a container. Pods that come meanwhile count, and must get ready.
     #[track_caller]
     pub fn stays_ready(&self, duration: Duration) -> Wait {
         stays_ready(&self.subject, duration)
@@ -120,6 +129,16 @@ pub(crate) async fn goal(subject: &Subject, terms: &Terms) -> Result<(Stage, Que
         .ok_or_else(lacking)
 }
 
+pub(crate) async fn fits_no_node(subject: &Subject, terms: &Terms) -> Result<bool> {
+    if subject.kind != DAEMONSET {
+        return Ok(false);
+    }
+    let judge = |_: &Timeline, it: &Record, _| {
+        Verdict::on(it.is_observed().then(|| kinds::rules(&it.kind).fits_no_node(it)))
+    };
+    Waiter::new(subject, terms, Goal::present("to be observed").unreported()).on_object(judge).await
+}
+
 pub(crate) async fn reach(subject: &Subject, terms: &Terms) -> Result<Stage> {
     let (stage, question) = goal(subject, terms).await?;
     waiter::ask(subject, terms, question).await?;
@@ -127,6 +146,15 @@ pub(crate) async fn reach(subject: &Subject, terms: &Terms) -> Result<Stage> {
         evidence::secure_logs(subject, &terms.context).await;
     }
     Ok(stage)
+}
+
+/// Waits for a Job or a pod as Helm does for a hook: it must succeed, and so cannot be a server.
+pub(crate) async fn succeed(subject: &Subject, terms: &Terms) -> Result {
+    if goal(subject, terms).await?.0 != Stage::Completed {
+        let headline = format!("{} is a hook that restarts always, so it never succeeds", subject.label());
+        return Err(Error::new(ErrorKind::Stuck, headline).advise("give it restartPolicy: Never"));
+    }
+    reach(subject, terms).await.map(drop)
 }
 
 #[track_caller]
@@ -141,15 +169,21 @@ pub(super) fn stays_ready(subject: &Arc<Subject>, duration: Duration) -> Wait {
         }
         let begin = |timeline: &Timeline, it: &Record, now| {
             let pods = rules.current_pods(timeline, it, rules.pods_are().active(timeline, it));
-            rules
-                .readiness(timeline, it, now)
-                .map(|()| replicas::StaysReady::begin(timeline, &pods, now, duration))
+            rules.readiness(timeline, it, now).map(|()| StaysReady::begin(timeline, &pods, now, duration))
         };
         let stays = Waiter::new(&subject, &terms, Goal::readiness("to be ready").unreported())
             .on_object(begin)
             .await?;
-        let goal = Goal::past(format!("to stay ready for {}", seconds(duration)));
-        let judge = |it: &Selected<'_>, now| stays.judge(it.timeline, now);
+        let goal = Goal::readiness(&format!("to stay ready for {}", seconds(duration)));
+        let judge = |it: &Selected<'_>, now| match (stays.judge(it.timeline, &it.pods(), now), it.workload) {
+            (never @ Verdict::Never(..), _) => never,
+            (_, Some(workload)) if workload.terminating.is_some() => {
+                Verdict::never(ErrorKind::Mismatch, "was deleted")
+            }
+            // It may have been scaled meanwhile, and then the new pods must get ready too.
+            (Verdict::Met(()), Some(workload)) => rules.readiness(it.timeline, workload, now),
+            (pending, _) => pending,
+        };
         Waiter::new(&subject, &terms, goal.clone()).until(judge).await?;
         subject.source(&terms.context).await?.recorder.flush(&terms.context, &[&POD]).await?;
         Waiter::new(&subject, &terms, goal.unreported()).until(judge).await

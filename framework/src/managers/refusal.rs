@@ -4,6 +4,11 @@ use serde_json::Value;
 
 use super::handle::Handle;
 use crate::api::refusal;
+use crate::manifest::Document;
+use crate::timeline::Object;
+use crate::wait::Terms;
+use crate::waiting::Scope;
+use crate::writing::Mode;
 use crate::writing::patch::patch as send_patch;
 use crate::{Error, ErrorKind, Result, Wait, text};
 
@@ -46,7 +51,40 @@ impl Refusal {
         };
         match error.status().filter(|status| refusal::is_rejection(status.code, &status.message)) {
             Some(status) => Ok(Self { code: status.code, message: text::line(&status.message) }),
+            None if error.status().is_some_and(|it| refusal::is_rule_broken(it.code, &it.message)) => {
+                Err(error
+                    .detail("that is no refusal by a working rule")
+                    .advise("mend the rule, which fails on good objects too"))
+            }
             None => Err(error.detail("that is no refusal by validation, a policy or a webhook")),
+        }
+    }
+
+    /// Applies the object, which must be refused.
+    pub(crate) async fn of_apply(scope: &Scope, terms: &Terms, mut document: Document) -> Result<Self> {
+        let (label, kind) = (document.label(), document.kind());
+        let refusal = Self::of(&label, scope.send(terms, vec![document.clone()], &Mode::Apply).await)?;
+        if kind.is_extension() || refusal.code != 422 || refusal::is_denial(&refusal.message) {
+            return Ok(refusal);
+        }
+        // Kubernetes refuses many changes to its own kinds, whatever they change to. A create is validated
+        // before its name is found to be taken, so it shows whether the object itself is at fault.
+        scope.place(&mut document, &Mode::Apply);
+        let api = scope.api.under(&terms.context);
+        let collection = api.locate(&kind, document.body.namespace()).await?;
+        if api.get(&collection, document.body.name()).await.ok().flatten().is_none() {
+            return Ok(refusal);
+        }
+        document.body["metadata"]["namespace"] = collection.namespace.clone().into();
+        match Self::of(&label, api.json::<Value>(&collection.dry_run(&document.body)).await) {
+            // The earlier object may have used up the quota.
+            Ok(own) if !own.message.contains("exceeded quota") => Ok(own),
+            _ => Err(Error::new(
+                ErrorKind::Usage,
+                format!("{label} was refused only as a change to an earlier one of its name"),
+            )
+            .detail(refusal.message)
+            .advise("give it another name, or use `rejects_patch` if the change is the point")),
         }
     }
 }

@@ -5,12 +5,12 @@ use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::expectation::Expectation;
+use super::expectation::{self, Expectation};
 use super::handle::Handle;
 use super::manager::Manager;
 use super::pod_selection;
 use crate::kinds::{Labels, Selected};
-use crate::text::abridged;
+
 use crate::timeline::{Kind, POD, Record, Timeline};
 use crate::verdict::goal::{Aim, Goal};
 use crate::verdict::{Verdict, deletion, matching, selection};
@@ -100,7 +100,7 @@ impl<K: 'static> Selection<K> {
         let (filter, expected) = (self.filter.clone(), expected.into());
         Wait::new(&self.filter.scope.defaults, async move |terms| {
             let (expected, subject, mut lines) =
-                (expected.checked()?, filter.subject(&terms).await?, Vec::new());
+                (expected.checked(&filter.kind)?, filter.subject(&terms).await?, Vec::new());
             let judge = |it: &Selected<'_>, _| {
                 let objects = it.undeleted();
                 let of = |object: &Record| {
@@ -114,7 +114,7 @@ impl<K: 'static> Selection<K> {
             };
             let goal = predicates::progress(&subject, &terms, Goal::present("to match"));
             let outcome = Waiter::new(&subject, &terms, goal).until(judge).await;
-            outcome.map_err(|error| error.leading(abridged(lines, 20)))
+            outcome.map_err(|error| expectation::explained(error, lines))
         })
     }
 

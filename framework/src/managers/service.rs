@@ -55,6 +55,20 @@ impl Handle<Service> {
         self.endpoints(format!("{count} ready endpoints"), Some(count))
     }
 
+    /// What is wrong with its selector or the names of its target ports, by the pods and workloads so far. For the CLI.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn fault(&self) -> Wait<Option<String>> {
+        self.wait(async |subject, terms| {
+            let recorder = &subject.source(&terms.context).await?.recorder;
+            recorder.catch_up(&terms.context, &Collection::of("Pod", &recorder.namespace).all()).await?;
+            let read = |timeline: &Timeline, it: &Record| {
+                endpoints::lasting_fault(timeline, it).map(|cause| crate::text::line(&cause.text))
+            };
+            Waiter::new(&subject, &terms, Goal::past("to exist")).read(read).await
+        })
+    }
+
     #[track_caller]
     fn endpoints(&self, wanted: String, count: Option<usize>) -> Wait {
         self.wait(async move |subject, terms| {

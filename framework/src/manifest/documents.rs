@@ -18,6 +18,8 @@ pub(crate) struct Document {
     pub elsewhere: Elsewhere,
     /// JSON pointers to the namespaces in its references to objects that are moved.
     pub moved_references: Vec<String>,
+    /// Why the body may hold less than its author meant.
+    pub loss: Option<String>,
 }
 
 impl Document {
@@ -60,13 +62,15 @@ pub(super) fn parse(part: &Part, into: &mut Vec<Document>) -> Result {
         Some(values) => values,
         None => yaml::parse(&part.name, &text, &variables)?,
     };
-    for (index, Parsed { line, value }) in values.into_iter().enumerate() {
+    for (index, Parsed { line, value, loss }) in values.into_iter().enumerate() {
         let origin = format!("{}:{line}, document {}", part.name, index + 1);
         if levels(&value) > MOST_LEVELS {
             return Err(invalid(format!("{origin}: {TOO_DEEP}")));
         }
         if !value.is_null() {
+            let first = into.len();
             open(part, origin, value, into)?;
+            into[first..].iter_mut().for_each(|document| document.loss.clone_from(&loss));
         }
     }
     Ok(())
@@ -85,7 +89,7 @@ fn json_stream(text: &str, variables: &Variables<'_>) -> Option<Vec<Parsed>> {
         line += text[counted..start].matches('\n').count();
         counted = start;
         let Some(value) = stream.next() else { return Some(values) };
-        values.push(Parsed { line, value: fill(value.ok()?, variables) });
+        values.push(Parsed { line, value: fill(value.ok()?, variables), loss: None });
     }
 }
 
@@ -159,6 +163,6 @@ fn open(part: &Part, origin: String, mut body: Value, into: &mut Vec<Document>) 
     if kind == SECRET {
         secrets::learn(&body);
     }
-    into.push(Document { origin, body, elsewhere: part.elsewhere, moved_references: Vec::new() });
+    into.push(Document { origin, body, elsewhere: part.elsewhere, moved_references: Vec::new(), loss: None });
     Ok(())
 }

@@ -223,10 +223,14 @@ impl Manifest {
 
 /// The one YAML document of a file that is no Kubernetes object, such as a kind config.
 pub(crate) fn plain_yaml(name: &str, text: &str) -> Result<Value> {
+    one_mapping(name, text).map(|parsed| parsed.value)
+}
+
+pub(crate) fn one_mapping(name: &str, text: &str) -> Result<yaml::Parsed> {
     let mut values = yaml::parse(name, text, &variables::Variables::default())?;
     values.retain(|parsed| !parsed.value.is_null());
     match values.pop() {
-        Some(parsed) if values.is_empty() && parsed.value.is_object() => Ok(parsed.value),
+        Some(parsed) if values.is_empty() && parsed.value.is_object() => Ok(parsed),
         _ => Err(invalid(format!("{name}: expected one YAML mapping"))),
     }
 }

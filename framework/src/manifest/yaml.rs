@@ -1,11 +1,11 @@
 //! YAML events to JSON values, within limits.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StructureStyle, Tag};
 
 use super::source::MOST_BYTES;
 use super::variables::Variables;
@@ -17,9 +17,11 @@ pub(super) const TOO_DEEP: &str = "nested more than 100 levels deep";
 /// What a node costs beside its text, so that many small ones count as much as they weigh.
 const NODE_BYTES: usize = 64;
 
-pub(super) struct Parsed {
+pub(crate) struct Parsed {
     pub line: usize,
     pub value: Value,
+    /// Why the value may hold less than its author meant. kubectl takes it all the same.
+    pub loss: Option<String>,
 }
 
 #[derive(Clone)]
@@ -34,6 +36,9 @@ struct Open {
     node: Node,
     anchor: usize,
     key: Option<Node>,
+    is_in_braces: bool,
+    /// The keys that were written in it, rather than merged into it.
+    written: HashSet<String>,
 }
 
 #[derive(Default)]
@@ -42,6 +47,7 @@ struct Builder {
     anchors: HashMap<usize, Node>,
     copied_bytes: usize,
     root: Option<Value>,
+    loss: Option<String>,
 }
 
 /// One value for each document, empty ones too.
@@ -68,9 +74,12 @@ pub(super) fn parse(name: &str, text: &str, variables: &Variables<'_>) -> Result
             first_line.get_or_insert(span.start.line());
         }
         let is_end = matches!(event, Event::DocumentEnd);
+        if matches!(event, Event::Scalar(..)) && span.is_empty() {
+            builder.note_absent_value();
+        }
         builder.take(event, variables).map_err(|why| refuse(span.start.line(), why))?;
         if let Some(value) = builder.root.take_if(|_| is_end) {
-            documents.push(Parsed { line: first_line.take().unwrap_or(1), value });
+            documents.push(Parsed { line: first_line.take().unwrap_or(1), value, loss: builder.loss.take() });
             builder.anchors.clear();
         }
     }
@@ -98,8 +107,8 @@ fn quote_lone_dashes(text: &str) -> Cow<'_, str> {
 impl Builder {
     fn take(&mut self, event: Event<'_>, variables: &Variables<'_>) -> Result<(), &'static str> {
         match event {
-            Event::MappingStart(_, anchor, _) => self.start(Map::new().into(), anchor),
-            Event::SequenceStart(_, anchor, _) => self.start(Value::Array(Vec::new()), anchor),
+            Event::MappingStart(style, anchor, _) => self.start(Map::new().into(), style, anchor),
+            Event::SequenceStart(style, anchor, _) => self.start(Value::Array(Vec::new()), style, anchor),
             Event::MappingEnd | Event::SequenceEnd => {
                 self.open.pop().map_or(Ok(()), |done| self.add(done.node, done.anchor))
             }
@@ -120,14 +129,23 @@ impl Builder {
         }
     }
 
+    fn note_absent_value(&mut self) {
+        if let Some(Open { key: Some(key), is_in_braces: true, .. }) = self.open.last() {
+            let advice = "put a space after each colon, quote text that has a comma, or write null";
+            self.loss
+                .get_or_insert_with(|| format!("{} is read as a key with no value; {advice}", key.value));
+        }
+    }
+
     fn copy(&mut self, bytes: usize) -> Result<(), &'static str> {
         self.copied_bytes += bytes;
         if self.copied_bytes > MOST_BYTES { Err("its aliases expand to more than 32 MiB") } else { Ok(()) }
     }
 
-    fn start(&mut self, value: Value, anchor: usize) -> Result<(), &'static str> {
+    fn start(&mut self, value: Value, style: StructureStyle, anchor: usize) -> Result<(), &'static str> {
         let node = Node { value, bytes: NODE_BYTES, levels: 1, is_merge_key: false };
-        self.open.push(Open { node, anchor, key: None });
+        let is_in_braces = style == StructureStyle::Flow;
+        self.open.push(Open { node, anchor, key: None, is_in_braces, written: HashSet::new() });
         if self.open.len() > MOST_LEVELS { Err(TOO_DEEP) } else { Ok(()) }
     }
 
@@ -148,7 +166,15 @@ impl Builder {
         match (&mut parent.node.value, parent.key.take()) {
             (Value::Array(items), _) => items.push(node.value),
             (Value::Object(fields), Some(key)) if key.is_merge_key => merge(fields, node.value)?,
-            (Value::Object(fields), Some(key)) => drop(fields.insert(key_text(key.value)?, node.value)),
+            (Value::Object(fields), Some(key)) => {
+                let key = key_text(key.value)?;
+                if !parent.written.insert(key.clone()) {
+                    self.loss.get_or_insert_with(|| {
+                        format!("the key {key:?} is written twice, and only the last counts")
+                    });
+                }
+                fields.insert(key, node.value);
+            }
             _ => parent.key = Some(node),
         }
         Ok(())

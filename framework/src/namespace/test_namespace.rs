@@ -157,7 +157,8 @@ impl TestNamespace {
     }
 
     /// Applies one object, and passes only if validation, a policy or a webhook refuses it. Bad YAML, a
-    /// misspelled field, an unknown kind and missing rights are errors, as they are for `apply`.
+    /// misspelled field, an unknown kind and missing rights are errors, as they are for `apply`. So is a rule
+    /// that cannot be evaluated, and Kubernetes' own refusal to change an earlier object of that name.
     #[track_caller]
     pub fn rejects(&self, manifest: impl Into<Manifest>) -> Wait<Refusal> {
         let (scope, manifest) = (self.environment.scope.clone(), manifest.into());
@@ -169,7 +170,7 @@ impl TestNamespace {
                     format!("`rejects` takes one object, not {}", documents.len()),
                 ));
             };
-            Refusal::of(&document.label(), scope.send(&terms, documents.clone(), &Mode::Apply).await)
+            Box::pin(Refusal::of_apply(&scope, &terms, document.clone())).await
         })
     }
 

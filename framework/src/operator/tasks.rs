@@ -9,12 +9,15 @@ use futures::future::join_all;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
+use crate::cluster::announce;
 use crate::sync::locked;
 use crate::waiting::TestState;
 use crate::{Context, panics};
 
 /// How long teardown waits for a task that blocks its thread, and so cannot be dropped.
 const STOPPING: Duration = Duration::from_secs(2);
+/// How long a test that stops such a task waits for it.
+const BLOCKING: Duration = Duration::from_secs(10);
 
 /// A controller or an operator that runs beside the test. Dropping this leaves it running.
 ///
@@ -31,9 +34,18 @@ pub struct Task {
 
 impl Task {
     /// Drops the task's future wherever it stands, as a crash would, and returns once that is done.
+    ///
+    /// A task that blocks its thread cannot be dropped. After 10 s, this warns of that and returns.
     pub async fn stop(&self) {
         self.stop.cancel();
-        self.stopped.cancelled().await;
+        if Context::new()
+            .with_timeout(BLOCKING)
+            .bound("a task to stop", self.stopped.cancelled())
+            .await
+            .is_err()
+        {
+            announce("warning: a task blocks its thread, and runs on until its next `await`");
+        }
     }
 }
 

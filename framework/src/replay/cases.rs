@@ -9,7 +9,7 @@ use super::stream::Stream;
 use crate::kinds::job::{self, JOB};
 use crate::timeline::{Object, Record};
 use crate::verdict::goal::Goal;
-use crate::verdict::replicas::StaysReady;
+use crate::verdict::steadiness::StaysReady;
 use crate::verdict::{Verdict, lifecycle};
 use crate::{Error, ErrorKind, Result, Stage, kinds, names};
 
@@ -37,8 +37,9 @@ fn judge(stream: &Stream, holds: bool) -> Vec<(String, Result<Stage>)> {
         if holds && outcome.is_ok() {
             let pods = kinds::pods(workload).active(&player.timeline, player.timeline.get(workload.id));
             let stays = StaysReady::begin(&player.timeline, &pods, player.now, Duration::from_secs(30));
-            outcome = player
-                .wait(workload, &Goal::past("to stay ready"), |timeline, _, now| stays.judge(timeline, now));
+            outcome = player.wait(workload, &Goal::past("to stay ready"), |timeline, it, now| {
+                stays.judge(timeline, &kinds::pods(it).ever(timeline, it), now)
+            });
         } else if stage == Stage::Ready && outcome.is_ok() {
             player.play_until(stream.end());
             outcome = player.wait(workload, &question.goal, question.judge);

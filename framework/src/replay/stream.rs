@@ -153,6 +153,7 @@ impl Player {
             goal,
             elapsed,
             more: Vec::new(),
+            operators: crate::explain::Operators::NoneRuns,
         };
         match answer {
             Some(Answer::Never(kind, happened)) => outcome.never(kind, &happened),

@@ -106,9 +106,7 @@ fn of_other(object: &Value) -> (Health, String) {
             _ => (Health::Present, phase.to_owned()),
         };
     };
-    let observed =
-        condition["observedGeneration"].as_u64().or(object["status"]["observedGeneration"].as_u64());
-    match observed.filter(|observed| *observed < object.generation()) {
+    match object.outdated_generation(condition) {
         Some(observed) => (Health::Pending, format!("status is of generation {observed}")),
         None if condition["status"] == "True" => (Health::Ready, String::new()),
         None => (Health::NotReady, reason(Some(condition))),

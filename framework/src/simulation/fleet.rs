@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use super::nodes::{self, LABEL, SimulatedNodes};
 use super::state::{Command, Message, Node, Simulation};
-use crate::api::{AT_ONCE, Api, Collection, Removal};
+use crate::api::{AT_ONCE, Api, Call, Collection, Removal};
 use crate::sync::locked;
 use crate::timeline::{Fields, Object, POD, Record, Timeline};
 use crate::{Context, Error, ErrorKind, Result};
@@ -46,12 +46,16 @@ impl Simulation {
             nodes.named += wanted.count;
             nodes.named - wanted.count
         };
+        let version = &api
+            .json::<Value>(&Call::get("get its version".to_owned(), "/version".to_owned()))
+            .await?["gitVersion"];
         let create = |number: u32| async move {
             let name = format!("simulated-{suffix}-{number}");
             // Known first, since a pod can be bound to it before the reply is in.
             locked(&self.nodes).by_name.insert(name.clone(), Node::default());
-            let created =
-                api.create(&collection(), &wanted.object(&name, namespace, &self.namespace_uid)).await;
+            let created = api
+                .create(&collection(), &wanted.object(&name, namespace, &self.namespace_uid, version.text()))
+                .await;
             let known = &mut locked(&self.nodes).by_name;
             match created {
                 Ok(node) => known.insert(name.clone(), Node { uid: node.uid().to_owned(), is_lost: false }),
@@ -108,10 +112,28 @@ impl Simulation {
                 alive.map(|(name, node)| (name.clone(), node.uid.clone())).collect()
             };
             let renewals = futures::stream::iter(alive).map(renew).buffer_unordered(AT_ONCE);
-            if let Err(error) = renewals.try_collect::<()>().await {
+            if let Err(error) = renewals.try_collect::<()>().await.and(self.repair_nodes().await) {
                 self.fault(format!("a simulated node could not be kept alive: {}", error.headline()));
             }
         }
+    }
+
+    /// A kubelet writes its node's status again if that was changed, as it is once the test has stood still in a debugger.
+    async fn repair_nodes(&self) -> Result {
+        let own = collection().all().labelled([(LABEL.to_owned(), self.recorder.namespace.clone())].into());
+        for node in self.api.list(&own).await?.iter().filter(|it| !nodes::looks_healthy(it)) {
+            if self.has_node(node.name()) && !self.is_lost(node.name()) {
+                let version = &node["metadata"]["resourceVersion"];
+                let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": nodes::conditions(true)}});
+                // If it has changed meanwhile, the next heartbeat looks again.
+                drop(
+                    self.api
+                        .send_patch(&collection(), node.name(), "/status", &Patch::Strategic(&patch))
+                        .await,
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Cuts a node off, or connects it again.

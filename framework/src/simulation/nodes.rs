@@ -6,10 +6,18 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub(crate) use crate::names::SIMULATED as LABEL;
+use crate::timeline::Object;
 use crate::{Error, ErrorKind, Result};
 
 /// Kubernetes' own limit for a cluster.
 const MOST: u32 = 5000;
+/// The type, status, reason and message of each condition.
+const HEALTHY: [(&str, &str, &str, &str); 4] = [
+    ("MemoryPressure", "False", "KubeletHasSufficientMemory", "kubelet has sufficient memory available"),
+    ("DiskPressure", "False", "KubeletHasNoDiskPressure", "kubelet has no disk pressure"),
+    ("PIDPressure", "False", "KubeletHasSufficientPID", "kubelet has sufficient PID available"),
+    ("Ready", "True", "KubeletReady", "kubelet is posting ready status"),
+];
 
 /// Alike nodes for a simulated namespace. Unless told otherwise, each has room for 1,000 pods, with
 /// 1,000 CPUs and 4 TiB of memory.
@@ -72,35 +80,41 @@ impl SimulatedNodes {
     }
 
     /// One of them. It has no address, since kind's network plugin would add a route to that.
-    pub(super) fn object(&self, name: &str, namespace: &str, namespace_uid: &str) -> Value {
+    pub(super) fn object(&self, name: &str, namespace: &str, namespace_uid: &str, version: &str) -> Value {
         let mut labels = json!({LABEL: namespace, "kubernetes.io/hostname": name});
         json_patch::merge(&mut labels, &json!(self.labels));
         let mut taints = self.taints.clone();
         taints.push(json!({"key": LABEL, "value": namespace, "effect": "NoSchedule"}));
         let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": namespace, "uid": namespace_uid});
-        json!({
-            "apiVersion": "v1", "kind": "Node",
-            "metadata": {"name": name, "labels": labels, "ownerReferences": [owner]},
-            "spec": {"taints": taints},
-            "status": {"capacity": self.resources, "allocatable": self.resources, "conditions": conditions(true)},
-        })
+        let info = json!({
+            "architecture": labels["kubernetes.io/arch"], "operatingSystem": labels["kubernetes.io/os"],
+            "kubeletVersion": version, "containerRuntimeVersion": "simulated://", "osImage": "simulated",
+        });
+        let status = json!({
+            "capacity": self.resources, "allocatable": self.resources, "conditions": conditions(true), "nodeInfo": info,
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": 10250}},
+        });
+        let metadata = json!({"name": name, "labels": labels, "ownerReferences": [owner]});
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"taints": taints}, "status": status})
     }
 }
 
 /// Those of a healthy node, or those that Kubernetes gives one that it cannot reach.
 pub(super) fn conditions(is_reachable: bool) -> Value {
     let now = format!("{:.0}", Timestamp::now());
-    let healthy = [
-        ("MemoryPressure", "False", "KubeletHasSufficientMemory"),
-        ("DiskPressure", "False", "KubeletHasNoDiskPressure"),
-        ("PIDPressure", "False", "KubeletHasSufficientPID"),
-        ("Ready", "True", "KubeletReady"),
-    ];
-    let condition = |(kind, status, reason)| {
-        let (status, reason) = if is_reachable { (status, reason) } else { ("Unknown", "NodeStatusUnknown") };
-        json!({"type": kind, "status": status, "reason": reason, "lastHeartbeatTime": now, "lastTransitionTime": now})
+    let condition = |(kind, status, reason, message)| {
+        let silent = ("Unknown", "NodeStatusUnknown", "Kubelet stopped posting node status.");
+        let (status, reason, message) = if is_reachable { (status, reason, message) } else { silent };
+        json!({
+            "type": kind, "status": status, "reason": reason, "message": message,
+            "lastHeartbeatTime": now, "lastTransitionTime": now,
+        })
     };
-    healthy.into_iter().map(condition).collect()
+    HEALTHY.into_iter().map(condition).collect()
+}
+
+pub(super) fn looks_healthy(node: &Value) -> bool {
+    HEALTHY.iter().all(|(kind, status, ..)| node.condition(kind).is_some_and(|it| it["status"] == *status))
 }
 
 /// Has the API server give each pod of the namespace a selector and a toleration for its nodes.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::events::Events;
-use super::kubelet::{self, BACKDATING, Effects, Objects, Surroundings, timestamp};
+use super::kubelet::{self, Addresses, BACKDATING, Effects, Objects, Surroundings, timestamp};
 use super::state::{Command, Message, Simulation};
 use crate::api::{Collection, Removal};
 use crate::kinds::job;
@@ -39,7 +39,10 @@ impl Player {
     /// For the namespace's `number`-th pod, whose work `earlier` pods have tried.
     pub fn new(simulation: &Arc<Simulation>, pod: &Record, number: u32, earlier: u32) -> Self {
         // This range is set aside for benchmarks, and leads nowhere.
-        let address = std::net::Ipv4Addr::from_bits(0xC612_0001 + number % 0x1_FFFE).to_string();
+        let address =
+            |range: u32, number: u32| std::net::Ipv4Addr::from_bits(range + 1 + number % 0xFFFE).to_string();
+        let node = pod.node().rsplit('-').next().and_then(|number| number.parse().ok()).unwrap_or(0);
+        let addresses = Addresses { pod: address(0xC612_0000, number), node: address(0xC613_0000, node) };
         Self {
             simulation: simulation.clone(),
             id: pod.id,
@@ -47,7 +50,7 @@ impl Player {
             uid: pod.uid.clone(),
             node: pod.node().to_owned(),
             pods: Collection::of("Pod", &simulation.recorder.namespace),
-            model: kubelet::Pod::new(&pod.latest, address, earlier, simulation.now()),
+            model: kubelet::Pod::new(&pod.latest, addresses, earlier, simulation.now()),
             effects: Effects::default(),
             events: Events::new(simulation.clone(), &pod.latest, number < PODS_WITH_EVERY_EVENT),
             written: (String::new(), 0),
@@ -118,10 +121,11 @@ impl Player {
                 is_closing: simulation.is_closing(),
             };
             self.model.sync(&pod.latest, &mut around, &mut self.effects);
-            (
-                self.model.status(&pod.latest, now),
-                pod.latest["metadata"]["deletionGracePeriodSeconds"].count() > 0,
-            )
+            let status = self.model.status(&pod.latest, now);
+            if pod.version > self.written.1 && kubelet::is_overwritten(&pod.latest, &status) {
+                self.written.0.clear();
+            }
+            (status, pod.latest["metadata"]["deletionGracePeriodSeconds"].count() > 0)
         };
         let Effects { events, printed } = std::mem::take(&mut self.effects);
         simulation.recorder.print(self.id, printed);

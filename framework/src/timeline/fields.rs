@@ -61,6 +61,16 @@ pub(crate) trait Object {
         self.json()["status"]["observedGeneration"].count() >= self.generation().max(1)
     }
 
+    /// The generation that its status, or that condition of it, describes, if that is an earlier one.
+    fn outdated_generation(&self, condition: &Value) -> Option<i64> {
+        // Argo Rollouts writes a string, and Flux begins with -1.
+        let observed = |it: &Value| {
+            it["observedGeneration"].as_i64().or_else(|| it["observedGeneration"].text().parse().ok())
+        };
+        let observed = observed(condition).or_else(|| observed(&self.json()["status"]))?;
+        (observed < self.generation().cast_signed()).then_some(observed)
+    }
+
     fn annotation(&self, key: &str) -> Option<&str> {
         self.json()["metadata"]["annotations"][key].as_str()
     }

@@ -71,8 +71,48 @@ impl Kind {
             .is_some_and(|(group, _)| group.contains('.') && !group.ends_with(".k8s.io"))
     }
 
+    /// Whether an object of it could have that name. Some kinds have stricter rules.
+    pub fn allows_name(&self, name: &str) -> bool {
+        const FREELY_NAMED: [&str; 10] = [
+            "Role",
+            "ClusterRole",
+            "RoleBinding",
+            "ClusterRoleBinding",
+            "CertificateSigningRequest",
+            "ClusterTrustBundle",
+            "CSIDriver",
+            "Event",
+            "IPAddress",
+            "PodDisruptionBudget",
+        ];
+        let is_allowed = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit() || "-.".contains(it);
+        let is_subdomain = name.len() <= 253
+            && name.chars().all(is_allowed)
+            && !name.starts_with(['-', '.'])
+            && !name.ends_with('-');
+        let is_path_segment =
+            !matches!(name, "" | "." | "..") && !name.contains(['/', '%']) && name.trim() == name;
+        is_path_segment && (is_subdomain || FREELY_NAMED.contains(&&*self.name))
+    }
+
     /// Such as `job migrate`.
     pub fn label(&self, name: &str) -> String {
         text::name(&self.name.to_lowercase(), name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_some_kinds_are_named_freely() {
+        let role = Kind::known("rbac.authorization.k8s.io/v1", "Role");
+        let allowed = |name| (POD.allows_name(name), role.allows_name(name));
+        assert_eq!(
+            ["web-0.a", "system:Web", "web_0"].map(allowed),
+            [(true, true), (false, true), (false, true)]
+        );
+        assert_eq!(["", "..", "pod/web", "web\n"].map(allowed), [(false, false); 4]);
     }
 }

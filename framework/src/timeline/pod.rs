@@ -15,6 +15,8 @@ pub(crate) enum Role {
 pub(crate) struct Attempt {
     pub container: String,
     pub role: Role,
+    /// The image that the pod's spec gave the container when this run was first seen.
+    pub image: String,
     /// The container's restart count during this run.
     pub number: u64,
     /// The runtime's name for it, without the `containerd://`.
@@ -62,7 +64,7 @@ impl Record {
         let earlier = std::mem::take(&mut self.waiting);
         for status in pod.container_statuses() {
             let name = status["name"].text();
-            self.update_attempts(status, role(pod, name), moment);
+            self.update_attempts(pod, status, moment);
             let (waiting, image) = (&status["state"]["waiting"], pod.container(name)["image"].text());
             let reason = waiting["reason"].text();
             if !matches!(reason, "" | "ContainerCreating" | "PodInitializing" | "CrashLoopBackOff") {
@@ -78,24 +80,24 @@ impl Record {
         }
     }
 
-    fn update_attempts(&mut self, status: &Value, role: Role, moment: Moment) {
+    fn update_attempts(&mut self, pod: &Value, status: &Value, moment: Moment) {
         let (name, restarts) = (status["name"].text(), status["restartCount"].count());
         let (state, last) = (&status["state"], &status["lastState"]);
         let is_waiting = state["waiting"].is_object();
         // While a container waits to restart, its count still numbers the run that ended.
         if let Some(number) = if is_waiting { Some(restarts) } else { restarts.checked_sub(1) } {
-            self.update_attempt(name, role, number, last["terminated"]["containerID"].text(), last, moment);
+            self.update_attempt(pod, name, number, last["terminated"]["containerID"].text(), last, moment);
         }
         if !is_waiting {
             let id = state["terminated"]["containerID"].as_str().unwrap_or(status["containerID"].text());
-            self.update_attempt(name, role, restarts, id, state, moment);
+            self.update_attempt(pod, name, restarts, id, state, moment);
         }
     }
 
     fn update_attempt(
         &mut self,
+        pod: &Value,
         container: &str,
-        role: Role,
         number: u64,
         id: &str,
         state: &Value,
@@ -108,7 +110,8 @@ impl Record {
         let index = known.unwrap_or_else(|| {
             self.attempts.push(Attempt {
                 container: container.to_owned(),
-                role,
+                role: role(pod, container),
+                image: pod.container(container)["image"].text().to_owned(),
                 number,
                 runtime_id: runtime_id.to_owned(),
                 began: moment,

@@ -5,6 +5,6 @@ mod program;
 mod toolbox;
 
 pub(crate) use helm::unfinished_hooks;
-pub use helm::{Chart, Release, Upgrade};
+pub use helm::{Chart, Hook, Release, Upgrade};
 pub use program::{Program, ProgramOutput};
 pub(crate) use toolbox::Toolbox;

@@ -60,9 +60,7 @@ impl Condition {
     /// This condition as the object has it, unless it describes an earlier generation.
     pub(crate) fn find(&self, object: &Value) -> Option<Self> {
         let seen = object.condition(&self.kind).filter(|seen| seen["status"] == self.status())?;
-        let observed =
-            seen["observedGeneration"].as_u64().or(object["status"]["observedGeneration"].as_u64());
-        let current = observed.is_none_or(|observed| observed >= object.generation());
+        let current = object.outdated_generation(seen).is_none();
         let reason = seen["reason"].text();
         (current && self.reason.as_ref().is_none_or(|wanted| wanted == reason)).then(|| Self {
             reason: Some(reason.to_owned()),

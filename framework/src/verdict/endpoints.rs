@@ -44,6 +44,12 @@ pub(crate) fn port(service: &Record, number: Option<u16>) -> Result<&Value, Stri
     })
 }
 
+/// Its name leads straight to its pods' addresses, so nothing translates a port.
+#[cfg_attr(not(feature = "exec"), allow(dead_code))]
+pub(crate) fn is_headless(service: &Record) -> bool {
+    service.latest["spec"]["clusterIP"] == "None"
+}
+
 /// Oldest first. A null `port` stands for a headless Service that has none.
 pub(crate) fn ready<'a>(timeline: &'a Timeline, service: &Record, port: &Value) -> Vec<Endpoint<'a>> {
     let is_its =
@@ -150,19 +156,35 @@ impl Faulty {
 
 /// A fault of the Service itself, which no pod that exists or is to come can mend.
 pub(crate) fn fault(timeline: &Timeline, service: &Record, only: Option<&Value>) -> Option<Cause> {
+    fault_among(timeline, Record::is_active, service, only)
+}
+
+/// As `fault`, where pods that have ended count too, since a Service may be for those of a Job.
+pub(crate) fn lasting_fault(timeline: &Timeline, service: &Record) -> Option<Cause> {
+    fault_among(timeline, |it| it.terminating.is_none(), service, None)
+        .filter(|_| service.latest["spec"]["type"] != "ExternalName")
+}
+
+fn fault_among(
+    timeline: &Timeline,
+    counts: fn(&Record) -> bool,
+    service: &Record,
+    only: Option<&Value>,
+) -> Option<Cause> {
     let selector = service.latest["spec"]["selector"].pairs();
     if selector.is_empty() {
         return None;
     }
-    let pods = || timeline.of_kind(&POD).filter(|pod| pod.is_active());
-    let mut specs: Vec<_> = pods().filter(|pod| selects(service, pod)).map(|pod| &pod.latest).collect();
+    let pods = || timeline.of_kind(&POD).filter(|pod| counts(pod));
+    let mut specs: Vec<_> =
+        pods().filter(|pod| pod.has_labels(selector.iter())).map(|pod| &pod.latest).collect();
     let is_selected =
         |template: &&Value| selector.iter().all(|(key, value)| template["metadata"]["labels"][key] == *value);
     specs.extend(
         timeline
             .records()
             .iter()
-            .filter(|it| it.is_active())
+            .filter(|it| counts(it))
             .map(|it| &it.latest["spec"]["template"])
             .filter(is_selected),
     );

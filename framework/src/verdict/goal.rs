@@ -16,6 +16,8 @@ pub(crate) struct Goal {
     pub aim: Aim,
     /// It shows among the test's waits in a report.
     pub is_reported: bool,
+    /// The test has described it, so nothing is known of what it takes.
+    pub is_tests_own: bool,
 }
 
 /// What must be read beside the object itself.
@@ -66,6 +68,7 @@ impl Goal {
             needs: Needs::Nothing,
             aim: Aim::Progress,
             is_reported: true,
+            is_tests_own: false,
         }
     }
 

@@ -3,9 +3,11 @@
 use serde_json::Value;
 
 use super::quantity;
-use crate::timeline::{Fields, Object};
+use crate::timeline::{Fields, Kind, Object};
 
 const EXACTLY: &str = "$exactly";
+/// Ends the line about a `0`, `false` or `""` that is not there.
+pub(crate) const OMITTED_ZERO: &str = "seen nothing, which is how the server gives most zeros";
 /// Anywhere else, `1.10` and `1.1` may well be versions.
 const QUANTITIES: [&str; 6] = ["requests", "limits", "hard", "used", "capacity", "allocatable"];
 
@@ -41,32 +43,52 @@ pub(crate) fn why_vacuous(expected: &Value) -> Option<String> {
     misuse("", expected).or_else(|| (!has_value(expected)).then(|| "it holds no value".to_owned()))
 }
 
-/// A line for each place where the object differs. A status that describes an earlier spec does not count.
+/// A line for each place where the object differs. A status that is missing, or describes an earlier spec, does not count.
 pub(crate) fn differences(expected: &Value, object: &Value) -> Vec<String> {
-    let mut lines = Vec::new();
-    let is_behind =
-        |it: &Value| it["observedGeneration"].as_u64().is_some_and(|observed| observed < object.generation());
-    let mut current = object.clone();
-    if !expected["status"].is_null() && !expected["status"].to_string().contains("observedGeneration") {
-        if is_behind(&object["status"]) {
-            lines.push(format!(
-                "status: it describes generation {} of {}",
-                object["status"]["observedGeneration"],
-                object.generation()
-            ));
-        } else if let Some(Value::Array(conditions)) = current.pointer_mut("/status/conditions") {
-            for stale in conditions.iter_mut().filter(|it| is_behind(it)) {
-                *stale = format!(
-                    "a condition {} for generation {}",
-                    stale["type"].text(),
-                    stale["observedGeneration"]
-                )
-                .into();
+    let (mut lines, mut current) = (Vec::new(), object.clone());
+    if !expected["status"].is_null() {
+        // Whoever expects a certain generation has said which status is meant.
+        let names_generation = expected["status"].to_string().contains("observedGeneration");
+        if !has_status(object) {
+            lines.push("status: it has not been written yet".to_owned());
+        } else if !names_generation {
+            let behind = object.outdated_generation(&Value::Null);
+            lines.extend(
+                behind.map(|it| format!("status: it describes generation {it} of {}", object.generation())),
+            );
+            if behind.is_none() {
+                strike_outdated_conditions(object, &mut current["status"]);
             }
         }
     }
     lines.extend(compare("", expected, &current, false));
     lines
+}
+
+fn has_status(object: &Value) -> bool {
+    // The API server gives these a status of zeros. Their controllers always add the generation.
+    let begins_with_zeros = matches!(Kind::of(object).group(), "apps" | "policy")
+        || Kind::of(object) == Kind::known("v1", "ReplicationController");
+    match &object["status"] {
+        Value::Object(_) if begins_with_zeros => object["status"]["observedGeneration"].count() > 0,
+        Value::Object(fields) => !fields.is_empty(),
+        status => !status.is_null(),
+    }
+}
+
+/// At any depth, since a route of the Gateway API has conditions for each of its parents.
+fn strike_outdated_conditions(object: &Value, part: &mut Value) {
+    for condition in part.get_mut("conditions").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some(generation) = object.outdated_generation(condition) {
+            *condition =
+                format!("a condition {} for generation {generation}", condition["type"].text()).into();
+        }
+    }
+    match part {
+        Value::Object(fields) => fields.values_mut().for_each(|it| strike_outdated_conditions(object, it)),
+        Value::Array(items) => items.iter_mut().for_each(|it| strike_outdated_conditions(object, it)),
+        _ => {}
+    }
 }
 
 fn compare(path: &str, expected: &Value, seen: &Value, is_quantity: bool) -> Vec<String> {
@@ -97,6 +119,9 @@ fn compare(path: &str, expected: &Value, seen: &Value, is_quantity: bool) -> Vec
         }
         Value::Array(wanted) if seen.is_array() => contained(path, wanted, seen.items(), is_quantity),
         _ if is_same(expected, seen, is_quantity) => Vec::new(),
+        _ if seen.is_null() && (*expected == 0 || *expected == false || *expected == "") => {
+            vec![format!("{path}: expected {expected}, {OMITTED_ZERO}")]
+        }
         _ => differs(),
     }
 }
@@ -192,7 +217,7 @@ mod tests {
     #[case::a_subset("a: {b: 1}", "{a: {b: 1, c: 2}, d: 3}", "")]
     #[case::another_value("a: {b: 1}", "a: {b: '1'}", r#"a.b: expected 1, seen "1""#)]
     #[case::no_parent("a: {b.c: 1}", "d: 1", r#"a["b.c"]: expected 1, seen nothing"#)]
-    #[case::zero_is_not_absent("a: 0", "b: 1", "a: expected 0, seen nothing")]
+    #[case::zero_is_not_absent("a: 0", "b: 1", OMITTED_ZERO)]
     #[case::absent("a: {b: null}", "c: 1", "")]
     #[case::not_absent("a: null", "a: false", "a: expected nothing, seen false")]
     #[case::an_empty_map_must_be_there("{a: 1, b: {}}", "a: 1", "b: expected {}, seen nothing")]
@@ -233,6 +258,27 @@ mod tests {
         "status: {conditions: [{type: A}]}",
         "{metadata: {generation: 2}, status: {conditions: [{type: A, observedGeneration: 1}]}}",
         r#"seen "a condition A for generation 1""#
+    )]
+    #[case::a_nested_condition(
+        "status: {a: [{conditions: [{type: A}]}]}",
+        "{metadata: {generation: 2}, status: {a: [{conditions: [{type: A, observedGeneration: 1}]}]}}",
+        r#"seen "a condition A for generation 1""#
+    )]
+    #[case::a_string(
+        "status: {a: 1}",
+        "{metadata: {generation: 2}, status: {a: 1, observedGeneration: '1'}}",
+        "generation 1 of 2"
+    )]
+    #[case::never_observed(
+        "status: {a: null}",
+        "{metadata: {generation: 1}, status: {observedGeneration: -1}}",
+        "generation -1 of 1"
+    )]
+    #[case::no_status("status: {a: null}", "status: {}", "it has not been written yet")]
+    #[case::zeros(
+        "status: {replicas: 0}",
+        "{apiVersion: apps/v1, status: {replicas: 0}}",
+        "it has not been written yet"
     )]
     fn an_object_is_compared(#[case] expected: &str, #[case] seen: &str, #[case] last_line: &str) {
         let lines = differences(&yaml(expected), &yaml(seen));

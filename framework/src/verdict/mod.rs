@@ -1,5 +1,6 @@
 //! Pure rules that hold for every kind: from a timeline to pending, met or never, and why.
 
+pub(crate) mod autoscaler;
 pub(crate) mod condition;
 pub(crate) mod deletion;
 pub(crate) mod endpoints;
@@ -9,10 +10,11 @@ pub(crate) mod logs;
 pub(crate) mod matching;
 pub(crate) mod pending;
 pub(crate) mod pod;
-mod quantity;
+pub(crate) mod quantity;
 pub(crate) mod replicas;
 pub(crate) mod selection;
 pub(crate) mod states;
+pub(crate) mod steadiness;
 pub(crate) mod stuck;
 
 use std::ops::ControlFlow;

@@ -1,7 +1,7 @@
 //! Why a pod that is not stuck has not got further, for a wait that ran out of time.
 
 use super::goal::Aim;
-use super::pod::restarts_always;
+use super::pod::{restarts_always, runs_old_image};
 use crate::error::Advice;
 use crate::timeline::{Event, Fields, Object, Record, Role, Stage, Timeline};
 use crate::{Remedy, text};
@@ -11,20 +11,41 @@ pub(crate) struct Cause {
     /// Such as `it is suspended`.
     pub text: String,
     pub advice: Advice,
+    pub nature: Nature,
+}
+
+/// What it takes for the wait to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Nature {
+    /// Time alone.
+    UnderWay,
+    /// The workload is suspended or has no replicas, which may well be what the test wants.
+    AtRest,
+    /// Something else should act, such as an operator, and has not.
+    Unattended,
+    Lasting,
 }
 
 impl Cause {
     pub fn new(text: impl Into<String>, advice: impl Into<Advice>) -> Self {
-        Self { text: text.into(), advice: advice.into() }
+        Self { text: text.into(), advice: advice.into(), nature: Nature::Lasting }
+    }
+
+    pub fn at_rest(text: &str, advice: &str) -> Self {
+        Self { nature: Nature::AtRest, ..Self::new(text, advice) }
+    }
+
+    pub fn unattended(text: &str, advice: &str) -> Self {
+        Self { nature: Nature::Unattended, ..Self::new(text, advice) }
     }
 
     /// Something that goes on by itself.
     pub fn under_way(text: impl Into<String>) -> Self {
-        Self::new(text, Remedy::MoreTime)
+        Self { nature: Nature::UnderWay, ..Self::new(text, Remedy::MoreTime) }
     }
 
     pub fn is_under_way(&self) -> bool {
-        self.advice == Remedy::MoreTime.into()
+        self.nature == Nature::UnderWay
     }
 }
 
@@ -55,7 +76,7 @@ pub(crate) fn of_pod(timeline: &Timeline, pod: &Record, aim: Aim) -> Option<Caus
                 "await `ready()`, or give it another restartPolicy",
             ))
         } else {
-            (!pod.is_ready()).then(|| Cause::under_way("a pod is not ready yet"))
+            (!pod.is_ready() || runs_old_image(pod)).then(|| Cause::under_way("a pod is not ready yet"))
         }
     })
 }

@@ -17,8 +17,7 @@ const CLOSING_TIME: Duration = Duration::from_millis(1500);
 pub(super) const LASTING: Duration = Duration::from_secs(30);
 
 pub(crate) fn ending(pod: &Record) -> Option<Ending> {
-    // However a pod ends after its deletion has begun, the deletion is the cause.
-    if pod.finished().is_some_and(|end| pod.terminating.is_some_and(|deletion| deletion <= end)) {
+    if was_stopped(pod) {
         pod.exists().then_some((ErrorKind::Deleted, "was stopped by its deletion"))
     } else if pod.reached(Stage::Failed) {
         Some((ErrorKind::Failed, "failed"))
@@ -27,16 +26,32 @@ pub(crate) fn ending(pod: &Record) -> Option<Ending> {
     }
 }
 
+/// However a pod ends after its deletion has begun, the deletion is the cause.
+fn was_stopped(pod: &Record) -> bool {
+    pod.finished().is_some_and(|end| pod.terminating.is_some_and(|deletion| deletion <= end))
+}
+
+/// A program that exits with 0 when it is asked to stop has not done its work.
+pub(crate) fn ran_to_completion(pod: &Record) -> Verdict {
+    Verdict::when(pod.reached(Stage::Completed) && !was_stopped(pod)).unless_ended(ending(pod))
+}
+
 pub(crate) fn reached(pod: &Record, stage: Stage) -> Verdict {
     Verdict::when(pod.reached(stage)).unless_ended(ending(pod))
 }
 
 pub(crate) fn ready(pod: &Record, now: Duration) -> Verdict {
-    if pod.is_ready() && pod.terminating.is_none() {
+    if pod.is_ready() && pod.terminating.is_none() && !runs_old_image(pod) {
         stayed_up(pod, pod.running_attempts(), now)
     } else {
         Verdict::Pending.unless_ended(ending(pod))
     }
+}
+
+/// Whether the kubelet has yet to replace a container whose image was changed.
+pub(crate) fn runs_old_image(pod: &Record) -> bool {
+    pod.running_attempts()
+        .any(|it| it.role != Role::Init && pod.container(&it.container)["image"].text() != it.image)
 }
 
 pub(crate) fn was_ready(pod: &Record, now: Duration) -> Verdict {

@@ -26,3 +26,37 @@ pub(super) fn parse(value: &Value) -> Option<(i128, i32)> {
     }
     Some((digits, power))
 }
+
+/// Compares two specs as Kubernetes' controllers do, to whom `1Gi` and `1073741824` are the same.
+pub(crate) fn is_same_spec(one: &Value, other: &Value) -> bool {
+    const QUANTITIES: [&str; 5] = ["limits", "requests", "overhead", "sizeLimit", "divisor"];
+    let is_same_field = |key: &str| {
+        if QUANTITIES.contains(&key) {
+            are_same(&one[key], &other[key])
+        } else {
+            is_same_spec(&one[key], &other[key])
+        }
+    };
+    match (one, other) {
+        _ if one == other => true,
+        (Value::Object(fields), Value::Object(others)) => fields
+            .keys()
+            .chain(others.keys().filter(|key| !fields.contains_key(*key)))
+            .all(|key| is_same_field(key)),
+        (Value::Array(items), Value::Array(others)) => {
+            items.len() == others.len()
+                && items.iter().zip(others).all(|(item, other)| is_same_spec(item, other))
+        }
+        _ => false,
+    }
+}
+
+/// Of two quantities, or two mappings of them.
+pub(crate) fn are_same(one: &Value, other: &Value) -> bool {
+    match (one.as_object(), other.as_object()) {
+        (Some(fields), Some(others)) => {
+            fields.len() == others.len() && fields.iter().all(|(key, it)| are_same(it, &other[key]))
+        }
+        _ => one == other || parse(one).is_some_and(|it| Some(it) == parse(other)),
+    }
+}

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::pending::Cause;
-use super::{Verdict, pod};
-use crate::ErrorKind;
-use crate::timeline::{Dropped, Fields, Moment, Object, POD, Record, RecordId, Timeline};
+use super::{Verdict, autoscaler, pod, quantity};
+
+use crate::timeline::{Dropped, Fields, Moment, Object, Record, Timeline};
 
 /// A workload's status, whatever its kind calls the fields.
 #[derive(Clone, Copy)]
@@ -61,7 +61,7 @@ impl Replicas {
     /// `None` if nothing is under way.
     pub fn why_pending(self, updates_on_delete: bool) -> Option<Cause> {
         if self.are_available() && self.wanted == 0 {
-            Some(Cause::new("it is scaled to zero", "scale it up"))
+            Some(Cause::at_rest("it is scaled to zero", "scale it up"))
         } else if self.are_available() && !self.are_updated() && updates_on_delete {
             Some(Cause::new(
                 "it updates a pod only when that is deleted (OnDelete)",
@@ -76,8 +76,12 @@ impl Replicas {
     }
 
     /// The pods are asked too, since the status lags behind one that has just crashed or been deleted.
-    pub fn ready(self, workload: &Record, pods: &[&Record], now: Duration) -> Verdict {
-        if workload.terminating.is_some() || !self.are_available() || pods.len() as u64 != self.wanted {
+    pub fn ready(self, timeline: &Timeline, workload: &Record, pods: &[&Record], now: Duration) -> Verdict {
+        if workload.terminating.is_some()
+            || autoscaler::is_below_minimum(timeline, workload)
+            || !self.are_available()
+            || pods.len() as u64 != self.wanted
+        {
             return Verdict::Pending;
         }
         match Verdict::all(pods.iter().map(|replica| pod::ready(replica, now))) {
@@ -135,52 +139,10 @@ pub(crate) fn template_changed(workload: &Record) -> Result<Option<Moment>, Drop
     let mut since = None;
     for state in workload.states(0).rev() {
         let (moment, state) = state?;
-        if state["spec"]["template"] != workload.latest["spec"]["template"] {
+        if !quantity::is_same_spec(&state["spec"]["template"], &workload.latest["spec"]["template"]) {
             return Ok(since);
         }
         since = Some(moment);
     }
     Ok(None)
-}
-
-/// Checks that some pods, which are ready, stay so for a stretch of time.
-pub(crate) struct StaysReady {
-    pods: Vec<RecordId>,
-    since: u64,
-    from: Duration,
-    end: Duration,
-}
-
-impl StaysReady {
-    pub fn begin(timeline: &Timeline, pods: &[&Record], now: Duration, duration: Duration) -> Self {
-        let end = now.saturating_add(duration.min(Duration::from_hours(24 * 365)));
-        Self { pods: pods.iter().map(|pod| pod.id).collect(), since: timeline.seq(), from: now, end }
-    }
-
-    pub fn judge(&self, timeline: &Timeline, now: Duration) -> Verdict {
-        let is_new = |moment: Moment| moment.seq > self.since;
-        let lapse = |pod: &Record| {
-            if pod.terminating.is_some() {
-                Some("was deleted")
-            } else if pod
-                .attempts
-                .iter()
-                .any(|attempt| attempt.ended().is_some_and(is_new) || is_new(attempt.began))
-            {
-                Some("had a container exit")
-            } else {
-                pod.readiness.iter().any(|(moment, _)| is_new(*moment)).then_some("became unready")
-            }
-        };
-        let mut pods = self.pods.iter().map(|id| timeline.get(*id));
-        if let Some((pod, lapse)) = pods.find_map(|pod| Some((pod, lapse(pod)?))) {
-            Verdict::Never(ErrorKind::Mismatch, format!("has {}, which {lapse}", pod.label()))
-        } else if timeline.gap_since(&POD, self.from).is_some() {
-            Verdict::never(ErrorKind::Unknown, "had unknown states during a gap in the recording")
-        } else if now < self.end {
-            Verdict::PendingUntil(self.end)
-        } else {
-            Verdict::Met(())
-        }
-    }
 }

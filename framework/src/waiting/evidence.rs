@@ -40,6 +40,7 @@ pub(crate) async fn explain<T>(
             goal,
             elapsed: terms.began.elapsed(),
             more,
+            operators: subject.scope.operators(),
         })
     };
     let Some(recorder) = subject.known_source().map(|source| &source.recorder) else {

@@ -31,7 +31,8 @@ pub(crate) async fn until<T: Send>(
     goal: String,
     check: &mut Check<'_, Option<T>>,
 ) -> Result<T> {
-    until_with(subject, terms, Goal::past(goal).needing(Needs::Start).aiming_at(Aim::State), check).await
+    let goal = Goal { is_tests_own: true, ..Goal::past(goal) };
+    until_with(subject, terms, goal.needing(Needs::Start).aiming_at(Aim::State), check).await
 }
 
 /// As `until`, for a state that the object cannot reach while a workload that it owns is stuck.
@@ -50,7 +51,7 @@ pub(crate) fn progress(subject: &Subject, terms: &Terms, goal: Goal) -> Goal {
     let own = kinds::rules(&subject.kind)
         .goal(&Value::Null)
         .map_or(Needs::Readiness, |(_, question)| question.goal.needs);
-    goal.needing(if terms.patience.is_some() { own } else { Needs::Nothing })
+    Goal { is_tests_own: true, ..goal }.needing(if terms.patience.is_some() { own } else { Needs::Nothing })
 }
 
 async fn until_with<T: Send>(

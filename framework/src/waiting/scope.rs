@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::test_state::{IncludedLogs, TestState};
 use crate::api::{Api, Collection};
+use crate::explain::Operators;
 use crate::kinds::Labels;
 use crate::ownership::Owner;
 use crate::recorder::{Logs, Recorder};
@@ -108,6 +109,17 @@ impl Scope {
             .flat_map(|record| explain::controller(&locked(&record)))
             .chain(included.flat_map(lines_of))
             .collect()
+    }
+
+    pub fn operators(&self) -> Operators {
+        let records: Vec<_> = self.test.iter().flat_map(|test| locked(&test.controllers).clone()).collect();
+        if records.iter().any(|it| !locked(it).denials.is_empty()) {
+            Operators::Denied
+        } else if records.iter().any(|it| locked(it).to.is_none()) {
+            Operators::Running
+        } else {
+            Operators::NoneRuns
+        }
     }
 
     /// Reads the test's Secrets, whoever made them, so that a log that prints one can be censored.

@@ -10,6 +10,8 @@ use crate::manifest::{Document, Elsewhere, invalid};
 use crate::ownership::{Located, Write, policy};
 use crate::sync::locked;
 use crate::timeline::{Fields, Kind, Object, RecordId, Via};
+use crate::verdict::goal::Reads;
+use crate::verdict::{autoscaler, quantity};
 use crate::wait::Terms;
 use crate::waiting::subject::{Source, Subject};
 use crate::waiting::{Created, Scope};
@@ -129,6 +131,10 @@ impl Scope {
         if !is_shared || kind.name == "ResourceQuota" {
             await_usable(api, collection, existing.as_ref().unwrap_or(&body)).await?;
         }
+        if autoscaler::is_autoscaler(&kind) && is_shared {
+            // Its minimum counts for its workload's readiness.
+            subject.catch_up(context, Reads::Nothing).await.or_else(ignoring(ErrorKind::Forbidden))?;
+        }
         if kind == DEPLOYMENT {
             // It may be an operator, whose log explains the failures of other objects.
             self.include_logs(context, &scope.namespace, &body["spec"]["selector"]).await?;
@@ -205,7 +211,8 @@ async fn await_usable(api: &Api, collection: &Collection, body: &Value) -> Resul
         ("v1", "ResourceQuota") => {
             let in_force = |quota: Option<&Value>| {
                 quota.is_none_or(|quota| {
-                    quota["spec"]["hard"].pairs() == quota["status"]["hard"].pairs()
+                    (quota["spec"]["hard"].pairs().is_empty()
+                        || quantity::are_same(&quota["spec"]["hard"], &quota["status"]["hard"]))
                         && quota["status"]["used"].is_object() == quota["status"]["hard"].is_object()
                 })
             };

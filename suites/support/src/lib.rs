@@ -44,6 +44,13 @@ pub fn server(kind: &str, name: &str, script: &str, container: &serde_json::Valu
     serde_json::json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
+/// The seeds for a generator: `0..usual`, or the range that `SEEDS` gives, such as `0..300`.
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let Ok(range) = std::env::var("SEEDS") else { return 0..usual };
+    let (start, end) = range.split_once("..").expect("SEEDS is a range");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
 /// The raw API for a kind in the test's namespace.
 pub fn raw<K>(ns: &TestNamespace) -> kube::Api<K>
 where

@@ -71,6 +71,7 @@ pub(super) async fn prepare(api: &Api) -> Result {
     api.delete(&classes, "standard", None, Removal::Background).await?;
     let metadata =
         json!({"name": "standard", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}});
-    let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": metadata, "provisioner": HOST_PATH});
+    let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": metadata, "provisioner": HOST_PATH,
+        "volumeBindingMode": "WaitForFirstConsumer"});
     api.create(&classes, &class).await.map(drop)
 }

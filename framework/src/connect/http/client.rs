@@ -7,12 +7,13 @@ use hyper_util::rt::TokioIo;
 
 use super::dial::Target;
 use super::message::{HttpRequest, HttpResponse};
+use super::proxy;
 use crate::Result;
 use crate::connect::forward::{self, Tunnel};
 use crate::error::causes;
 use crate::waiting::Scope;
 
-const MOST_BYTES: usize = 64 << 20;
+pub(super) const MOST_BYTES: usize = 64 << 20;
 /// The kubelet says why a connection failed only after it has closed it.
 const EXCUSE: Duration = Duration::from_secs(1);
 
@@ -24,6 +25,13 @@ pub(super) enum Sent {
 }
 
 pub(super) async fn send(scope: &Scope, target: &Target, request: &HttpRequest) -> Result<Sent> {
+    match forwarded(scope, target, request).await? {
+        Sent::Refused => proxy::send(scope, target, request).await,
+        sent => Ok(sent),
+    }
+}
+
+async fn forwarded(scope: &Scope, target: &Target, request: &HttpRequest) -> Result<Sent> {
     let request = request.build(&target.host)?;
     let mut tunnel = match forward::open(scope, &target.pod, target.port).await {
         // The pod has just been deleted.

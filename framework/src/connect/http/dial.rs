@@ -28,6 +28,7 @@ pub(super) struct Target {
     /// Such as `site:80`.
     pub host: String,
     pub uid: String,
+    pub is_headless: bool,
     pub is_probed: bool,
     pub declared_ports: String,
 }
@@ -48,6 +49,20 @@ pub(super) async fn refuses(scope: &Scope, target: &Target) -> Result<bool> {
     if target.is_probed || locked(&DIALLED).contains(&key) {
         return Ok(false);
     }
+    let refuses = dial(scope, target).await?;
+    if !refuses {
+        locked(&DIALLED).insert(key);
+    }
+    Ok(refuses)
+}
+
+/// For a message, so it has its own time, and takes any trouble for a no.
+pub(super) async fn connects(scope: &Scope, target: &Target) -> bool {
+    matches!(tokio::time::timeout(2 * settings::scaled(DIALLING), dial(scope, target)).await, Ok(Ok(false)))
+}
+
+/// Returns whether the connection was refused.
+async fn dial(scope: &Scope, target: &Target) -> Result<bool> {
     let pods = Collection::of("Pod", &scope.namespace);
     let call = pods.proxy(&format!("https:{}:{}", target.pod, target.port), "");
     let is_there = async || {
@@ -71,10 +86,7 @@ pub(super) async fn refuses(scope: &Scope, target: &Target) -> Result<bool> {
         match outcome {
             // The API server has a 401 and a 404 of its own, for lapsed credentials and for a pod that has gone.
             Outcome::Unclear if !is_there().await? => return Ok(true),
-            Outcome::Connected | Outcome::Unclear => {
-                locked(&DIALLED).insert(key);
-                return Ok(false);
-            }
+            Outcome::Connected | Outcome::Unclear => return Ok(false),
             Outcome::Refused => return Ok(true),
             Outcome::Untried => tokio::time::sleep(BETWEEN_TRIES).await,
             Outcome::Forbidden => {

@@ -75,6 +75,10 @@ impl HttpRequest {
         Self { port: Some(port), ..self }
     }
 
+    pub(super) fn has_header(&self, wanted: &HeaderName) -> bool {
+        self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(wanted.as_str()))
+    }
+
     pub(super) fn build(&self, host: &str) -> Result<http::Request<Full<Bytes>>> {
         let invalid =
             |why: &dyn fmt::Display| Error::new(ErrorKind::Usage, format!("cannot send {self}: {why}"));

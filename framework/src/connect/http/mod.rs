@@ -3,6 +3,7 @@
 mod client;
 mod dial;
 mod message;
+mod proxy;
 mod route;
 
 use std::time::Duration;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::client::{self, Sent};
@@ -11,7 +12,7 @@ use super::message::{HttpRequest, HttpResponse};
 use crate::error::Topic;
 use crate::managers::service::{self, Wanted};
 use crate::text::seconds;
-use crate::timeline::{POD, Record, RequestRecord, Timeline};
+use crate::timeline::{Fields, POD, Record, RequestRecord, Timeline};
 use crate::verdict::goal::Goal;
 use crate::verdict::{Verdict, endpoints, stuck};
 use crate::wait::Terms;
@@ -40,21 +41,34 @@ impl<'a> Route<'a> {
         let (id, _) = service::service(self.service, self.terms).await?;
         let recorder = &self.service.source(&self.terms.context).await?.recorder;
         let usage = |why: String| Error::new(ErrorKind::Usage, format!("{} {why}", self.service.label()));
-        let port = endpoints::port(recorder.timeline().get(id), self.port).cloned();
+        let port = {
+            let timeline = recorder.timeline();
+            let service = timeline.get(id);
+            let first = endpoints::ports(service).first().unwrap_or(&Value::Null);
+            // A client of a headless Service can dial any port, also one that it does not list.
+            let takes_any = endpoints::is_headless(service) && self.port.is_some();
+            endpoints::port(service, self.port)
+                .or_else(|why| if takes_any { Ok(first) } else { Err(why) })
+                .cloned()
+        };
         let port = port
             .map_err(|why| usage(why).advise("name one of the Service's own ports, not the container's"))?;
+        let dialled = self.port.unwrap_or_else(|| u16::try_from(port["port"].count()).unwrap_or_default());
         let newest = |timeline: &Timeline, service: &Record, _| {
             let target = |endpoint: endpoints::Endpoint<'_>| {
+                let is_headless = endpoints::is_headless(service);
+                let port = if is_headless { dialled } else { endpoint.port };
                 endpoint.pod.map(|pod| Target {
                     pod: pod.name.clone(),
-                    port: endpoint.port,
-                    host: if port["port"] == 80 {
+                    port,
+                    host: if dialled == 80 {
                         service.name.clone()
                     } else {
-                        format!("{}:{}", service.name, port["port"])
+                        format!("{}:{dialled}", service.name)
                     },
                     uid: pod.uid.clone(),
-                    is_probed: endpoints::is_probed(pod, endpoint.port),
+                    is_headless,
+                    is_probed: endpoints::is_probed(pod, port),
                     declared_ports: endpoints::declared_ports(&pod.latest),
                 })
             };
@@ -170,6 +184,21 @@ impl<'a> Route<'a> {
             (
                 format!("{pod} listens on port {port} only on its loopback"),
                 "have the server listen on 0.0.0.0",
+            )
+        } else if dial::connects(&self.service.scope, target).await {
+            (
+                format!(
+                    "{pod} listens on port {port} only at its own address, where no Authorization or Host header reaches it from outside the cluster"
+                ),
+                "have the server listen on 0.0.0.0, or send this request from a pod",
+            )
+        } else if target.is_headless {
+            (
+                format!(
+                    "nothing listens on port {port} of {pod}, and a headless Service translates no port; {}",
+                    target.declared_ports
+                ),
+                "have clients dial the pod's own port, or give the Service a cluster IP",
             )
         } else {
             (

@@ -1,6 +1,7 @@
 //! Registers admission webhooks for one test alone.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -19,6 +20,8 @@ use crate::{Error, ErrorKind, Manifest, Result, names, settings};
 
 const REACHING: Duration = Duration::from_secs(10);
 
+static REGISTERED: AtomicU32 = AtomicU32::new(0);
+
 /// Creates a configuration of that kind, and returns once the API server calls its webhooks.
 pub(super) async fn register(
     host: &Arc<Host>,
@@ -29,7 +32,12 @@ pub(super) async fn register(
 ) -> Result {
     let (namespace, token) = (&host.scope.namespace, names::random(8));
     for webhook in &mut webhooks {
-        narrow(&mut webhook["objectSelector"], json!({"key": CANARY, "operator": "DoesNotExist"}));
+        // An object selector would also spare every request that has no object with labels, such as an exec.
+        let is_no_canary = format!(
+            "object == null || !has(object.metadata) || !has(object.metadata.labels) || !('{CANARY}' in object.metadata.labels)"
+        );
+        let condition = json!({"name": "kindtest-no-canary", "expression": is_no_canary});
+        webhook["matchConditions"] = [webhook["matchConditions"].items(), &[condition]].concat().into();
     }
     // The API server takes a configuration whole, so when it calls this one it has the others too.
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
@@ -41,7 +49,10 @@ pub(super) async fn register(
     for webhook in &mut webhooks {
         confine(host, terms, webhook).await?;
     }
-    let metadata = json!({"name": format!("{namespace}-{token}"), "labels": {WEBHOOKS_OF: namespace}});
+    // The API server calls mutating webhooks in the order of their configurations' names.
+    let number = REGISTERED.fetch_add(1, Ordering::Relaxed);
+    let metadata =
+        json!({"name": format!("{namespace}-{number:08}-{token}"), "labels": {WEBHOOKS_OF: namespace}});
     let configuration = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "webhooks": webhooks});
     host.scope.send(terms, Manifest::from(configuration).documents()?, &Mode::Apply).await?;
 
@@ -123,7 +134,11 @@ async fn confine(host: &Host, terms: &Terms, webhook: &mut Value) -> Result {
         }
         let has_wildcard =
             [texts("apiGroups"), texts("resources")].concat().iter().any(|it| it.starts_with('*'));
-        if !has_own_definition || has_wildcard {
+        if rule["scope"] == "Cluster" && has_wildcard {
+            let error =
+                Error::new(ErrorKind::Usage, "a webhook for any cluster-scoped kind would judge other tests");
+            return Err(error.advise("make the test exclusive, or name the kinds"));
+        } else if rule["scope"] != "Cluster" && (!has_own_definition || has_wildcard) {
             rule["scope"] = "Namespaced".into();
         }
     }

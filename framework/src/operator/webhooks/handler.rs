@@ -142,9 +142,18 @@ impl Webhook {
             Target::Admission(configuration, kind) => {
                 let (group, version) = kind.api_version.split_once('/').unwrap_or(("", &kind.api_version));
                 let collection = api.locate(&kind, &host.scope.namespace).await?;
-                let rule = json!({"apiGroups": [group], "apiVersions": [version], "resources": [collection.plural()], "operations": self.operations});
+                // Only subresources, such as `pods/exec`, are connected to.
+                let rule = |operation: &Operation| {
+                    let resource = format!(
+                        "{}{}",
+                        collection.plural(),
+                        if *operation == Operation::Connect { "/*" } else { "" }
+                    );
+                    json!({"apiGroups": [group], "apiVersions": [version], "resources": [resource], "operations": [operation]})
+                };
+                let rules: Value = self.operations.iter().map(rule).collect();
                 let name = format!("{}.kindtest.invalid", collection.plural());
-                let webhook = json!({"name": name, "rules": [rule], "clientConfig": client_config, "admissionReviewVersions": ["v1"], "sideEffects": "None"});
+                let webhook = json!({"name": name, "rules": rules, "clientConfig": client_config, "admissionReviewVersions": ["v1"], "sideEffects": "None"});
                 admission::register(host, terms, &endpoint, configuration, vec![webhook]).await
             }
         }

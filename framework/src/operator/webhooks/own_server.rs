@@ -94,8 +94,8 @@ impl WebhookServer {
                     listens,
                 )
                 .await?;
-            // The rules of a configuration may be about one of the CRDs.
-            documents.sort_by_key(|it| it.body["webhooks"].is_array());
+            // The rules of a configuration may be about one of the CRDs. In a cluster, configurations apply by name.
+            documents.sort_by_key(|it| (it.body["webhooks"].is_array(), it.body.name().to_owned()));
             for document in documents {
                 Box::pin(server.register_one(&terms, document)).await?;
             }

@@ -18,8 +18,10 @@ const SPEED_UP: u32 = 100;
 pub(super) struct Container {
     pub name: String,
     pub role: Role,
-    pub has_readiness_probe: bool,
-    pub has_startup_probe: bool,
+    readiness_probe: Probe,
+    startup_probe: Probe,
+    /// It was stopped because its image was changed, so it starts again whatever its policy.
+    pub is_outdated: bool,
     pub restarts: u32,
     pub run: Option<Run>,
     pub previous: Option<Run>,
@@ -29,6 +31,31 @@ pub(super) struct Container {
     field_path: String,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Probe {
+    None,
+    /// It passes while the script says that the container is healthy.
+    Scripted,
+    /// It names a port that the container does not have, and never passes.
+    Broken,
+}
+
+impl Probe {
+    fn of(container: &Value, field: &str) -> Self {
+        let probe = &container[field];
+        let port = probe["httpGet"]["port"].as_str().or(probe["tcpSocket"]["port"].as_str());
+        match port {
+            _ if probe.is_null() => Self::None,
+            Some(name) if !container["ports"].items().iter().any(|it| it["name"] == name) => Self::Broken,
+            _ => Self::Scripted,
+        }
+    }
+
+    fn passes(self, is_healthy: bool) -> bool {
+        self == Self::None || (self == Self::Scripted && is_healthy)
+    }
+}
+
 impl Container {
     pub fn new(spec: &Value, role: Role) -> Self {
         let name = spec["name"].text();
@@ -36,8 +63,9 @@ impl Container {
         Self {
             name: name.to_owned(),
             role,
-            has_readiness_probe: spec["readinessProbe"].is_object(),
-            has_startup_probe: spec["startupProbe"].is_object(),
+            readiness_probe: Probe::of(spec, "readinessProbe"),
+            startup_probe: Probe::of(spec, "startupProbe"),
+            is_outdated: false,
             restarts: 0,
             run: None,
             previous: None,
@@ -64,11 +92,11 @@ impl Container {
     }
 
     pub fn is_started(&self) -> bool {
-        self.is_running() && (!self.has_startup_probe || self.run.as_ref().is_some_and(|run| run.was_healthy))
+        self.is_running() && self.startup_probe.passes(self.run.as_ref().is_some_and(|run| run.was_healthy))
     }
 
     pub fn is_ready(&self) -> bool {
-        let passes = !self.has_readiness_probe || self.run.as_ref().is_some_and(|run| run.is_healthy);
+        let passes = self.readiness_probe.passes(self.run.as_ref().is_some_and(|run| run.is_healthy));
         if self.role == Role::Init { self.has_succeeded() } else { self.is_started() && passes }
     }
 
@@ -79,7 +107,8 @@ impl Container {
             rule["exitCodes"]["values"].items().contains(&code.into())
                 == (rule["exitCodes"]["operator"] == "In")
         };
-        !spec["restartPolicyRules"].items().iter().any(applies)
+        !self.is_outdated
+            && !spec["restartPolicyRules"].items().iter().any(applies)
             && match spec["restartPolicy"].as_str().unwrap_or(pod["spec"]["restartPolicy"].text()) {
                 "Always" => self.role == Role::Init && code == 0,
                 "OnFailure" => code == 0,
@@ -97,8 +126,37 @@ impl Container {
 
     /// The Event of a probe that fails now.
     pub fn complain(&self, effects: &mut Effects) {
-        let probe = if self.is_started() { "Readiness" } else { "Startup" };
-        effects.warn(&self.field_path, "Unhealthy", format!("{probe} probe failed: the test says so"));
+        let (name, probe) = if self.is_started() {
+            ("Readiness", self.readiness_probe)
+        } else {
+            ("Startup", self.startup_probe)
+        };
+        let why = if probe == Probe::Broken {
+            "errored: the container has no port of that name"
+        } else {
+            "failed: the test says so"
+        };
+        effects.warn(&self.field_path, "Unhealthy", format!("{name} probe {why}"));
+    }
+
+    /// Stops it if it runs another image than the pod's spec has now.
+    pub fn stop_if_outdated(
+        &mut self,
+        pod: &Value,
+        now: Duration,
+        deadline: Duration,
+        effects: &mut Effects,
+    ) {
+        let (image, is_init) = (pod.container(&self.name)["image"].text(), self.role == Role::Init);
+        if self.running().is_some_and(|run| !is_init && run.image != image && run.ask_to_stop(now, deadline))
+        {
+            self.is_outdated = true;
+            effects.tell(
+                &self.field_path,
+                "Killing",
+                format!("Container {} definition changed, will be restarted", self.name),
+            );
+        }
     }
 
     pub fn stop(&mut self, now: Duration, deadline: Duration, effects: &mut Effects) {
@@ -111,14 +169,18 @@ impl Container {
 
     /// Starts it, unless it runs, has finished, or must wait. `earlier` pods have tried the same work.
     pub fn start(&mut self, pod: &Value, earlier: u32, around: &mut Surroundings<'_>, effects: &mut Effects) {
-        if self.is_running() || self.is_finished(pod) || self.backs_off(pod, around, effects) {
+        self.retry = None;
+        if self.is_running()
+            || self.is_finished(pod)
+            || (!self.is_outdated && self.backs_off(pod, around, effects))
+        {
             return;
         }
         let (spec, number) = (pod.container(&self.name), self.restarts + u32::from(self.run.is_some()));
         let image = spec["image"].text();
         let script = around.scripts.choose(pod, &self.name, self.role, earlier + number + 1);
         let obstacle = if !image::is_valid(image) {
-            let why = format!("couldn't parse image name {image:?}: invalid reference format");
+            let why = format!("couldn't parse image name {image:?}: {}", image::why_invalid(image));
             Some(("InvalidImageName", format!("Failed to apply default image tag {image:?}: {why}")))
         } else if script.fails_to_pull && spec["imagePullPolicy"] == "Never" {
             let why = format!("Container image {image:?} is not present with pull policy of Never");
@@ -135,6 +197,13 @@ impl Container {
                 .map(|why| ("CreateContainerConfigError", why))
         };
         if let Some((reason, message)) = obstacle {
+            // The kubelet tries the new image once. After that, the restart policy decides.
+            let was_outdated = std::mem::take(&mut self.is_outdated);
+            if self.is_finished(pod) {
+                self.retry = Some(around.now);
+                return;
+            }
+            self.is_outdated = was_outdated;
             if self.wait(reason, &message, around.now + RECHECK) {
                 self.tell_of_obstacle(reason, message, image, effects);
             }
@@ -148,6 +217,7 @@ impl Container {
             Run::start(format!("{}-{}-{number}", pod.uid(), self.name), image, &script, around.now, effects);
         (self.previous, self.restarts, self.waiting, self.retry) =
             (self.run.replace(run), number, None, None);
+        self.is_outdated = false;
     }
 
     /// The first restart comes at once, and each later one after twice the wait of the last.

@@ -22,6 +22,39 @@ pub(super) fn is_valid(image: &str) -> bool {
         && digest.is_none_or(|digest| digest.split_once(':').is_some_and(is_digest))
 }
 
+pub(super) fn why_invalid(image: &str) -> String {
+    let full = in_full(image);
+    let path = full.split_once('/').and_then(|(_, rest)| rest.split(':').next()).unwrap_or_default();
+    if path.contains(char::is_uppercase) {
+        format!("invalid reference format: repository name ({path}) must be lowercase")
+    } else {
+        "invalid reference format".to_owned()
+    }
+}
+
+/// As the runtime names it: with its registry, and with a tag unless it has a digest.
+pub(super) fn in_full(image: &str) -> String {
+    let registry = match image.split_once('/') {
+        None => "docker.io/library/",
+        Some((first, _)) if first.contains(['.', ':']) || first == "localhost" => "",
+        Some(_) => "docker.io/",
+    };
+    let has_version = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
+    format!("{registry}{image}{}", if has_version { "" } else { ":latest" })
+}
+
+/// A digest that changes with the name, unless the name has one.
+pub(super) fn id(image: &str) -> String {
+    let image = in_full(image);
+    let (name, digest) = image.split_once('@').map_or_else(
+        || (image.as_str(), format!("sha256:{}", crate::names::fingerprint(image.as_str().into()))),
+        |(name, digest)| (name, digest.to_owned()),
+    );
+    let repository =
+        name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(rest, _)| rest);
+    format!("{repository}@{digest}")
+}
+
 #[cfg(test)]
 mod tests {
     use super::is_valid;

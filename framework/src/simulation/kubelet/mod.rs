@@ -14,9 +14,9 @@ mod tests;
 
 use std::time::Duration;
 
-pub(super) use pod::Pod;
+pub(super) use pod::{Addresses, Pod};
 pub(super) use references::{Objects, referenced};
-pub(super) use status::{BACKDATING, timestamp};
+pub(super) use status::{BACKDATING, is_overwritten, timestamp};
 
 use super::script::Scripts;
 

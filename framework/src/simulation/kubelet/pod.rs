@@ -18,8 +18,10 @@ pub(super) const OVERDUE: &str = "Pod was active on the node longer than the spe
 pub(crate) struct Pod {
     /// Init containers first.
     pub(super) containers: Vec<Container>,
-    pub(super) address: String,
+    pub(super) addresses: Addresses,
     pub(super) began: Duration,
+    /// The last that the kubelet has acted on.
+    pub(super) generation: u64,
     pub(super) is_mounted: bool,
     /// How many init containers have done their part.
     pub(super) initialized: usize,
@@ -36,15 +38,21 @@ pub(crate) struct Pod {
     due: Option<Duration>,
 }
 
+pub(crate) struct Addresses {
+    pub pod: String,
+    pub node: String,
+}
+
 impl Pod {
-    pub fn new(pod: &Value, address: String, earlier: u32, now: Duration) -> Self {
+    pub fn new(pod: &Value, addresses: Addresses, earlier: u32, now: Duration) -> Self {
         let role = |spec: &Value| if spec["restartPolicy"] == "Always" { Role::Sidecar } else { Role::Init };
         let init = pod["spec"]["initContainers"].items().iter().map(|spec| Container::new(spec, role(spec)));
         let main = pod["spec"]["containers"].items().iter().map(|spec| Container::new(spec, Role::Main));
         Self {
             containers: init.chain(main).collect(),
-            address,
+            addresses,
             began: now,
+            generation: 0,
             is_mounted: false,
             initialized: 0,
             is_overdue: false,
@@ -97,6 +105,7 @@ impl Pod {
         if self.is_final {
             return;
         }
+        self.generation = pod.generation();
         let (now, failing) = (around.now, self.failing_probes());
         let running = self.running();
         for container in &mut self.containers {
@@ -122,7 +131,7 @@ impl Pod {
                 self.is_final = !self.is_backdated || running == 0;
                 due = Some(now);
             }
-        } else if self.running() < running {
+        } else if self.running() < running && !self.containers.iter().any(|it| it.is_outdated) {
             due = Some(now);
         } else {
             self.start(pod, around, effects);
@@ -165,6 +174,7 @@ impl Pod {
             (self.is_mounted, self.unmountable) = (why.is_none(), why);
         }
         for (index, container) in self.containers.iter_mut().enumerate().filter(|_| self.is_mounted) {
+            container.stop_if_outdated(pod, around.now, around.now.saturating_add(grace(pod)), effects);
             container.start(pod, self.earlier, around, effects);
             if container.role != Role::Main && index == self.initialized {
                 if !(if container.role == Role::Init {
@@ -182,10 +192,7 @@ impl Pod {
     /// Sidecars stop after all else, the last one first.
     fn stop(&mut self, pod: &Value, around: &Surroundings<'_>, effects: &mut Effects) {
         let (now, since) = (around.now, *self.stopping_since.get_or_insert(around.now));
-        let grace = pod["metadata"]["deletionGracePeriodSeconds"].as_u64();
-        let grace =
-            Duration::from_secs(grace.unwrap_or(pod["spec"]["terminationGracePeriodSeconds"].count()));
-        let deadline = if around.is_closing { now } else { since.saturating_add(grace.max(SHORTEST_GRACE)) };
+        let deadline = if around.is_closing { now } else { since.saturating_add(grace(pod)) };
         let mut is_waited_for = false;
         for container in self.containers.iter_mut().filter(|it| it.role != Role::Sidecar) {
             container.stop(now, deadline, effects);
@@ -198,4 +205,10 @@ impl Pod {
             is_waited_for |= sidecar.is_running();
         }
     }
+}
+
+fn grace(pod: &Value) -> Duration {
+    let seconds = pod["metadata"]["deletionGracePeriodSeconds"].as_u64();
+    Duration::from_secs(seconds.unwrap_or(pod["spec"]["terminationGracePeriodSeconds"].count()))
+        .max(SHORTEST_GRACE)
 }

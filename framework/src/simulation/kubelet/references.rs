@@ -1,4 +1,4 @@
-//! The Secrets and ConfigMaps that a pod needs, and the kubelet's words when one is missing.
+//! The Secrets, ConfigMaps and CSI drivers that a pod needs, and the kubelet's words when one is missing.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -8,6 +8,7 @@ use crate::timeline::{Fields, Object};
 
 const SECRET: &str = "Secret";
 const CONFIG_MAP: &str = "ConfigMap";
+const CSI_DRIVER: &str = "CSIDriver";
 /// Every pod mounts it, and it exists before a namespace is handed to its test.
 const ROOT_CERTIFICATE: &str = "kube-root-ca.crt";
 
@@ -24,12 +25,11 @@ impl<'a> Reference<'a> {
     /// `None` unless the pod cannot do without it.
     fn new(kind: &'static str, source: &'a Value) -> Option<Self> {
         let name = source["name"].as_str().or(source["secretName"].as_str())?;
-        let keys = source["items"].items().iter().chain([source]).filter_map(|it| it["key"].as_str());
-        (source["optional"] != true && (kind, name) != (CONFIG_MAP, ROOT_CERTIFICATE)).then(|| Self {
-            kind,
-            name,
-            keys: keys.collect(),
-        })
+        let keys: Vec<_> =
+            source["items"].items().iter().chain([source]).filter_map(|it| it["key"].as_str()).collect();
+        let is_certain =
+            (kind, name) == (CONFIG_MAP, ROOT_CERTIFICATE) && keys.iter().all(|key| *key == "ca.crt");
+        (source["optional"] != true && !is_certain).then_some(Self { kind, name, keys })
     }
 
     fn complaint(
@@ -73,7 +73,8 @@ fn mounted(pod: &Value) -> impl Iterator<Item = &Value> {
 /// Kinds and names.
 pub(crate) fn referenced(pod: &Value) -> BTreeSet<(&'static str, String)> {
     let all = mounted(pod).flat_map(of_volume).chain(pod.containers().flat_map(of_container));
-    all.map(|it| (it.kind, it.name.to_owned())).collect()
+    let drivers = mounted(pod).filter_map(|volume| Some((CSI_DRIVER, volume["csi"]["driver"].as_str()?)));
+    all.map(|it| (it.kind, it.name)).chain(drivers).map(|(kind, name)| (kind, name.to_owned())).collect()
 }
 
 /// The message of a `FailedMount` Event.
@@ -84,7 +85,20 @@ pub(super) fn unmountable(pod: &Value, objects: &Objects) -> Option<String> {
                 SECRET => format!("references non-existent secret key: {key}"),
                 _ => format!("configmap references non-existent config key: {key}"),
             })
-        })?;
+        });
+        let driver = volume["csi"]["driver"]
+            .as_str()
+            .filter(|it| !objects.contains_key(&(CSI_DRIVER, (*it).to_owned())));
+        let sources = volume["projected"]["sources"].items().iter().chain([volume]);
+        let why = why
+            .or_else(|| {
+                driver.map(|it| format!("driver name {it} not found in the list of registered CSI drivers"))
+            })
+            .or_else(|| {
+                sources
+                    .flat_map(|it| it["downwardAPI"]["items"].items())
+                    .find_map(|it| absent_container(pod, it))
+            })?;
         Some(format!("MountVolume.SetUp failed for volume \"{}\" : {why}", volume["name"].text()))
     })
 }
@@ -94,12 +108,63 @@ pub(super) fn misconfigured(pod: &Value, container: &Value, objects: &Objects) -
     let setting = |name: &str| {
         container["securityContext"].get(name).unwrap_or(&pod["spec"]["securityContext"][name]).clone()
     };
-    if setting("runAsNonRoot") == true && setting("runAsUser") == 0 {
-        return Some("container's runAsUser breaks non-root policy".to_owned());
-    }
-    of_container(container).find_map(|it| {
+    let breaks_policy = setting("runAsNonRoot") == true && setting("runAsUser") == 0;
+    let restarts_all =
+        container["restartPolicyRules"].items().iter().any(|it| it["action"] == "RestartAllContainers");
+    let about_reference = |it: Reference<'_>| {
         it.complaint(objects, &["data"], |key| {
             format!("couldn't find key {key} in {} {}/{}", it.kind, pod.namespace(), it.name)
         })
+    };
+    restarts_all
+        .then(|| "kindtest does not play the action RestartAllContainers; test it with real pods".to_owned())
+        .or_else(|| of_container(container).find_map(about_reference))
+        .or_else(|| container["env"].items().iter().find_map(|it| absent_container(pod, &it["valueFrom"])))
+        .or_else(|| unset_variable(container, objects))
+        .or_else(|| {
+            breaks_policy.then(|| {
+                let place = format!("{}_{}({})", pod.name(), pod.namespace(), pod.uid());
+                format!(
+                    "container's runAsUser breaks non-root policy (pod: {place:?}, container: {})",
+                    container["name"].text()
+                )
+            })
+        })
+}
+
+/// For a variable or a file that is to hold some container's request or limit.
+fn absent_container(pod: &Value, source: &Value) -> Option<String> {
+    let name = source["resourceFieldRef"]["containerName"].text();
+    (!name.is_empty() && pod.container(name).is_null()).then(|| format!("container {name} not found"))
+}
+
+/// For the paths of its mounts. An empty variable counts as missing.
+fn unset_variable(container: &Value, objects: &Objects) -> Option<String> {
+    let may_supply = |source: &Value, variable: &str| {
+        let Some(key) = variable.strip_prefix(source["prefix"].text()) else { return false };
+        let (kind, field) = if source["secretRef"].is_object() {
+            (SECRET, "secretRef")
+        } else {
+            (CONFIG_MAP, "configMapRef")
+        };
+        // An optional one has not been read.
+        objects
+            .get(&(kind, source[field]["name"].text().to_owned()))
+            .is_none_or(|it| it["data"].get(key).is_some())
+    };
+    let is_set = |variable: &str| {
+        let sets = |it: &Value| {
+            it["name"] == variable && (it["valueFrom"].is_object() || !it["value"].text().is_empty())
+        };
+        let is_of_service = variable.contains("_SERVICE_") || variable.contains("_PORT");
+        is_of_service
+            || container["env"].items().iter().any(sets)
+            || container["envFrom"].items().iter().any(|it| may_supply(it, variable))
+    };
+    let mut paths =
+        container["volumeMounts"].items().iter().map(|mount| mount["subPathExpr"].text().replace("$$", ""));
+    paths.find_map(|path| {
+        let mut variables = path.split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        variables.find(|it| !is_set(it)).map(|variable| format!("missing value for {variable}"))
     })
 }

@@ -6,7 +6,8 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::container::Container;
-use super::pod::{OVERDUE, Pod};
+use super::image;
+use super::pod::{Addresses, OVERDUE, Pod};
 use super::run::Run;
 use crate::timeline::{Fields, Object, Role};
 
@@ -29,21 +30,39 @@ impl Pod {
             () if self.with_role(Role::Main).all(|it| it.run.is_some()) => "Running",
             () => "Pending",
         };
-        let (main, init): (Vec<_>, Vec<_>) = self.containers.iter().partition(|it| it.role == Role::Main);
+        let (mut main, init): (Vec<_>, Vec<_>) = self.containers.iter().partition(|it| it.role == Role::Main);
+        main.sort_by_key(|it| &it.name);
         let list = |all: &[&Container]| all.iter().map(|it| self.container(pod, it)).collect::<Value>();
-        let mut status = json!({"phase": phase, "startTime": timestamp(self.began)});
+        let Addresses { pod: own, node } = &self.addresses;
+        let mut status = json!({
+            "phase": phase, "startTime": timestamp(self.began), "hostIP": node, "hostIPs": [{"ip": node}],
+            "observedGeneration": self.generation,
+        });
         status["containerStatuses"] = list(&main);
         if !init.is_empty() {
             status["initContainerStatuses"] = list(&init);
         }
-        if self.is_mounted {
-            (status["podIP"], status["podIPs"]) = (json!(self.address), json!([{"ip": self.address}]));
+        let address =
+            if pod["spec"]["hostNetwork"] == true { Some(node) } else { self.is_mounted.then_some(own) };
+        if let Some(address) = address {
+            (status["podIP"], status["podIPs"]) = (json!(address), json!([{"ip": address}]));
         }
         if self.is_overdue && self.is_final {
             (status["reason"], status["message"]) = ("DeadlineExceeded".into(), OVERDUE.into());
         }
-        status["conditions"] =
+        let mut conditions: Vec<_> =
             self.lacks(pod).into_iter().map(|(kind, lack)| self.condition(kind, lack, now)).collect();
+        if phase == "Succeeded" {
+            conditions[1]["reason"] = "PodCompleted".into();
+        }
+        let scheduled = pod
+            .true_condition("PodScheduled")
+            .map_or(timestamp(self.began).into(), |it| it["lastTransitionTime"].clone());
+        conditions.push(json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": scheduled}));
+        for condition in &mut conditions {
+            condition["observedGeneration"] = self.generation.into();
+        }
+        status["conditions"] = conditions.into();
         status
     }
 
@@ -57,17 +76,28 @@ impl Pod {
             (!names.is_empty())
                 .then(|| (reason, format!("containers with {what} status: [{}]", names.join(" "))))
         };
-        let incomplete = self.containers[self.initialized..].iter().filter(|it| it.role != Role::Main);
+        let has_begun = self.with_role(Role::Main).any(|it| it.run.is_some());
+        let incomplete = self.containers.iter().filter(|it| match it.role {
+            Role::Init => !it.has_succeeded(),
+            Role::Sidecar => !it.is_started() && !has_begun,
+            Role::Main => false,
+        });
         let unready = self.containers.iter().filter(|it| it.role != Role::Init && !it.is_ready());
-        let unready = if self.is_final {
+        let unready = if self.is_final && !self.was_cut_short(pod) {
             Some((if self.has_succeeded() { "PodCompleted" } else { "PodFailed" }, String::new()))
         } else {
             listed("ContainersNotReady", "unready", unready.collect())
         };
-        let mut gates = pod["spec"]["readinessGates"].items().iter().map(|gate| gate["conditionType"].text());
-        let closed = gates.find(|gate| pod.true_condition(gate).is_none()).map(|gate| {
-            ("ReadinessGatesNotReady", format!("the status of pod readiness gate {gate:?} is not \"True\""))
-        });
+        let gates = pod["spec"]["readinessGates"].items().iter().map(|gate| gate["conditionType"].text());
+        let why_closed = |gate| match pod.condition(gate).map(|it| it["status"].text()) {
+            Some("True") => None,
+            Some(status) => {
+                Some(format!("the status of pod readiness gate {gate:?} is not \"True\", but {status}"))
+            }
+            None => Some(format!("corresponding condition of pod readiness gate {gate:?} does not exist.")),
+        };
+        let closed = gates.filter_map(why_closed).collect::<Vec<_>>().join(", ");
+        let closed = (!closed.is_empty()).then_some(("ReadinessGatesNotReady", closed));
         [
             ("PodReadyToStartContainers", (!self.is_mounted || self.is_final).then(|| ("", String::new()))),
             ("Initialized", listed("ContainersNotInitialized", "incomplete", incomplete.collect())),
@@ -103,12 +133,10 @@ impl Pod {
     fn container(&self, pod: &Value, container: &Container) -> Value {
         let (run, previous) = (container.run.as_ref(), container.previous.as_ref());
         let (state, last) = match (&container.waiting, run) {
-            (_, None) if self.is_final && pod.is_terminating() && self.is_next(container) => {
+            (_, None) if self.is_final && self.was_due(container) => {
                 let message = "The container could not be located when the pod was terminated";
                 let lost = json!({"exitCode": 137, "reason": "ContainerStatusUnknown", "message": message});
-                let mut state = json!({"terminated": lost});
-                state["terminated"]["finishedAt"] = self.reported(self.began).into();
-                (state, None)
+                (json!({"terminated": lost}), None)
             }
             (Some((reason, message)), _) if !self.is_final || run.is_none() => {
                 (json!({"waiting": {"reason": reason, "message": message}}), run)
@@ -123,22 +151,61 @@ impl Pod {
                 )
             }
         };
-        let image = run.map_or(pod.container(&container.name)["image"].text(), |run| &run.image);
+        let spec = pod.container(&container.name);
         let mut status = json!({
-            "name": container.name, "image": image, "imageID": "", "restartCount": container.restarts,
+            "name": container.name, "image": spec["image"], "imageID": "", "restartCount": container.restarts,
             "ready": container.is_ready(), "started": container.is_started(), "containerID": run.map(id),
         });
+        if let Some(run) = run {
+            (status["image"], status["imageID"]) =
+                (image::in_full(&run.image).into(), image::id(&run.image).into());
+            status["resources"] = spec["resources"].clone();
+            status["allocatedResources"] = spec["resources"]["requests"].clone();
+        }
+        status["volumeMounts"] = spec["volumeMounts"].items().iter().map(mount).collect();
         (status["state"], status["lastState"]) = (state, self.state(last));
         status
     }
 
-    /// Whether no init container stands before it.
-    fn is_next(&self, container: &Container) -> bool {
-        let next = &self.containers[self.initialized];
-        next.role == Role::Main || next.name == container.name
+    /// Whether the kubelet takes a container that never ran for lost when the pod ends, rather than leave it waiting.
+    fn was_due(&self, container: &Container) -> bool {
+        if container.role == Role::Main {
+            self.containers[self.initialized].role == Role::Main
+        } else {
+            self.containers[0].name == container.name
+        }
+    }
+
+    /// A pod that is deleted before all its containers have run gets its final phase only after its last conditions.
+    fn was_cut_short(&self, pod: &Value) -> bool {
+        let has_failed_init = self.with_role(Role::Init).any(|it| it.exit().is_some() && !it.has_succeeded());
+        let has_failed = self.is_overdue || (has_failed_init && pod["spec"]["restartPolicy"] == "Never");
+        !has_failed && self.containers.iter().any(|it| it.run.is_none())
     }
 }
 
 fn id(run: &Run) -> String {
     format!("simulated://{}", run.id)
+}
+
+fn mount(spec: &Value) -> Value {
+    let recursive =
+        (spec["readOnly"] == true).then(|| spec["recursiveReadOnly"].as_str().unwrap_or("Disabled"));
+    json!({"name": spec["name"], "mountPath": spec["mountPath"], "readOnly": spec["readOnly"], "recursiveReadOnly": recursive})
+}
+
+/// Whether somebody else has changed what the kubelet wrote, as the node controller does when a node falls silent.
+pub(crate) fn is_overwritten(pod: &Value, written: &Value) -> bool {
+    let outline = |it: &Value| json!([it["name"], it["ready"], it["restartCount"], it["state"].pairs()]);
+    let has_containers = |list: &str| {
+        pod["status"][list].items().iter().map(outline).eq(written[list].items().iter().map(outline))
+    };
+    let has_condition =
+        |it: &Value| pod.condition(it["type"].text()).is_some_and(|seen| seen["status"] == it["status"]);
+    let is_as_written =
+        ["phase", "podIP", "hostIP"].iter().all(|field| pod["status"][field] == written[field])
+            && ["containerStatuses", "initContainerStatuses"].into_iter().all(has_containers)
+            && written["conditions"].items().iter().all(has_condition);
+    // No pod comes back from a final phase.
+    !is_as_written && !matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
 }

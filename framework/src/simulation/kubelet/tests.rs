@@ -36,7 +36,10 @@ impl Bench {
             },
         });
         json_patch::merge(&mut pod["spec"], spec);
-        let (model, mut all) = (Pod::new(&pod, String::new(), 0, START), Scripts::default());
+        let (model, mut all) = (
+            Pod::new(&pod, super::Addresses { pod: String::new(), node: String::new() }, 0, START),
+            Scripts::default(),
+        );
         scripts.into_iter().for_each(|script| all.add([].into(), script));
         let (objects, effects) = Default::default();
         Self {

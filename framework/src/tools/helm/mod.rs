@@ -1,6 +1,8 @@
 //! Helm, by running the real program while kindtest watches.
 
 mod chart;
+mod delay;
+mod hook;
 mod operation;
 mod preview;
 mod printed;
@@ -11,9 +13,8 @@ mod values;
 mod watch;
 
 pub use chart::Chart;
+pub use hook::Hook;
 
 pub use release::{Release, Upgrade};
 
 pub(crate) use unfinished::unfinished_hooks;
-
-use crate::names::HELM_HOOK as HOOK;

@@ -11,19 +11,21 @@ use serde_json::Value;
 use super::preview::Preview;
 use super::rendering::PostRenderer;
 use super::values::Options;
-use super::watch::Watch;
-use super::{HOOK, printed, unfinished};
-use crate::api::{Collection, Removal};
+use super::watch::{Trouble, Watch};
+use super::{Hook, delay, printed, unfinished};
+use crate::api::{Collection, Removal, if_allowed};
 use crate::managers::reach_together;
 use crate::manifest::Document;
 use crate::ownership::{Write, policy};
 use crate::timeline::{Fields, Object};
 use crate::tools::{Program, Toolbox};
+use crate::verdict::autoscaler;
 use crate::verdict::goal::Reads;
 use crate::wait::Terms;
+use crate::waiting::subject::Source;
 use crate::waiting::{GATHERING, Subject};
 use crate::writing::{Mode, delete};
-use crate::{Context, Error, ErrorKind, Result, Stage, kinds};
+use crate::{Context, Error, ErrorKind, Result, kinds};
 
 /// One release in the test's namespace.
 #[derive(Clone)]
@@ -68,7 +70,7 @@ impl Helm {
         // Helm takes only one post-renderer.
         let can_adapt = !options.has("--post-renderer");
         let write = |it: &Document| {
-            let is_hook = it.body.annotation(HOOK).is_some();
+            let is_hook = Hook::of(&it.body).is_some();
             // Helm 3 does not show its hooks to a post-renderer.
             Write::Helm {
                 replaces: is_hook || options.has("--take-ownership"),
@@ -89,7 +91,7 @@ impl Helm {
             refusal: ErrorKind::Manifest,
             verb,
         };
-        if can_adapt
+        let hooks = if can_adapt
             && objects.iter().any(|it| owner.may_adapt(&it.kind()) && owner.adapt(&mut it.body.clone()))
         {
             let version =
@@ -101,12 +103,12 @@ impl Helm {
             Err(error) = renderer.serve(owner) => return Err(error),
             }
         } else {
-            self.watched(terms, change).await?;
-        }
+            self.watched(terms, change).await?
+        };
         if objects.iter().any(|it| policy::is_policy(&it.kind())) {
             Box::pin(scope.await_policies(&scope.api.under(context))).await?;
         }
-        self.await_workloads(terms).await
+        self.await_workloads(terms, hooks).await
     }
 
     pub async fn rollback(&self, terms: &Terms, revision: Option<u32>, waits: bool) -> Result {
@@ -115,23 +117,23 @@ impl Helm {
             None => self.last_good_revision(&terms.context).await?,
         };
         let last = Some(revision.to_string().into());
-        self.watched(terms, Change { last, waits, ..Change::new("rollback") }).await?;
-        self.await_workloads(terms).await
+        let hooks = self.watched(terms, Change { last, waits, ..Change::new("rollback") }).await?;
+        self.await_workloads(terms, hooks).await
     }
 
     pub async fn test(&self, terms: &Terms) -> Result {
-        let is_test = |hook: &Document| {
-            // A test's ConfigMap is a hook too, and proves nothing.
-            kinds::rules(&hook.kind()).possible_stages().contains(&Stage::Completed)
-                && hook.body.annotation(HOOK).is_some_and(|events| {
-                    events.split(',').any(|it| matches!(it.trim(), "test" | "test-success"))
-                })
-        };
-        if !self.get(&terms.context, "hooks").await?.iter().any(is_test) {
+        let mut tests = self.get(&terms.context, "hooks").await?;
+        tests.retain(|it| Hook::of(&it.body).is_some_and(|hook| hook.runs_on("test")));
+        if !tests.is_empty() {
+            self.watched(terms, Change::new("test")).await?;
+            reach_together(&self.lasting_hooks(terms, &tests).await?, terms).await?;
+        }
+        // A test's ConfigMap is a hook too, and proves nothing.
+        if !tests.iter().any(|it| Hook::of(&it.body).is_some_and(|hook| hook.is_awaited())) {
             let error = Error::new(ErrorKind::NeverSeen, format!("release {} has no tests", self.release));
             return Err(error.advise("give the chart a pod with the annotation `helm.sh/hook: test`"));
         }
-        self.watched(terms, Change::new("test")).await
+        Ok(())
     }
 
     pub async fn uninstall(&self, terms: &Terms) -> Result {
@@ -148,10 +150,32 @@ impl Helm {
     }
 
     /// Helm's own wait takes a crash loop for ready, and a Job for done once it exists.
-    async fn await_workloads(&self, terms: &Terms) -> Result {
+    async fn await_workloads(&self, terms: &Terms, hooks: Vec<Document>) -> Result {
         let mut documents = self.get(&terms.context, "manifest").await?;
-        documents.retain(|it| kinds::rules(&it.kind()).goal(&it.body).is_some());
-        reach_together(&self.subjects(terms, &documents).await?, terms).await
+        documents.retain(|it| {
+            kinds::rules(&it.kind()).goal(&it.body).is_some() || autoscaler::is_autoscaler(&it.kind())
+        });
+        let mut workloads = self.subjects(terms, &documents).await?;
+        for autoscaler in
+            workloads.extract_if(.., |it| autoscaler::is_autoscaler(&it.kind)).collect::<Vec<_>>()
+        {
+            if_allowed(autoscaler.catch_up(&terms.context, Reads::Nothing).await)?;
+        }
+        workloads.extend(self.lasting_hooks(terms, &hooks).await?);
+        reach_together(&workloads, terms).await
+    }
+
+    /// The hooks that run pods though Helm does not wait for them, such as Deployments, unless Helm has deleted them.
+    async fn lasting_hooks(&self, terms: &Terms, hooks: &[Document]) -> Result<Vec<Arc<Subject>>> {
+        let lasting: Vec<_> = hooks
+            .iter()
+            .filter(|it| kinds::keeps_pods_running(&it.kind()) && !it.body.name().is_empty())
+            .cloned()
+            .collect();
+        let mut subjects = self.subjects(terms, &lasting).await?;
+        let is_there = |(source, id): (&Source, _)| source.recorder.timeline().get(id).terminating.is_none();
+        subjects.retain(|it| it.known_source().zip(it.bound()).is_some_and(is_there));
+        Ok(subjects)
     }
 
     pub async fn objects(&self, terms: &Terms) -> Result<Vec<Arc<Subject>>> {
@@ -160,10 +184,11 @@ impl Helm {
 
     pub async fn hooks(&self, terms: &Terms) -> Result<Vec<Arc<Subject>>> {
         let mut documents = self.get(&terms.context, "hooks").await?;
-        documents.retain(|it| kinds::is_workload(&it.kind()));
+        let lasting = self.lasting_hooks(terms, &documents).await?;
+        documents.retain(|it| kinds::is_workload(&it.kind()) && !kinds::keeps_pods_running(&it.kind()));
         let mut hooks = self.subjects(terms, &documents).await?;
         hooks.retain(|hook| hook.bound().is_some());
-        Ok(hooks)
+        Ok([hooks, lasting].concat())
     }
 
     /// Each workload among them is bound to the object that has its name now.
@@ -183,7 +208,8 @@ impl Helm {
     }
 
     /// Runs a command that changes the release, and stops it as soon as a workload cannot reach its goal.
-    async fn watched(&self, terms: &Terms, change: Change<'_>) -> Result {
+    /// Returns the release's hooks.
+    async fn watched(&self, terms: &Terms, change: Change<'_>) -> Result<Vec<Document>> {
         let Change { verb, mut flags, last, waits, refusal } = change;
         let hooks = || self.known_hooks().boxed();
         let (context, watch) =
@@ -198,32 +224,47 @@ impl Helm {
         // Past the deadline Helm runs on for a moment, while the watch finds out what it was waiting for.
         let unbounded = context.overtime(std::time::Duration::MAX);
         let ended = tokio::select! {
-            exited = helm.output(&unbounded) => exited.map_err(|error| (error, false)),
-            error = Box::pin(watch.trouble()) => Err((error, true)),
+            exited = helm.output(&unbounded) => exited.map_err(Trouble::Other),
+            trouble = Box::pin(watch.trouble()) => {
+                helm.stop().await;
+                Err(trouble)
+            }
         };
-        if let Err((_, true)) = ended {
-            helm.stop().await;
-        }
-        if let Some((hooks, owner)) = self.known_hooks().await.zip(self.toolbox.scope.owner.as_ref()) {
+        let hooks = self.known_hooks().await;
+        if let Some((hooks, owner)) = hooks.as_ref().zip(self.toolbox.scope.owner.as_ref()) {
             owner
-                .add_hooks(
-                    &self.toolbox.scope.api.under(&Context::new().with_timeout(10 * GATHERING)),
-                    &hooks,
-                )
+                .add_hooks(&self.toolbox.scope.api.under(&Context::new().with_timeout(10 * GATHERING)), hooks)
                 .await?;
             drop(std::fs::remove_file(unfinished));
         }
-        match ended {
-            Ok(output) if output.exit_code() == 0 => Ok(()),
-            Ok(_) => Err(match watch.culprit().await {
-                Some(error) => self.blame(verb, error),
-                None => helm.failure(context, refusal).await,
-            }),
-            Err((error, _)) => {
-                self.forget_pending().await;
-                Err(self.blame(verb, error))
+        let error = match ended {
+            Ok(output) if output.exit_code() == 0 => match watch.check_hooks(hooks.as_deref()).await {
+                Ok(()) => return Ok(hooks.unwrap_or_default()),
+                Err(error) => error,
+            },
+            Ok(output) => {
+                let has_given_up =
+                    ["not ready", "progress deadline"].iter().any(|sign| output.stderr().contains(sign));
+                match watch.culprit(hooks.as_deref(), has_given_up).await {
+                    Some(error) => error,
+                    None => {
+                        return Err(helm
+                            .failure(context, if has_given_up { ErrorKind::Failed } else { refusal })
+                            .await);
+                    }
+                }
             }
-        }
+            Err(trouble) => {
+                self.forget_pending().await;
+                match trouble {
+                    Trouble::OfWorkload(error) => {
+                        delay::name_later_hooks(error, &hooks.unwrap_or_default(), &format!("post-{verb}"))
+                    }
+                    Trouble::Other(error) => error,
+                }
+            }
+        };
+        Err(self.blame(verb, error))
     }
 
     /// Those of the latest revision, even past the deadline. Helm stores a revision before it runs any.

@@ -53,7 +53,8 @@ impl Release {
         })
     }
 
-    /// Handles to the Jobs and pods that it has run as hooks or tests so far, even if Helm has deleted them.
+    /// Handles to the Jobs and pods that it has run as hooks or tests so far, even if Helm has deleted them,
+    /// and to the other workloads among its hooks that still exist.
     #[track_caller]
     pub fn hooks(&self) -> Wait<Applied> {
         self.wait(async |helm, terms| {

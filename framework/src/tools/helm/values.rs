@@ -3,9 +3,25 @@
 use std::ffi::OsString;
 
 /// Helm reads a comma as the start of another pair, and a brace as the start of a list.
-pub(super) fn pair(flag: &str, key: &str, value: &str) -> OsString {
+fn pair(flag: &str, key: &str, value: &str) -> OsString {
     let key = key.replace(',', r"\,").replace('=', r"\=");
-    format!("{flag}={key}={}", value.replace('\\', r"\\").replace(',', r"\,").replace('{', r"\{")).into()
+    let escaped = value.replace('\\', r"\\").replace(',', r"\,").replace('{', r"\{");
+    format!("{flag}={key}={}", if flag == SET_JSON { value } else { &escaped }).into()
+}
+
+const SET_JSON: &str = "--set-json";
+
+/// One value that was set, and the argument that does so.
+#[derive(Clone)]
+pub(super) struct Setting {
+    key: String,
+    is_json: bool,
+    argument: OsString,
+}
+
+/// Whether `key` is `whole`, or a field or an item of that.
+fn is_within(key: &str, whole: &str) -> bool {
+    key.strip_prefix(whole).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
 /// The methods that an install and an upgrade share. They are a macro so that both pages of the
@@ -15,22 +31,20 @@ macro_rules! value_methods {
         /// Sets one value, as `--set` does: `true`, `false`, `null` and whole numbers are not strings. Commas
         /// and braces in it are only text.
         pub fn set(self, key: &str, value: impl std::fmt::Display) -> Self {
-            self.arg(super::values::pair("--set", key, &value.to_string()))
+            Self { options: self.options.set("--set", key, &value.to_string()), ..self }
         }
 
         /// Sets one value that is a string whatever it looks like.
         pub fn set_string(self, key: &str, value: impl std::fmt::Display) -> Self {
-            self.arg(super::values::pair("--set-string", key, &value.to_string()))
+            Self { options: self.options.set("--set-string", key, &value.to_string()), ..self }
         }
 
         /// Sets a list, a mapping or any other value.
         pub fn set_json(self, key: &str, value: impl Into<serde_json::Value>) -> Self {
-            let mut flag = super::values::pair("--set-json", key, "");
-            flag.push(value.into().to_string());
-            self.arg(flag)
+            Self { options: self.options.set("--set-json", key, &value.into().to_string()), ..self }
         }
 
-        /// Adds a file of values.
+        /// Adds a file of values. As in Helm, a value that is set wins over any file.
         pub fn values(self, file: impl AsRef<std::path::Path>) -> Self {
             // Helm reads this flag as a row of CSV.
             self.arg(format!("--values=\"{}\"", file.as_ref().display().to_string().replace('"', "\"\"")))
@@ -64,11 +78,25 @@ pub(super) struct Options {
     pub chart: OsString,
     pub arguments: Vec<OsString>,
     pub waits: bool,
+    pub settings: Vec<Setting>,
 }
 
 impl Options {
     pub fn new(chart: OsString) -> Self {
-        Self { chart, arguments: Vec::new(), waits: true }
+        Self { chart, arguments: Vec::new(), waits: true, settings: Vec::new() }
+    }
+
+    /// Helm applies its flags by kind and not in order, so those that this one overrides are taken out.
+    pub fn set(mut self, flag: &str, key: &str, value: &str) -> Self {
+        let is_overridden =
+            |it: &mut Setting| is_within(&it.key, key) || (is_within(key, &it.key) && !it.is_json);
+        for earlier in self.settings.extract_if(.., is_overridden) {
+            self.arguments.retain(|argument| *argument != earlier.argument);
+        }
+        let argument = pair(flag, key, value);
+        self.arguments.push(argument.clone());
+        self.settings.push(Setting { key: key.to_owned(), is_json: flag == SET_JSON, argument });
+        self
     }
 
     pub fn has(&self, flag: &str) -> bool {
@@ -111,5 +139,26 @@ impl Options {
                 || switches.contains(&flag)
         };
         self.arguments.iter().filter(is_picked).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_takes_the_place_of_those_that_it_overrides() {
+        let settings = [
+            ("--set", "a", "1"),
+            ("--set", "ab", "1"),
+            ("--set-string", "b.c[0]", "1"),
+            (SET_JSON, "b", "{}"),
+            ("--set", "b.d", "1"),
+            (SET_JSON, "a.e", "2"),
+        ];
+        let options = settings
+            .iter()
+            .fold(Options::new("chart".into()), |it, (flag, key, value)| it.set(flag, key, value));
+        assert_eq!(options.arguments, ["--set=ab=1", "--set-json=b={}", "--set=b.d=1", "--set-json=a.e=2"]);
     }
 }

@@ -9,7 +9,7 @@ use futures::future::{BoxFuture, try_join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
-use super::HOOK;
+use super::{Hook, delay};
 use crate::api::Collection;
 use crate::managers::goal;
 use crate::manifest::Document;
@@ -40,6 +40,13 @@ pub(super) struct Watch<'a> {
     began: Duration,
 }
 
+/// Why Helm is stopped.
+pub(super) enum Trouble {
+    OfWorkload(Error),
+    /// That of a hook, or the end of the time with no workload to blame.
+    Other(Error),
+}
+
 impl<'a> Watch<'a> {
     pub async fn begin(
         scope: &'a Scope,
@@ -60,7 +67,7 @@ impl<'a> Watch<'a> {
     }
 
     /// Returns the first reason why Helm is waiting in vain, or why the time has run out.
-    pub async fn trouble(&self) -> Error {
+    pub async fn trouble(&self) -> Trouble {
         let (mut waits, mut watched) = (FuturesUnordered::new(), Vec::new());
         let (context, mut is_over) = (&self.terms.context, None);
         loop {
@@ -69,18 +76,12 @@ impl<'a> Watch<'a> {
                 due.retain(|record| !watched.contains(&record.id));
                 let due: Vec<_> = due
                     .into_iter()
-                    .map(|it| {
-                        (
-                            it.id,
-                            it.annotation(HOOK).is_some(),
-                            Subject::recorded(self.scope, &self.recorder, it),
-                        )
-                    })
+                    .map(|it| (it.id, is_awaited_hook(it), Subject::recorded(self.scope, &self.recorder, it)))
                     .collect();
                 if due.is_empty() { ControlFlow::Continue(wake) } else { ControlFlow::Break(due) }
             };
             tokio::select! {
-                Some(ended) = waits.next() => if let Some(error) = ended { return error },
+                Some(ended) = waits.next() => if let Some(trouble) = ended { return trouble },
                 found = self.recorder.until(context, "Helm", more), if is_over.is_none() => match found {
                     Ok(due) => for (id, is_hook, subject) in due {
                         watched.push(id);
@@ -99,17 +100,15 @@ impl<'a> Watch<'a> {
             crate::text::seconds(self.terms.began.elapsed())
         );
         self.scope.learn_secrets(&context.overtime(GATHERING)).await;
-        error.reworded(waited).details(explain::summary(&self.recorder.timeline())).advise(
-            "see what else `helm --wait` waits for: claims to be bound, load balancers to get an address",
-        )
+        let error = error.reworded(waited).details(explain::summary(&self.recorder.timeline()));
+        Trouble::Other(delay::name_objects(error, self.scope, context, self.release).await)
     }
 
     /// The workloads to judge by now, and when more may be due even if nothing changes.
     fn due<'t>(&self, timeline: &'t Timeline, now: Duration) -> (Vec<&'t Record>, Option<Duration>) {
         let workloads =
             || timeline.records().iter().filter(|it| it.controller().is_none() && kinds::goal(it).is_some());
-        let hooks =
-            || workloads().filter(|it| it.annotation(HOOK).is_some() && !self.earlier.contains_key(&it.id));
+        let hooks = || workloads().filter(|it| is_awaited_hook(it) && !self.earlier.contains_key(&it.id));
         // One that was broken before may be what this upgrade mends, so Helm gets the time to reach it.
         let last_hook = hooks()
             .map(|hook| hook.finished().or(hook.deleted).map(|end| end.at))
@@ -117,8 +116,9 @@ impl<'a> Watch<'a> {
         let reached_all = last_hook.map(|end| end + self.terms.patience.unwrap_or_default().max(APPLYING));
         let is_due = |it: &&Record| {
             let is_untouched = self.earlier.get(&it.id) == Some(&it.generation());
-            let is_released =
-                it.annotation("meta.helm.sh/release-name") == Some(self.release) && it.terminating.is_none();
+            let is_released = it.annotation("meta.helm.sh/release-name") == Some(self.release)
+                && it.terminating.is_none()
+                && Hook::of(&it.latest).is_none();
             self.awaits_workloads
                 && is_released
                 && (!is_untouched || reached_all.is_some_and(|time| time <= now))
@@ -127,19 +127,25 @@ impl<'a> Watch<'a> {
     }
 
     /// `None` too for the hook of another release.
-    async fn hooks_trouble(&self, hook: Arc<Subject>) -> Option<Error> {
-        let (trouble, hooks) = tokio::join!(self.first_trouble(hook.clone()), (self.hooks)());
-        trouble.filter(|_| is_among(&hook, hooks.as_deref()))
+    async fn hooks_trouble(&self, hook: Arc<Subject>) -> Option<Trouble> {
+        let (outcome, hooks) = tokio::join!(goal::succeed(&hook, self.terms), (self.hooks)());
+        // What a gap in the recording hides is left to Helm.
+        let error = outcome.err().filter(|error| error.kind() != ErrorKind::Unknown);
+        error.filter(|_| is_among(&hook, hooks.as_deref())).map(Trouble::Other)
     }
 
     /// `None` once it has completed, or Helm has deleted it.
-    async fn first_trouble(&self, subject: Arc<Subject>) -> Option<Error> {
+    async fn first_trouble(&self, subject: Arc<Subject>) -> Option<Trouble> {
         if let Err(refusal) = self.scope.refuse_if_unplayable(&subject.kind) {
-            return Some(refusal);
+            return Some(Trouble::Other(refusal));
+        }
+        // Whether there are other workloads beside it shows only at the end.
+        if goal::fits_no_node(&subject, self.terms).await.ok()? {
+            return None;
         }
         loop {
             match goal::reach(&subject, self.terms).await {
-                Err(error) if error.kind() != ErrorKind::Deleted => return Some(error),
+                Err(error) if error.kind() != ErrorKind::Deleted => return Some(Trouble::OfWorkload(error)),
                 Ok(Stage::Ready) => {}
                 _ => return None,
             }
@@ -153,23 +159,60 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// For a Helm that has failed by itself: the error of a hook that has failed, which says more.
-    pub async fn culprit(&self) -> Option<Error> {
-        let terms = Terms { context: self.terms.context.overtime(2 * GATHERING), ..self.terms.clone() };
-        catch_up(&self.recorder, &terms.context).await.ok()?;
-        let hooks = (self.hooks)().await;
-        let failed = {
-            let timeline = self.recorder.timeline();
-            let failed =
-                self.due(&timeline, Duration::ZERO).0.into_iter().filter(|it| it.reached(Stage::Failed));
-            let own = |it: &Record| {
-                Some(Subject::recorded(self.scope, &self.recorder, it))
-                    .filter(|subject| it.annotation(HOOK).is_none() || is_among(subject, hooks.as_deref()))
-            };
-            failed.into_iter().find_map(own)?
-        };
-        goal::reach(&failed, &terms).await.err()
+    /// For a Helm that has succeeded, which it also does if a hook was deleted, or exited with 0 when it was evicted.
+    pub async fn check_hooks(&self, hooks: Option<&[Document]>) -> Result {
+        if hooks
+            .is_some_and(|hooks| !hooks.iter().any(|it| Hook::of(&it.body).is_some_and(|it| it.is_awaited())))
+        {
+            return Ok(());
+        }
+        for hook in self.own(self.terms, hooks, is_awaited_hook).await? {
+            goal::succeed(&hook, self.terms)
+                .await
+                .or_else(|error| if error.kind() == ErrorKind::Unknown { Ok(()) } else { Err(error) })?;
+        }
+        Ok(())
     }
+
+    /// For a Helm that has failed by itself: the error of the hook or the workload at fault, which says more. If Helm has
+    /// refused an object, then workloads may be stuck only for lack of that.
+    pub async fn culprit(&self, hooks: Option<&[Document]>, has_given_up: bool) -> Option<Error> {
+        let context = self.terms.context.overtime(2 * GATHERING);
+        let terms = Terms { context, patience: Some(Duration::ZERO), ..self.terms.clone() };
+        let is_suspect = |it: &Record| {
+            has_given_up || it.reached(Stage::Failed) || (is_awaited_hook(it) && it.terminating.is_some())
+        };
+        let suspects = self.own(&terms, hooks, is_suspect).await.ok()?;
+        let mut outcomes: FuturesUnordered<_> = suspects.iter().map(|it| goal::reach(it, &terms)).collect();
+        while let Some(outcome) = outcomes.next().await {
+            if let Some(error) = outcome.err().filter(|error| !error.is_interruption()) {
+                return Some(error);
+            }
+        }
+        None
+    }
+
+    /// Some of the hooks and workloads of this command, as they are now.
+    async fn own(
+        &self,
+        terms: &Terms,
+        hooks: Option<&[Document]>,
+        is_wanted: impl Fn(&Record) -> bool,
+    ) -> Result<Vec<Arc<Subject>>> {
+        catch_up(&self.recorder, &terms.context).await?;
+        let timeline = self.recorder.timeline();
+        let due = self.due(&timeline, Duration::MAX).0.into_iter();
+        let wanted = due.filter(|it| is_wanted(it) && !kinds::rules(&it.kind).fits_no_node(it));
+        let own = |it: &Record| {
+            Some(Subject::recorded(self.scope, &self.recorder, it))
+                .filter(|subject| !is_awaited_hook(it) || is_among(subject, hooks))
+        };
+        Ok(wanted.filter_map(own).collect())
+    }
+}
+
+fn is_awaited_hook(record: &Record) -> bool {
+    Hook::of(&record.latest).is_some_and(|hook| hook.is_awaited())
 }
 
 /// Helm does not mark a hook with its release. If it cannot say which hooks that has, any may be.

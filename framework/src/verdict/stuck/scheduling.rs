@@ -1,5 +1,7 @@
 //! Pods that no node will take.
 
+use std::collections::HashSet;
+
 use super::{Obstacle, fitting};
 use crate::timeline::{Fields, Object, POD, Record, Timeline};
 use crate::verdict::{pending, pod};
@@ -16,14 +18,15 @@ pub(super) fn unschedulable(timeline: &Timeline, pod: &Record) -> Option<Obstacl
             .get(message)
             .is_some_and(|nodes| fitting::is_too_large(&pod.latest["spec"], message, nodes))
     };
-    if (waits_for_room(message) && !is_too_large())
+    let lacks_ports = have_siblings_taken_its_ports(timeline, pod, message);
+    if (waits_for_room(message) && !lacks_ports && !is_too_large())
         || has_nominated_node
         || awaits_new_node(timeline, pod)
         || is_provisioned()
     {
         return None;
     }
-    if message.contains("anti-affinity") || message.contains("topology spread") {
+    if lacks_ports || message.contains("anti-affinity") || message.contains("topology spread") {
         let placed = || timeline.of_kind(&POD).filter(|other| !other.node().is_empty());
         let will_leave = |other: &Record| {
             other.exists()
@@ -36,8 +39,27 @@ pub(super) fn unschedulable(timeline: &Timeline, pod: &Record) -> Option<Obstacl
         // The scheduler needs a moment to try again once the pod in the way has left.
         since = placed().filter_map(|other| other.finished().or(other.deleted)).fold(since, Ord::max);
     }
-    let advice = "compare the pod's node selector, affinity, claims and requests with the nodes";
+    let advice = if lacks_ports {
+        "a node has each host port once: run fewer such pods, or leave out hostPort"
+    } else {
+        "compare the pod's node selector, affinity, claims and requests with the nodes"
+    };
     Some(Obstacle::new(pod, "Unschedulable", message, since.at, advice))
+}
+
+/// Whether each node that lacks a host port for the pod has given it to a pod of the same namespace, and no node
+/// merely lacks room. Another test's pod would leave in time.
+fn have_siblings_taken_its_ports(timeline: &Timeline, pod: &Record, message: &str) -> bool {
+    let Some((before, _)) = message.split_once(" node(s) didn't have free ports") else { return false };
+    let lacking: usize = before.rsplit(' ').next().and_then(|count| count.parse().ok()).unwrap_or(usize::MAX);
+    let host_ports = |pod: &Record| -> HashSet<_> {
+        let ports = pod.containers().flat_map(|container| container["ports"].items());
+        ports.filter_map(|it| Some((it["hostPort"].as_u64()?, it["protocol"].to_string()))).collect()
+    };
+    let wanted = host_ports(pod);
+    let holders = timeline.of_kind(&POD).filter(|it| it.is_active() && !host_ports(it).is_disjoint(&wanted));
+    let nodes: HashSet<_> = holders.map(Record::node).filter(|node| !node.is_empty()).collect();
+    nodes.len() >= lacking && !message.contains("Insufficient ") && !message.contains("Too many pods")
 }
 
 /// From Kubernetes 1.34, the scheduler looks for pods to preempt only on nodes that would fit this one once emptied.

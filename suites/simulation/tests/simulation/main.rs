@@ -1,7 +1,9 @@
 //! Simulated nodes and played pods.
 
 mod comparing;
+mod drawing;
 mod examples;
+mod generated;
 mod lifetime;
 mod nodes;
 mod pods;

@@ -1,0 +1,25 @@
+//! The fewest replicas that a `HorizontalPodAutoscaler` allows. Its controller takes 15 s to see to that.
+
+use super::pending::Cause;
+use crate::timeline::{Kind, Record, Timeline};
+
+pub(crate) fn is_autoscaler(kind: &Kind) -> bool {
+    kind.name == "HorizontalPodAutoscaler" && kind.group() == "autoscaling"
+}
+
+pub(crate) fn is_below_minimum(timeline: &Timeline, workload: &Record) -> bool {
+    why_pending(timeline, workload).is_some()
+}
+
+pub(crate) fn why_pending(timeline: &Timeline, workload: &Record) -> Option<Cause> {
+    // An autoscaler leaves alone what is scaled to zero.
+    let replicas = workload.latest["spec"]["replicas"].as_u64().filter(|replicas| *replicas > 0)?;
+    let mut autoscalers = timeline.records().iter().filter(|it| is_autoscaler(&it.kind) && it.is_active());
+    autoscalers.find_map(|autoscaler| {
+        let spec = &autoscaler.latest["spec"];
+        let target = &spec["scaleTargetRef"];
+        let is_its = target["kind"] == *workload.kind.name && target["name"] == workload.name;
+        let minimum = spec["minReplicas"].as_u64().filter(|minimum| is_its && *minimum > replicas)?;
+        Some(Cause::under_way(format!("{} has yet to scale it to {minimum} replicas", autoscaler.label())))
+    })
+}
