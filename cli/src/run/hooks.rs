@@ -1,7 +1,7 @@
 //! Puts what `helm template` prints into the order in which `helm install` and `helm test` would run it.
 
 use kindtest::kube::ResourceExt;
-use kindtest::{Hook, Manifest, Result, RunsPods, serde_json};
+use kindtest::{Hook, Manifest, Result, RunsPods};
 
 use crate::verdict::NotJudged;
 
@@ -31,7 +31,7 @@ impl Object {
             kind: object.types.clone().unwrap_or_default().kind,
             runs_pods: RunsPods::of(&object),
             name: object.name_any(),
-            hook: Hook::of(&serde_json::to_value(&object)?),
+            hook: Hook::of_manifest(&manifest)?,
             manifest,
         })
     }

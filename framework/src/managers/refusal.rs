@@ -1,11 +1,12 @@
 use std::fmt;
 
+use kube::api::Patch;
 use serde_json::Value;
 
 use super::handle::Handle;
 use crate::api::refusal;
 use crate::manifest::Document;
-use crate::timeline::Object;
+use crate::timeline::{Kind, Object};
 use crate::wait::Terms;
 use crate::waiting::Scope;
 use crate::writing::Mode;
@@ -60,11 +61,16 @@ impl Refusal {
         }
     }
 
+    /// Whether it comes from the validation of a built-in kind.
+    fn is_kubernetes_own(&self, kind: &Kind) -> bool {
+        !kind.is_extension() && self.code == 422 && !refusal::is_denial(&self.message)
+    }
+
     /// Applies the object, which must be refused.
     pub(crate) async fn of_apply(scope: &Scope, terms: &Terms, mut document: Document) -> Result<Self> {
         let (label, kind) = (document.label(), document.kind());
         let refusal = Self::of(&label, scope.send(terms, vec![document.clone()], &Mode::Apply).await)?;
-        if kind.is_extension() || refusal.code != 422 || refusal::is_denial(&refusal.message) {
+        if !refusal.is_kubernetes_own(&kind) {
             return Ok(refusal);
         }
         // Kubernetes refuses many changes to its own kinds, whatever they change to. A create is validated
@@ -99,11 +105,27 @@ impl<K> Handle<K> {
     /// As [`TestNamespace::rejects`](crate::TestNamespace::rejects), for a [`patch`](Self::patch).
     #[track_caller]
     pub fn rejects_patch(&self, patch: Value) -> Wait<Refusal> {
-        self.wait(async |subject, terms| {
-            Refusal::of(
-                &format!("the patch to {}", subject.label()),
-                send_patch(&subject, &terms, "", patch).await,
-            )
+        self.wait(async move |subject, terms| {
+            let what = format!("the patch to {}", subject.label());
+            let refusal = Refusal::of(&what, send_patch(&subject, &terms, "", patch.clone()).await)?;
+            if refusal.is_kubernetes_own(&subject.kind) {
+                let (api, source) =
+                    (subject.scope.api.under(&terms.context), subject.source(&terms.context).await?);
+                if api
+                    .try_patch(&source.collection, subject.name(), "", &Patch::Strategic(&patch))
+                    .await
+                    .is_ok()
+                {
+                    let error = Error::new(
+                        ErrorKind::Usage,
+                        format!("{what} was refused only because it replaces a whole list"),
+                    );
+                    return Err(error
+                        .detail(refusal.message)
+                        .advise("this is a JSON merge patch, so give each item of the list in full"));
+                }
+            }
+            Ok(refusal)
         })
     }
 }

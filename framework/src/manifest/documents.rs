@@ -20,6 +20,8 @@ pub(crate) struct Document {
     pub moved_references: Vec<String>,
     /// Why the body may hold less than its author meant.
     pub loss: Option<String>,
+    /// The metadata of the outermost list that it was an item of.
+    pub list_metadata: Option<Value>,
 }
 
 impl Document {
@@ -134,13 +136,18 @@ fn open(part: &Part, origin: String, mut body: Value, into: &mut Vec<Document>) 
             Value::Null => Vec::new(),
             _ => return refuse("items is not a list"),
         };
-        return items.into_iter().enumerate().try_for_each(|(index, mut item)| {
+        let first = into.len();
+        items.into_iter().enumerate().try_for_each(|(index, mut item)| {
             if item.is_object() && item["kind"].is_null() && item["apiVersion"].is_null() {
                 item["kind"] = item_kind.into();
                 item["apiVersion"] = kind.api_version.as_ref().into();
             }
             open(part, format!("{origin}, item {}", index + 1), item, into)
-        });
+        })?;
+        for item in &mut into[first..] {
+            item.list_metadata = Some(body["metadata"].clone());
+        }
+        return Ok(());
     }
     let metadata = &body["metadata"];
     if !metadata.is_object() && !metadata.is_null() {
@@ -163,6 +170,13 @@ fn open(part: &Part, origin: String, mut body: Value, into: &mut Vec<Document>) 
     if kind == SECRET {
         secrets::learn(&body);
     }
-    into.push(Document { origin, body, elsewhere: part.elsewhere, moved_references: Vec::new(), loss: None });
+    into.push(Document {
+        origin,
+        body,
+        elsewhere: part.elsewhere,
+        moved_references: Vec::new(),
+        loss: None,
+        list_metadata: None,
+    });
     Ok(())
 }

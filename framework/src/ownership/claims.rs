@@ -32,6 +32,12 @@ pub(super) struct Claims {
     pub uses: BTreeSet<Commons>,
     /// The keys of objects that it refers to, and must not find just because another test has made them.
     pub refers_to: BTreeSet<String>,
+    /// The namespaces of no test that it has objects in.
+    #[serde(default)]
+    pub visits: BTreeSet<String>,
+    /// Such namespaces, each with the key of an object that changes what is allowed there.
+    #[serde(default)]
+    pub alters: BTreeSet<(String, String)>,
 }
 
 impl Claims {
@@ -44,12 +50,18 @@ impl Claims {
         self.changes.extend(more.changes.clone());
         self.uses.extend(&more.uses);
         self.refers_to.extend(more.refers_to.clone());
+        self.visits.extend(more.visits.clone());
+        self.alters.extend(more.alters.clone());
     }
 
     /// The object by which a test with these claims would change the result of one with the other's.
     fn disturbs(&self, other: &Self) -> Option<&String> {
         let is_used = |it: &Commons| *it == Commons::Cluster || other.uses.contains(it);
-        self.changes.iter().find_map(|(commons, object)| is_used(commons).then_some(object))
+        let is_met = |(namespace, key): &&(String, String)| {
+            other.visits.contains(namespace) && !other.names.contains_key(key)
+        };
+        let altering = || self.alters.iter().find(is_met).map(|(_, key)| key);
+        self.changes.iter().find_map(|(commons, object)| is_used(commons).then_some(object)).or_else(altering)
     }
 
     /// The names to which the other gives another content.
@@ -146,25 +158,30 @@ impl<'a> Seating<'a> {
 
     fn obstacles(&self, own: &'a Seat, want: &'a Want) -> Vec<Obstacle<'a>> {
         let on_cluster = self.kin(own).filter(|it| it.cluster == own.cluster);
-        let ours: Vec<_> = on_cluster.map(|it| &it.holds).chain([&want.claims]).collect();
+        let mut ours = want.claims.clone();
+        on_cluster.for_each(|it| ours.add(&it.holds));
         let in_the_way = |other: &'a Seat| {
             let their_wants = || self.kin(other).flat_map(|it| &it.wants);
             // Tests that share an object and make the same change to it go on together.
             let is_agreed = |key, content| their_wants().any(|it| it.claims.names.get(key) == Some(content));
             let disputed =
                 want.claims.disputed(&other.holds).find(|(key, content)| !is_agreed(*key, *content));
-            let is_only_theirs = |key: &&String| {
-                other.holds.names.contains_key(*key) && !ours.iter().any(|it| it.names.contains_key(*key))
-            };
+            let is_only_theirs =
+                |key: &&String| other.holds.names.contains_key(*key) && !ours.names.contains_key(*key);
             let is_running = their_wants().next().is_none();
             let theirs = (disputed.map(|(key, _)| key))
                 .or_else(|| want.claims.refers_to.iter().find(is_only_theirs))
-                .or_else(|| ours.iter().find_map(|it| other.holds.disturbs(it)));
+                .or_else(|| other.holds.disturbs(&ours));
             let is_missed = |key: &&String| {
                 other.holds.refers_to.contains(*key)
                     && !self.kin(other).any(|it| it.holds.names.contains_key(*key))
             };
-            let disturbing = (ours.iter().find_map(|it| it.disturbs(&other.holds)))
+            let mut each_of_ours = self
+                .kin(own)
+                .filter(|it| it.cluster == own.cluster)
+                .map(|it| &it.holds)
+                .chain([&want.claims]);
+            let disturbing = (each_of_ours.find_map(|it| it.disturbs(&other.holds)))
                 .or_else(|| want.claims.names.keys().find(is_missed))
                 .filter(|_| is_running);
             match (theirs, disturbing) {

@@ -8,9 +8,9 @@
 //! | `name`, `party` | which object, and which test |
 //! | `claims` | pure rules: who has to wait for whom |
 //! | `seats` | the files in which live tests say what they hold and want |
-//! | `reach`, `needs` | pure rules: how far an object affects other tests, how it is confined, and what it needs |
 //! | `undo`, `journal` | what a test has overwritten and made, in a file that outlives it |
 //! | `sharing` | the tests that own an object |
+//! | `reach`, `needs` | pure rules: how far an object affects other tests, how it is confined, and what it needs |
 //! | `progress`, `leftovers`, `pods` | how long removing may take; what stays; emptying a namespace of pods |
 //! | `policy`, `conversions` | waiting for admission policies; taking conversion webhooks away |
 //! | `doomed`, `removal` | deleting objects, owners first, and stripping finalizers |

@@ -61,6 +61,21 @@ pub(super) fn references(collection: &Collection, body: &Value, own: &str) -> Ve
     for claim in spec["volumeClaimTemplates"].items().iter().chain(ephemeral).chain([body]) {
         add(Kind::new("storage.k8s.io/v1", "StorageClass"), None, &claim["spec"]["storageClassName"], false);
         add(core("PersistentVolume"), None, &claim["spec"]["volumeName"], false);
+        add(
+            Kind::new("storage.k8s.io/v1", "VolumeAttributesClass"),
+            None,
+            &claim["spec"]["volumeAttributesClassName"],
+            false,
+        );
+    }
+    for volume in volumes {
+        add(Kind::new("storage.k8s.io/v1", "CSIDriver"), None, &volume["csi"]["driver"], false);
+    }
+    // Those of a ResourceClaim, or of a template for one.
+    for request in [spec, &spec["spec"]].into_iter().flat_map(|it| it["devices"]["requests"].items()) {
+        for choice in request["firstAvailable"].items().iter().chain([request, &request["exactly"]]) {
+            add(Kind::new(&kind.api_version, "DeviceClass"), None, &choice["deviceClassName"], false);
+        }
     }
 
     if elsewhere.is_some() {
@@ -92,10 +107,14 @@ fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
     pod["containers"].items().iter().chain(pod["initContainers"].items())
 }
 
-/// The fixed ports of a Service, which no two can have.
-pub(super) fn node_ports(collection: &Collection, body: &Value) -> Vec<u64> {
-    let ports = body["spec"]["ports"].items().iter().filter_map(|it| it["nodePort"].as_u64());
-    ports.filter(|port| *port > 0 && collection.kind == Kind::new("v1", "Service")).collect()
+/// The fixed ports and the fixed address of a Service, which no two can have.
+pub(super) fn service_addresses(collection: &Collection, body: &Value) -> Vec<String> {
+    let ports =
+        body["spec"]["ports"].items().iter().map(|it| it["nodePort"].count()).filter(|port| *port > 0);
+    let address = body["spec"]["clusterIP"].as_str().filter(|it| !matches!(*it, "" | "None"));
+    let all =
+        ports.map(|port| format!("node port {port}")).chain(address.map(|it| format!("cluster IP {it}")));
+    all.filter(|_| collection.kind == Kind::new("v1", "Service")).collect()
 }
 
 /// The ports that its pods take on their nodes.

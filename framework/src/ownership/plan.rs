@@ -100,7 +100,8 @@ impl Owner {
                         let new =
                             Entry { name: it.name.clone(), uid: None, is_by_helm, is_disturbing: false };
                         journal.objects.entry(key.clone()).or_insert(new).is_disturbing |=
-                            is_disturbing.iter().any(|it| it.1 == key);
+                            is_disturbing.iter().any(|it| it.1 == key)
+                                || claims.alters.iter().any(|it| it.1 == key);
                     }
                     Found::InTheWay(object) if is_by_helm => {
                         journal.undo.push(Undo::of_deletion(folder, &it.name, &object));
@@ -165,12 +166,18 @@ impl Owner {
                 if comes_too_late { self.sole_content() } else { self.content(it, &own) },
             );
             let is_elsewhere = it.name.namespace.as_ref().is_some_and(|namespace| !own.contains(namespace));
+            claims.visits.extend(it.name.namespace.clone().filter(|_| is_elsewhere));
+            let altered =
+                reach::altered_by(it.body, it.name.namespace.as_deref()).into_iter().map(str::to_owned);
+            claims
+                .alters
+                .extend(altered.filter(|it| !own.contains(it)).map(|namespace| (namespace, it.name.key())));
             claims.uses.extend(
                 (is_elsewhere || it.name.kind.name == "Namespace").then_some(Commons::OtherNamespaces),
             );
         }
         if self.role == Role::Install {
-            claims.uses.clear();
+            claims = Claims { names: claims.names, ..Claims::default() };
         } else {
             claims.changes.extend(self.disturbing(api, &planned).await?);
             self.claim_for(api, &reliance, &mut claims).await?;

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::claims::Commons;
 use super::party::Party;
+use super::sharing::namespace_of;
 use crate::api::Resource;
 use crate::names::WEBHOOKS_OF;
 use crate::timeline::{Fields, Kind, Object};
@@ -64,7 +65,8 @@ impl Surroundings {
                     annotations.iter().any(|(key, it)| key.ends_with("/is-default-class") && it == "true"),
                 )
             }
-            "ClusterRoleBinding" => {
+            "ResourceSlice" | "ServiceCIDR" | "FlowSchema" => Some(Commons::Cluster),
+            "ClusterRoleBinding" | "RoleBinding" => {
                 let is_everybody = |it: &Value| {
                     matches!(it["name"].text(), "system:authenticated" | "system:serviceaccounts")
                 };
@@ -131,6 +133,21 @@ fn names_only(selector: &Value, namespaces: &[String]) -> bool {
 /// Such a webhook was confined when it was registered.
 fn is_served_by_kindtest(body: &Value) -> bool {
     body["metadata"]["labels"][WEBHOOKS_OF].is_string()
+}
+
+/// The namespaces in which the object changes what others may do: by a limit, or by giving rights to an account there.
+pub(super) fn altered_by<'a>(body: &'a Value, own_namespace: Option<&'a str>) -> Vec<&'a str> {
+    let kind = Kind::of(body);
+    if is_among(&kind, &["LimitRange", "ResourceQuota", "NetworkPolicy"]) {
+        own_namespace.into_iter().collect()
+    } else if is_among(&kind, &["RoleBinding", "ClusterRoleBinding"]) {
+        let home = |subject: &'a Value| {
+            namespace_of(subject).or(own_namespace.filter(|_| subject["kind"] == "ServiceAccount"))
+        };
+        body["subjects"].items().iter().filter_map(home).collect()
+    } else {
+        Vec::new()
+    }
 }
 
 /// What the object relies on, of what other tests can change.

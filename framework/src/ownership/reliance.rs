@@ -23,7 +23,7 @@ use crate::timeline::Object;
 pub(super) struct Reliance {
     /// By their keys.
     pub references: BTreeMap<String, Reference>,
-    node_ports: Vec<u64>,
+    service_addresses: Vec<String>,
     host_ports: Vec<u64>,
 }
 
@@ -32,7 +32,7 @@ impl Reliance {
         for reference in needs::references(collection, body, own_namespace) {
             self.references.entry(reference.name.key()).or_insert(reference);
         }
-        self.node_ports.extend(needs::node_ports(collection, body));
+        self.service_addresses.extend(needs::service_addresses(collection, body));
         self.host_ports.extend(needs::host_ports(body));
     }
 }
@@ -40,9 +40,9 @@ impl Reliance {
 impl Owner {
     /// Adds the turns that the reliance needs to those of the objects themselves.
     pub(super) async fn claim_for(&self, api: &Api, reliance: &Reliance, claims: &mut Claims) -> Result {
-        let node_ports = reliance.node_ports.iter().map(|port| format!("node port {port}"));
+        let addresses = reliance.service_addresses.iter().cloned();
         let host_ports = reliance.host_ports.iter().map(|port| format!("host port {port}"));
-        claims.names.extend(node_ports.chain(host_ports).map(|key| (key, self.sole_content())));
+        claims.names.extend(addresses.chain(host_ports).map(|key| (key, self.sole_content())));
         for (key, Reference { name, .. }) in &reliance.references {
             let is_own = claims.names.contains_key(key) || locked(&self.seat).holds.names.contains_key(key);
             if !is_own && !self.is_no_tests(api, name).await? {
@@ -78,8 +78,8 @@ impl Owner {
                 .await?;
             }
         }
-        if !reliance.node_ports.is_empty() {
-            self.free_node_ports(api, &reliance.node_ports).await?;
+        if !reliance.service_addresses.is_empty() {
+            self.free_addresses(api, &reliance.service_addresses).await?;
         }
         Ok(())
     }
@@ -93,10 +93,10 @@ impl Owner {
     }
 
     /// A Service outlasts its test until Kubernetes has emptied the namespace, or for as long as that is kept.
-    async fn free_node_ports(&self, api: &Api, ports: &[u64]) -> Result {
+    async fn free_addresses(&self, api: &Api, wanted: &[String]) -> Result {
         let services = Collection::new(Collection::of("Service", "").kind, "services", None);
         for service in if_allowed(api.list(&services.clone().all()).await)? {
-            let has_one = needs::node_ports(&services, &service).iter().any(|it| ports.contains(it));
+            let has_one = needs::service_addresses(&services, &service).iter().any(|it| wanted.contains(it));
             if has_one && !seats::is_taken(self.cluster.folder(), service.namespace()) {
                 let home =
                     api.get(&Collection::of("Namespace", ""), service.namespace()).await?.unwrap_or_default();

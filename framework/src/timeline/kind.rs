@@ -85,7 +85,9 @@ impl Kind {
             "IPAddress",
             "PodDisruptionBudget",
         ];
-        let is_allowed = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit() || "-.".contains(it);
+        let marks =
+            if matches!(&*self.name, "Service" | "Namespace") && !self.is_extension() { "-" } else { "-." };
+        let is_allowed = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit() || marks.contains(it);
         let is_subdomain = name.len() <= 253
             && name.chars().all(is_allowed)
             && !name.starts_with(['-', '.'])

@@ -60,3 +60,9 @@ pub(crate) fn are_same(one: &Value, other: &Value) -> bool {
         _ => one == other || parse(one).is_some_and(|it| Some(it) == parse(other)),
     }
 }
+
+/// What is absent, or no quantity, is zero.
+#[allow(clippy::cast_precision_loss, reason = "it is approximate")]
+pub(crate) fn approximate(value: &Value) -> f64 {
+    parse(value).map_or(0.0, |(digits, power)| digits as f64 * 10_f64.powi(power))
+}

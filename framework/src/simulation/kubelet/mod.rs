@@ -1,10 +1,12 @@
 //! What a kubelet does with one pod. Times are since the Unix epoch, and always passed in.
 //!
-//! `references` and `image` say what keeps a container from starting, `run` is one run of one,
+//! `references`, `mounts`, `mistakes` and `image` say what keeps a container from starting, `run` is one run of one,
 //! `container` starts and restarts it, `pod` orders the containers, and `status` words the result.
 
 mod container;
 mod image;
+mod mistakes;
+mod mounts;
 mod pod;
 mod references;
 mod run;

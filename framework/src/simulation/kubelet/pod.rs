@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::container::{Container, RECHECK};
-use super::{Effects, Surroundings, references};
+use super::{Effects, Surroundings, mistakes, references};
 use crate::kinds::job;
 use crate::simulation::script::PodScript;
 use crate::timeline::{Fields, Object, Role};
@@ -33,7 +33,8 @@ pub(crate) struct Pod {
     pub(super) conditions: Vec<(&'static str, bool, Duration)>,
     /// How many pods have tried the same work before.
     earlier: u32,
-    unmountable: Option<String>,
+    /// The reason and the message of the Event that says why it cannot be set up.
+    unmountable: Option<(&'static str, String)>,
     stopping_since: Option<Duration>,
     due: Option<Duration>,
 }
@@ -167,9 +168,13 @@ impl Pod {
 
     fn start(&mut self, pod: &Value, around: &mut Surroundings<'_>, effects: &mut Effects) {
         if !self.is_mounted {
-            let why = references::unmountable(pod, around.objects);
-            if let Some(why) = why.as_ref().filter(|_| why != self.unmountable) {
-                effects.warn("", "FailedMount", why.clone());
+            let why = references::unmountable(pod, around.objects).map(|why| ("FailedMount", why));
+            let why = why.or_else(|| mistakes::of_sandbox(pod).map(|why| ("FailedCreatePodSandBox", why)));
+            if let Some((reason, message)) = why.as_ref().filter(|_| why != self.unmountable) {
+                // A kubelet tries a sandbox again and again, and kindtest goes by the second failure.
+                for _ in 0..if *reason == "FailedMount" { 1 } else { 2 } {
+                    effects.warn("", reason, message.clone());
+                }
             }
             (self.is_mounted, self.unmountable) = (why.is_none(), why);
         }

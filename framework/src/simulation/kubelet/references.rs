@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
+use super::{mistakes, mounts};
 use crate::timeline::{Fields, Object};
 
-const SECRET: &str = "Secret";
-const CONFIG_MAP: &str = "ConfigMap";
+pub(super) const SECRET: &str = "Secret";
+pub(super) const CONFIG_MAP: &str = "ConfigMap";
 const CSI_DRIVER: &str = "CSIDriver";
 /// Every pod mounts it, and it exists before a namespace is handed to its test.
 const ROOT_CERTIFICATE: &str = "kube-root-ca.crt";
@@ -91,6 +92,7 @@ pub(super) fn unmountable(pod: &Value, objects: &Objects) -> Option<String> {
             .filter(|it| !objects.contains_key(&(CSI_DRIVER, (*it).to_owned())));
         let sources = volume["projected"]["sources"].items().iter().chain([volume]);
         let why = why
+            .or_else(|| mistakes::of_volume(pod, volume))
             .or_else(|| {
                 driver.map(|it| format!("driver name {it} not found in the list of registered CSI drivers"))
             })
@@ -120,7 +122,7 @@ pub(super) fn misconfigured(pod: &Value, container: &Value, objects: &Objects) -
         .then(|| "kindtest does not play the action RestartAllContainers; test it with real pods".to_owned())
         .or_else(|| of_container(container).find_map(about_reference))
         .or_else(|| container["env"].items().iter().find_map(|it| absent_container(pod, &it["valueFrom"])))
-        .or_else(|| unset_variable(container, objects))
+        .or_else(|| mounts::fault(pod, container, objects))
         .or_else(|| {
             breaks_policy.then(|| {
                 let place = format!("{}_{}({})", pod.name(), pod.namespace(), pod.uid());
@@ -136,35 +138,4 @@ pub(super) fn misconfigured(pod: &Value, container: &Value, objects: &Objects) -
 fn absent_container(pod: &Value, source: &Value) -> Option<String> {
     let name = source["resourceFieldRef"]["containerName"].text();
     (!name.is_empty() && pod.container(name).is_null()).then(|| format!("container {name} not found"))
-}
-
-/// For the paths of its mounts. An empty variable counts as missing.
-fn unset_variable(container: &Value, objects: &Objects) -> Option<String> {
-    let may_supply = |source: &Value, variable: &str| {
-        let Some(key) = variable.strip_prefix(source["prefix"].text()) else { return false };
-        let (kind, field) = if source["secretRef"].is_object() {
-            (SECRET, "secretRef")
-        } else {
-            (CONFIG_MAP, "configMapRef")
-        };
-        // An optional one has not been read.
-        objects
-            .get(&(kind, source[field]["name"].text().to_owned()))
-            .is_none_or(|it| it["data"].get(key).is_some())
-    };
-    let is_set = |variable: &str| {
-        let sets = |it: &Value| {
-            it["name"] == variable && (it["valueFrom"].is_object() || !it["value"].text().is_empty())
-        };
-        let is_of_service = variable.contains("_SERVICE_") || variable.contains("_PORT");
-        is_of_service
-            || container["env"].items().iter().any(sets)
-            || container["envFrom"].items().iter().any(|it| may_supply(it, variable))
-    };
-    let mut paths =
-        container["volumeMounts"].items().iter().map(|mount| mount["subPathExpr"].text().replace("$$", ""));
-    paths.find_map(|path| {
-        let mut variables = path.split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
-        variables.find(|it| !is_set(it)).map(|variable| format!("missing value for {variable}"))
-    })
 }

@@ -40,7 +40,7 @@ pub(super) async fn name_objects(error: Error, scope: &Scope, context: &Context,
 
 /// For the error of a workload that Helm was waiting for: adds the hooks for `event`, which would have come next.
 pub(super) fn name_later_hooks(error: Error, hooks: &[Document], event: &str) -> Error {
-    let later = hooks.iter().filter(|it| Hook::of(&it.body).is_some_and(|hook| hook.runs_on(event)));
+    let later = hooks.iter().filter(|it| Hook::of_document(it).is_some_and(|hook| hook.runs_on(event)));
     let later = text::abridged(later.map(Document::label), 5).join(", ");
     let lacks_something =
         error.kind() == ErrorKind::TimedOut || error.remedy() == Some(Remedy::SupplyMissing);

@@ -1,10 +1,12 @@
 //! The annotations of a hook, as Helm reads them.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::kinds::job::JOB;
+use crate::manifest::Document;
 use crate::names::HELM_HOOK;
 use crate::timeline::{Kind, Object, POD};
+use crate::{Manifest, Result};
 
 const EVENTS: [&str; 9] = [
     "pre-install",
@@ -29,9 +31,22 @@ pub struct Hook {
 }
 
 impl Hook {
+    /// Of the manifest's first object.
+    ///
+    /// # Errors
+    /// If it cannot be parsed.
+    pub fn of_manifest(manifest: &Manifest) -> Result<Option<Self>> {
+        Ok(manifest.documents()?.first().and_then(Self::of_document))
+    }
+
+    /// Helm reads the annotations of a list, and not those of its items.
+    pub(super) fn of_document(Document { body, list_metadata, .. }: &Document) -> Option<Self> {
+        let metadata = list_metadata.as_ref().unwrap_or(&body["metadata"]);
+        Self::of(&json!({"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": metadata}))
+    }
+
     /// `None` unless the object is a hook.
-    #[must_use]
-    pub fn of(object: &Value) -> Option<Self> {
+    pub(super) fn of(object: &Value) -> Option<Self> {
         let words = |list: &str| list.split(',').map(|word| word.trim().to_lowercase()).collect::<Vec<_>>();
         let events = words(object.annotation(HELM_HOOK)?);
         Some(Self {
@@ -76,5 +91,21 @@ impl Hook {
     #[must_use]
     pub fn is_deleted_on_success(&self) -> bool {
         self.delete_policies.iter().any(|it| it == "hook-succeeded")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_a_hook_and_its_items_are_not() {
+        let hook = json!({"name": "a", "annotations": {HELM_HOOK: "test"}});
+        let is_hook = |list: &Value, item: &Value| {
+            let item = json!({"apiVersion": "v1", "kind": "Pod", "metadata": item});
+            let list = json!({"apiVersion": "v1", "kind": "List", "metadata": list, "items": [item]});
+            Hook::of_manifest(&list.into()).unwrap().is_some()
+        };
+        assert!(is_hook(&hook, &json!({"name": "a"})) && !is_hook(&json!({}), &hook));
     }
 }

@@ -70,7 +70,7 @@ impl Helm {
         // Helm takes only one post-renderer.
         let can_adapt = !options.has("--post-renderer");
         let write = |it: &Document| {
-            let is_hook = Hook::of(&it.body).is_some();
+            let is_hook = Hook::of_document(it).is_some();
             // Helm 3 does not show its hooks to a post-renderer.
             Write::Helm {
                 replaces: is_hook || options.has("--take-ownership"),
@@ -123,13 +123,13 @@ impl Helm {
 
     pub async fn test(&self, terms: &Terms) -> Result {
         let mut tests = self.get(&terms.context, "hooks").await?;
-        tests.retain(|it| Hook::of(&it.body).is_some_and(|hook| hook.runs_on("test")));
+        tests.retain(|it| Hook::of_document(it).is_some_and(|hook| hook.runs_on("test")));
         if !tests.is_empty() {
             self.watched(terms, Change::new("test")).await?;
             reach_together(&self.lasting_hooks(terms, &tests).await?, terms).await?;
         }
         // A test's ConfigMap is a hook too, and proves nothing.
-        if !tests.iter().any(|it| Hook::of(&it.body).is_some_and(|hook| hook.is_awaited())) {
+        if !tests.iter().any(|it| Hook::of_document(it).is_some_and(|hook| hook.is_awaited())) {
             let error = Error::new(ErrorKind::NeverSeen, format!("release {} has no tests", self.release));
             return Err(error.advise("give the chart a pod with the annotation `helm.sh/hook: test`"));
         }

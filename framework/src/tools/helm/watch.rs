@@ -161,9 +161,9 @@ impl<'a> Watch<'a> {
 
     /// For a Helm that has succeeded, which it also does if a hook was deleted, or exited with 0 when it was evicted.
     pub async fn check_hooks(&self, hooks: Option<&[Document]>) -> Result {
-        if hooks
-            .is_some_and(|hooks| !hooks.iter().any(|it| Hook::of(&it.body).is_some_and(|it| it.is_awaited())))
-        {
+        if hooks.is_some_and(|hooks| {
+            !hooks.iter().any(|it| Hook::of_document(it).is_some_and(|it| it.is_awaited()))
+        }) {
             return Ok(());
         }
         for hook in self.own(self.terms, hooks, is_awaited_hook).await? {

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::timeline::Fields;
+use crate::verdict::quantity::approximate as quantity;
 
 /// Whether each node that is open to the pod has less in all than the pod requests, of something that the
 /// scheduler's `message` finds insufficient. Affinity is not looked at, which errs towards waiting.
@@ -35,19 +36,6 @@ fn request(spec: &Value, name: &str) -> f64 {
     let sidecars = init.iter().filter(|container| container["restartPolicy"] == "Always");
     let together = spec["containers"].items().iter().chain(sidecars).map(of).sum();
     init.iter().chain([spec]).map(of).fold(together, f64::max) + quantity(&spec["overhead"][name])
-}
-
-/// Such as `500m`, `2Gi` or `1e3`. What is absent is zero.
-fn quantity(value: &Value) -> f64 {
-    let text = value.text();
-    let scaled = || {
-        let (number, suffix) = text.split_at(text.find(char::is_alphabetic)?);
-        let (prefix, base) = suffix.strip_suffix('i').map_or((suffix, 1000_f64), |prefix| (prefix, 1024.0));
-        let prefixes = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip(-3..);
-        let power = prefixes.into_iter().find(|(known, _)| *known == prefix.replace('K', "k"))?.1;
-        Some(number.parse::<f64>().ok()? * base.powi(power))
-    };
-    text.parse().ok().or_else(scaled).unwrap_or(0.0)
 }
 
 #[cfg(test)]

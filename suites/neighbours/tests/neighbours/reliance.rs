@@ -67,9 +67,10 @@ async fn a_patch_waits_for_a_neighbours_class_to_go(stage: Stage) -> kindtest::R
 }
 
 #[rstest]
+#[case::node_port(json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30017}]}))]
+#[case::cluster_ip(json!({"clusterIP": "10.96.0.77", "ports": [{"port": 80}]}))]
 #[tokio::test]
-async fn tests_take_turns_on_a_node_port(stage: Stage) -> kindtest::Result {
-    let spec = json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30017}]});
+async fn tests_take_turns_on_a_services_address(stage: Stage, #[case] spec: Value) -> kindtest::Result {
     let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "api"}, "spec": spec});
     let (first, second) = (test(), test());
     first.apply(service.clone()).await?;
@@ -108,4 +109,38 @@ async fn what_a_test_has_made_immutable_is_put_back(stage: Stage) -> kindtest::R
     assert_eq!((&now["data"], &now["immutable"]), (&theirs["data"], &Value::Null));
     stage.delete(&theirs).await;
     Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_neighbours_binding_gives_a_shared_account_no_rights(stage: Stage) -> kindtest::Result {
+    let (home, name) = (namespace(&stage.name), &stage.name);
+    let account =
+        within(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "operator"}}), name);
+    let subjects = json!([{"kind": "ServiceAccount", "name": "operator", "namespace": name}]);
+    let rights = with(
+        binding("system:basic-user"),
+        &json!({"kind": "ClusterRoleBinding", "metadata": {"name": name}, "subjects": subjects}),
+    );
+    let (first, alike, lacking) = (test(), test(), test());
+    first.apply(all(&[&home, &account, &rights])).await?;
+    alike.apply(all(&[&home, &account, &rights])).await?;
+    let applying = stage.queued(&lacking, lacking.apply(all(&[&home, &account]))).await;
+    first.close().await?;
+    alike.close().await?;
+    applying.await.unwrap()?;
+    stage.assert_gone(&[&rights]).await;
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_neighbours_driver_mounts_nothing(stage: Stage) -> kindtest::Result {
+    let (first, second) = (test(), test());
+    first.apply(json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver", "metadata": {"name": stage.name}, "spec": {}})).await?;
+    let pod = PodBuilder::new("pod")
+        .pod_spec(json!({"volumes": [{"name": "data", "csi": {"driver": stage.name}}]}));
+    let applying = stage.queued(&second, second.apply(pod)).await;
+    first.close().await?;
+    applying.await.unwrap().map(drop)
 }

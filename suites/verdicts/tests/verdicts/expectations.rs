@@ -101,3 +101,12 @@ async fn an_earlier_namesake_is_no_rejection(sim: TestNamespace) -> kindtest::Re
     assert_says(&refusal, &["spec.parallelism"]);
     Ok(())
 }
+
+#[rstest]
+#[tokio::test]
+async fn a_patch_that_only_drops_required_fields_is_no_rejection(sim: TestNamespace) -> kindtest::Result {
+    let web = sim.deployments().create(workload("Deployment", "web", FOREVER, json!({}))).await?;
+    let patch = with_container(json!({"name": "main", "env": [{"name": "DEBUG", "value": "1"}]}));
+    assert_says(&web.rejects_patch(patch).await.unwrap_err(), &["replaces a whole list"]);
+    Ok(())
+}

@@ -55,3 +55,23 @@ async fn a_node_that_was_marked_unreachable_recovers(sim: TestNamespace) -> kind
     Api::<Node>::all(sim.client()).patch_status(name, &PatchParams::default(), &patch).await?;
     sim.objects::<Node>().named(name).condition("Ready").await.map(drop)
 }
+
+#[rstest]
+#[case::millibytes(json!({"resources": {"limits": {"memory": "128m"}}}), "", "m is milli")]
+#[case::a_medium_in_lower_case(json!({}), "memory", "unknown storage medium")]
+#[tokio::test]
+async fn a_mistake_in_the_spec_holds_a_played_pod(
+    sim: TestNamespace,
+    #[case] more: Value,
+    #[case] medium: &str,
+    #[case] why: &str,
+) -> kindtest::Result {
+    let pod = PodBuilder::new("web")
+        .container(merged(more, json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]})));
+    let pod = sim
+        .pods()
+        .create(pod.pod_spec(json!({"volumes": [{"name": "data", "emptyDir": {"medium": medium}}]})))
+        .await?;
+    assert_says(&pod.stuck().patience(SECOND).await?.message(), &[why]);
+    Ok(())
+}
