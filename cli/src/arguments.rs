@@ -40,8 +40,9 @@ Examples:
   kindtest run job.yaml --timeout 30s
   kindtest run deploy/ --var TAG=v2 --load-image app:v2
   kindtest run charts/shop --set image.tag=v2 --hold 30s
+  kindtest run charts/shop --simulate --each-values charts/shop/ci --upgrade-from-ref origin/main
   kindtest run job.yaml --report-dir out --json | jq .outcome")]
-    Run(Run),
+    Run(Box<Run>),
     /// Create the shared cluster, unless it is running
     #[command(after_help = "Examples:\n  kindtest up\n  kindtest up --workers 2")]
     Up(Spec),
@@ -109,7 +110,7 @@ pub struct Spec {
 #[allow(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Run {
     /// Files or folders of YAML or JSON, or folders with a Chart.yaml or kustomization.yaml; - is standard input
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required_unless_present = "each_values", value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
     pub limits: Limits,
@@ -131,6 +132,21 @@ pub struct Run {
     /// A file of values for a chart
     #[arg(long, value_name = "FILE")]
     pub values: Vec<PathBuf>,
+    /// Install and test a chart once for each of these files, or each *-values.yaml of these folders
+    #[arg(long, value_name = "FOLDER|FILE", num_args = 1..)]
+    pub each_values: Vec<PathBuf>,
+    /// Install this folder, archive or reference first, and upgrade it to the chart
+    #[arg(long, value_name = "CHART", conflicts_with = "upgrade_from_ref")]
+    pub upgrade_from: Option<PathBuf>,
+    /// As --upgrade-from, with the chart's own folder at this git revision
+    #[arg(long, value_name = "REF")]
+    pub upgrade_from_ref: Option<String>,
+    /// What is needed in the cluster, such as CRDs. It is installed once, with real pods, and stays
+    #[arg(long, value_name = "FILE|CHART")]
+    pub install: Vec<PathBuf>,
+    /// Do not assume the Secrets and config maps that a played pod had the right to create
+    #[arg(long, requires = "simulate")]
+    pub no_assume: bool,
     /// Run post-install hooks at once, as Helm does without --wait
     #[arg(long)]
     pub no_wait: bool,

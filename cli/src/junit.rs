@@ -3,9 +3,17 @@
 use kindtest::{Error, Result};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use crate::verdict::{NotJudged, Verdict};
+use crate::verdict::Findings;
 
-pub fn render(title: &str, verdicts: &[Verdict], not_judged: &[NotJudged]) -> Result<String> {
+/// A suite for each run, under its title.
+pub fn render<'a>(runs: impl IntoIterator<Item = (&'a str, &'a Findings)>) -> Result<String> {
+    let mut report = Report::new("kindtest");
+    report.add_test_suites(runs.into_iter().map(|(title, findings)| suite(title, findings)));
+    // XML has no way to write these. The other characters that it forbids are escaped in every message.
+    Ok(report.to_string().map_err(Error::other)?.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"))
+}
+
+fn suite(title: &str, Findings { verdicts, not_judged, notes }: &Findings) -> TestSuite {
     let mut suite = TestSuite::new(title);
     for verdict in verdicts {
         let mut status = TestCaseStatus::success();
@@ -21,15 +29,14 @@ pub fn render(title: &str, verdicts: &[Verdict], not_judged: &[NotJudged]) -> Re
         case.set_classname(title).set_time(verdict.time);
         suite.add_test_case(case);
     }
-    for skipped in not_judged {
+    let skipped =
+        not_judged.iter().map(|it| (&it.subject, it.text())).chain(notes.iter().map(|it| (it, it.clone())));
+    for (name, message) in skipped {
         let mut status = TestCaseStatus::skipped();
-        status.set_message(skipped.text());
-        let mut case = TestCase::new(skipped.subject.as_str(), status);
+        status.set_message(message);
+        let mut case = TestCase::new(name.as_str(), status);
         case.set_classname(title);
         suite.add_test_case(case);
     }
-    let mut report = Report::new("kindtest");
-    report.add_test_suite(suite);
-    // XML has no way to write these. The other characters that it forbids are escaped in every message.
-    Ok(report.to_string().map_err(Error::other)?.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"))
+    suite
 }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt::Write as _;
 use std::io::Write;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use console::{Style, StyledObject, Term};
@@ -11,7 +12,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use kindtest::Update;
 
 use crate::printer::Printer;
-use crate::verdict::{NotJudged, Verdict};
+use crate::verdict::{Findings, Verdict};
 
 const DIM: Style = Style::new().dim();
 const RED: Style = Style::new().red().bold();
@@ -44,6 +45,14 @@ impl Screen {
             if is_live { live_lines.suspend(write) } else { write() }
         };
         Self { printer: Printer::new(write), is_live, has_color, bars, workloads: RefCell::default() }
+    }
+
+    /// One that collects its text, for a run beside others.
+    pub fn collecting(text: Arc<Mutex<String>>) -> Self {
+        let printer =
+            Printer::new(move |more| text.lock().unwrap_or_else(PoisonError::into_inner).push_str(more));
+        let bars = MultiProgress::with_draw_target(ProgressDrawTarget::hidden());
+        Self { printer, is_live: false, has_color: false, bars, workloads: RefCell::default() }
     }
 
     pub fn say_simulated(&self) {
@@ -92,28 +101,41 @@ impl Screen {
     }
 
     pub fn verdict(&self, verdict: &Verdict) {
-        if let Some(bar) = self.workloads.borrow_mut().remove(&verdict.subject) {
-            bar.finish_and_clear();
-        }
-        let mark = if verdict.outcome.is_ok() { self.paint(GREEN, "PASS") } else { self.paint(RED, "FAIL") };
-        self.printer.print(format!("{mark} {}\n", verdict.text()));
+        self.untrack(&verdict.subject);
+        self.printer.print(format!("{} {}\n", self.mark(verdict.outcome.is_ok()), verdict.text()));
     }
 
-    /// Prints the tally, and returns once everything is written.
-    pub fn finish(self, verdicts: &[Verdict], not_judged: &[NotJudged]) {
-        for skipped in not_judged {
+    /// Prints what has no verdict, and the tally.
+    pub fn conclude(&self, findings: &Findings) {
+        for note in &findings.notes {
+            self.printer.print(format!("{} {note}\n", self.paint(YELLOW, "NOTE")));
+        }
+        for skipped in &findings.not_judged {
             self.printer.print(format!("{} {}\n", self.paint(YELLOW, "SKIP"), skipped.text()));
         }
-        if verdicts.len() + not_judged.len() > 1 {
-            let passed = verdicts.iter().filter(|verdict| verdict.outcome.is_ok()).count();
-            let rest = if not_judged.is_empty() {
-                String::new()
-            } else {
-                format!(", {} not judged", not_judged.len())
-            };
-            self.printer.print(format!("{passed} of {} passed{rest}\n", verdicts.len()));
+        if findings.verdicts.len() + findings.not_judged.len() > 1 {
+            self.print(format!("{}\n", findings.tally()));
         }
+    }
+
+    /// Returns once everything is written.
+    pub fn finish(self) {
         self.printer.finish();
+    }
+
+    pub fn print(&self, text: String) {
+        self.printer.print(text);
+    }
+
+    /// Ends the live line of that name.
+    pub fn untrack(&self, name: &str) {
+        if let Some(bar) = self.workloads.borrow_mut().remove(name) {
+            bar.finish_and_clear();
+        }
+    }
+
+    pub fn mark(&self, has_passed: bool) -> StyledObject<&'static str> {
+        if has_passed { self.paint(GREEN, "PASS") } else { self.paint(RED, "FAIL") }
     }
 
     fn paint<'a>(&self, style: Style, text: &'a str) -> StyledObject<&'a str> {

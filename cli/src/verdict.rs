@@ -4,7 +4,32 @@ use std::time::{Duration, Instant};
 
 use kindtest::Result;
 
+use crate::exit::exit_code;
 use crate::output::with_flags;
+
+/// All that one run in one namespace has come to.
+#[derive(Default)]
+pub struct Findings {
+    pub verdicts: Vec<Verdict>,
+    pub not_judged: Vec<NotJudged>,
+    /// What was assumed or set aside, a sentence each.
+    pub notes: Vec<String>,
+}
+
+impl Findings {
+    pub fn exit_code(&self) -> u8 {
+        self.verdicts.iter().map(|verdict| verdict.exit_code).max().unwrap_or(0)
+    }
+
+    /// Such as `2 of 3 passed, 1 not judged`.
+    pub fn tally(&self) -> String {
+        let passed = self.verdicts.iter().filter(|verdict| verdict.outcome.is_ok()).count();
+        let rest = [(self.not_judged.len(), "not judged"), (self.notes.len(), "assumed or set aside")];
+        let rest =
+            rest.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
+        format!("{passed} of {} passed{}", self.verdicts.len(), rest.collect::<Vec<_>>().concat())
+    }
+}
 
 /// The verdict on one workload, or on a step of the run itself.
 pub struct Verdict {
@@ -12,9 +37,11 @@ pub struct Verdict {
     pub time: Duration,
     /// What it did, such as `completed after 3.0s (1/1 succeeded)`.
     pub outcome: Result<String>,
+    pub exit_code: u8,
 }
 
 /// Something that could run pods, and has no verdict.
+#[derive(Clone)]
 pub struct NotJudged {
     pub subject: String,
     pub why: String,
@@ -22,7 +49,12 @@ pub struct NotJudged {
 
 impl Verdict {
     pub fn new(subject: &str, began: Instant, outcome: Result<String>) -> Self {
-        Self { subject: subject.to_owned(), time: began.elapsed(), outcome: outcome.map_err(with_flags) }
+        Self {
+            subject: subject.to_owned(),
+            exit_code: outcome.as_ref().err().map_or(0, exit_code),
+            time: began.elapsed(),
+            outcome: outcome.map_err(with_flags),
+        }
     }
 
     pub fn text(&self) -> String {

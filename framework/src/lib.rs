@@ -59,7 +59,7 @@ pub use simulation::{PodScript, SimulatedNodes};
 pub use timeline::Stage;
 #[doc(hidden)]
 pub use tools::Hook;
-pub use tools::{Chart, Program, ProgramOutput, Release, Upgrade};
+pub use tools::{Chart, LocalChart, Program, ProgramOutput, Release, Upgrade};
 pub use verdict::condition::Condition;
 pub use wait::Wait;
 pub use {k8s_openapi, kube, serde_json};

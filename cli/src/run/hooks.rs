@@ -15,7 +15,7 @@ pub struct Object {
 }
 
 /// Hooks run one at a time, and the objects of `main` together.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Steps {
     pub pre_install: Vec<Object>,
     pub main: Vec<Object>,
@@ -41,7 +41,7 @@ impl Object {
         format!("{} {}", self.kind.to_lowercase(), self.name)
     }
 
-    fn runs_on(&self, event: &str) -> bool {
+    pub fn runs_on(&self, event: &str) -> bool {
         self.hook.as_ref().is_some_and(|hook| hook.runs_on(event))
     }
 }

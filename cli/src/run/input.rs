@@ -3,28 +3,45 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use kindtest::{Manifest, Result, RunsPods};
+use kindtest::{LocalChart, Manifest, Result, RunsPods};
 
 use super::hooks::{self, Object, Steps};
 use crate::arguments::{self, Run};
 use crate::output::warn;
 use crate::verdict::NotJudged;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Input {
-    pub charts: Vec<PathBuf>,
+    pub charts: Vec<Chart>,
+    /// What the one chart is an upgrade of.
+    pub earlier: Option<LocalChart>,
+    pub installs: Vec<(PathBuf, Install)>,
     pub steps: Steps,
     pub expected: Option<Manifest>,
     /// Subfolders, and hooks that an install does not run.
     pub skipped: Vec<NotJudged>,
 }
 
+#[derive(Clone)]
+pub struct Chart {
+    /// As the user has named it.
+    pub folder: PathBuf,
+    pub local: LocalChart,
+}
+
+/// What `--install` names.
+#[derive(Clone)]
+pub enum Install {
+    Manifest(Manifest),
+    Chart(LocalChart),
+}
+
 impl Input {
-    pub fn read(options: &Run) -> Result<Self> {
+    pub async fn read(options: &Run) -> Result<Self> {
         let (mut input, mut manifests) = (Self::default(), Vec::new());
         for path in &options.files {
             let found = (manifests.len(), input.charts.len());
-            input.visit(path, options.recursive, &mut manifests)?;
+            input.visit(path, options, &mut manifests).await?;
             if found == (manifests.len(), input.charts.len()) {
                 // Its error says that the folder holds no manifest.
                 let error = Manifest::file(path).err();
@@ -52,24 +69,38 @@ impl Input {
                 prepared(manifest, options).split()?.into_iter().map(Object::new).collect::<Result<_>>()?;
         }
         input.steps = hooks::order(objects, &mut input.skipped);
+        for path in &options.install {
+            input.installs.push((path.clone(), Install::read(path, options).await?));
+        }
+        input.find_earlier(options).await?;
         Ok(input)
     }
 
-    fn visit(&mut self, path: &Path, is_recursive: bool, manifests: &mut Vec<Manifest>) -> Result {
+    async fn find_earlier(&mut self, Run { upgrade_from, upgrade_from_ref, limits, .. }: &Run) -> Result {
+        let [chart] = &self.charts[..] else { return Ok(()) };
+        if let Some(earlier) = upgrade_from {
+            self.earlier = Some(limits.on(LocalChart::of(earlier)).await?);
+        } else if let Some(revision) = upgrade_from_ref {
+            self.earlier = limits.on(LocalChart::at_revision(&chart.folder, revision)).await?;
+            if self.earlier.is_none() {
+                let why = "the chart is new since then, and is only installed";
+                self.skipped.push(NotJudged::new(format!("the upgrade from {revision}"), why));
+            }
+        }
+        Ok(())
+    }
+
+    async fn visit(&mut self, path: &Path, options: &Run, manifests: &mut Vec<Manifest>) -> Result {
+        let is_recursive = options.recursive;
         if path.as_os_str() == "-" || !path.is_dir() {
             manifests.push(arguments::manifest(path)?);
-        } else if path.join("Chart.yaml").is_file() {
-            self.charts.push(path.to_owned());
-        } else if ["kustomization.yaml", "kustomization.yml", "Kustomization"]
-            .iter()
-            .any(|name| path.join(name).is_file())
-        {
-            manifests.push(Manifest::command([
-                Path::new("kubectl"),
-                Path::new("kustomize"),
-                Path::new("--"),
-                path,
-            ])?);
+        } else if is_chart(path) {
+            self.charts.push(Chart {
+                folder: path.to_owned(),
+                local: options.limits.on(LocalChart::of(path)).await?,
+            });
+        } else if is_kustomization(path) {
+            manifests.push(options.limits.on(Manifest::kustomization(path)).await?);
         } else {
             let entries = entries(path)?;
             if entries.iter().any(|entry| is_manifest(entry)) {
@@ -78,7 +109,7 @@ impl Input {
             for folder in entries.iter().filter(|entry| entry.is_dir()) {
                 // A link may lead back up.
                 if is_recursive && !folder.is_symlink() {
-                    self.visit(folder, true, manifests)?;
+                    Box::pin(self.visit(folder, options, manifests)).await?;
                 } else {
                     let why = if is_recursive {
                         "it is a link"
@@ -94,7 +125,16 @@ impl Input {
 
     /// Why a run could only pass on nothing, or would ignore a flag.
     pub fn why_pointless(&self, options: &Run) -> Option<String> {
-        if !self.charts.is_empty() {
+        let is_for_one_chart = options.upgrade_from.is_some()
+            || options.upgrade_from_ref.is_some()
+            || !options.each_values.is_empty();
+        if is_for_one_chart && self.charts.len() != 1 {
+            let flags = "--each-values, --upgrade-from and --upgrade-from-ref";
+            return Some(format!(
+                "{flags} are for one folder with a Chart.yaml, and {} were given",
+                self.charts.len()
+            ));
+        } else if !self.charts.is_empty() {
             return None;
         } else if !options.set.is_empty() || !options.values.is_empty() {
             return Some(
@@ -128,8 +168,33 @@ impl Input {
     }
 }
 
+impl Install {
+    async fn read(path: &Path, Run { limits, .. }: &Run) -> Result<Self> {
+        let is_archive = path.extension().is_some_and(|it| it == "tgz");
+        let is_reference = !path.exists() && !is_manifest(path);
+        Ok(if is_chart(path) || is_archive || is_reference {
+            Self::Chart(limits.on(LocalChart::of(path)).await?)
+        } else if is_kustomization(path) {
+            Self::Manifest(limits.on(Manifest::kustomization(path)).await?)
+        } else {
+            let manifest = Manifest::file(path)?;
+            manifest.objects().map(|_| Self::Manifest(manifest))?
+        })
+    }
+}
+
+pub fn is_chart(folder: &Path) -> bool {
+    folder.join("Chart.yaml").is_file()
+}
+
+fn is_kustomization(folder: &Path) -> bool {
+    ["kustomization.yaml", "kustomization.yml", "Kustomization"]
+        .iter()
+        .any(|name| folder.join(name).is_file())
+}
+
 /// By name, without hidden ones.
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     // `Manifest::file` words the error for a folder that cannot be read.
     let Ok(listing) = folder.read_dir() else { return Manifest::file(folder).map(|_| Vec::new()) };
     let shown = listing.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));

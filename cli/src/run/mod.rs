@@ -1,8 +1,11 @@
 //! `kindtest run`.
 
+mod each_values;
 mod hooks;
 mod input;
 mod judge;
+mod releases;
+mod rendered;
 
 use std::path::Path;
 use std::time::Instant;
@@ -11,83 +14,129 @@ use kindtest::serde_json::{self, Value, json};
 use kindtest::{PodScript, Result, TestNamespace, When};
 
 use crate::arguments::Run;
-use crate::exit::{BAD_INPUT, exit_code};
+use crate::exit::BAD_INPUT;
 use crate::junit;
 use crate::output::{say, warn};
 use crate::screen::Screen;
-use crate::verdict::{NotJudged, Verdict};
+use crate::verdict::{Findings, Verdict};
 use input::Input;
 use judge::Judge;
+use releases::Variant;
 
-pub async fn run(options: Run) -> Result<u8> {
-    let input = Input::read(&options)?;
-    if let Some(why) = input.why_pointless(&options) {
-        warn(why);
-        return Ok(BAD_INPUT);
-    }
+pub async fn run(mut options: Run) -> Result<u8> {
+    // `--each-values` takes any number of words, so it also takes a chart that follows it.
+    options
+        .files
+        .extend(options.each_values.extract_if(1.min(options.each_values.len()).., |it| input::is_chart(it)));
+    let input = Input::read(&options).await?;
+    let variants =
+        input.why_pointless(&options).map_or_else(|| each_values::variants(&options.each_values), Err);
+    let variants = match variants {
+        Ok(variants) => variants,
+        Err(why) => {
+            warn(why);
+            return Ok(BAD_INPUT);
+        }
+    };
     // GitHub's annotations come with a report.
     let needs_report = options.json || std::env::var_os("GITHUB_ACTIONS").is_some();
     let scratch = (needs_report && options.report_dir.is_none()).then(tempfile::tempdir).transpose()?;
-    let report_dir = options.report_dir.as_deref().or(scratch.as_ref().map(tempfile::TempDir::path));
-    if let Some(folder) = report_dir
+    let report_dir = options.report_dir.clone().or(scratch.as_ref().map(|it| it.path().to_owned()));
+    if let Some(folder) = &report_dir
         && let Err(error) = std::fs::create_dir_all(folder)
     {
         warn(format_args!("cannot use {} for the report: {error}", folder.display()));
         return Ok(BAD_INPUT);
     }
+    if !variants.is_empty() {
+        return each_values::run(options, input, variants, report_dir).await;
+    }
 
-    let title = options.files[0]
+    let screen = Screen::new(options.json);
+    let findings = in_namespace(&options, &input, None, report_dir.as_deref(), &screen).await;
+    screen.finish();
+    let findings = findings?;
+    if let Some(folder) = &report_dir {
+        let report = complete_report(folder, &findings)?;
+        publish(&options, &report, [(title(&options).as_str(), &findings)])?;
+    }
+    Ok(findings.exit_code())
+}
+
+fn title(options: &Run) -> String {
+    options.files[0]
         .file_stem()
         .filter(|stem| *stem != "-")
-        .map_or("stdin".into(), |it| it.to_string_lossy());
-    let builder = TestNamespace::builder().standalone().name(&title).cluster(options.spec.builder());
-    let builder = if options.keep { builder.keep(When::Always) } else { builder };
-    let builder = if options.spec.simulate { builder.simulated() } else { builder };
-    let builder = match report_dir {
+        .map_or("stdin".into(), |it| it.to_string_lossy().into_owned())
+}
+
+/// Judges the input in a fresh namespace, and removes that.
+async fn in_namespace(
+    options: &Run,
+    input: &Input,
+    variant: Option<&Variant>,
+    report_dir: Option<&Path>,
+    screen: &Screen,
+) -> Result<Findings> {
+    let mut builder =
+        TestNamespace::builder().standalone().name(&title(options)).cluster(options.spec.builder());
+    if variant.is_some() {
+        builder = builder.apart();
+    }
+    if options.keep {
+        builder = builder.keep(When::Always);
+    }
+    if options.spec.simulate {
+        builder = builder.simulated().play_other_namespaces().set_webhooks_aside();
+    }
+    if !options.no_assume {
+        builder = builder.assume_created();
+    }
+    builder = match report_dir {
         Some(folder) => builder.report(When::Always).report_dir(folder),
         None => builder.report(When::Never),
     };
     let namespace = builder.create().await?;
-    let screen = Screen::new(options.json);
     if options.spec.simulate {
         namespace.script([], PodScript::new().for_batch_pods().exit(0));
         screen.say_simulated();
     }
-    let (mut verdicts, not_judged) = Judge::run(&namespace, &options, &screen, input).await;
+    let mut findings = Judge::run(&namespace, options, screen, input, variant).await;
 
     // The verdicts' errors are still alive here, which is what marks the run as failed.
     let began = Instant::now();
     if let Err(error) = namespace.close().await {
-        verdicts.push(Verdict::new("cleanup", began, Err(error)));
-        screen.verdict(&verdicts[verdicts.len() - 1]);
+        let verdict = Verdict::new("cleanup", began, Err(error));
+        screen.verdict(&verdict);
+        findings.verdicts.push(verdict);
     }
-    screen.finish(&verdicts, &not_judged);
-    if let Some(folder) = report_dir {
-        publish(&options, folder, &title, &verdicts, &not_judged)?;
-    }
-    Ok(verdicts.iter().filter_map(|verdict| verdict.outcome.as_ref().err()).map(exit_code).max().unwrap_or(0))
+    screen.conclude(&findings);
+    Ok(findings)
 }
 
-fn publish(
-    options: &Run,
-    folder: &Path,
-    title: &str,
-    verdicts: &[Verdict],
-    not_judged: &[NotJudged],
-) -> Result {
+/// Adds the verdicts to the `report.json` that the library has written, and returns that.
+fn complete_report(folder: &Path, findings: &Findings) -> Result<Value> {
     let file = folder.join("report.json");
     let mut report: Value = serde_json::from_slice(&std::fs::read(&file)?)?;
     let verdict =
         |it: &Verdict| json!({"subject": it.subject, "passed": it.outcome.is_ok(), "text": it.text()});
-    report["verdicts"] = verdicts.iter().map(verdict).collect();
+    report["verdicts"] = findings.verdicts.iter().map(verdict).collect();
     report["not_judged"] =
-        not_judged.iter().map(|it| json!({"subject": it.subject, "why": it.why})).collect();
+        findings.not_judged.iter().map(|it| json!({"subject": it.subject, "why": it.why})).collect();
     std::fs::write(file, format!("{report:#}\n"))?;
+    Ok(report)
+}
+
+fn publish<'a>(
+    options: &Run,
+    report: &Value,
+    runs: impl IntoIterator<Item = (&'a str, &'a Findings)>,
+) -> Result {
     if options.json {
         say(format_args!("{report:#}"));
     }
-    if options.report_dir.is_some() {
-        std::fs::write(folder.join("junit.xml"), junit::render(title, verdicts, not_judged)?)?;
+    if let Some(folder) = &options.report_dir {
+        std::fs::write(folder.join("junit.xml"), junit::render(runs)?)?;
         warn(format_args!("report: {}", folder.join("index.html").display()));
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! The binary, as a user runs it.
 
 mod cases;
+mod charts;
 mod cluster;
 mod generated;
 mod run;

@@ -26,7 +26,12 @@ use crate::{exits, kindtest};
 #[case("zero-replicas")]
 #[tokio::test]
 async fn is_judged_rightly(#[case] case: &str) {
-    let folder = fixture_path("verdicts");
+    check("verdicts", case).await;
+}
+
+/// Runs a row of that folder's `expected.tsv`.
+pub async fn check(folder: &str, case: &str) {
+    let folder = fixture_path(folder);
     let table = std::fs::read_to_string(folder.join("expected.tsv")).unwrap();
     let mut row =
         table.lines().find_map(|row| row.strip_prefix(case)?.strip_prefix('\t')).unwrap().split('\t');

@@ -38,6 +38,21 @@ impl Cluster {
         }
     }
 
+    /// As `once`, under a context.
+    pub(crate) async fn unless_done(
+        &self,
+        context: &Context,
+        key: &str,
+        input: String,
+        setup: impl Future<Output = Result>,
+    ) -> Result<bool> {
+        once::unless_done(context, self.folder(), key, input, setup).await
+    }
+
+    pub(crate) fn forget_once(&self, key: &str) {
+        once::forget_key(self.folder(), key);
+    }
+
     pub(crate) fn forget_installed(&self, documents: &[Document]) {
         once::forget(self.folder(), documents);
     }

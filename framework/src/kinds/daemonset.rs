@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Deletion, Entry, Pods, Rules};
+use crate::names::SIMULATED;
 use crate::timeline::{Fields, Kind, Object, Record, Stage, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Aim, Goal, Question};
@@ -76,6 +77,17 @@ impl Rules for DaemonSet {
                 set.last_changed().at,
                 advice,
             ));
+        }
+        let is_played = |spec: &Value| spec["nodeSelector"][SIMULATED].is_string();
+        if !is_played(&set.latest["spec"]["template"]["spec"])
+            && Pods::Direct.active(timeline, set).iter().any(|pod| is_played(&pod.latest["spec"]))
+        {
+            let why = "its controller does not know the test's simulated nodes";
+            let advice = "apply it through kindtest or its Helm, or test it with real pods";
+            return Some(Obstacle {
+                can_heal: false,
+                ..Obstacle::new(set, "Unschedulable", why, set.first_seen(), advice)
+            });
         }
         stuck::uncreated(timeline, set, &Pods::Direct.ever(timeline, set))
             .filter(|_| self.wants_more_pods(timeline, set, goal.aim))

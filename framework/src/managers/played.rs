@@ -19,8 +19,13 @@ impl Scope {
         self.test.as_ref().filter(|test| test.recorder.namespace == self.namespace)?.simulation.get()
     }
 
-    pub fn require_simulation(&self, in_order_to: &str) -> Result<&Arc<Simulation>> {
-        self.simulation().ok_or_else(|| {
+    /// If the test's pods are played here, be this its own namespace or another.
+    pub fn played(&self) -> Option<Arc<Simulation>> {
+        self.test.as_ref()?.simulation.get()?.of_namespace(&self.namespace)
+    }
+
+    pub fn require_simulation(&self, in_order_to: &str) -> Result<Arc<Simulation>> {
+        self.played().ok_or_else(|| {
             Error::new(
                 ErrorKind::Usage,
                 format!("cannot {in_order_to}: namespace {} is not simulated", self.namespace),
@@ -35,13 +40,6 @@ impl Scope {
                 .advise("test this with real pods")
         };
         self.simulation().map_or(Ok(()), |_| Err(refusal()))
-    }
-
-    pub fn refuse_if_unplayable(&self, kind: &crate::timeline::Kind) -> Result {
-        if *kind != crate::kinds::daemonset::DAEMONSET {
-            return Ok(());
-        }
-        self.refuse_if_simulated("use a DaemonSet", "its controller does not know the namespace's nodes")
     }
 }
 

@@ -107,6 +107,10 @@ impl Manifest {
         Self::of("<text>", Content::Text(text.as_ref().into()))
     }
 
+    pub(crate) fn named_text(name: &str, text: &str) -> Self {
+        Self::of(name, Content::Text(text.into()))
+    }
+
     /// Reads standard input to its end.
     ///
     /// # Errors
@@ -191,12 +195,12 @@ impl Manifest {
     /// # Errors
     /// As [`objects`](Self::objects).
     pub fn split(&self) -> Result<Vec<Self>> {
-        let alone = |document: Document| {
-            let elsewhere = document.elsewhere;
-            Self::of(document.origin.clone(), Content::Parsed(document))
-                .each(|part| part.elsewhere = elsewhere)
-        };
-        Ok(self.documents()?.into_iter().map(alone).collect())
+        Ok(self.documents()?.into_iter().map(Self::of_document).collect())
+    }
+
+    pub(crate) fn of_document(document: Document) -> Self {
+        let elsewhere = document.elsewhere;
+        Self::of(document.origin.clone(), Content::Parsed(document)).each(|part| part.elsewhere = elsewhere)
     }
 
     pub(crate) fn documents(&self) -> Result<Vec<Document>> {

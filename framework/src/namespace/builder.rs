@@ -7,6 +7,7 @@ use super::test_namespace::TestNamespace;
 use super::thread::{Deferral, Thread};
 use crate::cluster::{Access, Test};
 use crate::error::Footer;
+use crate::simulation::Choices;
 use crate::wait::{Defaults, Limit};
 use crate::{ClusterBuilder, Context, Error, ErrorKind, Result, Wait, When, descriptors, report, settings};
 
@@ -30,6 +31,7 @@ pub struct NamespaceBuilder {
     metadata: Metadata,
     exclusive: bool,
     pods: Pods,
+    choices: Choices,
     standalone: bool,
     pub(super) is_judged: bool,
     pub(super) round: Option<String>,
@@ -114,6 +116,33 @@ impl NamespaceBuilder {
         Self { pods: Pods::PlayedInRealTime, ..self }
     }
 
+    /// In a simulated namespace: also plays the workloads that the test writes to other namespaces. What is installed stays
+    /// real. If such a namespace exists already, the test has the cluster to itself from then on.
+    pub fn play_other_namespaces(mut self) -> Self {
+        self.choices.plays_other_namespaces = true;
+        self
+    }
+
+    /// In a simulated namespace: lets a pod start without a Secret or a ConfigMap, if a played pod of another workload had the
+    /// right to create it. That can hide a misspelled name, so look at [`TestNamespace::assumed`].
+    pub fn assume_created(mut self) -> Self {
+        self.choices.assumes_created = true;
+        self
+    }
+
+    /// In a simulated namespace: switches off the webhooks, conversions and `APIService`s whose Service is the test's own,
+    /// since a played pod answers nothing. [`TestNamespace::set_aside`] names them.
+    pub fn set_webhooks_aside(mut self) -> Self {
+        self.choices.sets_webhooks_aside = true;
+        self
+    }
+
+    /// Makes it a test of its own, even in a child process of a test. For the CLI.
+    #[doc(hidden)]
+    pub fn apart(self) -> Self {
+        Self { round: Some(crate::names::random(12)), ..self }
+    }
+
     /// For a program rather than a test: errors name no source line and no cargo command.
     pub fn standalone(self) -> Self {
         Self { standalone: true, ..self }
@@ -193,6 +222,7 @@ impl NamespaceBuilder {
             title,
             cluster: if is_simulated { self.cluster.simulating() } else { self.cluster },
             pods: self.pods,
+            choices: self.choices,
             context: self.context.child().on_clock(&clock),
             clock,
             metadata: self.metadata.over(settings)?,

@@ -173,6 +173,9 @@ fn snapshot(Environment { options, test, .. }: &Environment) -> Report {
         &recorder.timeline(),
     );
     report.simulated = recorder.is_played();
+    if let Some(simulation) = test.simulation.get() {
+        (report.assumed, report.set_aside) = (simulation.assumed(), simulation.adaptation.all_set_aside());
+    }
     locked(&test.controllers).iter().for_each(|record| report.add_controller(&locked(record)));
     let included: Vec<_> = locked(&test.included_logs).iter().map(|it| it.recorder.clone()).collect();
     for other in included.iter().chain(locked(&test.other_recorders).iter()) {

@@ -13,7 +13,7 @@ use crate::cluster::{Access, Admission, NamespaceLock, owner_id};
 use crate::kinds::job::JOB;
 use crate::ownership::{Owner, Party, Role};
 use crate::recorder::{Logs, Recorder};
-use crate::simulation::{self, Simulation};
+use crate::simulation::{self, Adaptation, Simulation};
 use crate::timeline::{EVENT, Fields, Kind, Object, POD};
 use crate::tools::Toolbox;
 use crate::waiting::{Scope, TestState};
@@ -119,8 +119,16 @@ async fn create(
         let simulation = match options.pods {
             Pods::Real => None,
             pods => {
-                let simulation =
-                    Simulation::start(api, recorder, created.uid(), pods == Pods::PlayedInRealTime).await?;
+                let adaptation =
+                    owner.adaptation.get_or_init(|| Arc::new(Adaptation::new(name, options.choices))).clone();
+                let simulation = Simulation::start(
+                    api,
+                    recorder,
+                    created.uid(),
+                    pods == Pods::PlayedInRealTime,
+                    adaptation,
+                )
+                .await?;
                 for kind in [&JOB, &POD, &EVENT] {
                     recorder.follow_from_the_start(Collection::of(&kind.name, name).all());
                 }

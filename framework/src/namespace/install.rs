@@ -15,7 +15,7 @@ use crate::timeline::Object;
 use crate::wait::{Defaults, Terms};
 use crate::waiting::{Scope, Subject, waiter};
 use crate::writing::{Mode, delete};
-use crate::{Applied, Cluster, ErrorKind, Manifest, Result, Wait, kinds};
+use crate::{Applied, Chart, Cluster, ErrorKind, Manifest, Result, Wait, kinds};
 
 impl Cluster {
     /// Applies a manifest that all tests need, such as CRDs, RBAC or an operator, unless it is
@@ -108,6 +108,13 @@ impl TestNamespace {
         Wait::new(&self.environment.scope.defaults, async move |terms| {
             install(&environment, &terms, &manifest).await.map(drop)
         })
+    }
+
+    /// As [`install`](Self::install), for a chart from [`helm`](Self::helm). Helm installs it into `default` with real pods, and
+    /// upgrades it, with its `crds/`, when its files or values have changed. Returns once its workloads have reached their goals.
+    #[track_caller]
+    pub fn install_chart(&self, chart: Chart) -> Wait {
+        chart.install_for_all_tests()
     }
 
     /// As [`install`](Self::install), and returns handles to the objects. Their [`ready`](Applied::ready)

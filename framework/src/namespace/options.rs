@@ -7,6 +7,7 @@ use super::labels::Metadata;
 use crate::cluster::{Access, Test};
 use crate::context::Clock;
 use crate::error::Footer;
+use crate::simulation::Choices;
 use crate::{ClusterBuilder, Context, When, names};
 
 /// Whether a namespace's pods are real.
@@ -32,6 +33,7 @@ pub(super) struct Options {
     pub metadata: Metadata,
     pub access: Access,
     pub pods: Pods,
+    pub choices: Choices,
     pub standalone: bool,
     /// It will be told the test's result, and need not guess that from the errors that are alive.
     pub is_judged: bool,

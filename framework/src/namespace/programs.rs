@@ -29,7 +29,8 @@ impl TestNamespace {
         })
     }
 
-    /// A Helm chart to install here: a folder, an archive or a URL. Needs `helm` on `PATH`, 3.14 or later.
+    /// A Helm chart to install here: a folder, an archive, a URL or a [reference](crate::LocalChart::of).
+    /// Needs `helm` on `PATH`, 3.14 or later.
     pub fn helm(&self, chart: impl Into<OsString>) -> Chart {
         Chart::new(self.environment.toolbox.clone(), chart.into())
     }

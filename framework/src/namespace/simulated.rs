@@ -51,6 +51,18 @@ impl TestNamespace {
         })
     }
 
+    /// A sentence for each Secret and ConfigMap that has been [assumed](crate::NamespaceBuilder::assume_created) so far.
+    #[must_use]
+    pub fn assumed(&self) -> Vec<String> {
+        self.environment.scope.simulation().map(|it| it.assumed()).unwrap_or_default()
+    }
+
+    /// A sentence for each object that has been [set aside](crate::NamespaceBuilder::set_webhooks_aside) so far.
+    #[must_use]
+    pub fn set_aside(&self) -> Vec<String> {
+        self.environment.scope.simulation().map(|it| it.adaptation.all_set_aside()).unwrap_or_default()
+    }
+
     /// The names of its simulated nodes, oldest first. A namespace with real pods has none.
     #[must_use]
     pub fn simulated_nodes(&self) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! A live test's namespace, or a call of `install`, as the owner of what it writes outside.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::Value;
 
@@ -14,6 +14,7 @@ use crate::api::Api;
 use crate::context::Clock;
 use crate::manifest::Document;
 use crate::names::{self, REAL};
+use crate::simulation::Adaptation;
 use crate::sync::locked;
 use crate::timeline::Kind;
 use crate::{Cluster, Result, kinds};
@@ -31,6 +32,8 @@ pub(crate) struct Owner {
     pub party: Party,
     /// It stands still while this waits for its turn.
     pub clock: Arc<Clock>,
+    /// Set for a simulated namespace.
+    pub adaptation: OnceLock<Arc<Adaptation>>,
     pub(super) cluster: Cluster,
     /// For `install`, a name that no namespace has.
     pub(super) namespace: String,
@@ -65,6 +68,7 @@ impl Owner {
         let this = Arc::new(Self {
             party,
             clock,
+            adaptation: OnceLock::new(),
             cluster,
             namespace,
             role,
@@ -130,17 +134,16 @@ impl Owner {
             .collect())
     }
 
-    /// Whether `adapt` may change an object of that kind.
-    pub fn may_adapt(&self, kind: &Kind) -> bool {
-        reach::intercepts(kind) || (*kind == kinds::daemonset::DAEMONSET && self.cluster.is_simulating())
+    /// Whether the object is set aside by not being written.
+    pub fn leaves_out(&self, body: &Value) -> bool {
+        self.adaptation.get().is_some_and(|it| it.leaves_out(body))
     }
 
-    /// Makes the changes that keep an object from other tests, and returns whether there were any.
+    /// Makes the changes that keep an object from other tests, and those that played pods call for. Returns whether there
+    /// were any.
     pub fn adapt(&self, body: &mut Value) -> bool {
-        let kind = Kind::of(body);
-        if !self.may_adapt(&kind) {
-            return false;
-        } else if kind == kinds::daemonset::DAEMONSET {
+        let is_adapted = self.adaptation.get().is_some_and(|it| it.adapt(body));
+        if Kind::of(body) == kinds::daemonset::DAEMONSET && self.cluster.is_simulating() && !is_adapted {
             // Its controller would make a pod for each simulated node, and those would stay pending.
             let Some(pod) = body.pointer_mut("/spec/template/spec").filter(|it| it.is_object()) else {
                 return false;
@@ -150,7 +153,7 @@ impl Owner {
         }
         let has_neighbours =
             self.role == Role::Test || (self.role == Role::ExclusiveTest && self.party.round.is_some());
-        has_neighbours && reach::confine(body, &self.party, &self.namespace)
+        (has_neighbours && reach::confine(body, &self.party, &self.namespace)) || is_adapted
     }
 }
 

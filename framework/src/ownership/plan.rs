@@ -144,7 +144,7 @@ impl Owner {
                 out_of_order.push(key);
             }
             if self.role != Role::Install {
-                reliance.add(&collection, body, &self.namespace);
+                self.add_reliance(&mut reliance, &collection, body);
             }
             claims.uses.extend(reach::used_by(body));
             let is_own_namespace = kind.name == "Namespace" && body.name() == self.namespace;
@@ -224,9 +224,15 @@ impl Owner {
                 }
             }
         }
-        let changed_by = |it: &Planned<'_>| match (around.changed_by(it.body)?, it.write) {
-            (Commons::OtherNamespaces, Write::Helm { is_adapted: false, .. }) => Some(Commons::Cluster),
-            (commons, _) => Some(commons),
+        let changed_by = |it: &Planned<'_>| {
+            let commons = around.changed_by(it.body)?;
+            if matches!(it.write, Write::Helm { is_adapted: false, .. }) {
+                return Some(if commons == Commons::OtherNamespaces { Commons::Cluster } else { commons });
+            }
+            // A webhook that is set aside disturbs nobody.
+            let mut body = it.body.clone();
+            self.adaptation.get().map(|adaptation| adaptation.adapt(&mut body));
+            around.changed_by(&body)
         };
         Ok(planned.iter().filter_map(|it| Some((changed_by(it)?, it.name.key()))).collect())
     }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::leftovers::is_held;
+use super::seats;
 use crate::api::{Api, Collection, Removal};
+use crate::names::SIMULATED;
 use crate::recorder::Recorder;
 use crate::timeline::{Fields, Object, POD, Record, Timeline};
 use crate::{Cluster, Context, Result, kinds};
@@ -148,4 +150,34 @@ async fn remove_nodeless(api: &Api, recorder: &Recorder) -> Result {
         }
     }
     Ok(())
+}
+
+/// For as long as it is polled, removes the played pods in those namespaces that are being deleted, and whose test is
+/// over or is the one that leaves. They have no container, and may have no player any more.
+pub(super) async fn end_played(
+    cluster: &Cluster,
+    api: &Api,
+    namespaces: &HashSet<String>,
+    leaver: Option<&str>,
+) -> std::convert::Infallible {
+    if namespaces.is_empty() || !cluster.is_simulating() {
+        return std::future::pending().await;
+    }
+    let is_abandoned = |pod: &&serde_json::Value| {
+        let test = pod["spec"]["nodeSelector"][SIMULATED].as_str();
+        pod.is_terminating()
+            && test.is_some_and(|test| Some(test) == leaver || !seats::is_taken(cluster.folder(), test))
+    };
+    loop {
+        for namespace in namespaces {
+            let pods = api.list(&Collection::of("Pod", namespace).all()).await.unwrap_or_default();
+            let pods = pods
+                .iter()
+                .filter(is_abandoned)
+                .map(|it| (it.name().to_owned(), it.uid().to_owned()))
+                .collect();
+            drop(api.delete_pods(namespace, pods, Removal::Immediate).await);
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }

@@ -7,6 +7,7 @@ use super::party::Party;
 use super::sharing::namespace_of;
 use crate::api::Resource;
 use crate::names::WEBHOOKS_OF;
+use crate::simulation::is_set_aside;
 use crate::timeline::{Fields, Kind, Object};
 
 pub(super) const WEBHOOKS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
@@ -44,7 +45,7 @@ impl Surroundings {
             "APIService" => cluster_if(spec["service"].is_object()),
             name if WEBHOOKS.contains(&name) => {
                 let of_one = |it: &Value| self.changed_by_rules(&it["rules"], &[&it["namespaceSelector"]]);
-                body["webhooks"].items().iter().filter_map(of_one).min()
+                body["webhooks"].items().iter().filter(|it| !is_set_aside(it)).filter_map(of_one).min()
             }
             // A policy does nothing until it is bound, but it may be bound already.
             name if POLICIES.contains(&name) => {

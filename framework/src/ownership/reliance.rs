@@ -27,17 +27,18 @@ pub(super) struct Reliance {
     host_ports: Vec<u64>,
 }
 
-impl Reliance {
-    pub fn add(&mut self, collection: &Collection, body: &Value, own_namespace: &str) {
-        for reference in needs::references(collection, body, own_namespace) {
-            self.references.entry(reference.name.key()).or_insert(reference);
-        }
-        self.service_addresses.extend(needs::service_addresses(collection, body));
-        self.host_ports.extend(needs::host_ports(body));
-    }
-}
-
 impl Owner {
+    pub(super) fn add_reliance(&self, reliance: &mut Reliance, collection: &Collection, body: &Value) {
+        for reference in needs::references(collection, body, &self.namespace) {
+            reliance.references.entry(reference.name.key()).or_insert(reference);
+        }
+        reliance.service_addresses.extend(needs::service_addresses(collection, body));
+        // Played pods have nodes of their own.
+        let namespace = collection.namespace.as_deref().unwrap_or_default();
+        if !self.adaptation.get().is_some_and(|it| it.is_played(namespace)) {
+            reliance.host_ports.extend(needs::host_ports(body));
+        }
+    }
     /// Adds the turns that the reliance needs to those of the objects themselves.
     pub(super) async fn claim_for(&self, api: &Api, reliance: &Reliance, claims: &mut Claims) -> Result {
         let addresses = reliance.service_addresses.iter().cloned();
@@ -117,7 +118,7 @@ impl Owner {
         patch: &Value,
     ) -> Result {
         let (mut reliance, mut claims) = (Reliance::default(), Claims::default());
-        reliance.add(collection, patch, &self.namespace);
+        self.add_reliance(&mut reliance, collection, patch);
         // The object exists, so it has those already.
         reliance.references.retain(|_, it| !it.is_needed_at_once);
         self.claim_for(api, &reliance, &mut claims).await?;

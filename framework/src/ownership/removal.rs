@@ -180,11 +180,20 @@ impl Remover {
         };
         let remove_workload =
             async |workload: Located| self.go_on(Box::pin(self.remove_workload(&workload)).await);
-        tokio::join!(
-            join_all(namespaces.into_iter().map(remove_namespace).collect::<Vec<_>>()),
-            join_all(workloads.into_iter().map(remove_workload).collect::<Vec<_>>()),
-            self.remove(others),
-        );
+        let mut homes: HashSet<_> = workloads.iter().map(|it| it.namespace().to_owned()).collect();
+        homes.extend(namespaces.iter().map(|it| it.it.name().to_owned()));
+        let removals = async {
+            tokio::join!(
+                join_all(namespaces.into_iter().map(remove_namespace).collect::<Vec<_>>()),
+                join_all(workloads.into_iter().map(remove_workload).collect::<Vec<_>>()),
+                self.remove(others)
+            );
+        };
+        let leaver = self.leaver.as_ref().map(|(namespace, _)| namespace.as_str());
+        tokio::select! {
+            () = removals => {}
+            never = Box::pin(pods::end_played(&self.cluster, &self.api, &homes, leaver)) => match never {},
+        }
     }
 
     /// Returns once a namespace that has been emptied of its pods is gone.

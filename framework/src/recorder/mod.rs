@@ -130,7 +130,9 @@ impl Shared {
         for query in dependents {
             self.follow(query);
         }
-        for attempt in new_attempts.filter(|_| !self.is_played()) {
+        for attempt in
+            new_attempts.filter(|_| !self.is_played() || !played::is_played(self.timeline().get(id)))
+        {
             self.spawn(logs::follow(self.clone(), id, attempt));
         }
         id

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::Shared;
 use crate::sync::locked;
-use crate::timeline::{LogEnd, POD, RecordId, Timeline};
+use crate::timeline::{LogEnd, POD, Record, RecordId, Timeline};
 
 pub(super) struct Played {
     changes: mpsc::UnboundedSender<RecordId>,
@@ -17,10 +17,15 @@ pub(super) struct Played {
     events: Mutex<BTreeSet<(RecordId, &'static str)>>,
 }
 
+/// Beside the test's pods, another namespace may have real ones.
+pub(super) fn is_played(pod: &Record) -> bool {
+    pod.latest["spec"]["nodeSelector"][crate::names::SIMULATED].is_string()
+}
+
 impl Played {
     /// Call it in the same edit that changes the record, so that no attempt is seen without its log.
     pub fn changed(&self, timeline: &mut Timeline, id: RecordId) {
-        if timeline.get(id).kind == POD {
+        if timeline.get(id).kind == POD && is_played(timeline.get(id)) {
             self.fill_logs(timeline, id);
             let _ = self.changes.send(id);
         }

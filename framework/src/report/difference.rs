@@ -12,7 +12,7 @@ const MOST_LINES: usize = 200;
 
 /// Each side is YAML, or `None` where the field was absent.
 #[derive(Debug, Serialize)]
-pub(super) struct Difference {
+pub(crate) struct Difference {
     path: String,
     before: Option<String>,
     after: Option<String>,
@@ -24,7 +24,15 @@ impl Difference {
     }
 }
 
-pub(super) fn between(before: &Value, after: &Value) -> Vec<Difference> {
+impl std::fmt::Display for Difference {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [before, after] = [&self.before, &self.after]
+            .map(|side| side.as_deref().unwrap_or("nothing").replace('\n', "\n    "));
+        write!(out, "{}: {before} -> {after}", self.path)
+    }
+}
+
+pub(crate) fn between(before: &Value, after: &Value) -> Vec<Difference> {
     let mut found = Vec::new();
     // Which of a Secret's values has changed is not told either.
     if after["kind"] == "Secret" {

@@ -1,6 +1,6 @@
 //! A timeline as a folder of files: JSON, YAML, logs and one page.
 
-mod difference;
+pub(crate) mod difference;
 mod folder;
 pub(crate) mod github;
 mod health;
@@ -33,6 +33,8 @@ pub(crate) struct Report {
     test: String,
     namespace: String,
     pub simulated: bool,
+    pub assumed: Vec<String>,
+    pub set_aside: Vec<String>,
     outcome: &'static str,
     started: String,
     duration: f64,
@@ -189,6 +191,8 @@ impl Report {
             test: test.to_owned(),
             namespace: namespace.to_owned(),
             simulated: false,
+            assumed: Vec::new(),
+            set_aside: Vec::new(),
             outcome: "passed",
             started: Timestamp::try_from(started).unwrap_or_default().to_string(),
             duration: seconds(now),

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use tokio::sync::{mpsc, oneshot};
 
+use super::adapting::Adaptation;
 use super::fleet;
 use super::nodes::SimulatedNodes;
 use super::player::Player;
@@ -13,10 +14,13 @@ use super::script::{PodScript, index_of};
 use super::state::{Command, Inbox, Message, Simulation};
 use crate::api::{Api, Collection, Removal};
 use crate::kinds::job;
-use crate::recorder::Recorder;
+use crate::recorder::{Logs, Recorder};
 use crate::sync::locked;
 use crate::timeline::{Fields, Object, RecordId, Timeline};
 use crate::{Context, Error, ErrorKind, Result};
+
+/// The pods of each further namespace begin so much later in the range of addresses.
+const ADDRESSES_APART: u32 = 8192;
 
 impl Simulation {
     /// Gives the recorder's namespace its default node, and plays its pods on the current runtime.
@@ -25,18 +29,51 @@ impl Simulation {
         recorder: &Arc<Recorder>,
         uid: &str,
         is_real_time: bool,
+        adaptation: Arc<Adaptation>,
     ) -> Result<Arc<Self>> {
-        let this = Arc::new(Self::new(api.under(&Context::new()), recorder.clone(), uid, is_real_time));
+        let this =
+            Arc::new(Self::new(api.under(&Context::new()), recorder.clone(), uid, is_real_time, adaptation));
         let changes = recorder.play_pods();
         let mut names = this.add_nodes(&api.context, &SimulatedNodes::new(1)).await?;
         locked(&this.nodes).default = names.pop();
-        this.spawn(this.clone().dispatch(changes));
+        this.spawn(this.clone().dispatch(changes, 0));
         this.spawn(this.clone().renew_leases());
         Ok(this)
     }
 
+    /// From now on, the workloads that the test writes to that namespace go to its nodes, and are played.
+    pub async fn play_in(&self, context: &Context, namespace: &str) -> Result {
+        let recorder = Recorder::new(&self.api, namespace, true, Logs::Whole);
+        let (other, changes) = (Arc::new(self.moved_to(recorder.clone())), recorder.play_pods());
+        for kind in ["Pod", "Job", "Event"] {
+            recorder.start_recording(context, Collection::of(kind, namespace).all()).await?;
+        }
+        let mut elsewhere = locked(&self.elsewhere);
+        if !self.adaptation.is_played(namespace) {
+            elsewhere.push(other.clone());
+            other.spawn(
+                other
+                    .clone()
+                    .dispatch(changes, ADDRESSES_APART * u32::try_from(elsewhere.len()).unwrap_or_default()),
+            );
+            locked(&self.namespaces).push(namespace.to_owned());
+            self.adaptation.play_in(namespace);
+        }
+        Ok(())
+    }
+
+    /// That of the test's own namespace, or of another in which its pods are played.
+    pub fn of_namespace(self: &Arc<Self>, namespace: &str) -> Option<Arc<Self>> {
+        self.with_others().into_iter().find(|it| it.recorder.namespace == namespace)
+    }
+
+    /// A sentence for each Secret and ConfigMap that was assumed.
+    pub fn assumed(&self) -> Vec<String> {
+        self.assumptions.all()
+    }
+
     /// Gives each pod on one of its nodes a player, and tells that of every change.
-    async fn dispatch(self: Arc<Self>, mut changes: mpsc::UnboundedReceiver<RecordId>) {
+    async fn dispatch(self: Arc<Self>, mut changes: mpsc::UnboundedReceiver<RecordId>, first_address: u32) {
         let (mut count, mut pods_by_work) = (0, HashMap::new());
         while let Some(id) = changes.recv().await {
             let timeline = self.recorder.timeline();
@@ -48,7 +85,7 @@ impl Simulation {
                 let work = (job.map_or(pod.uid(), |job| job["uid"].text()).to_owned(), index_of(&pod.latest));
                 let (earlier, (sender, inbox)) =
                     (pods_by_work.entry(work).or_insert(0), mpsc::unbounded_channel());
-                self.spawn(Player::new(&self, pod, count, *earlier).play(inbox));
+                self.spawn(Player::new(&self, pod, count, first_address + count, *earlier).play(inbox));
                 players.insert(id, Inbox { node: pod.node().to_owned(), sender });
                 (count, *earlier) = (count + 1, *earlier + 1);
             }
@@ -90,16 +127,18 @@ impl Simulation {
     }
 
     /// What makes the test's result doubtful: writes that were refused, and scripts that nothing followed.
-    pub fn doubts(&self) -> Vec<String> {
+    pub fn doubts(self: &Arc<Self>) -> Vec<String> {
         let mut doubts = locked(&self.faults).clone();
-        let has_played = !locked(&self.players).is_empty();
+        let has_played = self.with_others().iter().any(|it| !locked(&it.players).is_empty());
         doubts.extend(locked(&self.scripts).unused().into_iter().filter(|_| has_played));
         doubts
     }
 
     /// From here on every pod stops at once when it is deleted, even on a lost node.
-    pub fn close(&self) {
-        self.is_closing.store(true, Ordering::Relaxed);
+    pub fn close(self: &Arc<Self>) {
+        for simulation in self.with_others() {
+            simulation.is_closing.store(true, Ordering::Relaxed);
+        }
         self.wake_players();
     }
 

@@ -137,7 +137,7 @@ impl Simulation {
     }
 
     /// Cuts a node off, or connects it again.
-    pub async fn set_lost(&self, context: &Context, name: &str, is_lost: bool) -> Result {
+    pub async fn set_lost(self: &Arc<Self>, context: &Context, name: &str, is_lost: bool) -> Result {
         let was_lost =
             locked(&self.nodes).by_name.get_mut(name).map(|it| std::mem::replace(&mut it.is_lost, is_lost));
         let usage = |why: &str| Error::new(ErrorKind::Usage, format!("node {name} {why}"));
@@ -154,10 +154,12 @@ impl Simulation {
         api.patch(&collection(), name, "/status", &status).await?;
         if is_lost {
             let mut replies = Vec::new();
-            for inbox in locked(&self.players).values().filter(|inbox| inbox.node == name) {
-                let (reply, answer) = oneshot::channel();
-                drop(inbox.sender.send(Message::Command(Command::LoseNode, reply)));
-                replies.push(answer);
+            for simulation in self.with_others() {
+                for inbox in locked(&simulation.players).values().filter(|inbox| inbox.node == name) {
+                    let (reply, answer) = oneshot::channel();
+                    drop(inbox.sender.send(Message::Command(Command::LoseNode, reply)));
+                    replies.push(answer);
+                }
             }
             context.bound("the node's pods to turn unready", join_all(replies)).await?;
         }

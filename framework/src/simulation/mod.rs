@@ -6,11 +6,14 @@
 //! | --- | --- |
 //! | `script`, `nodes` | what a test describes: what containers do, and the nodes that they do it on |
 //! | `kubelet` | a pure model: from a pod, its scripts and the time, to its status, Events and output |
+//! | `adapting`, `assumptions` | what stands in for the work of pods that do not run |
 //! | `state` | what one namespace's players share |
 //! | `events`, `player` | writing one pod's results to the API server |
 //! | `fleet` | creating, losing and removing nodes |
 //! | `control` | starting and ending it all, and the test's commands |
 
+mod adapting;
+mod assumptions;
 mod control;
 mod events;
 mod fleet;
@@ -20,6 +23,7 @@ mod player;
 mod script;
 mod state;
 
+pub(crate) use adapting::{Adaptation, Choices, is_set_aside, without_node_selector};
 pub(crate) use control::remove_abandoned;
 pub use nodes::SimulatedNodes;
 pub(crate) use nodes::{LABEL, steer};

@@ -9,6 +9,8 @@ pub(crate) use crate::names::SIMULATED as LABEL;
 use crate::timeline::Object;
 use crate::{Error, ErrorKind, Result};
 
+/// The annotation with the node selector that the pods of a namespace get.
+pub(super) const SELECTOR: &str = "scheduler.alpha.kubernetes.io/node-selector";
 /// Kubernetes' own limit for a cluster.
 const MOST: u32 = 5000;
 /// The type, status, reason and message of each condition.
@@ -122,7 +124,7 @@ pub(crate) fn steer(metadata: &mut Value) {
     let name = metadata["name"].clone();
     let tolerations = json!([{"key": LABEL, "operator": "Equal", "value": name, "effect": "NoSchedule"}]);
     let annotations = json!({
-        "scheduler.alpha.kubernetes.io/node-selector": format!("{LABEL}={}", name.as_str().unwrap_or_default()),
+        SELECTOR: format!("{LABEL}={}", name.as_str().unwrap_or_default()),
         "scheduler.alpha.kubernetes.io/defaultTolerations": tolerations.to_string(),
     });
     json_patch::merge(metadata, &json!({"labels": {LABEL: "true"}, "annotations": annotations}));

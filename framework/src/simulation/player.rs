@@ -7,6 +7,7 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::assumptions::Actor;
 use super::events::Events;
 use super::kubelet::{self, Addresses, BACKDATING, Effects, Objects, Surroundings, timestamp};
 use super::state::{Command, Message, Simulation};
@@ -33,16 +34,25 @@ pub(super) struct Player {
     /// The status that was last written, and the resource version that this gave.
     written: (String, u64),
     is_removed: bool,
+    /// Held while it runs, once its rights have been noted for the assumptions.
+    running: Option<Arc<()>>,
 }
 
 impl Player {
     /// For the namespace's `number`-th pod, whose work `earlier` pods have tried.
-    pub fn new(simulation: &Arc<Simulation>, pod: &Record, number: u32, earlier: u32) -> Self {
+    pub fn new(
+        simulation: &Arc<Simulation>,
+        pod: &Record,
+        number: u32,
+        address_number: u32,
+        earlier: u32,
+    ) -> Self {
         // This range is set aside for benchmarks, and leads nowhere.
         let address =
             |range: u32, number: u32| std::net::Ipv4Addr::from_bits(range + 1 + number % 0xFFFE).to_string();
         let node = pod.node().rsplit('-').next().and_then(|number| number.parse().ok()).unwrap_or(0);
-        let addresses = Addresses { pod: address(0xC612_0000, number), node: address(0xC613_0000, node) };
+        let addresses =
+            Addresses { pod: address(0xC612_0000, address_number), node: address(0xC613_0000, node) };
         Self {
             simulation: simulation.clone(),
             id: pod.id,
@@ -55,6 +65,7 @@ impl Player {
             events: Events::new(simulation.clone(), &pod.latest, number < PODS_WITH_EVERY_EVENT),
             written: (String::new(), 0),
             is_removed: false,
+            running: None,
         }
     }
 
@@ -130,6 +141,16 @@ impl Player {
         let Effects { events, printed } = std::mem::take(&mut self.effects);
         simulation.recorder.print(self.id, printed);
         simulation.recorder.note_events(self.id, events.iter().map(|event| event.reason));
+        // Its end must not be told before its rights are known, since Helm then deletes a hook's Role.
+        if self.model.is_final() {
+            self.running = None;
+        } else if self.running.is_none()
+            && self.model.has_started()
+            && let Some(actor) = self.actor()
+        {
+            let namespaces = locked(&simulation.namespaces).clone();
+            self.running = Some(simulation.assumptions.enter(&simulation.api, &actor, &namespaces).await?);
+        }
         let text = status.to_string();
         if text != self.written.0 {
             self.written = (text, self.patch("/status", json!({"status": status})).await?);
@@ -153,6 +174,16 @@ impl Player {
         !pod.exists() || (self.simulation.is_emptying.is_raised() && is_unheld)
     }
 
+    /// `None` unless the test has asked for assumptions.
+    fn actor(&self) -> Option<Actor> {
+        let timeline = self.simulation.recorder.timeline();
+        self.simulation
+            .adaptation
+            .choices
+            .assumes_created
+            .then(|| Actor::of(&timeline, timeline.get(self.id)))
+    }
+
     async fn objects(&self) -> Result<Objects> {
         let (Simulation { api, recorder, .. }, mut objects) = (&*self.simulation, Objects::new());
         let wanted = {
@@ -163,6 +194,10 @@ impl Player {
         for (kind, name) in wanted.into_iter().flatten() {
             if let Some(object) = api.get(&Collection::of(kind, &recorder.namespace), &name).await? {
                 objects.insert((kind, name), object);
+            } else if let Some(actor) = self.actor()
+                && self.simulation.assumptions.assume(api, &actor, kind, &name).await?
+            {
+                objects.insert((kind, name), Value::Null);
             }
         }
         Ok(objects)

@@ -8,6 +8,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tracing::Instrument;
 
+use super::adapting::Adaptation;
+use super::assumptions::Assumptions;
 use super::script::{PodScript, Scripts};
 use crate::api::{AT_ONCE, Api};
 use crate::recorder::Recorder;
@@ -17,11 +19,17 @@ use crate::timeline::RecordId;
 pub(crate) struct Simulation {
     /// Its context ends with the simulation.
     pub(super) api: Api,
-    pub(super) recorder: Arc<Recorder>,
+    pub recorder: Arc<Recorder>,
     pub(super) namespace_uid: String,
     pub(super) is_real_time: bool,
-    pub(super) scripts: Mutex<Scripts>,
-    pub(super) nodes: Mutex<Nodes>,
+    pub adaptation: Arc<Adaptation>,
+    pub(super) assumptions: Arc<Assumptions>,
+    pub(super) scripts: Arc<Mutex<Scripts>>,
+    pub(super) nodes: Arc<Mutex<Nodes>>,
+    /// One for each other namespace in which the test's pods are played. They share all that is in an `Arc` here.
+    pub(super) elsewhere: Mutex<Vec<Arc<Simulation>>>,
+    /// The names of those namespaces, and the test's own.
+    pub(super) namespaces: Arc<Mutex<Vec<String>>>,
     pub(super) players: Mutex<HashMap<RecordId, Inbox>>,
     /// Each request takes a connection, so only a few are sent at once.
     pub(super) requests: Semaphore,
@@ -29,7 +37,7 @@ pub(crate) struct Simulation {
     /// Teardown is deleting every pod with no grace period, so only those that a finalizer holds are still played.
     pub is_emptying: Flag,
     /// What the API server has refused.
-    pub(super) faults: Mutex<Vec<String>>,
+    pub(super) faults: Arc<Mutex<Vec<String>>>,
 }
 
 #[derive(Default)]
@@ -67,20 +75,53 @@ pub(super) enum Command {
 }
 
 impl Simulation {
-    pub(super) fn new(api: Api, recorder: Arc<Recorder>, namespace_uid: &str, is_real_time: bool) -> Self {
+    pub(super) fn new(
+        api: Api,
+        recorder: Arc<Recorder>,
+        namespace_uid: &str,
+        is_real_time: bool,
+        adaptation: Arc<Adaptation>,
+    ) -> Self {
         Self {
             api,
+            namespaces: Arc::new(vec![recorder.namespace.clone()].into()),
             recorder,
             namespace_uid: namespace_uid.to_owned(),
             is_real_time,
-            scripts: Mutex::default(),
-            nodes: Mutex::default(),
+            adaptation,
+            assumptions: Arc::default(),
+            scripts: Arc::default(),
+            nodes: Arc::default(),
+            elsewhere: Mutex::default(),
             players: Mutex::default(),
             requests: Semaphore::new(AT_ONCE),
             is_closing: AtomicBool::new(false),
             is_emptying: Flag::default(),
-            faults: Mutex::default(),
+            faults: Arc::default(),
         }
+    }
+
+    /// The same simulation, for the pods of another namespace.
+    pub(super) fn moved_to(&self, recorder: Arc<Recorder>) -> Self {
+        Self {
+            assumptions: self.assumptions.clone(),
+            scripts: self.scripts.clone(),
+            nodes: self.nodes.clone(),
+            namespaces: self.namespaces.clone(),
+            faults: self.faults.clone(),
+            ..Self::new(
+                self.api.clone(),
+                recorder,
+                &self.namespace_uid,
+                self.is_real_time,
+                self.adaptation.clone(),
+            )
+        }
+    }
+
+    /// This, and those of the other namespaces.
+    pub(super) fn with_others(self: &Arc<Self>) -> Vec<Arc<Self>> {
+        [self.clone()].into_iter().chain(locked(&self.elsewhere).clone()).collect()
     }
 
     /// Since the Unix epoch, on a clock that never goes back.
@@ -100,8 +141,10 @@ impl Simulation {
         locked(&self.nodes).by_name.get(node).is_some_and(|node| node.is_lost)
     }
 
-    pub(super) fn wake_players(&self) {
-        locked(&self.players).values().for_each(|inbox| drop(inbox.sender.send(Message::Look)));
+    pub(super) fn wake_players(self: &Arc<Self>) {
+        for simulation in self.with_others() {
+            locked(&simulation.players).values().for_each(|inbox| drop(inbox.sender.send(Message::Look)));
+        }
     }
 
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

@@ -2,9 +2,11 @@
 
 mod helm;
 mod program;
+mod sources;
 mod toolbox;
 
 pub(crate) use helm::unfinished_hooks;
 pub use helm::{Chart, Hook, Release, Upgrade};
 pub use program::{Program, ProgramOutput};
+pub use sources::LocalChart;
 pub(crate) use toolbox::Toolbox;

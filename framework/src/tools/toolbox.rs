@@ -22,7 +22,9 @@ const STOPPING: Duration = Duration::from_secs(3);
 
 pub(crate) struct Toolbox {
     pub(super) scope: Scope,
-    cluster: Cluster,
+    pub(super) cluster: Cluster,
+    /// The test's namespace, which has the folders. That of the scope is Helm's default.
+    home: String,
     kubeconfig: OnceLock<PathBuf>,
     /// Cancelled once what dead tests left is gone, which could otherwise stand in an install's way.
     pub swept: Context,
@@ -39,7 +41,22 @@ pub(super) struct Started<'a> {
 
 impl Toolbox {
     pub fn new(scope: Scope, cluster: Cluster) -> Self {
-        Self { scope, cluster, kubeconfig: OnceLock::new(), swept: Context::new() }
+        Self {
+            home: scope.namespace.clone(),
+            scope,
+            cluster,
+            kubeconfig: OnceLock::new(),
+            swept: Context::new(),
+        }
+    }
+
+    /// The same, with Helm at work in that scope.
+    pub(super) fn within(&self, scope: Scope) -> Self {
+        Self { home: self.home.clone(), swept: self.swept.clone(), ..Self::new(scope, self.cluster.clone()) }
+    }
+
+    pub(super) fn is_at_home(&self) -> bool {
+        self.scope.namespace == self.home
     }
 
     pub fn kubeconfig(&self) -> Result<&Path> {
@@ -51,13 +68,13 @@ impl Toolbox {
         if let Some(path) = self.kubeconfig.get() {
             return Ok(path);
         }
-        let path = self.cluster.write_kubeconfig(&self.scope.namespace)?;
+        let path = self.cluster.write_kubeconfig(&self.home)?;
         Ok(self.kubeconfig.get_or_init(|| path))
     }
 
     /// Writing the kubeconfig makes it.
     pub fn folder(&self) -> Result<PathBuf> {
-        self.written_kubeconfig().map(|_| self.cluster.tools_folder(&self.scope.namespace))
+        self.written_kubeconfig().map(|_| self.cluster.tools_folder(&self.home))
     }
 
     pub async fn run(&self, context: &Context, program: Program) -> Result<ProgramOutput> {
@@ -78,6 +95,9 @@ impl Toolbox {
         context.bound("the sweep of what dead tests left", self.swept.done()).await?;
         let command = Command::new(name, ErrorKind::Usage).args(arguments).in_folder(program.folder);
         let mut command = isolated(command, self.kubeconfig()?, &self.folder()?);
+        if !self.is_at_home() {
+            command = command.env("HELM_NAMESPACE", &self.scope.namespace);
+        }
         command = program.env.iter().fold(command, |command, (name, value)| command.env(name, value));
         if let Some(bytes) = &program.stdin {
             let mut file = tempfile::tempfile()?;

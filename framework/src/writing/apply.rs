@@ -44,7 +44,13 @@ impl Scope {
                 .advise(Remedy::ChooseNamespace));
             }
         }
-        let writes: Vec<_> = documents.iter_mut().map(|document| self.place(document, mode)).collect();
+        let mut writes: Vec<_> = documents.iter_mut().map(|document| self.place(document, mode)).collect();
+        Box::pin(self.prepare_to_play(&api, &documents.iter().map(|it| &it.body).collect::<Vec<_>>()))
+            .await?;
+        if let Some(owner) = self.owner.as_ref().filter(|_| matches!(mode, Mode::Apply)) {
+            (documents, writes) =
+                documents.into_iter().zip(writes).filter(|(it, _)| !owner.leaves_out(&it.body)).unzip();
+        }
         let mut existing = match &self.owner {
             Some(owner) => {
                 let objects: Vec<_> =

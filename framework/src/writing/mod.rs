@@ -3,5 +3,6 @@
 mod apply;
 pub(crate) mod delete;
 pub(crate) mod patch;
+mod playing;
 
 pub(crate) use apply::Mode;

@@ -103,7 +103,11 @@ pub(crate) async fn unless_installed(
 
 /// Makes the next install of these documents apply them again.
 pub(crate) fn forget(folder: &Folder, documents: &[Document]) {
-    let record = record_of(folder, &Installed::of(documents).key());
+    forget_key(folder, &Installed::of(documents).key());
+}
+
+pub(crate) fn forget_key(folder: &Folder, key: &str) {
+    let record = record_of(folder, key);
     for path in [record.with_extension("objects"), record] {
         let _ = std::fs::remove_file(path);
     }

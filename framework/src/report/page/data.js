@@ -22,6 +22,7 @@
  * @typedef {{message: string, file: ?string, line: ?number,
  *   cause: ?{object?: string, program?: number, request?: number}}} Failure
  * @typedef {{test: string, namespace: string, simulated: boolean, outcome: string, started: string, duration: number,
+ *   assumed: string[], set_aside: string[],
  *   failures: Failure[], objects: Item[], events: ClusterEvent[], waits: Wait[], programs: Program[],
  *   requests: Call[], gaps: {kind: string, from: number, to: number, cause: string}[]}} TestReport
  *

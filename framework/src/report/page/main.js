@@ -93,9 +93,12 @@ function drawHeader() {
     seconds(report.duration),
     counted(report.objects.filter((item) => item.kind === "Pod").length, "pod"),
     `${report.simulated ? "simulated " : ""}namespace ${report.namespace}`,
+    report.assumed.length > 0 && `${report.assumed.length} assumed`,
+    report.set_aside.length > 0 && `${report.set_aside.length} set aside`,
     `${report.started.slice(0, 19).replace("T", " ")} UTC`,
   ];
   byId("facts").textContent = facts.filter(Boolean).join(" · ");
+  byId("facts").title = [...report.assumed, ...report.set_aside].join("\n");
   const guess = likeliestCause();
   const causes = report.failures.map((failure, index) => {
     const [[headline, ...rest], cause] = [failure.message.split("\n"), causeOf(failure)];

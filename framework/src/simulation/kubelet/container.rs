@@ -17,6 +17,8 @@ const SPEED_UP: u32 = 100;
 
 pub(super) struct Container {
     pub name: String,
+    /// That of its spec, as the kubelet has last seen it.
+    pub image: String,
     pub role: Role,
     readiness_probe: Probe,
     startup_probe: Probe,
@@ -62,6 +64,7 @@ impl Container {
         let list = if role == Role::Main { "containers" } else { "initContainers" };
         Self {
             name: name.to_owned(),
+            image: spec["image"].text().to_owned(),
             role,
             readiness_probe: Probe::of(spec, "readinessProbe"),
             startup_probe: Probe::of(spec, "startupProbe"),

@@ -71,6 +71,10 @@ impl Pod {
         self.is_final
     }
 
+    pub fn has_started(&self) -> bool {
+        self.containers.iter().any(|it| it.run.is_some())
+    }
+
     /// When to call `sync` again, even if nothing else changes.
     pub fn due(&self) -> Option<Duration> {
         self.due.filter(|_| !self.is_final)
@@ -113,6 +117,7 @@ impl Pod {
             if container.run.is_none() && container.previous.is_none() {
                 around.scripts.note(pod, &container.name, container.role);
             }
+            pod.container(&container.name)["image"].text().clone_into(&mut container.image);
             container.advance(now, effects);
         }
         let deadline =

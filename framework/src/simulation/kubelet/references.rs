@@ -13,7 +13,7 @@ const CSI_DRIVER: &str = "CSIDriver";
 /// Every pod mounts it, and it exists before a namespace is handed to its test.
 const ROOT_CERTIFICATE: &str = "kube-root-ca.crt";
 
-/// Those that exist, by kind and name.
+/// Those that exist, by kind and name. One that is assumed is null, and has every key.
 pub(crate) type Objects = HashMap<(&'static str, String), Value>;
 
 struct Reference<'a> {
@@ -40,6 +40,7 @@ impl<'a> Reference<'a> {
         about_key: impl Fn(&str) -> String,
     ) -> Option<String> {
         match objects.get(&(self.kind, self.name.to_owned())) {
+            Some(Value::Null) => None,
             Some(object) => {
                 let is_missing = |key: &&str| fields.iter().all(|field| object[field].get(key).is_none());
                 self.keys.iter().copied().find(is_missing).map(about_key)

@@ -153,7 +153,7 @@ impl Pod {
         };
         let spec = pod.container(&container.name);
         let mut status = json!({
-            "name": container.name, "image": spec["image"], "imageID": "", "restartCount": container.restarts,
+            "name": container.name, "image": container.image, "imageID": "", "restartCount": container.restarts,
             "ready": container.is_ready(), "started": container.is_started(), "containerID": run.map(id),
         });
         if let Some(run) = run {

@@ -50,6 +50,13 @@ impl Chart {
         })
     }
 
+    #[track_caller]
+    pub(crate) fn install_for_all_tests(self) -> Wait {
+        Wait::new(&self.helm.toolbox.scope.defaults.clone(), async move |terms| {
+            Box::pin(self.helm.install_for_all_tests(&terms, &self.options)).await
+        })
+    }
+
     /// The release that this makes, for a test that upgrades or uninstalls one whose install has failed.
     #[must_use]
     pub fn release(&self) -> Release {

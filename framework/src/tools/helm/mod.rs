@@ -1,16 +1,21 @@
 //! Helm, by running the real program while kindtest watches.
 
+mod changes;
 mod chart;
 mod delay;
+mod deploy;
+mod for_all_tests;
 mod hook;
 mod operation;
 mod preview;
 mod printed;
 mod release;
 mod rendering;
+mod stored;
 mod unfinished;
 mod values;
 mod watch;
+mod workloads;
 
 pub use chart::Chart;
 pub use hook::Hook;

@@ -23,11 +23,12 @@ pub(super) struct Preview {
 
 impl Helm {
     pub(super) async fn preview(&self, context: &Context, verb: &str, options: &Options) -> Result<Preview> {
-        let has_definitions = verb == "install" && !options.has("--skip-crds");
+        let has_definitions = (verb == "install" || self.is_for_all_tests()) && !options.has("--skip-crds");
         let mut program = Program::new(["helm", "template"]);
         if has_definitions {
             program = program.arg("--include-crds");
-        } else if verb == "upgrade" {
+        }
+        if verb == "upgrade" {
             program = program.arg("--is-upgrade");
             if !options.has("--reset-values") {
                 program = program.arg("--values=-").stdin(self.deployed_values(context).await);
@@ -47,7 +48,7 @@ impl Helm {
                 let (definitions, objects) = printed::by_folder(&text);
                 return Ok(Preview {
                     definitions: printed::documents(&definitions)?,
-                    objects: printed::documents(&objects)?,
+                    objects: printed::skimmed(&objects)?,
                 });
             }
         }

@@ -1,6 +1,8 @@
 //! Reads the objects that Helm prints.
 
 use std::collections::HashSet;
+use std::fmt::Write;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
 
@@ -12,6 +14,25 @@ pub(super) fn documents(printed: &str) -> Result<Vec<Document>> {
     let is_notice = |line: &&str| line.starts_with("Pulled: ") || line.starts_with("Digest: ");
     let text = printed.lines().skip_while(is_notice).collect::<Vec<_>>().join("\n");
     Manifest::text(text).nameless().allow_other_namespaces().documents_if_any()
+}
+
+/// As `documents`, with a digest in place of each CRD's schemas. Those can be megabytes, and only the server reads them.
+pub(super) fn skimmed(printed: &str) -> Result<Vec<Document>> {
+    let (mut text, mut lines) = (String::new(), printed.lines().peekable());
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    while let Some(line) = lines.next() {
+        text.push_str(line);
+        if line.trim() == "openAPIV3Schema:" {
+            let mut digest = DefaultHasher::new();
+            while let Some(inner) = lines.next_if(|it| it.trim().is_empty() || indent(it) > indent(line)) {
+                inner.hash(&mut digest);
+            }
+            let _ = write!(text, " {{digest: '{:x}'}}", digest.finish());
+        }
+        text.push('\n');
+    }
+    // An anchor may have been within a schema.
+    documents(&text).or_else(|_| documents(printed))
 }
 
 /// Parts what `helm template --include-crds` prints into the files of `crds/`, and the rest.
@@ -31,15 +52,20 @@ pub(super) fn by_folder(printed: &str) -> (String, String) {
     (definitions, others)
 }
 
-/// Has `edit` change the objects among what Helm has rendered. Those for which it returns false stay as they were written.
+/// Has `edit` change the objects among what Helm has rendered. Those for which it returns false stay as they were written,
+/// and those that it sets to null are left out.
 pub(super) fn edited(rendered: &str, edit: impl Fn(&mut Value) -> bool) -> String {
     let edit_one = |text: &str| {
         // Parsing a large CRD takes seconds.
-        let may_change = ["admissionregistration.k8s.io", "DaemonSet"].iter().any(|sign| text.contains(sign));
+        let may_change = !text.contains("openAPIV3Schema") || text.contains("conversionReviewVersions");
         let mut objects = documents(Some(text).filter(|_| may_change)?).ok()?;
         let edits = objects.iter_mut().filter_map(|it| edit(&mut it.body).then_some(())).count();
         let source = text.lines().find(|line| line.starts_with("# Source: ")).unwrap_or("#");
-        let texts: Vec<_> = objects.iter().map(|it| format!("\n{source}\n{:#}\n", it.body)).collect();
+        let texts: Vec<_> = objects
+            .iter()
+            .filter(|it| !it.body.is_null())
+            .map(|it| format!("\n{source}\n{:#}\n", it.body))
+            .collect();
         (edits > 0).then(|| texts.join("---"))
     };
     let texts: Vec<_> =

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::operation::Helm;
 use super::values::{Options, value_methods};
 use crate::wait::Terms;
-use crate::{Applied, Context, Result, Wait};
+use crate::{Applied, Context, Manifest, Result, Wait};
 
 /// An installed chart. Teardown removes it, with what it has put outside the namespace.
 ///
@@ -59,6 +59,15 @@ impl Release {
     pub fn hooks(&self) -> Wait<Applied> {
         self.wait(async |helm, terms| {
             Ok(Applied::new(helm.hooks(&terms).await?, &helm.toolbox.scope.defaults))
+        })
+    }
+
+    /// The hooks of its latest revision, as Helm has rendered them. For the CLI.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn rendered_hooks(&self) -> Wait<Vec<Manifest>> {
+        self.wait(async |helm, terms| {
+            Ok(helm.get(&terms.context, "hooks").await?.into_iter().map(Manifest::of_document).collect())
         })
     }
 

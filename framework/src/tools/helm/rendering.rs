@@ -53,10 +53,19 @@ impl PostRenderer {
         loop {
             if input.exists() {
                 let rendered = std::fs::read_to_string(&input)?;
-                std::fs::write(&part, printed::edited(&rendered, |body| owner.adapt(body)))?;
+                std::fs::write(&part, printed::edited(&rendered, |body| adapt(owner, body)))?;
                 std::fs::remove_file(&input).and_then(|()| std::fs::rename(&part, &output))?;
             }
             tokio::time::sleep(LOOKING).await;
         }
     }
+}
+
+/// Returns whether that has changed the object. One that is left out becomes null.
+pub(super) fn adapt(owner: &Owner, body: &mut serde_json::Value) -> bool {
+    if owner.leaves_out(body) {
+        body.take();
+        return true;
+    }
+    owner.adapt(body)
 }

@@ -1,6 +1,10 @@
 //! Values as Helm's flags.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::tools::LocalChart;
+use crate::{Context, Result};
 
 /// Helm reads a comma as the start of another pair, and a brace as the start of a list.
 fn pair(flag: &str, key: &str, value: &str) -> OsString {
@@ -103,6 +107,26 @@ impl Options {
         self.arguments.iter().any(|it| {
             it.to_string_lossy().split('=').next() == Some(flag) && !it.to_string_lossy().ends_with("=false")
         })
+    }
+
+    /// `None` where the arguments ask Helm itself to fetch it in some way.
+    pub async fn local_chart(&self, context: &Context) -> Result<Option<LocalChart>> {
+        if ["--repo", "--verify", "--dependency-update", "--repository-config"]
+            .iter()
+            .any(|flag| self.has(flag))
+        {
+            return Ok(None);
+        }
+        Box::pin(LocalChart::get(context, &self.chart, &self.source())).await.map(Some)
+    }
+
+    /// The files that its arguments name.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let words = self.picked(&["--values", "-f", "--set-file"], &[]);
+        let paths = words.iter().flat_map(|it| {
+            it.to_string_lossy().split(['=', ',', '"']).map(PathBuf::from).collect::<Vec<_>>()
+        });
+        paths.filter(|path| path.is_file()).collect()
     }
 
     /// Those of the arguments that say where the chart comes from.

@@ -1,6 +1,6 @@
 //! Judges a release's workloads and hooks while Helm is at work.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,10 +10,12 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
 use super::{Hook, delay};
-use crate::api::Collection;
+use crate::api::{Collection, Query};
 use crate::managers::goal;
 use crate::manifest::Document;
+use crate::names::HELM_NAMESPACE;
 use crate::recorder::Recorder;
+use crate::sync::locked;
 use crate::timeline::{Fields, Object, Record, RecordId, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
@@ -28,8 +30,13 @@ const APPLYING: Duration = Duration::from_secs(5);
 type Hooks<'a> = &'a (dyn Fn() -> BoxFuture<'a, Option<Vec<Document>>> + Sync);
 
 pub(super) struct Watch<'a> {
-    scope: &'a Scope,
+    /// In the namespace that it watches.
+    scope: Scope,
     recorder: Arc<Recorder>,
+    /// What it records there.
+    queries: Vec<Query>,
+    /// That of the release.
+    home: &'a str,
     terms: &'a Terms,
     release: &'a str,
     hooks: Hooks<'a>,
@@ -48,60 +55,107 @@ pub(super) enum Trouble {
 }
 
 impl<'a> Watch<'a> {
+    /// One for the release's namespace, and one for each other that the objects name. In those, only they are watched.
     pub async fn begin(
         scope: &'a Scope,
         terms: &'a Terms,
         release: &'a str,
         awaits_workloads: bool,
         hooks: Hooks<'a>,
-    ) -> Result<Self> {
-        let recorder = scope
+        objects: &[Document],
+    ) -> Result<Vec<Self>> {
+        let test = scope
             .test
             .as_ref()
-            .map(|test| test.recorder.clone())
             .ok_or_else(|| Error::new(ErrorKind::Usage, "Helm needs a test's namespace"))?;
-        catch_up(&recorder, &terms.context).await?;
-        let earlier =
-            recorder.timeline().records().iter().map(|record| (record.id, record.generation())).collect();
-        Ok(Self { scope, terms, release, hooks, awaits_workloads, earlier, began: recorder.now(), recorder })
+        let mut queries = BTreeMap::from([(scope.namespace.as_str(), Vec::new())]);
+        for workload in
+            objects.iter().filter(|it| kinds::is_workload(&it.kind()) && !it.body.name().is_empty())
+        {
+            let namespace = workload.namespace().unwrap_or(&scope.namespace);
+            let query = Collection::of(&workload.kind().name, namespace).all().named(workload.body.name());
+            queries.entry(namespace).or_default().push(query);
+        }
+        let mut watches = Vec::new();
+        for (namespace, mut queries) in queries {
+            let there = scope.within(namespace);
+            let recorder = if namespace == test.recorder.namespace {
+                queries = kinds::TABLE.map(|entry| Collection::of(&entry.kind.name, namespace).all()).into();
+                test.recorder.clone()
+            } else {
+                let own = || Recorder::new(&scope.api, namespace, false, scope.logs);
+                let recorder = there.played().map_or_else(own, |it| it.recorder.clone());
+                locked(&test.other_recorders).push(recorder.clone());
+                recorder
+            };
+            catch_up(&recorder, &terms.context, &queries).await?;
+            let earlier =
+                recorder.timeline().records().iter().map(|record| (record.id, record.generation())).collect();
+            let (home, began) = (&scope.namespace, recorder.now());
+            watches.push(Self {
+                scope: there,
+                recorder,
+                queries,
+                home,
+                terms,
+                release,
+                hooks,
+                awaits_workloads,
+                earlier,
+                began,
+            });
+        }
+        Ok(watches)
     }
 
     /// Returns the first reason why Helm is waiting in vain, or why the time has run out.
-    pub async fn trouble(&self) -> Trouble {
+    pub async fn first_trouble_of(watches: &[Self]) -> Trouble {
+        let mut troubles: FuturesUnordered<_> = watches.iter().map(Self::trouble).collect();
+        while let Some(trouble) = troubles.next().await {
+            if let Some(trouble) = trouble {
+                return trouble;
+            }
+        }
+        let Self { scope, recorder, terms, release, .. } =
+            watches.iter().find(|it| it.scope.namespace == it.home).unwrap_or(&watches[0]);
+        let (kind, ended) = terms.context.interruption();
+        let error = Error::new(
+            kind,
+            format!("{ended} after {} waiting for Helm", crate::text::seconds(terms.began.elapsed())),
+        );
+        scope.learn_secrets(&terms.context.overtime(GATHERING)).await;
+        let error = error.details(explain::summary(&recorder.timeline()));
+        Trouble::Other(delay::name_objects(error, scope, &terms.context, release).await)
+    }
+
+    /// `None` if the time has run out with nothing here to blame.
+    async fn trouble(&self) -> Option<Trouble> {
         let (mut waits, mut watched) = (FuturesUnordered::new(), Vec::new());
-        let (context, mut is_over) = (&self.terms.context, None);
+        let (context, mut is_over) = (&self.terms.context, false);
         loop {
             let more = |timeline: &Timeline, now| {
                 let (mut due, wake) = self.due(timeline, now);
                 due.retain(|record| !watched.contains(&record.id));
                 let due: Vec<_> = due
                     .into_iter()
-                    .map(|it| (it.id, is_awaited_hook(it), Subject::recorded(self.scope, &self.recorder, it)))
+                    .map(|it| {
+                        (it.id, is_awaited_hook(it), Subject::recorded(&self.scope, &self.recorder, it))
+                    })
                     .collect();
                 if due.is_empty() { ControlFlow::Continue(wake) } else { ControlFlow::Break(due) }
             };
             tokio::select! {
-                Some(ended) = waits.next() => if let Some(trouble) = ended { return trouble },
-                found = self.recorder.until(context, "Helm", more), if is_over.is_none() => match found {
-                    Ok(due) => for (id, is_hook, subject) in due {
-                        watched.push(id);
-                        waits.push(if is_hook { self.hooks_trouble(subject).boxed() } else { self.first_trouble(subject).boxed() });
-                    },
-                    Err(interruption) => is_over = Some(interruption),
-                },
-                else => break,
+                            Some(ended) = waits.next() => if let Some(trouble) = ended { return Some(trouble) },
+                            found = self.recorder.until(context, "Helm", more), if !is_over => match found {
+                                Ok(due) => for (id, is_hook, subject) in due {
+                                    watched.push(id);
+                                    waits.push(if is_hook { self.hooks_trouble(subject).boxed() } else { self.first_trouble(subject).boxed() });
+                                },
+                                Err(_) => is_over = true,
+                            },
+                            else => return None,
             }
         }
-        // No workload is to blame.
-        let error = is_over.unwrap_or_else(|| Error::new(ErrorKind::Other, "the watch ended"));
-        let waited = format!(
-            "{} after {} waiting for Helm",
-            context.interruption().1,
-            crate::text::seconds(self.terms.began.elapsed())
-        );
-        self.scope.learn_secrets(&context.overtime(GATHERING)).await;
-        let error = error.reworded(waited).details(explain::summary(&self.recorder.timeline()));
-        Trouble::Other(delay::name_objects(error, self.scope, context, self.release).await)
     }
 
     /// The workloads to judge by now, and when more may be due even if nothing changes.
@@ -117,6 +171,7 @@ impl<'a> Watch<'a> {
         let is_due = |it: &&Record| {
             let is_untouched = self.earlier.get(&it.id) == Some(&it.generation());
             let is_released = it.annotation("meta.helm.sh/release-name") == Some(self.release)
+                && it.annotation(HELM_NAMESPACE) == Some(self.home)
                 && it.terminating.is_none()
                 && Hook::of(&it.latest).is_none();
             self.awaits_workloads
@@ -136,9 +191,6 @@ impl<'a> Watch<'a> {
 
     /// `None` once it has completed, or Helm has deleted it.
     async fn first_trouble(&self, subject: Arc<Subject>) -> Option<Trouble> {
-        if let Err(refusal) = self.scope.refuse_if_unplayable(&subject.kind) {
-            return Some(Trouble::Other(refusal));
-        }
         // Whether there are other workloads beside it shows only at the end.
         if goal::fits_no_node(&subject, self.terms).await.ok()? {
             return None;
@@ -199,12 +251,12 @@ impl<'a> Watch<'a> {
         hooks: Option<&[Document]>,
         is_wanted: impl Fn(&Record) -> bool,
     ) -> Result<Vec<Arc<Subject>>> {
-        catch_up(&self.recorder, &terms.context).await?;
+        catch_up(&self.recorder, &terms.context, &self.queries).await?;
         let timeline = self.recorder.timeline();
         let due = self.due(&timeline, Duration::MAX).0.into_iter();
         let wanted = due.filter(|it| is_wanted(it) && !kinds::rules(&it.kind).fits_no_node(it));
         let own = |it: &Record| {
-            Some(Subject::recorded(self.scope, &self.recorder, it))
+            Some(Subject::recorded(&self.scope, &self.recorder, it))
                 .filter(|subject| !is_awaited_hook(it) || is_among(subject, hooks))
         };
         Ok(wanted.filter_map(own).collect())
@@ -224,8 +276,7 @@ fn is_among(hook: &Subject, hooks: Option<&[Document]>) -> bool {
     hooks.is_none_or(|hooks| hooks.iter().any(|it| it.kind() == hook.kind && is_it(it)))
 }
 
-async fn catch_up(recorder: &Recorder, context: &Context) -> Result {
-    let queries = kinds::TABLE.map(|entry| Collection::of(&entry.kind.name, &recorder.namespace).all());
+async fn catch_up(recorder: &Recorder, context: &Context, queries: &[Query]) -> Result {
     let catch_up = async |query| match recorder.catch_up(context, query).await {
         // Then Helm cannot make any either.
         Err(error) if error.kind() == ErrorKind::Forbidden => Ok(()),

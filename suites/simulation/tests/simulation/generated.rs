@@ -59,7 +59,7 @@ fn blur(container: &mut Value, has_ended: bool) {
         container["state"]["waiting"]["message"] = "a back-off".into();
     } else if waiting.contains("ImagePull") {
         container["state"]["waiting"] = "what the runtime says of the pull".into();
-    } else if has_ended {
+    } else if has_ended || container["lastState"]["terminated"]["exitCode"] == 143 {
         // The kubelet collects earlier containers at a time of its own.
         container["lastState"] = json!({});
     }
@@ -139,7 +139,9 @@ async fn end(ns: &TestNamespace, case: &Case) -> kindtest::Result {
     let patch = match case.ending {
         Ending::None => return Ok(()),
         // A kubelet that waits for a volume looks at the pod again only after two minutes.
-        Ending::NewImage if pod["status"]["podIP"].is_null() || pod["spec"]["hostNetwork"] == true => {
+        Ending::NewImage | Ending::Deadline
+            if pod["status"]["podIP"].is_null() || pod["spec"]["hostNetwork"] == true =>
+        {
             return Ok(());
         }
         // The finalizer keeps its last status in view.

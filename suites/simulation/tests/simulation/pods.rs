@@ -84,13 +84,11 @@ async fn in_real_time_a_job_waits_before_it_retries() -> kindtest::Result {
 #[tokio::test]
 async fn what_needs_a_real_pod_is_refused_with_the_reason(sim: TestNamespace) -> kindtest::Result {
     let pod = sim.pods().create(PodBuilder::new("played")).await?;
-    let mut daemons = servers("DaemonSet", 1);
-    daemons["spec"].as_object_mut().unwrap().remove("replicas");
+
     let refusals = [
         (pod.exec(["true"]).await.unwrap_err(), "has no process"),
         (pod.port_forward(80).await.unwrap_err(), "has no process"),
         (sim.services().named("web").get("/").await.unwrap_err(), "listens on no port"),
-        (sim.apply(daemons).await.unwrap_err(), "cannot use a DaemonSet"),
         (pod.set_ready(false).await.unwrap_err(), "has no readiness probe"),
         (pod.play(PodScript::new().for_container("other")).await.unwrap_err(), "has no container other"),
         (pod.play(PodScript::new().for_index(1).exit(1)).await.unwrap_err(), "give this script to `script`"),

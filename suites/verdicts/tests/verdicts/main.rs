@@ -6,3 +6,4 @@ mod objects;
 mod played;
 mod readiness;
 mod requests;
+mod shipped;

@@ -1,4 +1,4 @@
-//! A chart whose image cannot be pulled, beside `helm install --wait`.
+//! Charts, beside Helm alone.
 
 use std::thread;
 use std::time::Instant;
@@ -42,4 +42,43 @@ pub fn unpullable(_: &Cluster) {
     samples.add("helm install --wait --timeout=60s", helm);
     samples.print();
     println!("  target: the patience of 15 s, plus 5");
+}
+
+/// What chart-testing does for each file of values.
+const ONE_AFTER_ANOTHER: &str = r#"
+for values in "$2"/*-values.yaml; do
+  namespace=ct-$RANDOM$RANDOM
+  kubectl create namespace "$namespace"
+  helm install "$namespace" "$1" --namespace "$namespace" --values "$values" --wait
+  helm test "$namespace" --namespace "$namespace"
+  helm uninstall "$namespace" --namespace "$namespace"
+  kubectl delete namespace "$namespace"
+done"#;
+
+pub fn each_values(_: &Cluster) {
+    let (mut samples, chart) = (Samples::default(), support::fixture_path("applications/shop-chart"));
+    let folder = tempfile::tempdir().unwrap();
+    for number in 1..=16 {
+        std::fs::write(folder.path().join(format!("{number}-values.yaml")), format!("unused: {number}"))
+            .unwrap();
+    }
+    let program = std::env::current_exe().unwrap().with_file_name("kindtest");
+    block_on(Cluster::builder().simulating().start()).unwrap();
+    for _ in 0..rounds(3) {
+        for (name, flags) in [("kindtest", &[][..]), ("kindtest --simulate", &["--simulate"])] {
+            let mut command = std::process::Command::new(&program);
+            command.arg("run").arg(&chart).args(flags).arg("--each-values").arg(folder.path());
+            samples.add(name, seconds(|| assert!(command.output().unwrap().status.success())));
+        }
+    }
+    // It takes minutes, and hardly varies.
+    let ns = TestNamespace::builder().create_blocking().unwrap();
+    let script = Program::new(["bash", "-ec", ONE_AFTER_ANOTHER, "bash"]).arg(&chart).arg(folder.path());
+    samples.add(
+        "one after another",
+        seconds(|| drop(block_on(ns.run(script).within(Duration::from_mins(30))).unwrap())),
+    );
+    samples.print();
+    samples.ratio("one after another", "kindtest", "at least 5");
+    samples.ratio("one after another", "kindtest --simulate", "at least 10");
 }

@@ -20,6 +20,7 @@ const ROWS: &[Row] = &[
     ("phases", rows::phases),
     ("fail", rows::fail),
     ("chart", chart::unpullable),
+    ("each-values", chart::each_values),
     ("teardown", rows::teardown),
     ("warm", rows::warm),
     ("scale", rows::scale),

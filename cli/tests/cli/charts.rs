@@ -1,0 +1,169 @@
+//! Charts as they are shipped and maintained.
+
+use std::fs;
+use std::path::Path;
+
+use kindtest::prelude::*;
+use rstest::rstest;
+use serde_json::Value;
+use support::{assert_says, fixture_path};
+
+use crate::{exits, kindtest, verdicts};
+
+#[rstest]
+#[case("daemonset-beside-deployment-chart --simulate")]
+#[case("pinned-namespace-chart --timeout 60s")]
+#[case("pinned-namespace-chart --simulate --timeout 30s")]
+#[case("certificate-hook-chart --simulate")]
+#[case("certificate-hook-chart --simulate --set verbs={get}")]
+#[case("unbuilt-dependency-chart")]
+#[case("kustomize-helm-charts")]
+#[case("matrix-chart --simulate --each-values matrix-chart/ci")]
+#[case("matrix-chart --simulate --upgrade-from matrix-chart")]
+#[case("matrix-chart --simulate --upgrade-from earlier-chart")]
+#[tokio::test]
+async fn is_judged_rightly(#[case] case: &str) {
+    verdicts::check("shipped", case).await;
+}
+
+fn shipped(arguments: &[&str]) -> std::process::Command {
+    let mut command = kindtest(&["run", "--simulate", "--patience=3s"]);
+    command.current_dir(fixture_path("shipped")).args(arguments);
+    command
+}
+
+fn copy(chart: &str, to: &Path) {
+    duct::cmd!("cp", "-R", fixture_path("shipped").join(chart), to).run().unwrap();
+}
+
+fn files_in(folder: &Path) -> String {
+    duct::cmd!("find", folder).pipe(duct::cmd!("sort")).read().unwrap()
+}
+
+#[tokio::test]
+async fn assumptions_are_named_everywhere_and_can_be_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    exits(0, shipped(&["certificate-hook-chart", "--report-dir"]).arg(folder.path())).await;
+    for file in ["report.json", "junit.xml"] {
+        assert_says(
+            &fs::read_to_string(folder.path().join(file)).unwrap(),
+            &["secret server-tls is assumed"],
+        );
+    }
+    assert_says(&exits(1, &mut shipped(&["certificate-hook-chart", "--no-assume"])).await, &["server-tls"]);
+}
+
+#[tokio::test]
+async fn each_file_of_values_has_a_line_a_suite_and_a_report() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = shipped(&["--each-values", "matrix-chart/ci", "matrix-chart", "--report-dir"]);
+    let output = exits(1, command.arg(folder.path())).await;
+    assert_says(
+        &output,
+        &["FAIL account-values: helm install", "PASS two-values: ", "2 of 3 files of values passed"],
+    );
+
+    let read = |file: &str| fs::read_to_string(folder.path().join(file)).unwrap();
+    assert_eq!(read("junit.xml").matches("<testsuite ").count(), 3);
+    assert_says(&read("index.html"), &[r#"href="two-values/index.html""#]);
+    let outcome = |file: &str| serde_json::from_str::<Value>(&read(file)).unwrap()["outcome"].take();
+    let files = ["summary.json", "account-values/report.json", "two-values/report.json"];
+    assert_eq!(files.map(outcome), ["failed", "failed", "passed"]);
+}
+
+#[rstest]
+#[case(&["matrix-chart", "--each-values", "earlier-chart/templates"], "holds no *-values.yaml")]
+#[case(&["matrix-chart", "--each-values", "absent.yaml"], "there is no file absent.yaml")]
+#[case(&["../cases/succeeds.yaml", "--upgrade-from", "matrix-chart"], "are for one folder with a Chart.yaml")]
+#[case(&["matrix-chart", "--install", "absent.yaml"], "absent.yaml")]
+#[tokio::test]
+async fn bad_usage_is_refused(#[case] arguments: &[&str], #[case] why: &str) {
+    assert_says(&exits(2, &mut shipped(arguments)).await, &[why]);
+}
+
+#[tokio::test]
+async fn an_upgrade_from_a_revision_says_what_has_changed() {
+    let repository = tempfile::tempdir().unwrap();
+    let git = |words: &[&str]| {
+        let identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
+        duct::cmd("git", identity.iter().chain(words)).dir(repository.path()).stdout_null().run().unwrap();
+    };
+    let (chart, report) = (repository.path().join("shop"), repository.path().join("report"));
+    git(&["init", "--quiet"]);
+    git(&["commit", "--allow-empty", "--message=nothing"]);
+    copy("matrix-chart", &chart);
+    git(&["add", "."]);
+    git(&["commit", "--message=a chart"]);
+    let template = chart.join("templates/all.yaml");
+    fs::write(&template, fs::read_to_string(&template).unwrap().replace("busybox:1.37", "busybox:2"))
+        .unwrap();
+
+    let from = |revision| shipped(&[chart.to_str().unwrap(), "--upgrade-from-ref", revision]);
+    let output = exits(0, from("HEAD").arg("--report-dir").arg(&report)).await;
+    assert_says(
+        &output,
+        &["release shop was upgraded", "deployment site: as few as 1 of its pods were ready"],
+    );
+    let page = fs::read_to_string(report.join("index.html")).unwrap();
+    assert_says(
+        &page,
+        &["deployment site: spec.template.spec.containers[main].image: busybox:1.37 -> busybox:2"],
+    );
+    assert_says(&exits(0, &mut from("HEAD~")).await, &["the chart is new since then"]);
+    assert_says(&exits(2, &mut from("absent")).await, &["shallow clone"]);
+    git(&["diff", "--cached", "--exit-code"]);
+}
+
+/// Serves a folder's files to whoever has the password, and returns the URL.
+fn serve(folder: &Path) -> String {
+    use std::io::{BufRead, BufReader, Write};
+    let (listener, folder) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), folder.to_owned());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let head: Vec<_> = BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|it| !it.is_empty())
+                .collect();
+            let is_known = head.iter().any(|line| line == "Authorization: Basic YTpi");
+            let body =
+                fs::read(folder.join(&head[0].split(' ').nth(1).unwrap()[1..])).ok().filter(|_| is_known);
+            let (status, body) = body.map_or(("401 No", Vec::new()), |body| ("200 OK", body));
+            let head =
+                format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+            stream.write_all(&[head.into_bytes(), body].concat()).unwrap();
+        }
+    });
+    url
+}
+
+#[tokio::test]
+async fn the_users_repository_serves_a_dependency_and_an_earlier_version() {
+    let folder = tempfile::tempdir().unwrap();
+    let [served, settings, chart] = ["served", "settings", "shop"].map(|name| folder.path().join(name));
+    duct::cmd!("helm", "package", fixture_path("shipped/matrix-chart"), "--destination", &served)
+        .stdout_null()
+        .run()
+        .unwrap();
+    duct::cmd!("helm", "repo", "index", &served).run().unwrap();
+    let url = serve(&served);
+    let repository = json!({"name": "mine", "url": url, "username": "a", "password": "b"});
+    let dependency = json!({"name": "matrix-chart", "version": "1.x", "repository": url});
+    for (file, content) in [
+        (settings.join("repositories.yaml"), json!({"repositories": [repository]})),
+        (
+            chart.join("Chart.yaml"),
+            json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0", "dependencies": [dependency]}),
+        ),
+    ] {
+        fs::create_dir(file.parent().unwrap()).unwrap();
+        fs::write(file, content.to_string()).unwrap();
+    }
+
+    let before = files_in(folder.path());
+    let mut command = shipped(&[chart.to_str().unwrap(), "--upgrade-from", "mine/matrix-chart"]);
+    let output = exits(0, command.env("HELM_CONFIG_HOME", &settings).env("HELM_CACHE_HOME", &settings)).await;
+    assert_says(&output, &["release shop was upgraded", "PASS deployment site"]);
+    assert_eq!(files_in(folder.path()), before);
+}

@@ -1,0 +1,125 @@
+//! The Secrets and ConfigMaps that a played pod would have created, had it run.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex, Weak};
+
+use serde_json::{Value, json};
+
+use crate::api::{Api, Collection};
+use crate::sync::locked;
+use crate::timeline::{Fields, Object, POD, Record, Timeline};
+use crate::{Result, text};
+
+const KINDS: [&str; 2] = ["Secret", "ConfigMap"];
+
+#[derive(Default)]
+pub(super) struct Assumptions {
+    /// Under their workloads and accounts.
+    creators: Mutex<BTreeMap<(String, String), Creator>>,
+    /// Why each is assumed, under its kind, name and namespace.
+    assumed: Mutex<BTreeMap<String, String>>,
+}
+
+/// A pod, as somebody who can make requests.
+#[derive(Clone)]
+pub(super) struct Actor {
+    label: String,
+    namespace: String,
+    /// The object at the top of its owners.
+    workload: String,
+    /// `None` if it has no token.
+    account: Option<String>,
+}
+
+#[derive(Clone)]
+struct Creator {
+    actor: Actor,
+    /// The kinds that it could create when it started, each with a namespace. A hook's Role is gone by the time that
+    /// they are needed.
+    rights: HashSet<(&'static str, String)>,
+    /// Alive while a pod of it runs.
+    running: Weak<()>,
+}
+
+impl Actor {
+    pub fn of(timeline: &Timeline, pod: &Record) -> Self {
+        let owner = pod.controller().unwrap_or(&pod.latest);
+        let name = owner["name"].as_str().unwrap_or(&pod.name);
+        // A ReplicaSet may not be on record yet, but its name tells its Deployment's.
+        let revision = format!("-{}", pod.latest["metadata"]["labels"]["pod-template-hash"].text());
+        let above = timeline.with_uid(name, owner["uid"].text()).and_then(Object::controller);
+        let workload = match (name.strip_suffix(&revision), above) {
+            (Some(deployment), _) => format!("Deployment {deployment}"),
+            (None, Some(above)) => format!("{} {}", above["kind"].text(), above["name"].text()),
+            (None, None) => format!("{} {name}", owner["kind"].text()),
+        };
+        let spec = &pod.latest["spec"];
+        let mut sources = spec["volumes"].items().iter().flat_map(|it| it["projected"]["sources"].items());
+        let has_token = sources.any(|it| it["serviceAccountToken"].is_object());
+        Self {
+            label: POD.label(&pod.name),
+            namespace: pod.namespace().to_owned(),
+            workload: format!("{workload} in {}", pod.namespace()),
+            account: has_token.then(|| spec["serviceAccountName"].text().to_owned()),
+        }
+    }
+
+    async fn may_create(&self, api: &Api, kind: &str, namespace: &str) -> Result<bool> {
+        let Some(account) = &self.account else { return Ok(false) };
+        let spec = json!({
+            "user": format!("system:serviceaccount:{}:{account}", self.namespace),
+            "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{}", self.namespace)],
+            "resourceAttributes": {"verb": "create", "resource": Collection::of(kind, "").plural(), "namespace": namespace},
+        });
+        let review =
+            json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
+        let answer: Value = api.json(&Collection::of("SubjectAccessReview", "").dry_run(&review)).await?;
+        Ok(answer["status"]["allowed"] == true)
+    }
+}
+
+impl Assumptions {
+    /// Notes a pod that has started. It counts as running until the result is dropped.
+    pub async fn enter(&self, api: &Api, actor: &Actor, namespaces: &[String]) -> Result<Arc<()>> {
+        let key = (actor.workload.clone(), actor.account.clone().unwrap_or_default());
+        let known = locked(&self.creators).get(&key).cloned();
+        if let Some(running) = known.as_ref().and_then(|it| it.running.upgrade()) {
+            return Ok(running);
+        }
+        let mut rights = known.map(|it| it.rights).unwrap_or_default();
+        for namespace in namespaces {
+            for kind in KINDS {
+                rights
+                    .extend(actor.may_create(api, kind, namespace).await?.then(|| (kind, namespace.clone())));
+            }
+        }
+        let running = Arc::new(());
+        locked(&self.creators)
+            .insert(key, Creator { actor: actor.clone(), rights, running: Arc::downgrade(&running) });
+        Ok(running)
+    }
+
+    /// Whether a pod of another workload could have created that object, which the actor needs and does not find.
+    pub async fn assume(&self, api: &Api, needy: &Actor, kind: &'static str, name: &str) -> Result<bool> {
+        let creators: Vec<_> = locked(&self.creators).values().cloned().collect();
+        let namespace = &needy.namespace;
+        for Creator { actor, rights, running } in creators.iter().filter(|_| KINDS.contains(&kind)) {
+            let had_right = rights.contains(&(kind, namespace.clone()));
+            if actor.workload != needy.workload
+                && (had_right
+                    || (running.strong_count() > 0 && actor.may_create(api, kind, namespace).await?))
+            {
+                let object = text::name(&kind.to_lowercase(), name);
+                let why = format!("{object} is assumed: {} had the right to create it", actor.label);
+                locked(&self.assumed).entry(format!("{object} {namespace}")).or_insert(why);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A sentence for each object.
+    pub fn all(&self) -> Vec<String> {
+        locked(&self.assumed).values().cloned().collect()
+    }
+}

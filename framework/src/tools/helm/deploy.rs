@@ -1,0 +1,147 @@
+//! Installs and upgrades.
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::operation::{Change, Helm};
+use super::preview::Preview;
+use super::rendering::{self, PostRenderer};
+use super::values::Options;
+use super::{Hook, changes};
+use crate::api::AT_ONCE;
+use crate::manifest::Document;
+use crate::ownership::{Owner, Write, policy};
+use crate::timeline::Object;
+use crate::tools::LocalChart;
+use crate::wait::Terms;
+use crate::writing::Mode;
+use crate::{Context, Error, ErrorKind, Result, kinds};
+
+impl Helm {
+    /// `verb` is `install` or `upgrade`.
+    pub async fn deploy(&self, terms: &Terms, verb: &str, options: &Options) -> Result {
+        let (scope, context) = (&self.toolbox.scope, &terms.context);
+        let owner = scope
+            .owner
+            .as_deref()
+            .ok_or_else(|| Error::new(ErrorKind::Usage, "Helm needs a test's namespace"))?;
+        let local = options.local_chart(context).await?;
+        let options = &Options {
+            chart: local.as_ref().map_or(options.chart.as_ref(), LocalChart::path).into(),
+            ..options.clone()
+        };
+        let mut preview = self.preview(context, verb, options).await?;
+        let renderer = Box::pin(self.prepare(terms, owner, options, &mut preview)).await?;
+        let Preview { definitions, objects } = preview;
+        self.define(terms, definitions).await?;
+
+        let mut flags = [options.arguments.clone(), vec!["--skip-crds".into()]].concat();
+        flags.extend(renderer.iter().flat_map(|it| it.flags.clone()));
+        let change = Change {
+            flags,
+            last: Some(options.chart.clone()),
+            waits: options.waits,
+            refusal: ErrorKind::Manifest,
+            verb,
+            objects: &objects,
+        };
+        let before = if verb == "upgrade" { self.get(context, "manifest").await.ok() } else { None };
+        let rendering = async {
+            match &renderer {
+                Some(renderer) => renderer.serve(owner).await,
+                None => std::future::pending().await,
+            }
+        };
+        let hooks = tokio::select! {
+            ended = self.watched(terms, change) => ended,
+            Err(error) = rendering => Err(error),
+        };
+        if let Some(before) = before {
+            let stored = if hooks.is_ok() { self.get(context, "manifest").await.ok() } else { None };
+            changes::add_to_report(scope, &before, stored.as_ref().unwrap_or(&objects));
+        }
+        let hooks = hooks?;
+        if objects.iter().any(|it| policy::is_policy(&it.kind())) {
+            Box::pin(scope.await_policies(&scope.api.under(context))).await?;
+        }
+        self.await_workloads(terms, hooks).await
+    }
+
+    /// Takes the turns that the release needs, and returns a post-renderer if any of its objects must be adapted.
+    async fn prepare(
+        &self,
+        terms: &Terms,
+        owner: &Owner,
+        options: &Options,
+        preview: &mut Preview,
+    ) -> Result<Option<PostRenderer>> {
+        let (scope, Preview { definitions, objects }) = (&self.toolbox.scope, preview);
+        let api = &scope.api.under(&terms.context);
+        let writes: Vec<_> =
+            definitions.iter_mut().map(|it| scope.place(it, &self.mode_of_definitions())).collect();
+        for object in objects.iter_mut().filter(|it| self.is_for_all_tests() && it.namespace().is_none()) {
+            object.body["metadata"]["namespace"] = scope.namespace.clone().into();
+        }
+        scope
+            .prepare_to_play(api, &definitions.iter().chain(&*objects).map(|it| &it.body).collect::<Vec<_>>())
+            .await?;
+
+        let adapted: Vec<_> =
+            objects.iter().filter(|it| rendering::adapt(owner, &mut it.body.clone())).collect();
+        // Helm takes only one post-renderer.
+        let can_adapt = !options.has("--post-renderer");
+        let is_helm_3 = !adapted.is_empty() && self.is_helm_3(&terms.context).await?;
+        // Helm 3 does not show its hooks to a post-renderer.
+        let is_adapted = |it: &Document| can_adapt && !(is_helm_3 && Hook::of_document(it).is_some());
+        let is_played = |it: &Document| {
+            kinds::is_workload(&it.kind())
+                && owner.adaptation.get().is_some_and(|all| all.is_played(it.body.namespace()))
+        };
+        if let Some(real) = adapted.iter().find(|it| is_played(it) && !is_adapted(it)) {
+            let error = Error::new(
+                ErrorKind::Usage,
+                format!("cannot play {}: Helm does not let kindtest change it", real.label()),
+            );
+            return Err(error.advise("use Helm 4 and no --post-renderer, or test this with real pods"));
+        }
+        let write = |it: &Document| {
+            let is_hook = Hook::of_document(it).is_some();
+            Write::Helm {
+                replaces: is_hook || options.has("--take-ownership"),
+                is_adapted: can_adapt && !is_hook,
+            }
+        };
+        let written = objects.iter().filter(|it| !(owner.leaves_out(&it.body) && is_adapted(it)));
+        let all = definitions.iter().zip(writes).chain(written.map(|it| (it, write(it))));
+        Box::pin(
+            owner.prepare(api, &all.map(|(document, write)| (&document.body, write)).collect::<Vec<_>>()),
+        )
+        .await?;
+        (can_adapt && !adapted.is_empty())
+            .then(|| PostRenderer::new(&self.toolbox.folder()?, is_helm_3))
+            .transpose()
+    }
+
+    /// Applies what is in `crds/`. Helm never updates or removes that, so in a warm cluster a test would meet an earlier run's.
+    async fn define(&self, terms: &Terms, definitions: Vec<Document>) -> Result {
+        let (scope, mode) = (&self.toolbox.scope, &self.mode_of_definitions());
+        let are_independent = definitions.iter().all(|it| it.kind().name == "CustomResourceDefinition");
+        let sends: Vec<_> =
+            definitions.into_iter().map(|it| Box::pin(scope.send(terms, vec![it], mode))).collect();
+        stream::iter(sends)
+            .buffered(if are_independent { AT_ONCE } else { 1 })
+            .try_collect::<Vec<_>>()
+            .await
+            .map(drop)
+    }
+
+    fn mode_of_definitions(&self) -> Mode {
+        if self.is_for_all_tests() { Mode::Apply } else { Mode::Definitions }
+    }
+
+    async fn is_helm_3(&self, context: &Context) -> Result<bool> {
+        Ok(self
+            .print(context, vec!["version".into(), "--short".into()], ErrorKind::Failed)
+            .await?
+            .starts_with("v3."))
+    }
+}

@@ -1,0 +1,100 @@
+//! A chart that is installed once for the whole cluster.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::operation::Helm;
+use super::values::Options;
+use crate::api::Api;
+use crate::manifest::Document;
+use crate::ownership::Owner;
+use crate::timeline::Object;
+use crate::tools::LocalChart;
+use crate::wait::Terms;
+use crate::waiting::Scope;
+use crate::{Error, ErrorKind, Result, Stage, kinds, names};
+
+/// Where `install` puts what names no namespace.
+const HOME: &str = "default";
+
+impl Helm {
+    pub fn is_for_all_tests(&self) -> bool {
+        !self.toolbox.is_at_home()
+    }
+
+    /// Installs or upgrades it, unless it is installed as it stands and none of its objects has vanished.
+    pub async fn install_for_all_tests(&self, terms: &Terms, options: &Options) -> Result {
+        let (own, cluster, context) = (&self.toolbox.scope, &self.toolbox.cluster, &terms.context);
+        let test = own
+            .owner
+            .as_ref()
+            .ok_or_else(|| Error::new(ErrorKind::Usage, "Helm needs a test's namespace"))?;
+        let api = own.api.under(context);
+        let owner = Owner::for_install(cluster, &api, test.party.clone(), test.clock.clone()).await?;
+        let scope = Scope { owner: Some(owner), ..own.within(HOME) };
+        let helm = Self::new(Arc::new(self.toolbox.within(scope)), self.release.clone());
+
+        let local = options.local_chart(context).await?;
+        // A dependency that is built again has other bytes, so a folder counts as the user has it.
+        let is_folder = Path::new(&options.chart).is_dir();
+        let chart = local.as_ref().map_or(options.chart.as_ref(), LocalChart::path);
+        let files = [if is_folder { options.chart.as_ref() } else { chart }]
+            .into_iter()
+            .map(Path::to_owned)
+            .chain(options.files());
+        let arguments: Vec<_> = options.arguments.iter().map(|it| it.to_string_lossy()).collect();
+        let input = names::fingerprint(json!([arguments, files.map(|it| contents(&it)).collect::<Value>()]));
+
+        let key = format!("install release {}", self.release);
+        let objects = helm.get(context, "manifest").await.ok();
+        if objects.is_none() || !are_there(&api, &objects.unwrap_or_default()).await? {
+            cluster.forget_once(&key);
+        }
+        let deploy = async {
+            let mut options = Options { chart: chart.into(), ..options.clone() };
+            let is_new = helm.revisions(context).await?.is_empty();
+            options.arguments.extend((!is_new).then(|| "--reset-values".into()));
+            Box::pin(helm.deploy(terms, if is_new { "install" } else { "upgrade" }, &options)).await
+        };
+        cluster.unless_done(context, &key, input, deploy).await?;
+
+        let objects = helm.get(context, "manifest").await?;
+        for operator in objects.iter().filter(|it| kinds::keeps_pods_running(&it.kind())) {
+            own.include_logs(
+                context,
+                operator.namespace().unwrap_or(HOME),
+                &operator.body["spec"]["selector"],
+            )
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+/// A digest of each file at that path. What does not exist, such as a URL, stands for itself.
+fn contents(path: &Path) -> Value {
+    let Ok(entries) = path.read_dir() else {
+        let bytes = std::fs::read(path).unwrap_or_else(|_| path.as_os_str().as_encoded_bytes().to_vec());
+        return names::hex(&ring::digest::digest(&ring::digest::SHA256, &bytes)).into();
+    };
+    let entries = entries.flatten().filter(|entry| entry.file_name() != ".git");
+    entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), contents(&entry.path()))).collect()
+}
+
+/// A Job or a pod may have been deleted for having finished.
+async fn are_there(api: &Api, objects: &[Document]) -> Result<bool> {
+    let is_there = async |it: &Document| {
+        let Some(collection) = api.discover(&it.kind(), it.namespace().unwrap_or(HOME)).await? else {
+            return Ok(false);
+        };
+        Ok::<_, Error>(
+            api.get_metadata(&collection, it.body.name()).await?.is_some_and(|it| !it.is_terminating()),
+        )
+    };
+    let lasting =
+        objects.iter().filter(|it| !kinds::rules(&it.kind()).possible_stages().contains(&Stage::Completed));
+    Ok(try_join_all(lasting.map(is_there).collect::<Vec<_>>()).await?.into_iter().all(|it| it))
+}

@@ -1,0 +1,132 @@
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::copy::Copies;
+use super::dependencies;
+use super::repositories::Repositories;
+use crate::cluster::lock;
+use crate::process::Command;
+use crate::wait::Defaults;
+use crate::{Context, Error, ErrorKind, Result, Wait};
+
+/// A chart on this machine, with all of its dependencies. If that took a copy, it goes with the last clone of this.
+///
+/// Each install does this for itself. Do it first in order to do it once for several.
+///
+/// ```no_run
+/// # use kindtest::{LocalChart, prelude::*};
+/// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let released = LocalChart::at_revision("charts/shop", "origin/main").await?.expect("it is not new");
+/// let shop = ns.helm(released.path()).name("shop").install().await?;
+/// shop.upgrade().chart("charts/shop").await
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct LocalChart {
+    path: PathBuf,
+    copies: Vec<Arc<Copies>>,
+}
+
+impl LocalChart {
+    /// Builds the dependencies that a folder lacks, or pulls `REPOSITORY/CHART` or `oci://…`. It uses your repositories and
+    /// logins, and changes none of your files. An archive or a URL stays as it is.
+    #[track_caller]
+    pub fn of(chart: impl Into<OsString>) -> Wait<Self> {
+        let chart = chart.into();
+        Wait::new(&Defaults::default(), async move |terms| Self::get(&terms.context, &chart, &[]).await)
+    }
+
+    /// The chart that was in this folder at a revision of its git repository, or `None` if there was none.
+    #[track_caller]
+    pub fn at_revision(folder: impl AsRef<Path>, revision: &str) -> Wait<Option<Self>> {
+        let (folder, revision) = (folder.as_ref().to_owned(), revision.to_owned());
+        Wait::new(&Defaults::default(), async move |terms| {
+            let (context, tree) = (&terms.context, Copies::new()?);
+            let git = || {
+                Command::new("git", ErrorKind::Usage)
+                    .arg("-C")
+                    .arg(&folder)
+                    .env("GIT_INDEX_FILE", tree.folder.join("index"))
+            };
+            let within = git().args(["rev-parse", "--show-prefix"]).run(context).await?;
+            let commit = git()
+                .args(["rev-parse", "--verify", "--end-of-options", &format!("{revision}^{{commit}}")])
+                .run(context)
+                .await;
+            let commit = commit
+                .map_err(|error| error.advise("check its name, and that a shallow clone has fetched it"))?;
+            // The whole tree, since dependencies and links may lead out of the chart's folder.
+            let root = tree.folder.join("tree");
+            std::fs::create_dir(&root)?;
+            let checkout = git().arg("--work-tree").arg(&root).args([
+                "-c",
+                "core.sparseCheckout=false",
+                "read-tree",
+                "--reset",
+                "-u",
+                commit.trim(),
+            ]);
+            checkout.run(context).await?;
+
+            let earlier = root.join(within.trim_end_matches('\n'));
+            if !earlier.join("Chart.yaml").is_file() {
+                return Ok(None);
+            }
+            let mut chart = Self::get(context, earlier.as_os_str(), &[]).await?;
+            chart.copies.push(Arc::new(tree));
+            Ok(Some(chart))
+        })
+    }
+
+    /// What to give Helm.
+    #[must_use]
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// `source` has the flags that say where it comes from.
+    pub(crate) async fn get(context: &Context, chart: &OsStr, source: &[OsString]) -> Result<Self> {
+        let (path, text) = (Path::new(chart), chart.to_string_lossy());
+        let as_it_is = Self { path: path.to_owned(), copies: Vec::new() };
+        let repository = text
+            .split_once('/')
+            .map(|(name, _)| name)
+            .filter(|it| !it.contains([':', '.']) && !it.is_empty());
+        let is_reference = !path.exists() && (repository.is_some() || text.starts_with("oci://"));
+        if !is_reference && !dependencies::are_missing(path) {
+            return Ok(as_it_is);
+        }
+        let mut copies = Copies::new()?;
+        let helm = Repositories::of_user(context, &copies.folder).await?;
+        let path = if is_reference {
+            match repository {
+                Some(name) if !helm.has(name) => return Ok(as_it_is),
+                Some(name) => {
+                    helm.choose(&[&format!("@{name}")])?;
+                    helm.run(context, &["repo".into(), "update".into()]).await?;
+                }
+                None => {}
+            }
+            let folder = copies.folder.join("pulled");
+            std::fs::create_dir(&folder)?;
+            let start = ["pull".into(), "--destination".into(), folder.clone().into()];
+            helm.run(context, &[&start, source, &["--".into(), chart.to_owned()]].concat()).await?;
+            lock::files_in(&folder).next().ok_or_else(|| {
+                Error::new(ErrorKind::Manifest, format!("Helm has pulled nothing for {text}"))
+            })?
+        } else {
+            let original = path.canonicalize()?;
+            dependencies::build(context, &mut copies, &helm, &original).await?;
+            copies.path_of(&original)
+        };
+        Ok(Self { path, copies: vec![Arc::new(copies)] })
+    }
+}
+
+impl fmt::Debug for LocalChart {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "LocalChart({})", self.path.display())
+    }
+}

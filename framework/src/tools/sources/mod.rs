@@ -1,0 +1,9 @@
+//! Charts and kustomizations as they are shipped, made ready for Helm without a change to the user's files.
+
+mod copy;
+mod dependencies;
+mod kustomization;
+mod local_chart;
+mod repositories;
+
+pub use local_chart::LocalChart;
