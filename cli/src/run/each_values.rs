@@ -161,7 +161,15 @@ impl Ended {
     /// The headline of its first failure, or else its tally.
     fn summary(&self) -> String {
         match self.findings.verdicts.iter().find(|it| it.outcome.is_err()) {
-            Some(failure) => failure.text().lines().next().unwrap_or_default().to_owned(),
+            Some(failure) => {
+                let text = failure.text();
+                // Where Helm has refused, its own words say more than its command line.
+                let helms = text
+                    .lines()
+                    .find_map(|line| line.strip_prefix("  | Error: "))
+                    .filter(|_| text.starts_with("`helm "));
+                helms.or(text.lines().next()).unwrap_or_default().to_owned()
+            }
             None => format!("{}, in {:.1}s", self.findings.tally(), self.time.as_secs_f64()),
         }
     }

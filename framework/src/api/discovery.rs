@@ -65,7 +65,19 @@ impl Api {
 
     pub async fn await_served(&self, definitions: &Collection, definition: &Value) -> Result {
         let (name, spec) = (definition.name(), &definition["spec"]);
+        let began = tokio::time::Instant::now();
         let check = async || {
+            // Discovery lists only what is established.
+            let mut is_served = spec["versions"].items().iter().any(|version| version["served"] == true);
+            for version in spec["versions"].items().iter().filter(|version| version["served"] == true) {
+                let api_version = format!("{}/{}", spec["group"].text(), version["name"].text());
+                let found = self.discover(&Kind::new(&api_version, spec["names"]["kind"].text()), "").await?;
+                is_served &= found.is_some_and(|it| spec["names"]["plural"] == it.plural());
+            }
+            // A definition can be a megabyte, so it is read only if something seems to be wrong.
+            if is_served || began.elapsed() < std::time::Duration::from_secs(1) {
+                return Ok(is_served.then_some(()));
+            }
             let seen = self.get(definitions, name).await?.unwrap_or_default();
             if let Some(conflict) = seen.condition("NamesAccepted").filter(|it| it["status"] == "False") {
                 return Err(Error::new(
@@ -73,14 +85,8 @@ impl Api {
                     format!("spec.names: {}", conflict["message"].text()),
                 ));
             }
-            for version in spec["versions"].items().iter().filter(|version| version["served"] == true) {
-                let api_version = format!("{}/{}", spec["group"].text(), version["name"].text());
-                if self.discover(&Kind::new(&api_version, spec["names"]["kind"].text()), "").await?.is_none()
-                {
-                    return Ok(None);
-                }
-            }
-            Ok(seen.true_condition("Established").map(drop))
+            let serves_none = !spec["versions"].items().iter().any(|version| version["served"] == true);
+            Ok(seen.true_condition("Established").filter(|_| serves_none).map(drop))
         };
         self.context
             .poll(&format!("{name} to be established"), std::time::Duration::from_millis(20), check)

@@ -83,6 +83,7 @@ impl<K> Handle<K> {
     pub fn condition(&self, condition: impl Into<Condition>) -> Wait<Condition> {
         let wanted = condition.into();
         self.wait(async move |subject, terms| {
+            wanted.check()?;
             let goal = format!("to have condition {wanted}");
             predicates::until(&subject, &terms, goal, &mut |state| Ok(wanted.find(state))).await
         })

@@ -11,7 +11,7 @@ use super::name::{Located, Name};
 use super::undo::Undo;
 use crate::Result;
 use crate::cluster::{Folder, json, lock};
-use crate::names::HELM_HOOK;
+use crate::names::{HELM_HOOK, HELM_NAMESPACE};
 use crate::timeline::{Fields, Object};
 
 /// `outside/NAMESPACE`, which exists while the test has anything outside that namespace.
@@ -82,7 +82,7 @@ impl Journal {
     /// Whether that is one of those hooks. An object that is older than the test only has the name of one.
     pub(super) fn has_hook(&self, it: &Located) -> bool {
         self.objects.get(&it.key()).is_some_and(|entry| entry.is_by_helm)
-            && it.annotation(HELM_HOOK).is_some()
+            && looks_like_hook(it)
             && it.object["metadata"]["creationTimestamp"].text() >= self.began.as_str()
             && !self.has_overwritten(&it.key())
     }
@@ -100,6 +100,14 @@ impl Journal {
         lock::files_in(&folder.file("outside"))
             .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
     }
+}
+
+/// A hook that was an item of a list has no annotation. Helm has written it, and not marked it with a release.
+pub(super) fn looks_like_hook(it: &Located) -> bool {
+    let mut writers = it.object["metadata"]["managedFields"].items().iter();
+    it.annotation(HELM_HOOK).is_some()
+        || (it.annotation(HELM_NAMESPACE).is_none()
+            && writers.any(|it| it["manager"].text().to_lowercase().starts_with("helm")))
 }
 
 #[cfg(test)]

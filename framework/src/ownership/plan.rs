@@ -143,9 +143,7 @@ impl Owner {
             if reliance.references.get(&key).is_some_and(|it| it.is_needed_at_once) {
                 out_of_order.push(key);
             }
-            if self.role != Role::Install {
-                self.add_reliance(&mut reliance, &collection, body);
-            }
+            self.add_reliance(&mut reliance, &collection, body);
             claims.uses.extend(reach::used_by(body));
             let is_own_namespace = kind.name == "Namespace" && body.name() == self.namespace;
             if collection.namespace.as_ref() != Some(&self.namespace)
@@ -180,8 +178,8 @@ impl Owner {
             claims = Claims { names: claims.names, ..Claims::default() };
         } else {
             claims.changes.extend(self.disturbing(api, &planned).await?);
-            self.claim_for(api, &reliance, &mut claims).await?;
         }
+        self.claim_for(api, &reliance, &mut claims).await?;
         Ok(Plan { planned, indices, reliance, claims })
     }
 

@@ -32,6 +32,10 @@ impl Owner {
         for reference in needs::references(collection, body, &self.namespace) {
             reliance.references.entry(reference.name.key()).or_insert(reference);
         }
+        // What is installed keeps its addresses for good, so no turn would help.
+        if self.role == Role::Install {
+            return;
+        }
         reliance.service_addresses.extend(needs::service_addresses(collection, body));
         // Played pods have nodes of their own.
         let namespace = collection.namespace.as_deref().unwrap_or_default();

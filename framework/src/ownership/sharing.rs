@@ -5,12 +5,12 @@
 
 use serde_json::{Value, json};
 
-use super::journal::Journal;
+use super::journal::{Journal, looks_like_hook};
 use super::name::Located;
 use super::seats;
 use crate::api::{Api, Collection};
 use crate::cluster::{Folder, NamespaceLock, owner_id};
-use crate::names::{HELM_HOOK, HELM_NAMESPACE, KEPT, OWNER, WEBHOOKS_OF};
+use crate::names::{HELM_NAMESPACE, KEPT, OWNER, WEBHOOKS_OF};
 use crate::timeline::{Fields, Object};
 use crate::{Cluster, Error, ErrorKind, Result};
 
@@ -79,7 +79,7 @@ pub(super) fn makers(cluster: &Cluster, it: &Located) -> Vec<String> {
         crate::names::slug(name, 63) == **name && !name.is_empty() && cluster.tools_folder(name).exists()
     };
     makers.extend(it.annotation(HELM_NAMESPACE).filter(is_a_tests).map(str::to_owned));
-    if makers.is_empty() && it.annotation(HELM_HOOK).is_some() {
+    if makers.is_empty() && looks_like_hook(it) {
         // Helm does not mark a hook with its release.
         let lists_it = |namespace: &String| {
             let journal = Journal::read(cluster.folder(), namespace).ok().flatten();

@@ -57,6 +57,15 @@ impl Condition {
         if self.status { "True" } else { "False" }
     }
 
+    pub(crate) fn check(&self) -> crate::Result {
+        if !self.kind.is_empty() && !self.kind.contains('=') {
+            return Ok(());
+        }
+        let error =
+            crate::Error::new(crate::ErrorKind::Usage, format!("{:?} is no type of condition", self.kind));
+        Err(error.advise("give the type alone, or use `Condition::is_false`"))
+    }
+
     /// This condition as the object has it, unless it describes an earlier generation.
     pub(crate) fn find(&self, object: &Value) -> Option<Self> {
         let seen = object.condition(&self.kind).filter(|seen| seen["status"] == self.status())?;

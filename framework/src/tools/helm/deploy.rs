@@ -30,9 +30,14 @@ impl Helm {
             ..options.clone()
         };
         let mut preview = self.preview(context, verb, options).await?;
-        let renderer = Box::pin(self.prepare(terms, owner, options, &mut preview)).await?;
-        let Preview { definitions, objects } = preview;
-        self.define(terms, definitions).await?;
+        let mut renderer = Box::pin(self.prepare(terms, owner, options, &mut preview)).await?;
+        let has_defined = !preview.definitions.is_empty();
+        self.define(terms, std::mem::take(&mut preview.definitions)).await?;
+        if let Some(objects) = self.second_preview(context, verb, options, has_defined).await? {
+            preview.objects = objects;
+            renderer = Box::pin(self.prepare(terms, owner, options, &mut preview)).await?;
+        }
+        let objects = preview.objects;
 
         let mut flags = [options.arguments.clone(), vec!["--skip-crds".into()]].concat();
         flags.extend(renderer.iter().flat_map(|it| it.flags.clone()));

@@ -1,6 +1,8 @@
 //! What an install or an upgrade is going to make, as `helm template` tells beforehand.
 
 use std::ffi::OsString;
+use std::fs::DirEntry;
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -24,22 +26,10 @@ pub(super) struct Preview {
 impl Helm {
     pub(super) async fn preview(&self, context: &Context, verb: &str, options: &Options) -> Result<Preview> {
         let has_definitions = (verb == "install" || self.is_for_all_tests()) && !options.has("--skip-crds");
-        let mut program = Program::new(["helm", "template"]);
+        let mut program = self.template(context, verb, options).await?;
         if has_definitions {
             program = program.arg("--include-crds");
         }
-        if verb == "upgrade" {
-            program = program.arg("--is-upgrade");
-            if !options.has("--reset-values") {
-                program = program.arg("--values=-").stdin(self.deployed_values(context).await);
-            }
-        }
-        program = self
-            .capabilities(context)
-            .await?
-            .into_iter()
-            .chain(options.rendering())
-            .fold(program, Program::arg);
         // With the server, Helm refuses names that are taken and kinds that are yet to be defined. So that is only for
         // a chart which cannot do without its lookups.
         for dry_run in ["--dry-run=client", "--dry-run=server"] {
@@ -64,6 +54,49 @@ impl Helm {
             preview.definitions = printed::documents(&printed::separated(&files))?;
         }
         Ok(preview)
+    }
+
+    /// The objects once more, if they may depend on what the first rendering could not see: a `lookup`, or the kinds
+    /// that the chart has defined since.
+    pub(super) async fn second_preview(
+        &self,
+        context: &Context,
+        verb: &str,
+        options: &Options,
+        has_defined: bool,
+    ) -> Result<Option<Vec<Document>>> {
+        let words: &[&str] = if has_defined { &["lookup", "APIVersions"] } else { &["lookup"] };
+        if !may_mention(Path::new(&options.chart), words)
+            && !options.files().iter().any(|it| may_mention(it, words))
+        {
+            return Ok(None);
+        }
+        let program = self.template(context, verb, options).await?.arg("--dry-run=server");
+        // That flag keeps Helm from refusing a name that a neighbour has. It is unknown before Helm 3.17.
+        for program in [program.clone().arg("--take-ownership"), program] {
+            if let Some(text) =
+                self.attempt(context, program.arg("--").arg(&self.release).arg(&options.chart)).await?
+            {
+                return printed::skimmed(&text).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    async fn template(&self, context: &Context, verb: &str, options: &Options) -> Result<Program> {
+        let mut program = Program::new(["helm", "template"]);
+        if verb == "upgrade" {
+            program = program.arg("--is-upgrade");
+            if !options.has("--reset-values") {
+                program = program.arg("--values=-").stdin(self.deployed_values(context).await);
+            }
+        }
+        Ok(self
+            .capabilities(context)
+            .await?
+            .into_iter()
+            .chain(options.rendering())
+            .fold(program, Program::arg))
     }
 
     /// The flags by which a template sees the cluster's version and kinds.
@@ -104,4 +137,17 @@ impl Helm {
         let output = helm.output(context).await?;
         Ok((output.exit_code() == 0).then(|| output.stdout().to_owned()))
     }
+}
+
+/// Whether a template at that path has one of the words. What is no text, such as an archive or a URL, may.
+fn may_mention(path: &Path, words: &[&str]) -> bool {
+    let Ok(entries) = path.read_dir() else {
+        return std::fs::read_to_string(path)
+            .map_or(true, |text| words.iter().any(|word| text.contains(word)));
+    };
+    let is_chart = path.join("Chart.yaml").exists();
+    let is_rendered = |entry: &DirEntry| {
+        !is_chart || ["templates", "charts", "values.yaml"].iter().any(|it| entry.file_name() == *it)
+    };
+    entries.flatten().filter(is_rendered).any(|entry| may_mention(&entry.path(), words))
 }

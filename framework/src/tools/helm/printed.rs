@@ -13,7 +13,10 @@ pub(super) fn documents(printed: &str) -> Result<Vec<Document>> {
     // Helm may begin with lines about the chart that it has pulled.
     let is_notice = |line: &&str| line.starts_with("Pulled: ") || line.starts_with("Digest: ");
     let text = printed.lines().skip_while(is_notice).collect::<Vec<_>>().join("\n");
-    Manifest::text(text).nameless().allow_other_namespaces().documents_if_any()
+    Manifest::named_text("what Helm has rendered", &text)
+        .nameless()
+        .allow_other_namespaces()
+        .documents_if_any()
 }
 
 /// As `documents`, with a digest in place of each CRD's schemas. Those can be megabytes, and only the server reads them.

@@ -4,7 +4,7 @@ use kindtest::prelude::*;
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::objects::{RBAC, all, config_map, definition, namespace, role, widget, with, within};
+use crate::objects::{RBAC, all, as_hook, config_map, definition, namespace, role, widget, with, within};
 use crate::{Stage, simulated, stage, test, test_from};
 
 fn binding(role: &str) -> Value {
@@ -143,4 +143,37 @@ async fn a_neighbours_driver_mounts_nothing(stage: Stage) -> kindtest::Result {
     let applying = stage.queued(&second, second.apply(pod)).await;
     first.close().await?;
     applying.await.unwrap().map(drop)
+}
+
+#[rstest]
+#[tokio::test]
+async fn install_does_not_use_a_neighbours_definition(stage: Stage) -> kindtest::Result {
+    let (first, second) = (test(), test());
+    first.apply(definition(&stage.name, &["v1"])).await?;
+    let installing = tokio::spawn(second.install(widget(&stage.name)).into_future());
+    crate::until("it to wait", async || installing.is_finished() || !stage.waiting().is_empty()).await;
+    first.close().await?;
+    assert_eq!(installing.await.unwrap().unwrap_err().kind(), ErrorKind::Manifest);
+    Ok(())
+}
+
+#[rstest]
+#[case::in_a_list(|role| format!("{:#}", as_hook(json!({"apiVersion": "v1", "kind": "List", "items": [role]}), "pre-install")))]
+#[case::behind_a_lookup(|role| format!("{{{{ if lookup \"v1\" \"Namespace\" \"\" \"default\" }}}}\n{role:#}\n{{{{ end }}}}"))]
+#[tokio::test]
+async fn a_charts_object_takes_its_turn_and_goes(
+    stage: Stage,
+    #[case] template: fn(Value) -> String,
+) -> kindtest::Result {
+    let (first, second, role) = (test(), test(), role(&stage.name, "get"));
+    let chart = tempfile::tempdir()?;
+    std::fs::write(chart.path().join("Chart.yaml"), "{apiVersion: v2, name: shop, version: 1.0.0}")?;
+    std::fs::create_dir(chart.path().join("templates"))?;
+    std::fs::write(chart.path().join("templates/role.yaml"), template(role.clone()))?;
+    first.helm(chart.path()).install().await?;
+    let applying = stage.queued(&second, second.apply(binding(&stage.name))).await;
+    first.close().await?;
+    applying.await.unwrap()?;
+    stage.assert_gone(&[&role]).await;
+    Ok(())
 }
