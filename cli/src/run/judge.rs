@@ -1,13 +1,13 @@
 //! Applies the input step by step, and gives each workload its verdict.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashSet};
-
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::{join, join_all};
-use kindtest::kube::api::DynamicObject;
+use kindtest::k8s_openapi::api::core::v1::Service;
+use kindtest::kube::api::{Api, DynamicObject};
 use kindtest::{Activity, Applied, Handle, Manifest, Result, RunsPods, ServiceHandle, Stage, TestNamespace};
 
 use super::hooks::Object;
@@ -120,6 +120,7 @@ impl<'a> Judge<'a> {
             releases.push(release);
         }
         self.services.replace(applied.iter().flat_map(Applied::of).collect());
+        self.warn_of_webhooks(&applied).await;
         if self.options.no_wait {
             self.run_hooks(&steps.post_install).await?;
         }
@@ -187,6 +188,30 @@ impl<'a> Judge<'a> {
         for (fault, service) in join_all(faults).await {
             if let Ok(Some(fault)) = fault {
                 self.screen.warning(&service.to_string(), &fault);
+            }
+        }
+    }
+
+    /// A webhook that no request of the run has reached would otherwise pass, though it can never be called.
+    async fn warn_of_webhooks(&self, applied: &[Applied]) {
+        let all = applied.iter().flat_map(Applied::all);
+        for configuration in all.filter(|it| it.kind().ends_with("WebhookConfiguration")) {
+            let Ok(object) = configuration.object().await else { continue };
+            let webhooks = object.data["webhooks"].as_array().into_iter().flatten();
+            let called = webhooks.map(|it| &it["clientConfig"]["service"]);
+            let called: BTreeSet<_> =
+                called.filter_map(|it| it["namespace"].as_str().zip(it["name"].as_str())).collect();
+            for (namespace, name) in called {
+                if let Ok(None) =
+                    Api::<Service>::namespaced(self.namespace.client(), namespace).get_opt(name).await
+                {
+                    let fault = format!(
+                        "it calls service {} of namespace {}, which does not exist",
+                        name.escape_debug(),
+                        namespace.escape_debug()
+                    );
+                    self.screen.warning(&configuration.to_string(), &fault);
+                }
             }
         }
     }

@@ -81,7 +81,9 @@ impl Judge<'_> {
 
     /// A file of values in the chart's folder has changed along with the chart, and may not fit the earlier one.
     fn as_it_was(&self, file: &Path, chart: &Chart, earlier: &LocalChart) -> Option<PathBuf> {
-        let (whole, folder) = (file.canonicalize().unwrap_or_default(), chart.folder.canonicalize().ok()?);
+        // If the file is a link, it is the link that was there, and it leads to the file of that time.
+        let parent = std::path::absolute(file).ok()?.parent()?.canonicalize().unwrap_or_default();
+        let (whole, folder) = (parent.join(file.file_name()?), chart.folder.canonicalize().ok()?);
         match whole.strip_prefix(folder) {
             Ok(within) if self.options.upgrade_from_ref.is_some() => {
                 Some(earlier.path().join(within)).filter(|it| it.is_file())

@@ -36,6 +36,101 @@ fn copy(chart: &str, to: &Path) {
     duct::cmd!("cp", "-R", fixture_path("shipped").join(chart), to).run().unwrap();
 }
 
+fn git(repository: &Path, words: &[&str]) {
+    let identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
+    duct::cmd("git", identity.iter().chain(words)).dir(repository).stdout_null().run().unwrap();
+}
+
+fn commit(repository: &Path) {
+    git(repository, &["init", "--quiet"]);
+    git(repository, &["-c", "advice.addEmbeddedRepo=false", "add", "."]);
+    git(repository, &["commit", "--message=a change"]);
+}
+
+/// Writes a chart with those objects.
+fn chart_of(folder: &Path, objects: &[Value]) {
+    fs::create_dir_all(folder.join("templates")).unwrap();
+    let name = folder.file_name().unwrap().to_str();
+    fs::write(
+        folder.join("Chart.yaml"),
+        json!({"apiVersion": "v2", "name": name, "version": "1.0.0"}).to_string(),
+    )
+    .unwrap();
+    let documents: Vec<_> = objects.iter().map(|it| format!("---\n{it:#}\n")).collect();
+    fs::write(folder.join("templates/all.yaml"), documents.concat()).unwrap();
+}
+
+fn site(label: &str, secrets: &[&str]) -> Value {
+    let from: Value = secrets.iter().map(|name| json!({"secretRef": {"name": name}})).collect();
+    let pod = json!({"containers": [{"name": "main", "image": "busybox:1.37", "envFrom": from}]});
+    let template = json!({"metadata": {"labels": {"app": label}}, "spec": pod});
+    let spec = json!({"selector": {"matchLabels": {"app": label}}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "site"}, "spec": spec})
+}
+
+#[rstest]
+#[case(&["login"], 1, "has removed secret login, which deployment site needs")]
+#[case(&[], 0, "was upgraded")]
+#[tokio::test]
+async fn an_upgrade_may_remove_only_what_no_pod_needs(
+    #[case] needs: &[&str],
+    #[case] code: i32,
+    #[case] text: &str,
+) {
+    let folder = tempfile::tempdir().unwrap();
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}});
+    chart_of(&folder.path().join("old"), &[secret, site("a", &["login"])]);
+    chart_of(&folder.path().join("new"), &[site("a", needs)]);
+    let output = exits(code, shipped(&["new", "--upgrade-from", "old"]).current_dir(folder.path())).await;
+    assert_says(&output, &[text]);
+}
+
+#[tokio::test]
+async fn a_submodule_is_taken_as_it_was() {
+    let folder = tempfile::tempdir().unwrap();
+    let subchart = folder.path().join("shop/charts/site");
+    chart_of(&folder.path().join("shop"), &[]);
+    chart_of(&subchart, &[site("a", &[])]);
+    commit(&subchart);
+    commit(folder.path());
+    chart_of(&subchart, &[site("b", &[])]);
+    commit(&subchart);
+    let mut command = shipped(&["shop", "--upgrade-from-ref", "HEAD"]);
+    assert_says(&exits(1, command.current_dir(folder.path())).await, &["immutable"]);
+    fs::remove_dir_all(subchart.join(".git")).unwrap();
+    assert_says(&exits(2, &mut command).await, &["submodule shop/charts/site is not checked out"]);
+}
+
+#[tokio::test]
+async fn a_linked_file_of_values_is_taken_as_it_was() {
+    let folder = tempfile::tempdir().unwrap();
+    chart_of(&folder.path().join("shop"), &[site("{{ .Values.app }}", &[])]);
+    fs::write(folder.path().join("common.yaml"), "app: a").unwrap();
+    std::os::unix::fs::symlink("../common.yaml", folder.path().join("shop/ci.yaml")).unwrap();
+    commit(folder.path());
+    fs::write(folder.path().join("common.yaml"), "app: b").unwrap();
+    let mut command = shipped(&["shop", "--upgrade-from-ref", "HEAD", "--values", "shop/ci.yaml"]);
+    assert_says(&exits(1, command.current_dir(folder.path())).await, &["immutable"]);
+}
+
+#[tokio::test]
+async fn a_webhook_that_calls_no_service_is_warned_of() {
+    let folder = tempfile::tempdir().unwrap();
+    let webhook = json!({
+        "name": "a.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "clientConfig": {"service": {"namespace": "{{ .Release.Namespace }}", "name": "misspelled"}},
+    });
+    let configuration = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "{{ .Release.Namespace }}"}, "webhooks": [webhook],
+    });
+    chart_of(&folder.path().join("shop"), &[site("a", &[]), configuration]);
+    assert_says(
+        &exits(0, shipped(&["shop"]).current_dir(folder.path())).await,
+        &["it calls service misspelled"],
+    );
+}
+
 fn files_in(folder: &Path) -> String {
     duct::cmd!("find", folder).pipe(duct::cmd!("sort")).read().unwrap()
 }
@@ -84,10 +179,7 @@ async fn bad_usage_is_refused(#[case] arguments: &[&str], #[case] why: &str) {
 #[tokio::test]
 async fn an_upgrade_from_a_revision_says_what_has_changed() {
     let repository = tempfile::tempdir().unwrap();
-    let git = |words: &[&str]| {
-        let identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
-        duct::cmd("git", identity.iter().chain(words)).dir(repository.path()).stdout_null().run().unwrap();
-    };
+    let git = |words: &[&str]| git(repository.path(), words);
     let (chart, report) = (repository.path().join("shop"), repository.path().join("report"));
     git(&["init", "--quiet"]);
     git(&["commit", "--allow-empty", "--message=nothing"]);

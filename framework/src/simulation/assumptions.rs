@@ -64,6 +64,12 @@ impl Actor {
         }
     }
 
+    /// A pod that the workload would start. It only needs things, so it is given no rights.
+    pub fn next_of(workload: &Value, namespace: &str) -> Self {
+        let workload = format!("{} {} in {namespace}", workload["kind"].text(), workload.name());
+        Self { label: String::new(), namespace: namespace.to_owned(), workload, account: None }
+    }
+
     async fn may_create(&self, api: &Api, kind: &str, namespace: &str) -> Result<bool> {
         let Some(account) = &self.account else { return Ok(false) };
         let spec = json!({

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use tokio::sync::{mpsc, oneshot};
 
 use super::adapting::Adaptation;
+use super::assumptions::Actor;
 use super::fleet;
 use super::nodes::SimulatedNodes;
 use super::player::Player;
@@ -65,6 +66,17 @@ impl Simulation {
     /// That of the test's own namespace, or of another in which its pods are played.
     pub fn of_namespace(self: &Arc<Self>, namespace: &str) -> Option<Arc<Self>> {
         self.with_others().into_iter().find(|it| it.recorder.namespace == namespace)
+    }
+
+    /// Whether a missing object would be assumed for the workload's next pod.
+    pub async fn assumes(
+        &self,
+        workload: &serde_json::Value,
+        namespace: &str,
+        kind: &'static str,
+        name: &str,
+    ) -> Result<bool> {
+        self.assumptions.assume(&self.api, &Actor::next_of(workload, namespace), kind, name).await
     }
 
     /// A sentence for each Secret and ConfigMap that was assumed.

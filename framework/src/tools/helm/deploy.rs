@@ -60,15 +60,19 @@ impl Helm {
             ended = self.watched(terms, change) => ended,
             Err(error) = rendering => Err(error),
         };
-        if let Some(before) = before {
+        if let Some(before) = &before {
             let stored = if hooks.is_ok() { self.get(context, "manifest").await.ok() } else { None };
-            changes::add_to_report(scope, &before, stored.as_ref().unwrap_or(&objects));
+            changes::add_to_report(scope, before, stored.as_ref().unwrap_or(&objects));
         }
         let hooks = hooks?;
         if objects.iter().any(|it| policy::is_policy(&it.kind())) {
             Box::pin(scope.await_policies(&scope.api.under(context))).await?;
         }
-        self.await_workloads(terms, hooks).await
+        self.await_workloads(terms, hooks).await?;
+        match before {
+            Some(before) => Box::pin(self.require_what_pods_need(terms, &before)).await,
+            None => Ok(()),
+        }
     }
 
     /// Takes the turns that the release needs, and returns a post-renderer if any of its objects must be adapted.

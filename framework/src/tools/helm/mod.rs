@@ -10,6 +10,7 @@ mod operation;
 mod preview;
 mod printed;
 mod release;
+mod removed;
 mod rendering;
 mod stored;
 mod unfinished;

@@ -3,6 +3,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::checkout::Checkout;
 use super::copy::Copies;
 use super::dependencies;
 use super::repositories::Repositories;
@@ -44,12 +45,7 @@ impl LocalChart {
         let (folder, revision) = (folder.as_ref().to_owned(), revision.to_owned());
         Wait::new(&Defaults::default(), async move |terms| {
             let (context, tree) = (&terms.context, Copies::new()?);
-            let git = || {
-                Command::new("git", ErrorKind::Usage)
-                    .arg("-C")
-                    .arg(&folder)
-                    .env("GIT_INDEX_FILE", tree.folder.join("index"))
-            };
+            let git = || Command::new("git", ErrorKind::Usage).arg("-C").arg(&folder);
             let within = git().args(["rev-parse", "--show-prefix"]).run(context).await?;
             let commit = git()
                 .args(["rev-parse", "--verify", "--end-of-options", &format!("{revision}^{{commit}}")])
@@ -59,18 +55,11 @@ impl LocalChart {
                 .map_err(|error| error.advise("check its name, and that a shallow clone has fetched it"))?;
             // The whole tree, since dependencies and links may lead out of the chart's folder.
             let root = tree.folder.join("tree");
-            std::fs::create_dir(&root)?;
-            let checkout = git().arg("--work-tree").arg(&root).args([
-                "-c",
-                "core.sparseCheckout=false",
-                "read-tree",
-                "--reset",
-                "-u",
-                commit.trim(),
-            ]);
-            checkout.run(context).await?;
-
+            let top = git().args(["rev-parse", "--show-toplevel"]).run(context).await?;
             let earlier = root.join(within.trim_end_matches('\n'));
+            let checkout = Checkout { index: &tree.folder.join("index"), chart: &earlier };
+            checkout.write(context, Path::new(top.trim_end_matches('\n')), commit.trim(), &root).await?;
+
             if !earlier.join("Chart.yaml").is_file() {
                 return Ok(None);
             }

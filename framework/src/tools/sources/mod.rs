@@ -1,5 +1,6 @@
 //! Charts and kustomizations as they are shipped, made ready for Helm without a change to the user's files.
 
+mod checkout;
 mod copy;
 mod dependencies;
 mod kustomization;
