@@ -41,6 +41,7 @@ Examples:
   kindtest run deploy/ --var TAG=v2 --load-image app:v2
   kindtest run charts/shop --set image.tag=v2 --hold 30s
   kindtest run charts/shop --simulate --each-values charts/shop/ci --upgrade-from-ref origin/main
+  kindtest run deploy/ --operator bin/manager --instead-of deployment/manager --crash-test
   kindtest run job.yaml --report-dir out --json | jq .outcome")]
     Run(Box<Run>),
     /// Create the shared cluster, unless it is running
@@ -172,7 +173,36 @@ pub struct Run {
     #[arg(long)]
     pub allow_other_namespaces: bool,
     #[command(flatten)]
+    pub operator: Operator,
+    #[command(flatten)]
     pub spec: Spec,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Operator")]
+#[group(skip)]
+pub struct Operator {
+    /// Run this shell command as an operator, and require that it settles. It gets KUBECONFIG, and free ports in `PORT`, `PORT_2` and `PORT_3`
+    #[arg(id = "operator", long, value_name = "COMMAND", value_parser = NonEmptyStringValueParser::new())]
+    pub command: Option<String>,
+    /// Leave out this workload, and give the operator its service account
+    #[arg(long, value_name = "deployment/NAME", requires = "operator")]
+    pub instead_of: Option<String>,
+    /// For how long an operator that has settled has changed nothing
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "2s", requires = "operator")]
+    pub quiet_time: Duration,
+    /// Run it again with each fault at each of its writes, and require that each round ends as the clean one did
+    #[arg(long, requires = "operator", conflicts_with = "each_values")]
+    pub crash_test: bool,
+    /// Run only this round of the crash test
+    #[arg(long, value_name = "ID", requires = "crash_test")]
+    pub round: Option<String>,
+    /// Do not compare this field, such as configmaps:data.tries, or this whole resource
+    #[arg(long, value_name = "RESOURCE[:PATH]", requires = "crash_test")]
+    pub exempt: Vec<String>,
+    /// How many rounds run side by side
+    #[arg(long, value_name = "N", default_value = "4", requires = "crash_test")]
+    pub at_once: std::num::NonZeroUsize,
 }
 
 #[derive(Args)]

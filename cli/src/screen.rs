@@ -70,6 +70,19 @@ impl Screen {
         self.workloads.borrow_mut().insert(workload.to_owned(), bar);
     }
 
+    /// It shows only on a terminal.
+    pub fn progress_bar(&self, of: &'static str) -> ProgressBar {
+        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {prefix}, {elapsed}");
+        let bar = ProgressBar::no_length()
+            .with_prefix(of)
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let bar = self.bars.add(bar);
+        if self.is_live {
+            bar.enable_steady_tick(Duration::from_millis(250));
+        }
+        bar
+    }
+
     pub fn updates(&self, updates: Vec<Update>) {
         let mut text = String::new();
         for update in updates {
@@ -105,11 +118,13 @@ impl Screen {
         self.printer.print(format!("{} {}\n", self.mark(verdict.outcome.is_ok()), verdict.text()));
     }
 
+    pub fn note(&self, note: &str) {
+        self.printer.print(format!("{} {note}\n", self.paint(YELLOW, "NOTE")));
+    }
+
     /// Prints what has no verdict, and the tally.
     pub fn conclude(&self, findings: &Findings) {
-        for note in &findings.notes {
-            self.printer.print(format!("{} {note}\n", self.paint(YELLOW, "NOTE")));
-        }
+        findings.notes.iter().for_each(|note| self.note(note));
         for skipped in &findings.not_judged {
             self.printer.print(format!("{} {}\n", self.paint(YELLOW, "SKIP"), skipped.text()));
         }

@@ -19,6 +19,7 @@ mod operator;
 mod ownership;
 mod panics;
 pub mod patterns;
+mod ports;
 mod process;
 mod recorder;
 #[cfg(test)]
@@ -39,6 +40,8 @@ mod writing;
 pub use cluster::{Check, Cluster, ClusterBuilder, ClusterStatus, doctor};
 #[cfg(feature = "exec")]
 pub use connect::{Exec, ExecOutput, HttpRequest, HttpResponse, PortForward};
+#[cfg(feature = "metrics")]
+pub use connect::{Metrics, Sample};
 pub use context::Context;
 pub use error::{Error, ErrorKind, Remedy, Result};
 pub use managers::{
@@ -49,11 +52,13 @@ pub use managers::{
 };
 pub use manifest::{JobBuilder, Manifest, PodBuilder};
 pub use namespace::{Activity, CrashTest, NamespaceBuilder, Sweep, TestNamespace, Update};
+#[doc(hidden)]
+pub use namespace::{Progress, RoundOutcome};
 #[cfg(feature = "rstest")]
 pub use namespace::{ns, sim};
 #[cfg(feature = "webhooks")]
 pub use operator::webhooks::{Webhook, WebhookServer};
-pub use operator::{Operator, Task};
+pub use operator::{InjectedFault, Operator, RequestFault, Task};
 pub use settings::When;
 pub use simulation::{PodScript, SimulatedNodes};
 pub use timeline::Stage;

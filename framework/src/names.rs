@@ -58,3 +58,11 @@ pub(crate) fn fingerprint(mut value: Value) -> String {
 pub(crate) fn is_label_text(text: &str) -> bool {
     text.chars().all(|character| character.is_ascii_alphanumeric() || "-_./".contains(character))
 }
+
+/// Text that nobody can guess.
+pub(crate) fn secret() -> crate::Result<String> {
+    let bytes = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
+    let bytes = bytes
+        .map_err(|_| crate::Error::new(crate::ErrorKind::Other, "the system gives no random numbers"))?;
+    Ok(hex(&ring::digest::digest(&SHA256, &bytes.expose()))[..32].to_owned())
+}

@@ -2,9 +2,13 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::sync::Once;
+use std::sync::{Mutex, Once};
+
+use tokio::runtime::{Handle, Id};
+use tokio::sync::mpsc;
 
 use crate::error::Unhandled;
+use crate::sync::locked;
 use crate::text;
 
 #[derive(Clone)]
@@ -41,9 +45,35 @@ pub(crate) fn listen() {
                 message,
                 is_returned: false,
             });
+            OfTasks::tell(last());
             previous(info);
         }));
     });
+}
+
+static LISTENERS: Mutex<Vec<(Id, mpsc::UnboundedSender<Panic>)>> = Mutex::new(Vec::new());
+
+/// The panics of the tasks of one runtime, blocking ones too.
+pub(crate) struct OfTasks(mpsc::UnboundedReceiver<Panic>);
+
+impl OfTasks {
+    pub fn on_this_runtime() -> Self {
+        let ((sender, receiver), mut listeners) = (mpsc::unbounded_channel(), locked(&LISTENERS));
+        listeners.retain(|(_, sender)| !sender.is_closed());
+        listeners.push((Handle::current().id(), sender));
+        Self(receiver)
+    }
+
+    pub async fn first(&mut self) -> Panic {
+        self.0.recv().await.unwrap_or_else(last)
+    }
+
+    fn tell(panic: Panic) {
+        let Some(runtime) = tokio::task::try_id().and(Handle::try_current().ok()) else { return };
+        if let Some((_, sender)) = locked(&LISTENERS).iter().rfind(|(id, _)| *id == runtime.id()) {
+            drop(sender.send(panic));
+        }
+    }
 }
 
 fn remember(panic: Panic) {

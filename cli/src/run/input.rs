@@ -54,8 +54,11 @@ impl Input {
                 })?;
             }
         }
-        let expected =
-            options.expect.iter().map(|path| arguments::manifest(path)).collect::<Result<Vec<_>>>()?;
+        let expected = options
+            .expect
+            .iter()
+            .map(|path| arguments::manifest(path).map(|it| it.as_expected()))
+            .collect::<Result<Vec<_>>>()?;
         warn_of_unused_variables(
             &manifests.iter().chain(&expected).fold(Manifest::default(), Manifest::and),
             options,
@@ -143,6 +146,7 @@ impl Input {
         }
         let any = |wanted| self.steps.objects().any(|object| object.runs_pods == wanted);
         if self.expected.is_some()
+            || options.operator.command.is_some()
             || any(RunsPods::TowardsGoal)
             || (any(RunsPods::OnSchedule) && options.trigger_cronjobs)
         {

@@ -8,7 +8,9 @@ use futures::FutureExt;
 use futures::future::{join, join_all};
 use kindtest::k8s_openapi::api::core::v1::Service;
 use kindtest::kube::api::{Api, DynamicObject};
-use kindtest::{Activity, Applied, Handle, Manifest, Result, RunsPods, ServiceHandle, Stage, TestNamespace};
+use kindtest::{
+    Activity, Applied, Handle, Manifest, PodScript, Result, RunsPods, ServiceHandle, Stage, TestNamespace,
+};
 
 use super::hooks::Object;
 use super::input::Input;
@@ -39,6 +41,13 @@ pub struct Judge<'a> {
     services: RefCell<Vec<ServiceHandle>>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Whole,
+    /// The crash test itself waits for the operator to settle.
+    Round,
+}
+
 /// A step has failed, and has its verdict. No later step is run.
 pub(super) struct Stop;
 
@@ -50,6 +59,29 @@ impl<'a> Judge<'a> {
         input: &Input,
         variant: Option<&Variant>,
     ) -> Findings {
+        Self::run_as(Role::Whole, namespace, options, screen, input, variant).await
+    }
+
+    pub async fn run_round(
+        namespace: &'a TestNamespace,
+        options: &'a Run,
+        screen: &'a Screen,
+        input: &Input,
+    ) -> Findings {
+        Self::run_as(Role::Round, namespace, options, screen, input, None).await
+    }
+
+    async fn run_as(
+        role: Role,
+        namespace: &'a TestNamespace,
+        options: &'a Run,
+        screen: &'a Screen,
+        input: &Input,
+        variant: Option<&Variant>,
+    ) -> Findings {
+        if options.spec.simulate {
+            namespace.script([], PodScript::new().for_batch_pods().exit(0));
+        }
         let (activity, not_judged) = (namespace.activity().into(), input.skipped.clone().into());
         let unreached = RefCell::new(input.steps.objects().cloned().collect());
         let judge = Self {
@@ -61,16 +93,19 @@ impl<'a> Judge<'a> {
             not_judged,
             ready: RefCell::default(),
             unreached,
-            has_judged: Cell::new(input.expected.is_some()),
+            has_judged: Cell::new(input.expected.is_some() || options.operator.command.is_some()),
             hooks: RefCell::default(),
             services: RefCell::default(),
         };
         let work = async {
-            let done = Box::pin(judge.steps(input, variant)).await;
+            let mut done = Box::pin(judge.steps(input, variant)).await;
             match input.expected.clone() {
-                Some(expected) if done.is_ok() => drop(judge.expect(expected).await),
+                Some(expected) if done.is_ok() => done = judge.expect(expected).await,
                 Some(_) => judge.skip("--expect".to_owned(), "an earlier step has failed"),
                 None => {}
+            }
+            if options.operator.command.is_some() && role == Role::Whole && done.is_ok() {
+                judge.judge_operator(input.expected.is_none()).await;
             }
             judge.judge_again().await;
             judge.warn_of_services().await;
@@ -103,6 +138,7 @@ impl<'a> Judge<'a> {
         for (path, install) in installs {
             self.install_for_all(path, install).await?;
         }
+        let operator = self.name_operator().await?;
         self.run_hooks(&steps.pre_install).await?;
         let mut applied = Vec::new();
         if let Some(manifest) = steps.main.iter().map(|it| it.manifest.clone()).reduce(Manifest::and) {
@@ -119,8 +155,9 @@ impl<'a> Judge<'a> {
             applied.push(self.step("helm", release.objects()).await?);
             releases.push(release);
         }
+        self.start_operator(operator).await?;
         self.services.replace(applied.iter().flat_map(Applied::of).collect());
-        self.warn_of_webhooks(&applied).await;
+        self.name_dead_webhooks(&applied).await;
         if self.options.no_wait {
             self.run_hooks(&steps.post_install).await?;
         }
@@ -193,7 +230,7 @@ impl<'a> Judge<'a> {
     }
 
     /// A webhook that no request of the run has reached would otherwise pass, though it can never be called.
-    async fn warn_of_webhooks(&self, applied: &[Applied]) {
+    async fn name_dead_webhooks(&self, applied: &[Applied]) {
         let all = applied.iter().flat_map(Applied::all);
         for configuration in all.filter(|it| it.kind().ends_with("WebhookConfiguration")) {
             let Ok(object) = configuration.object().await else { continue };
@@ -210,7 +247,7 @@ impl<'a> Judge<'a> {
                         name.escape_debug(),
                         namespace.escape_debug()
                     );
-                    self.screen.warning(&configuration.to_string(), &fault);
+                    self.skip(configuration.to_string(), &fault);
                 }
             }
         }

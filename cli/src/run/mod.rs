@@ -1,9 +1,11 @@
 //! `kindtest run`.
 
+mod crash_test;
 mod each_values;
 mod hooks;
 mod input;
 mod judge;
+mod operator;
 mod releases;
 mod rendered;
 
@@ -11,7 +13,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use kindtest::serde_json::{self, Value, json};
-use kindtest::{PodScript, Result, TestNamespace, When};
+use kindtest::{NamespaceBuilder, Result, TestNamespace, When};
 
 use crate::arguments::Run;
 use crate::exit::BAD_INPUT;
@@ -70,6 +72,15 @@ fn title(options: &Run) -> String {
         .map_or("stdin".into(), |it| it.to_string_lossy().into_owned())
 }
 
+fn namespace(options: &Run) -> NamespaceBuilder {
+    let mut builder =
+        TestNamespace::builder().standalone().name(&title(options)).cluster(options.spec.builder());
+    if options.spec.simulate {
+        builder = builder.simulated().play_other_namespaces().set_webhooks_aside();
+    }
+    if options.no_assume { builder } else { builder.assume_created() }
+}
+
 /// Judges the input in a fresh namespace, and removes that.
 async fn in_namespace(
     options: &Run,
@@ -78,19 +89,12 @@ async fn in_namespace(
     report_dir: Option<&Path>,
     screen: &Screen,
 ) -> Result<Findings> {
-    let mut builder =
-        TestNamespace::builder().standalone().name(&title(options)).cluster(options.spec.builder());
+    let mut builder = namespace(options);
     if variant.is_some() {
         builder = builder.apart();
     }
     if options.keep {
         builder = builder.keep(When::Always);
-    }
-    if options.spec.simulate {
-        builder = builder.simulated().play_other_namespaces().set_webhooks_aside();
-    }
-    if !options.no_assume {
-        builder = builder.assume_created();
     }
     builder = match report_dir {
         Some(folder) => builder.report(When::Always).report_dir(folder),
@@ -98,7 +102,6 @@ async fn in_namespace(
     };
     let namespace = builder.create().await?;
     if options.spec.simulate {
-        namespace.script([], PodScript::new().for_batch_pods().exit(0));
         screen.say_simulated();
     }
     let mut findings = Judge::run(&namespace, options, screen, input, variant).await;
@@ -109,6 +112,9 @@ async fn in_namespace(
         let verdict = Verdict::new("cleanup", began, Err(error));
         screen.verdict(&verdict);
         findings.verdicts.push(verdict);
+    }
+    if options.operator.crash_test && findings.exit_code() == 0 {
+        crash_test::run(options, input, screen, &mut findings).await;
     }
     screen.conclude(&findings);
     Ok(findings)
@@ -123,6 +129,10 @@ fn complete_report(folder: &Path, findings: &Findings) -> Result<Value> {
     report["verdicts"] = findings.verdicts.iter().map(verdict).collect();
     report["not_judged"] =
         findings.not_judged.iter().map(|it| json!({"subject": it.subject, "why": it.why})).collect();
+    // The library has written it before any round of a crash test.
+    if findings.exit_code() != 0 {
+        report["outcome"] = "failed".into();
+    }
     std::fs::write(file, format!("{report:#}\n"))?;
     Ok(report)
 }

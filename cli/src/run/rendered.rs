@@ -1,9 +1,13 @@
 //! The steps for the hooks in what `helm template` has printed.
 
-use kindtest::{Applied, Hook, Result};
+use std::time::Instant;
+
+use kindtest::{Applied, Error, Hook, Result};
 
 use super::hooks::Object;
 use super::judge::{Judge, Stop, Workload, success};
+use crate::exit::FAILED;
+use crate::verdict::Verdict;
 
 impl Judge<'_> {
     /// Runs the hooks of one event as Helm does.
@@ -12,6 +16,17 @@ impl Judge<'_> {
             let is = |property: fn(&Hook) -> bool| object.hook.as_ref().is_some_and(property);
             if is(Hook::replaces_earlier) {
                 self.delete_hook(object).await?;
+            } else if is(Hook::is_awaited) && self.hooks.borrow().contains_key(&object.label()) {
+                let error = Error::other(format!(
+                    "the hook {} has not run again, since it was still there",
+                    object.label()
+                ));
+                let error = error.with_advice("add before-hook-creation to its helm.sh/hook-delete-policy");
+                self.pronounce(Verdict {
+                    exit_code: FAILED,
+                    ..Verdict::new(&object.label(), Instant::now(), Err(error))
+                });
+                return Err(Stop);
             }
             let applied = self.apply(object.manifest.clone()).await?;
             self.hooks.borrow_mut().insert(object.label(), applied.clone());

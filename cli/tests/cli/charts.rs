@@ -85,6 +85,111 @@ async fn an_upgrade_may_remove_only_what_no_pod_needs(
     assert_says(&output, &[text]);
 }
 
+/// A hook that may create Secrets, with its rights.
+fn generator() -> Vec<Value> {
+    let hook = json!({"name": "generator", "annotations": {"helm.sh/hook": "pre-install", "helm.sh/hook-weight": "-2"}});
+    let rbac = "rbac.authorization.k8s.io/v1";
+    let rules = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["create"]}]);
+    let (role, account) =
+        (json!({"kind": "Role", "name": "generator"}), json!({"kind": "ServiceAccount", "name": "default"}));
+    vec![
+        json!({"apiVersion": rbac, "kind": "Role", "metadata": hook, "rules": rules}),
+        json!({"apiVersion": rbac, "kind": "RoleBinding", "metadata": hook, "roleRef": role, "subjects": [account]}),
+        hook_that_needs("generator", &[]),
+    ]
+}
+
+fn hook_that_needs(name: &str, secrets: &[&str]) -> Value {
+    let mut pod = site("hook", secrets)["spec"]["template"]["spec"].take();
+    pod["restartPolicy"] = "Never".into();
+    let metadata = json!({"name": name, "annotations": {"helm.sh/hook": "pre-install"}});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": {"spec": pod}}})
+}
+
+fn login(key: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {key: "x"}})
+}
+
+fn site_with(pod: &Value) -> Value {
+    let mut site = site("a", &[]);
+    site["spec"]["template"]["spec"].as_object_mut().unwrap().extend(pod.as_object().unwrap().clone());
+    site
+}
+
+#[rstest]
+#[case::a_key(login("a"), login("b"), r#"the key "a" of secret login"#)]
+#[case::an_account(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "own"}}), login("a"), "serviceaccount own")]
+#[tokio::test]
+async fn an_upgrade_may_not_remove(#[case] old: Value, #[case] new: Value, #[case] what: &str) {
+    let variable = json!({"name": "A", "valueFrom": {"secretKeyRef": {"name": "login", "key": "a"}}});
+    let site = site_with(&match old["kind"].as_str() {
+        Some("Secret") => {
+            json!({"containers": [{"name": "main", "image": "busybox:1.37", "env": [variable]}]})
+        }
+        _ => json!({"serviceAccountName": "own"}),
+    });
+    let folder = tempfile::tempdir().unwrap();
+    chart_of(&folder.path().join("old"), &[old, site.clone()]);
+    chart_of(&folder.path().join("new"), &[new, site]);
+    let output = exits(1, shipped(&["new", "--upgrade-from", "old"]).current_dir(folder.path())).await;
+    assert_says(&output, &[&format!("has removed {what}")]);
+}
+
+#[rstest]
+#[case::what_was_assumed_stays(vec![site("a", &["tls"])], Some(site("a", &["tls"])), 0)]
+#[case::for_a_new_need(vec![site("a", &["tls"])], Some(site("a", &["other"])), 1)]
+#[case::for_what_is_removed(vec![login("a"), site("a", &["login"])], Some(site("a", &["login"])), 1)]
+#[case::for_what_the_chart_makes_later(vec![login("a"), hook_that_needs("migrate", &["login"])], None, 1)]
+#[case::for_an_impossible_name(vec![site("a", &["My_TLS"])], None, 1)]
+#[tokio::test]
+async fn a_hooks_right_does_not_count(
+    #[case] objects: Vec<Value>,
+    #[case] upgrade: Option<Value>,
+    #[case] code: i32,
+) {
+    let folder = tempfile::tempdir().unwrap();
+    chart_of(&folder.path().join("old"), &[generator(), objects].concat());
+    chart_of(&folder.path().join("new"), upgrade.as_slice());
+    let arguments: &[&str] = if upgrade.is_some() { &["new", "--upgrade-from", "old"] } else { &["old"] };
+    let output = exits(code, shipped(arguments).current_dir(folder.path())).await;
+    assert_eq!(output.contains("PASS the earlier version"), upgrade.is_some(), "{output}");
+}
+
+#[rstest]
+#[case("post-install,post-upgrade", &["shop", "--upgrade-from", "shop"])]
+#[case("pre-install,post-install", &["shop"])]
+#[case("pre-install,post-install", &["shop/templates"])]
+#[tokio::test]
+async fn a_hook_that_is_left_from_its_last_run_has_not_passed(
+    #[case] events: &str,
+    #[case] arguments: &[&str],
+) {
+    let (folder, mut hook) = (tempfile::tempdir().unwrap(), hook_that_needs("migrate", &[]));
+    hook["metadata"]["annotations"] =
+        json!({"helm.sh/hook": events, "helm.sh/hook-delete-policy": "hook-failed"});
+    chart_of(&folder.path().join("shop"), &[site("a", &[]), hook]);
+    let output = shipped(arguments).current_dir(folder.path()).output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    // Helm 3 says so itself.
+    assert!(
+        !output.status.success() && (text.contains("has not run again") || text.contains("already exists")),
+        "{text}"
+    );
+}
+
+#[tokio::test]
+async fn an_autoscaler_that_is_a_hook_counts() {
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "site"});
+    let autoscaler = json!({
+        "apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler",
+        "metadata": {"name": "site", "annotations": {"helm.sh/hook": "post-install"}},
+        "spec": {"scaleTargetRef": target, "minReplicas": 3, "maxReplicas": 3},
+    });
+    let folder = tempfile::tempdir().unwrap();
+    chart_of(&folder.path().join("shop"), &[site("a", &[]), autoscaler]);
+    assert_says(&exits(0, shipped(&["shop"]).current_dir(folder.path())).await, &["(3/3 ready"]);
+}
+
 #[tokio::test]
 async fn a_submodule_is_taken_as_it_was() {
     let folder = tempfile::tempdir().unwrap();
@@ -114,7 +219,7 @@ async fn a_linked_file_of_values_is_taken_as_it_was() {
 }
 
 #[tokio::test]
-async fn a_webhook_that_calls_no_service_is_warned_of() {
+async fn a_webhook_that_calls_no_service_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let webhook = json!({
         "name": "a.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
@@ -127,7 +232,7 @@ async fn a_webhook_that_calls_no_service_is_warned_of() {
     chart_of(&folder.path().join("shop"), &[site("a", &[]), configuration]);
     assert_says(
         &exits(0, shipped(&["shop"]).current_dir(folder.path())).await,
-        &["it calls service misspelled"],
+        &["is not judged: it calls service misspelled"],
     );
 }
 

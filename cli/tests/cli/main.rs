@@ -4,6 +4,7 @@ mod cases;
 mod charts;
 mod cluster;
 mod generated;
+mod operators;
 mod run;
 mod simulate;
 mod verdicts;

@@ -3,7 +3,11 @@
 mod exec;
 mod forward;
 mod http;
+#[cfg(feature = "metrics")]
+mod metrics;
 
 pub use exec::{Exec, ExecOutput};
 pub use forward::PortForward;
 pub use http::{HttpRequest, HttpResponse};
+#[cfg(feature = "metrics")]
+pub use metrics::{Metrics, Sample};

@@ -6,11 +6,8 @@ pub(crate) fn controller(record: &ControllerRecord) -> Vec<String> {
     let mut lines: Vec<_> = record.denials.iter().map(|right| format!("denied: {right}")).collect();
     lines.extend(record.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.extend(record.failures.iter().map(|failure| format!("request failed: {}", text::quoted(failure))));
-    let log = record.output.text();
-    let own: Vec<_> = log.lines().collect();
-    lines.extend(
-        text::last_lines(&own[own.len().saturating_sub(10)..].join("\n"), 10).map(|line| format!("| {line}")),
-    );
+    lines
+        .extend(super::deployed::collapsed(&record.output.text(), 10).iter().map(|line| format!("| {line}")));
     if lines.is_empty() {
         lines.push(
             if record.rights.is_empty() {

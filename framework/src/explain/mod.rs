@@ -3,6 +3,7 @@
 mod attempts;
 mod cause;
 mod controller;
+mod deployed;
 mod evidence;
 mod outcome;
 mod warnings;
@@ -10,6 +11,7 @@ mod warnings;
 pub(crate) use attempts::{attempt_name, attempts, ending};
 pub(crate) use cause::is_failure;
 pub(crate) use controller::controller;
+pub(crate) use deployed::{of_shared_pods, restart};
 pub(crate) use evidence::{elsewhere, evidence, is_unhealthy, obstacle, state, summary};
 pub(crate) use outcome::{Operators, Outcome};
 pub(crate) use warnings::{is_noteworthy, matters};

@@ -6,11 +6,12 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::handle::Handle;
+use crate::kinds::{Labels, Selected};
 use crate::manifest::{self, Document, Elsewhere};
 use crate::text::abridged;
 use crate::timeline::{Kind, Object, Record, SECRET};
 use crate::verdict::goal::Goal;
-use crate::verdict::matching;
+use crate::verdict::{Verdict, matching};
 use crate::wait::Terms;
 use crate::waiting::subject::{Subject, Target};
 use crate::waiting::{Scope, Waiter, predicates};
@@ -21,6 +22,8 @@ use crate::{Error, ErrorKind, Result, Wait};
 /// - A mapping matches one that has at least those fields. `null` asks for a field to be absent.
 /// - A list matches one that has, in any order, an item of its own for each expected item.
 ///   `{"$exactly": [..]}` asks for just those items, in that order.
+/// - In place of a value may stand `{"$present": true}`; `{"$regex": ".."}`, which must match the whole text; `$gt`, `$gte`,
+///   `$lt` and `$lte`, for numbers and quantities; and `$length`, for a list, with a number or such a comparison.
 /// - Under `requests`, `limits`, `hard`, `used`, `capacity` and `allocatable`, quantities compare by value.
 /// - A status that has yet to be written does not count, nor a status or a condition whose `observedGeneration` is behind.
 ///
@@ -139,8 +142,11 @@ impl Scope {
             let elsewhere = document
                 .namespace()
                 .filter(|it| *it != self.namespace && document.elsewhere != Elsewhere::Override);
-            if document.body.name().is_empty() {
-                return Err(in_place(manifest::invalid("an expected object needs a metadata.name")));
+            let (name, labels) = (document.body.name().to_owned(), plain_labels(&document.body));
+            if name.is_empty() && labels.is_empty() {
+                return Err(in_place(manifest::invalid(
+                    "an expected object needs a metadata.name, or labels",
+                )));
             } else if let Some(namespace) = elsewhere.filter(|_| document.elsewhere == Elsewhere::Refuse) {
                 let error = manifest::invalid(format!(
                     "{} is expected in namespace {namespace}, not the test's",
@@ -148,48 +154,93 @@ impl Scope {
                 ));
                 return Err(in_place(error.advise(crate::Remedy::ChooseNamespace)));
             }
-            let subject = Subject::named(
-                self.within(elsewhere.unwrap_or(&self.namespace)),
-                document.kind(),
-                document.body.name(),
-            );
+            let target = if name.is_empty() { Target::Filtered(labels, None) } else { Target::Named(name) };
+            let subject =
+                Subject::new(self.within(elsewhere.unwrap_or(&self.namespace)), document.kind(), target);
             let mut expected = checked(&subject.kind, document.body, document.loss).map_err(in_place)?;
             expected["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
-            wanted.push((subject, expected));
+            wanted.push(Wanted {
+                selection: subject.is_selection().then(|| subject.clone()),
+                subject,
+                expected,
+            });
         }
-        let still_matches = async |(subject, expected): &(Arc<Subject>, Value)| {
-            // A workload that has ended keeps its verdict when it is deleted.
-            let judge = |_: &_, it: &Record| {
-                (it.exists() || it.finished().is_some())
-                    && matching::differences(expected, &it.latest).is_empty()
-            };
-            Waiter::new(subject, terms, Goal::present("to match")).read(judge).await
-        };
-        // An operator may restore an object that was deleted, or replace one.
-        let namesake_matches = async |(subject, expected): &mut (Arc<Subject>, Value)| loop {
-            match matches(subject, terms, expected).await {
-                Err(error) if error.kind() == ErrorKind::Deleted => {
-                    *subject = Subject::new(
-                        subject.scope.clone(),
-                        subject.kind.clone(),
-                        Target::Successor(subject.clone()),
-                    );
-                }
-                outcome => return outcome,
-            }
-        };
         loop {
-            try_join_all(wanted.iter_mut().map(namesake_matches).collect::<Vec<_>>()).await?;
-            if wanted.len() == 1
-                || try_join_all(wanted.iter().map(still_matches).collect::<Vec<_>>())
-                    .await?
-                    .iter()
-                    .all(|it| *it)
-            {
-                return Ok(wanted.into_iter().map(|(subject, _)| subject).collect());
+            try_join_all(wanted.iter_mut().map(|it| it.await_match(terms)).collect::<Vec<_>>()).await?;
+            let still = wanted.iter().map(|it| it.still_matches(terms));
+            if wanted.len() == 1 || try_join_all(still.collect::<Vec<_>>()).await?.iter().all(|it| *it) {
+                return Ok(wanted.into_iter().map(|it| it.subject).collect());
             }
         }
     }
+}
+
+/// Those that an expected object gives as plain text, and not by a constraint.
+fn plain_labels(expected: &Value) -> Labels {
+    let labels = expected["metadata"]["labels"].as_object().into_iter().flatten();
+    labels.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
+}
+
+/// One document of what is expected.
+struct Wanted {
+    /// The object that it names, or the last that was found by its labels.
+    subject: Arc<Subject>,
+    /// All that have its labels, if it has no name.
+    selection: Option<Arc<Subject>>,
+    expected: Value,
+}
+
+impl Wanted {
+    async fn await_match(&mut self, terms: &Terms) -> Result {
+        if let Some(selection) = &self.selection {
+            self.subject = one_that_matches(selection, terms, &self.expected).await?;
+            return Ok(());
+        }
+        loop {
+            match matches(&self.subject, terms, &self.expected).await {
+                // An operator may restore an object that was deleted, or replace one.
+                Err(error) if error.kind() == ErrorKind::Deleted => {
+                    let Subject { scope, kind, .. } = &*self.subject;
+                    self.subject =
+                        Subject::new(scope.clone(), kind.clone(), Target::Successor(self.subject.clone()));
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn still_matches(&self, terms: &Terms) -> Result<bool> {
+        // A workload that has ended keeps its verdict when it is deleted.
+        let judge = |_: &_, it: &Record| {
+            (it.exists() || it.finished().is_some())
+                && matching::differences(&self.expected, &it.latest).is_empty()
+        };
+        Waiter::new(&self.subject, terms, Goal::present("to match")).read(judge).await
+    }
+}
+
+async fn one_that_matches(selection: &Subject, terms: &Terms, expected: &Value) -> Result<Arc<Subject>> {
+    let (source, mut lines) = (selection.source(&terms.context).await?, Vec::new());
+    let judge = |it: &Selected<'_>, _| {
+        let all = it
+            .undeleted()
+            .into_iter()
+            .map(|object| (matching::differences(expected, &object.latest), object));
+        let (differences, nearest) = all.min_by_key(|(differences, _)| differences.len()).unzip();
+        let differences = differences.unwrap_or_default();
+        lines = nearest
+            .iter()
+            .flat_map(|it| differences.iter().map(|line| format!("{}: {line}", it.label())))
+            .collect();
+        Verdict::on(
+            nearest
+                .filter(|_| lines.is_empty())
+                .map(|it| Subject::bound_to(&selection.scope, source.clone(), it)),
+        )
+    };
+    let goal = predicates::progress(selection, terms, Goal::present("to hold one that matches"));
+    let outcome = Waiter::new(selection, terms, goal).until(judge).await;
+    outcome.map_err(|error| explained(error, lines))
 }
 
 #[cfg(test)]

@@ -172,6 +172,31 @@ impl Manifest {
         self.each(|part| part.needs_names = false)
     }
 
+    /// For what is expected, which may be found by its labels. For the CLI.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn as_expected(&self) -> Self {
+        self.clone().nameless()
+    }
+
+    /// Keeps only the objects for which `keep` is true. It parses the text, so call it after [`var`](Self::var).
+    ///
+    /// ```
+    /// # let manifest = kindtest::Manifest::text("{apiVersion: v1, kind: Secret, metadata: {name: a}}");
+    /// let secrets = manifest.filter(|it| it.types.as_ref().is_some_and(|it| it.kind == "Secret"))?;
+    /// # assert_eq!(secrets.objects()?.len(), 1);
+    /// # Ok::<(), kindtest::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`objects`](Self::objects), and if none is kept.
+    pub fn filter(&self, mut keep: impl FnMut(&DynamicObject) -> bool) -> Result<Self> {
+        let kept = self.objects()?.into_iter().zip(self.split()?).filter(|(object, _)| keep(object));
+        kept.map(|(_, it)| it)
+            .reduce(Self::and)
+            .ok_or_else(|| invalid(format!("{}: the filter has kept no object", self.name())))
+    }
+
     fn each(mut self, change: impl FnMut(&mut Part)) -> Self {
         self.parts.iter_mut().for_each(change);
         self

@@ -33,8 +33,8 @@ pub struct NamespaceBuilder {
     pods: Pods,
     choices: Choices,
     standalone: bool,
-    pub(super) is_judged: bool,
-    pub(super) round: Option<String>,
+    is_judged: bool,
+    round: Option<String>,
     keep: Option<When>,
     report: Option<When>,
     report_dir: Option<PathBuf>,
@@ -192,6 +192,15 @@ impl NamespaceBuilder {
     }
 
     /// Runs on the test's thread, whose name is the test's.
+    /// For one round of a crash test.
+    pub(super) fn for_round(mut self, name: &str) -> Self {
+        // A program has one folder for all of its reports.
+        if let Some(folder) = self.report_dir.as_mut().filter(|_| self.standalone) {
+            folder.push(name);
+        }
+        Self { is_judged: true, round: Some(crate::names::random(12)), ..self.name(name) }
+    }
+
     fn options(self) -> Result<Options> {
         let (settings, test, test_name) = (settings::get()?, Test::current(), options::test_name());
         let parts: Vec<_> = test_name.iter().chain(&self.name).map(String::as_str).collect();

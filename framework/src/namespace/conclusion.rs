@@ -72,6 +72,12 @@ pub(super) async fn conclude(environment: &Environment, mut ending: Ending, lock
     if let Some(simulation) = test.simulation.get().filter(|_| may_pass) {
         locked(&test.crashes).extend(simulation.doubts());
     }
+    let unfired = environment.operators.withdraw_injected();
+    if may_pass && ending.panic.is_none() {
+        locked(&test.crashes).extend(unfired);
+    }
+    environment.operators.warn_of_unused_accounts();
+    environment.scope.restarted_operators().iter().for_each(|it| announce(&format!("warning: {it}")));
     let has_crashed = ending.panic.is_some() || !locked(&test.crashes).is_empty();
     let failed = has_crashed || !ending.errors.is_empty();
     // A test may print an error that it expected, and the report that this names must exist.

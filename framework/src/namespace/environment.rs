@@ -28,6 +28,8 @@ pub(super) struct Environment {
     pub owner: Arc<Owner>,
     pub operators: Arc<operator::Host>,
     pub toolbox: Arc<Toolbox>,
+    /// The locks of the ports that it has been given.
+    pub ports: std::sync::Mutex<Vec<std::fs::File>>,
 }
 
 impl Environment {
@@ -87,10 +89,21 @@ impl Environment {
             cluster.clone(),
             test.clone(),
             toolbox.clone(),
+            owner.clone(),
             admission.access == Access::Exclusive,
         );
         Ok((
-            Arc::new(Self { options, cluster, scope, test, admission, owner, operators, toolbox }),
+            Arc::new(Self {
+                options,
+                cluster,
+                scope,
+                test,
+                admission,
+                owner,
+                operators,
+                toolbox,
+                ports: std::sync::Mutex::default(),
+            }),
             lock,
             guard,
         ))

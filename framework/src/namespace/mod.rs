@@ -35,7 +35,7 @@ pub use activity::{Activity, Update};
 pub use builder::NamespaceBuilder;
 #[cfg(feature = "rstest")]
 pub use builder::fixture::ns;
-pub use crash_test::CrashTest;
+pub use crash_test::{CrashTest, Progress, RoundOutcome};
 #[cfg(feature = "rstest")]
 pub use simulated::fixture::sim;
 pub use sweep::Sweep;

@@ -1,13 +1,17 @@
 //! Controllers, operators and webhooks that run beside the test.
 
+use std::time::Duration;
+
 use super::test_namespace::TestNamespace;
-use crate::{Operator, Task};
+use crate::operator::QUIET;
+use crate::sync::locked;
+use crate::{Error, ErrorKind, InjectedFault, Operator, RequestFault, Result, Task, Wait, ports};
 #[cfg(feature = "webhooks")]
-use crate::{Wait, Webhook, WebhookServer};
+use crate::{Webhook, WebhookServer};
 
 impl TestNamespace {
     /// Runs a controller for this test, on a thread of its own and with a client of its own, whose
-    /// default namespace is this one.
+    /// default namespace is this one. Unlike an [`operator`](Self::operator), it sees the whole cluster.
     ///
     /// If it panics, the test's waits end and the test fails. During teardown it runs on until the
     /// objects in the namespace that carry finalizers are gone.
@@ -28,6 +32,87 @@ impl TestNamespace {
     /// An operator to run beside this test, perhaps as its own ServiceAccount. The name is for messages.
     pub fn operator(&self, name: &str) -> Operator {
         Operator::new(self.environment.operators.clone(), name)
+    }
+
+    /// An operator that takes the place of a workload that you ship, such as `deployment/operator`. From now on, `apply` and
+    /// Helm leave that out. The operator gets its ServiceAccount and its namespace, but not its arguments or variables.
+    ///
+    /// ```no_run
+    /// # use kindtest::prelude::*;
+    /// # async fn example(ns: TestNamespace) -> kindtest::Result {
+    /// let operator = ns.operator_instead_of("deployment/operator")?;
+    /// ns.apply(Manifest::file("deploy")?.override_namespace()).await?;
+    /// operator.start_program(["bin/manager"]).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`ErrorKind::Usage`] unless it names a workload that keeps pods running.
+    #[track_caller]
+    pub fn operator_instead_of(&self, workload: &str) -> Result<Operator> {
+        let location = std::panic::Location::caller();
+        Operator::instead_of(self.environment.operators.clone(), workload).map_err(|error| error.at(location))
+    }
+
+    /// Waits until the test's [operators](Self::operator) have changed nothing for 2 s. A failure names the write that
+    /// repeats, and the fields that it changes. Leases and Events do not count.
+    ///
+    /// An operator that has made no request has not settled, and is stuck once the wait's patience is over.
+    #[track_caller]
+    pub fn settled(&self) -> Wait {
+        self.settled_for(QUIET)
+    }
+
+    /// As [`settled`](Self::settled), with a quiet time of your own.
+    #[track_caller]
+    pub fn settled_for(&self, quiet: Duration) -> Wait {
+        let host = self.environment.operators.clone();
+        let wait = Wait::new(&self.environment.scope.defaults, async move |terms| {
+            if !host.has_running_operator() && !terms.context.is_done() {
+                let error =
+                    Error::new(ErrorKind::Usage, "no operator runs beside this test, so none can settle");
+                return Err(error.advise("start one with `ns.operator(..)`; kindtest does not see the requests of a pod or of `spawn`"));
+            }
+            host.settled(&terms, quiet).await
+        });
+        wait.allowing(quiet)
+    }
+
+    /// Has the next request of the test's [operators](Self::operator) that matches go wrong. If none comes, the test fails.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Usage`] if no request could match.
+    #[track_caller]
+    pub fn inject(&self, fault: RequestFault) -> Result<InjectedFault> {
+        let location = std::panic::Location::caller();
+        self.environment.operators.inject(fault).map_err(|error| error.at(location))
+    }
+
+    /// A port of this machine on which nothing listens, and which no other test gets while this one lives.
+    ///
+    /// # Errors
+    /// If none is found.
+    pub fn free_port(&self) -> Result<u16> {
+        let (port, lock) = ports::reserve()?;
+        locked(&self.environment.ports).push(lock);
+        Ok(port)
+    }
+
+    /// The Prometheus endpoint at that port of this machine's loopback, such as a child operator's [`free_port`](Self::free_port).
+    #[cfg(feature = "metrics")]
+    pub fn local_metrics(&self, port: u16) -> crate::Metrics {
+        crate::Metrics::local(&self.environment.scope, port)
+    }
+
+    /// How many writes its operators have made, and the requests that they were denied. For the CLI.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn writes_and_denials(&self) -> (u64, Vec<String>) {
+        let records = locked(&self.environment.test.controllers);
+        (
+            records.iter().map(|it| locked(it).writes).sum(),
+            records.iter().flat_map(|it| locked(it).denials.clone()).collect(),
+        )
     }
 
     /// Serves a webhook from this process, for this namespace alone, and returns once it is in force.

@@ -144,13 +144,14 @@ impl TestNamespace {
     }
 
     /// Waits until the object that each of the manifest's documents names contains that document, as
-    /// [`Handle::matches`](crate::Handle::matches) does, and all at one time.
+    /// [`Handle::matches`](crate::Handle::matches) does, and all at one time. For a document with labels and no name, one of the objects
+    /// with those labels must contain it.
     #[track_caller]
     pub fn expect(&self, manifest: impl Into<Manifest>) -> Wait<Applied> {
         let (scope, manifest) = (self.environment.scope.clone(), manifest.into());
         Wait::new(&self.environment.scope.defaults, async move |terms| {
             scope
-                .expect(&terms, manifest.documents()?)
+                .expect(&terms, manifest.as_expected().documents()?)
                 .await
                 .map(|subjects| Applied::new(subjects, &scope.defaults))
         })

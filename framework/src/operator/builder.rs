@@ -1,16 +1,22 @@
 use std::fmt::{self, Debug};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::host::Host;
 use super::identity::Account;
-use super::supervisor::{self, Controller};
+use super::proxy::Proxy;
+use super::supervisor::{Code, Function, Supervisor};
 use super::tasks::Task;
-use crate::{Program, Wait};
+use crate::ownership::StandIn;
+use crate::sync::locked;
+use crate::{Error, ErrorKind, Program, Result, Wait, text};
 
 /// An operator that is to run beside the test. From [`TestNamespace::operator`](crate::TestNamespace::operator).
 ///
-/// It runs until it is stopped, or until teardown has removed the objects that carry finalizers. If it ends by itself,
-/// the test fails. What it logs appears in the test's failures and in its report.
+/// It reaches the cluster through a proxy, which hides other tests' objects from it and records its requests. It runs until
+/// it is stopped, or until teardown has removed the objects that carry finalizers. If it ends by itself, the test fails.
+/// What it logs appears in the test's failures and in its report. A [`CrashTest`](crate::CrashTest) starts it again after
+/// each crash.
 ///
 /// ```no_run
 /// # use kindtest::prelude::*;
@@ -25,12 +31,27 @@ use crate::{Program, Wait};
 pub struct Operator {
     host: Arc<Host>,
     name: String,
-    account: Option<Account>,
+    identity: Identity,
+    sees_whole_cluster: bool,
+}
+
+#[derive(Clone)]
+enum Identity {
+    Tests,
+    Account(Account),
+    StandIn(Arc<StandIn>),
 }
 
 impl Operator {
     pub(crate) fn new(host: Arc<Host>, name: &str) -> Self {
-        Self { host, name: name.to_owned(), account: None }
+        host.owner.has_operator.raise();
+        Self { host, name: name.to_owned(), identity: Identity::Tests, sees_whole_cluster: false }
+    }
+
+    pub(crate) fn instead_of(host: Arc<Host>, workload: &str) -> Result<Self> {
+        let stand_in = host.owner.stand_in_for(workload)?;
+        let operator = Self::new(host, &stand_in.name);
+        Ok(Self { identity: Identity::StandIn(stand_in), ..operator })
     }
 
     /// Runs it as this ServiceAccount of the test's namespace, rather than with the test's own rights.
@@ -41,37 +62,89 @@ impl Operator {
 
     /// Runs it as a ServiceAccount of any namespace.
     pub fn service_account_in(self, namespace: &str, name: &str) -> Self {
-        Self { account: Some(Account { namespace: namespace.to_owned(), name: name.to_owned() }), ..self }
+        Self {
+            identity: Identity::Account(Account { namespace: namespace.to_owned(), name: name.to_owned() }),
+            ..self
+        }
+    }
+
+    /// Hides nothing from it. It may then do the work of other tests' operators, so the test should be
+    /// [exclusive](crate::NamespaceBuilder::exclusive).
+    pub fn whole_cluster(self) -> Self {
+        Self { sees_whole_cluster: true, ..self }
     }
 
     /// Starts it on a thread and a runtime of its own. Its client's default namespace is the test's. Its
-    /// `tracing` events and failed requests are recorded, and the report lists the rights that it has used.
-    ///
-    /// A [`CrashTest`](crate::CrashTest) calls `controller` again for each restart.
+    /// `tracing` events are recorded, and a panic in any of its tasks fails the test.
     #[track_caller]
     pub fn start<F>(&self, controller: impl Fn(kube::Client) -> F + Send + Sync + 'static) -> Wait<Task>
     where
         F: Future<Output: Debug> + Send + 'static,
     {
-        let Self { host, name, account } = self.clone();
-        let controller: Controller = Arc::new(move |client| {
-            let running = controller(client);
-            Box::pin(async { format!("{:?}", running.await) })
-        });
-        Wait::new(&self.host.scope.defaults, async move |terms| {
-            supervisor::in_process(host, &terms.context, &name, account, controller).await
-        })
+        self.launch(Code::WithClient(erased(controller)))
+    }
+
+    /// As [`start`](Self::start), but it is given the path of a kubeconfig, so that it can use any version of kube.
+    #[track_caller]
+    pub fn start_with_kubeconfig<F>(
+        &self,
+        controller: impl Fn(PathBuf) -> F + Send + Sync + 'static,
+    ) -> Wait<Task>
+    where
+        F: Future<Output: Debug> + Send + 'static,
+    {
+        self.launch(Code::WithKubeconfig(erased(controller)))
     }
 
     /// Starts it as a child process, in any language. `KUBECONFIG` has its identity and the test's namespace,
-    /// which is in `POD_NAMESPACE` too. kindtest sees what it prints, but not its requests.
+    /// which is in `POD_NAMESPACE` too. What it prints is recorded.
     #[track_caller]
     pub fn start_program(&self, program: impl Into<Program>) -> Wait<Task> {
-        let (Self { host, name, account }, program) = (self.clone(), program.into());
+        self.launch(Code::Program(program.into()))
+    }
+
+    #[track_caller]
+    fn launch(&self, code: Code) -> Wait<Task> {
+        let Self { host, name, identity, sees_whole_cluster } = self.clone();
         Wait::new(&self.host.scope.defaults, async move |terms| {
-            supervisor::child_process(host, &terms.context, &name, account, program).await
+            let (account, namespace) = match identity {
+                Identity::Tests => (None, host.scope.namespace.clone()),
+                Identity::Account(account) => (Some(account), host.scope.namespace.clone()),
+                Identity::StandIn(stand_in) => {
+                    let (namespace, name) =
+                        stand_in.account.get().cloned().ok_or_else(|| never_left_out(&stand_in))?;
+                    (Some(Account { namespace: namespace.clone(), name }), namespace)
+                }
+            };
+            let config = match &account {
+                Some(account) => account.config(&host, &terms.context).await?,
+                None => host.config(),
+            };
+            let proxy = Proxy::new(&host, &name, config, sees_whole_cluster)?;
+            locked(&proxy.record).has_account = account.is_some();
+            Box::pin(Supervisor { host, proxy, code, namespace }.start(&terms.context)).await
         })
     }
+}
+
+fn erased<T, F>(controller: impl Fn(T) -> F + Send + Sync + 'static) -> Function<T>
+where
+    F: Future<Output: Debug> + Send + 'static,
+{
+    Arc::new(move |given| {
+        let running = controller(given);
+        Box::pin(async { format!("{:?}", running.await) })
+    })
+}
+
+fn never_left_out(StandIn { kind, name, .. }: &StandIn) -> Error {
+    Error::new(
+        ErrorKind::Usage,
+        format!("the operator is to stand in for {}, but none has been applied", text::name(kind, name)),
+    )
+    .advise(
+        "check its name; it must be applied or installed after it is named, and before the operator starts",
+    )
 }
 
 impl Debug for Operator {

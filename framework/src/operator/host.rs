@@ -1,8 +1,17 @@
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::faults::Faults;
-use super::tasks::Tasks;
+use super::injection::Pending;
+use super::proxy::Proxy;
+use super::request::Request;
+use super::rest::Activity;
+use super::rivals::Rivals;
+use super::tasks::{Task, Tasks};
 use crate::api::{Written, connect};
+use crate::cluster::announce;
+use crate::ownership::{Owner, Sight};
+use crate::sync::locked;
+use crate::text;
 use crate::tools::Toolbox;
 use crate::waiting::{Scope, TestState};
 use crate::{Cluster, Context};
@@ -19,6 +28,13 @@ pub(crate) struct Host {
     pub written: Arc<Written>,
     /// Set for a round of a crash test.
     pub faults: OnceLock<Arc<Faults>>,
+    pub(super) owner: Arc<Owner>,
+    pub(super) sight: Sight,
+    pub(super) activity: Activity,
+    pub(super) injected: Mutex<Vec<Pending>>,
+    pub(super) proxies: Mutex<Vec<Weak<Proxy>>>,
+    /// Held while an operator's request waits for the turn on a name.
+    pub(super) claiming: tokio::sync::Mutex<()>,
 }
 
 impl Host {
@@ -27,10 +43,85 @@ impl Host {
         cluster: Cluster,
         test: Arc<TestState>,
         toolbox: Arc<Toolbox>,
+        owner: Arc<Owner>,
         is_exclusive: bool,
     ) -> Arc<Self> {
-        let (tasks, written, faults) = (Tasks::default(), Arc::default(), OnceLock::new());
-        Arc::new(Self { scope, cluster, test, toolbox, is_exclusive, tasks, written, faults })
+        Arc::new(Self {
+            scope,
+            cluster,
+            test,
+            toolbox,
+            is_exclusive,
+            tasks: Tasks::default(),
+            written: Arc::default(),
+            faults: OnceLock::new(),
+            sight: Sight::new(owner.clone()),
+            owner,
+            activity: Activity::default(),
+            injected: Mutex::default(),
+            proxies: Mutex::default(),
+            claiming: tokio::sync::Mutex::default(),
+        })
+    }
+
+    fn running(&self) -> Vec<Arc<Proxy>> {
+        locked(&self.proxies).iter().filter_map(Weak::upgrade).filter(|it| it.is_running()).collect()
+    }
+
+    pub fn has_running_operator(&self) -> bool {
+        !self.running().is_empty()
+    }
+
+    /// The name of an operator that runs, and has made no request since its last start.
+    pub(super) fn silent(&self) -> Option<String> {
+        self.running().iter().find(|it| !it.is_up()).map(|it| locked(&it.record).name.clone())
+    }
+
+    /// Returns once no write is on its way.
+    pub async fn writes_have_ended(&self) {
+        self.activity.writes_under_way.zero().await;
+    }
+
+    pub fn crash_all(&self, why: &str) {
+        self.running().iter().for_each(|it| it.crash(why));
+    }
+
+    /// Call it when the test's body is over.
+    pub fn warn_of_unused_accounts(&self) {
+        for record in locked(&self.test.controllers).iter() {
+            let mut record = locked(record);
+            if record.has_account && record.rights.is_empty() && record.denials.is_empty() {
+                let warning = "it has made no request as its ServiceAccount, so it has probably built a client of its own";
+                announce(&format!("warning: {}: {warning}", text::name("operator", &record.name)));
+                record.warnings.push(warning.to_owned());
+            }
+        }
+    }
+
+    /// Runs a controller that has the test's own rights, sees the whole cluster, and may return.
+    pub fn spawn<F>(self: &Arc<Self>, controller: impl FnOnce(kube::Client) -> F + Send + 'static) -> Task
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let host = self.clone();
+        self.tasks.spawn(&self.test, self.context(), async move {
+            let (client, namespace, rivals) =
+                (host.client(), host.scope.namespace.clone(), Arc::<Rivals>::default());
+            let send = move |http: http::Request<kube::client::Body>| {
+                let (client, host, rivals) = (client.clone(), host.clone(), rivals.clone());
+                async move {
+                    if let Some(request) = Request::of(http.method(), http.uri()) {
+                        rivals
+                            .warnings(&host, &request)
+                            .await
+                            .iter()
+                            .for_each(|it| announce(&format!("warning: {it}")));
+                    }
+                    client.send(http).await
+                }
+            };
+            controller(kube::Client::new(tower::service_fn(send), namespace)).await;
+        })
     }
 
     /// That of the test's waits.

@@ -1,8 +1,5 @@
 //! Acting as a ServiceAccount.
 
-use std::io::Write;
-use std::path::PathBuf;
-
 use serde_json::{Value, json};
 
 use super::host::Host;
@@ -43,16 +40,5 @@ impl Account {
         let mut config = host.config();
         config.auth_info = serde_json::from_value(self.user(host, context).await?)?;
         Ok(config)
-    }
-
-    /// The file goes with the test's own kubeconfig.
-    pub async fn kubeconfig(&self, host: &Host, context: &Context) -> Result<PathBuf> {
-        let own = host.toolbox.kubeconfig()?;
-        let mut config: Value = serde_json::from_slice(&std::fs::read(own)?)?;
-        config["users"] = json!([{"name": self.name, "user": self.user(host, context).await?}]);
-        config["contexts"][0]["context"]["user"] = self.name.as_str().into();
-        let mut file = tempfile::NamedTempFile::new_in(own.parent().unwrap_or(own))?;
-        file.write_all(config.to_string().as_bytes())?;
-        Ok(file.keep().map_err(std::io::Error::from)?.1)
     }
 }

@@ -1,16 +1,36 @@
 //! Installed operators that may do the work of a controller under test, so that it passes on theirs.
 
+use std::collections::HashSet;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::host::Host;
 use super::request::Request;
 use crate::api::Collection;
+use crate::sync::locked;
 use crate::timeline::{Kind, Object};
 use crate::{Cluster, Context};
 
+/// The resources that an operator has been seen to watch.
+#[derive(Default)]
+pub(super) struct Rivals(Mutex<HashSet<String>>);
+
+impl Rivals {
+    /// Only for its first list or watch of a resource.
+    pub async fn warnings(&self, host: &Host, request: &Request) -> Vec<String> {
+        let is_first = matches!(request.verb, "list" | "watch") && locked(&self.0).insert(request.resource());
+        if is_first {
+            Box::pin(warnings(&host.cluster, &host.scope.namespace, request)).await
+        } else {
+            Vec::new()
+        }
+    }
+}
+
 /// One for each installed workload that may watch the same custom resource in the test's namespace.
-pub(super) async fn warnings(cluster: &Cluster, tests_namespace: &str, request: &Request) -> Vec<String> {
+async fn warnings(cluster: &Cluster, tests_namespace: &str, request: &Request) -> Vec<String> {
     let is_custom = Kind::new(&format!("{}/v1", request.group), "").is_custom();
     if !is_custom || cluster.installed_workloads().is_empty() {
         return Vec::new();

@@ -1,8 +1,9 @@
 //! Keeps an operator running until it is stopped, and fails the test if it ends by itself.
 
 use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -11,97 +12,140 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tracing::{Dispatch, Instrument};
 
-use super::client::{self, Observer};
 use super::host::Host;
-use super::identity::Account;
+use super::proxy::{Door, Life, Proxy};
 use super::tasks::{Task, on_own_thread};
 use super::tracing_tee::Tee;
-use crate::api::connect;
+use crate::process::Running;
 use crate::sync::locked;
-use crate::timeline::ControllerRecord;
-use crate::{Context, Error, ErrorKind, Program, Result, explain, panics, text};
+use crate::{Context, Program, Result, explain, panics, text};
 
 /// Its output is what it has returned, as text.
-pub(super) type Controller = Arc<dyn Fn(kube::Client) -> BoxFuture<'static, String> + Send + Sync>;
-type Record = Arc<Mutex<ControllerRecord>>;
+pub(super) type Function<T> = Arc<dyn Fn(T) -> BoxFuture<'static, String> + Send + Sync>;
+
+pub(super) enum Code {
+    WithClient(Function<kube::Client>),
+    WithKubeconfig(Function<PathBuf>),
+    Program(Program),
+}
+
+pub(super) struct Supervisor {
+    pub host: Arc<Host>,
+    pub proxy: Arc<Proxy>,
+    pub code: Code,
+    /// The default of its client.
+    pub namespace: String,
+}
+
+/// One start of an operator. Its door, if it has one, is open while this lives.
+struct Started {
+    life: Arc<Life>,
+    process: Process,
+    _door: Option<Door>,
+}
+
+enum Process {
+    /// It is told how the operator has ended by itself, or `None` once its whole runtime has been dropped.
+    Own(oneshot::Receiver<Option<String>>),
+    Child(Box<Running>),
+}
 
 const READING: Duration = Duration::from_millis(20);
 
-pub(super) async fn in_process(
-    host: Arc<Host>,
-    context: &Context,
-    name: &str,
-    account: Option<Account>,
-    controller: Controller,
-) -> Result<Task> {
-    let config = match account {
-        Some(account) => account.config(&host, context).await?,
-        None => host.config(),
-    };
-    Ok(supervise(host.clone(), name, async move |record, stop| {
-        // Only a crash test's crash ends it with nothing to say while it is still wanted.
-        while !stop.is_cancelled() {
-            if let Some(end) =
-                run_once(&host, &record, config.clone(), controller.clone(), stop.child_token()).await
-            {
-                return Some(end);
+impl Supervisor {
+    pub async fn start(self, context: &Context) -> Result<Task> {
+        let (host, (task, stop, stopped)) = (self.host.clone(), self.host.tasks.add());
+        let first = self.start_once(context, &stop).await?;
+        locked(&host.test.controllers).push(self.proxy.record.clone());
+        let secrets = host.test.recorder.secrets.clone();
+        let watch = async move {
+            let end = self
+                .keep_running(first, &stop)
+                .await
+                .unwrap_or_else(|error| Some(format!("could not start: {}", error.headline())));
+            let mut record = locked(&self.proxy.record);
+            record.to = Some(host.test.recorder.now());
+            if let Some(end) = end.filter(|_| !host.test.is_ending.load(Ordering::Relaxed)) {
+                let evidence = explain::controller(&record)[1..].join("\n");
+                host.test.crash(
+                    host.context(),
+                    format!("{} {end}\n{evidence}", text::name("operator", &record.name)),
+                );
             }
-        }
-        None
-    }))
-}
+            drop(stopped);
+        };
+        tokio::spawn(secrets.over(watch).in_current_span());
+        Ok(task)
+    }
 
-/// Returns how it has ended by itself. When `stop` ends it, its whole runtime is dropped, with every task.
-async fn run_once(
-    host: &Arc<Host>,
-    record: &Record,
-    config: kube::Config,
-    controller: Controller,
-    stop: CancellationToken,
-) -> Option<String> {
-    let observer = Observer::new(
-        host.clone(),
-        record.clone(),
-        host.faults.get().map(|faults| (faults.clone(), stop.clone())),
-    );
-    let run = async move {
-        match connect::client(config) {
-            Ok(client) => format!("returned {}", controller(client::observed(client, observer)).await),
-            Err(error) => format!("could not start: {}", error.headline()),
+    /// Returns how it has ended by itself, or `None` if it was stopped.
+    async fn keep_running(&self, mut started: Started, stop: &CancellationToken) -> Result<Option<String>> {
+        loop {
+            let end = self.end_of(started).await;
+            // Only a crash test's crash ends it with nothing to say while it is still wanted.
+            if end.is_some() || stop.is_cancelled() {
+                return Ok(end);
+            }
+            started = self.start_once(&Context::new(), stop).await?;
         }
-    };
-    let guarded = async move {
-        let ended = stop.run_until_cancelled(AssertUnwindSafe(run).catch_unwind()).await?;
-        Some(ended.unwrap_or_else(|_| panics::last().describe()))
-    };
-    let (guarded, (done, ended)) =
-        (host.test.recorder.secrets.over(guarded).in_current_span(), oneshot::channel());
-    let tee =
-        Dispatch::new(Tee { users: tracing::dispatcher::get_default(Clone::clone), record: record.clone() });
-    match tracing::dispatcher::with_default(&tee, || on_own_thread(guarded, |end| drop(done.send(end)))) {
-        Ok(_) => ended.await.ok().flatten(),
-        Err(error) => Some(format!("could not start: {error}")),
     }
-}
 
-pub(super) async fn child_process(
-    host: Arc<Host>,
-    context: &Context,
-    name: &str,
-    account: Option<Account>,
-    program: Program,
-) -> Result<Task> {
-    if host.faults.get().is_some() {
-        return Err(Error::new(ErrorKind::Usage, "a crash test cannot see the writes of a child process"));
+    async fn start_once(&self, context: &Context, stop: &CancellationToken) -> Result<Started> {
+        let (life, namespace) = (self.proxy.next_life(stop).await, self.namespace.clone());
+        let open = async || self.proxy.open(life.clone(), &self.namespace).await;
+        let (process, door) = match &self.code {
+            Code::WithClient(function) => {
+                let (function, proxy, own) = (function.clone(), self.proxy.clone(), life.clone());
+                (self.in_process(&life, async move { function(proxy.client(own, &namespace)).await })?, None)
+            }
+            Code::WithKubeconfig(function) => {
+                let door = open().await?;
+                let (function, path) = (function.clone(), door.kubeconfig.path().to_owned());
+                (self.in_process(&life, async move { function(path).await })?, Some(door))
+            }
+            Code::Program(program) => {
+                let door = open().await?;
+                // Where the test itself runs in a pod, many clients would prefer that pod's credentials.
+                let program = program
+                    .clone()
+                    .by_default("POD_NAMESPACE", &namespace)
+                    .by_default("KUBERNETES_SERVICE_HOST", "");
+                let program = program.by_default("KUBECONFIG", door.kubeconfig.path());
+                (Process::Child(Box::new(self.host.toolbox.spawn(context, program).await?)), Some(door))
+            }
+        };
+        Ok(Started { life, process, _door: door })
     }
-    let mut program = program.by_default("POD_NAMESPACE", &host.scope.namespace);
-    if let Some(account) = account {
-        program = program.env("KUBECONFIG", account.kubeconfig(&host, context).await?);
+
+    fn in_process(&self, life: &Life, run: impl Future<Output = String> + Send + 'static) -> Result<Process> {
+        let guarded = life.ended.clone().run_until_cancelled_owned(async {
+            // tokio would swallow the panic of a task.
+            let mut tasks = panics::OfTasks::on_this_runtime();
+            tokio::select! {
+                biased;
+                panic = tasks.first() => format!("has spawned a task that {}", panic.describe()),
+                ended = AssertUnwindSafe(run).catch_unwind() => {
+                    ended.map_or_else(|_| panics::last().describe(), |output| format!("returned {output}"))
+                }
+            }
+        });
+        let (guarded, (done, ended)) =
+            (self.host.test.recorder.secrets.over(guarded).in_current_span(), oneshot::channel());
+        let tee = Dispatch::new(Tee {
+            users: tracing::dispatcher::get_default(Clone::clone),
+            record: self.proxy.record.clone(),
+        });
+        tracing::dispatcher::with_default(&tee, || on_own_thread(guarded, |end| drop(done.send(end))))?;
+        Ok(Process::Own(ended))
     }
-    let running = host.toolbox.spawn(context, program).await?;
-    Ok(supervise(host, name, async move |record, stop| {
+
+    async fn end_of(&self, started: Started) -> Option<String> {
+        let running = match started.process {
+            Process::Own(ended) => return ended.await.ok().flatten(),
+            Process::Child(running) => running,
+        };
         let (mut read, unbounded) = ([0; 2], Context::new());
-        let mut copy = || locked(&record).push(&running.printed_since(&mut read));
+        let mut copy = || locked(&self.proxy.record).push(&running.printed_since(&mut read));
         let copying = async {
             loop {
                 copy();
@@ -109,39 +153,13 @@ pub(super) async fn child_process(
             }
         };
         let ended = tokio::select! {
-            ended = stop.run_until_cancelled(running.exit(&unbounded)) => ended,
+            ended = started.life.ended.run_until_cancelled(running.exit(&unbounded)) => ended,
             never = copying => never,
         };
         running.signal(rustix::process::Signal::KILL);
+        // The next start may need its ports.
+        drop(running.exit(&unbounded).await);
         copy();
         Some(ended?.map_or_else(|error| error.headline().to_owned(), |status| format!("ended with {status}")))
-    }))
-}
-
-/// `run` returns how the operator has ended, or `None` if it was stopped.
-fn supervise<F>(host: Arc<Host>, name: &str, run: impl FnOnce(Record, CancellationToken) -> F) -> Task
-where
-    F: Future<Output = Option<String>> + Send + 'static,
-{
-    let record = Arc::new(Mutex::new(ControllerRecord {
-        name: name.to_owned(),
-        from: host.test.recorder.now(),
-        ..ControllerRecord::default()
-    }));
-    locked(&host.test.controllers).push(record.clone());
-    let ((task, stop, stopped), secrets) = (host.tasks.add(), host.test.recorder.secrets.clone());
-    let running = run(record.clone(), stop);
-    let watch = async move {
-        let end = running.await;
-        let mut record = locked(&record);
-        record.to = Some(host.test.recorder.now());
-        if let Some(end) = end.filter(|_| !host.test.is_ending.load(Ordering::Relaxed)) {
-            let evidence = explain::controller(&record)[1..].join("\n");
-            host.test
-                .crash(host.context(), format!("{} {end}\n{evidence}", text::name("operator", &record.name)));
-        }
-        drop(stopped);
-    };
-    tokio::spawn(secrets.over(watch).in_current_span());
-    task
+    }
 }

@@ -33,6 +33,9 @@ pub(super) struct Entry {
     /// Known once kindtest itself has written it.
     pub uid: Option<String>,
     pub is_by_helm: bool,
+    /// The plural of its resource, if the test's operator makes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by_operator: Option<String>,
     /// It affects tests that do not name it, so it must not outlast its own.
     pub is_disturbing: bool,
 }
@@ -50,9 +53,27 @@ impl Journal {
             name: Name::of(&it.collection, it.name()),
             uid: None,
             is_by_helm: false,
+            by_operator: None,
             is_disturbing: false,
         };
         self.objects.entry(it.key()).or_insert(entry).uid = Some(it.uid().to_owned());
+    }
+
+    pub(super) fn add_from_operator(&mut self, it: &Located, exists: bool) {
+        let (name, uid) = (Name::of(&it.collection, it.name()), exists.then(|| it.uid().to_owned()));
+        let by_operator = Some(it.collection.plural().to_owned());
+        self.objects
+            .insert(it.key(), Entry { name, uid, is_by_helm: false, by_operator, is_disturbing: false });
+    }
+
+    /// The object's kind need not be known, as it is not in a list of metadata.
+    pub(super) fn has_from_operator(&self, it: &Located) -> bool {
+        self.objects.values().any(|entry| {
+            entry.by_operator.as_deref() == Some(it.collection.plural())
+                && entry.name.kind.group() == it.collection.kind.group()
+                && (entry.name.name.as_str(), &entry.name.namespace) == (it.name(), &it.collection.namespace)
+                && entry.uid.as_ref().is_none_or(|uid| uid == it.uid())
+        })
     }
 
     fn path(folder: &Folder, namespace: &str) -> PathBuf {
@@ -74,7 +95,7 @@ impl Journal {
     /// Enters the hooks of a release that lie outside its namespace.
     pub(super) fn add_hooks(&mut self, hooks: impl Iterator<Item = Name>) {
         for name in hooks {
-            let entry = Entry { name, uid: None, is_by_helm: true, is_disturbing: false };
+            let entry = Entry { name, uid: None, is_by_helm: true, by_operator: None, is_disturbing: false };
             self.objects.entry(entry.name.key()).or_insert(entry);
         }
     }

@@ -16,6 +16,7 @@
 //! | `doomed`, `removal` | deleting objects, owners first, and stripping finalizers |
 //! | `estate` | all that one test has outside its namespace, found and removed in order |
 //! | `owner`, `turns`, `plan`, `reliance`, `writes` | a live test: its seat, waiting for its turn, and its writes |
+//! | `sight`, `stand_in` | what a test's operators may see; the workloads whose place they take |
 
 mod claims;
 pub(crate) mod conversions;
@@ -36,6 +37,8 @@ mod reliance;
 mod removal;
 mod seats;
 mod sharing;
+mod sight;
+mod stand_in;
 mod turns;
 mod undo;
 mod writes;
@@ -47,5 +50,7 @@ pub(crate) use owner::{Owner, Role};
 pub(crate) use party::Party;
 pub(crate) use plan::Write;
 pub(crate) use progress::OUTER_LIMIT;
+pub(crate) use sight::{Place, Sight};
+pub(crate) use stand_in::StandIn;
 
 pub(crate) use removal::{Finalizers, HURRY, Remover};

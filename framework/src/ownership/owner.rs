@@ -10,12 +10,13 @@ use super::journal::Journal;
 use super::party::Party;
 use super::reach;
 use super::seats::{Floor, SeatFile};
+use super::stand_in::StandIn;
 use crate::api::Api;
 use crate::context::Clock;
 use crate::manifest::Document;
 use crate::names::{self, REAL};
 use crate::simulation::Adaptation;
-use crate::sync::locked;
+use crate::sync::{Flag, locked};
 use crate::timeline::Kind;
 use crate::{Cluster, Result, kinds};
 
@@ -34,6 +35,9 @@ pub(crate) struct Owner {
     pub clock: Arc<Clock>,
     /// Set for a simulated namespace.
     pub adaptation: OnceLock<Arc<Adaptation>>,
+    /// Raised once the test has named an operator of its own.
+    pub has_operator: Flag,
+    pub(super) stand_ins: Mutex<Vec<Arc<StandIn>>>,
     pub(super) cluster: Cluster,
     /// For `install`, a name that no namespace has.
     pub(super) namespace: String,
@@ -69,6 +73,8 @@ impl Owner {
             party,
             clock,
             adaptation: OnceLock::new(),
+            has_operator: Flag::default(),
+            stand_ins: Mutex::default(),
             cluster,
             namespace,
             role,
@@ -134,9 +140,9 @@ impl Owner {
             .collect())
     }
 
-    /// Whether the object is set aside by not being written.
+    /// Whether the object is not to be written: it is set aside, or an operator stands in for it.
     pub fn leaves_out(&self, body: &Value) -> bool {
-        self.adaptation.get().is_some_and(|it| it.leaves_out(body))
+        self.has_stand_in_for(body) || self.adaptation.get().is_some_and(|it| it.leaves_out(body))
     }
 
     /// Makes the changes that keep an object from other tests, and those that played pods call for. Returns whether there

@@ -35,6 +35,14 @@ impl Party {
         })
     }
 
+    /// Whether its operators may see the test's namespace that has these labels. A round sees that of the test which runs
+    /// it, but that test's operator must not do the round's work.
+    pub(super) fn may_see(&self, labels: &Value) -> bool {
+        let is_a_rounds = labels["kindtest/round-1"].is_string();
+        let mut own = self.labels().filter(|(key, _)| is_a_rounds || key.starts_with("kindtest/test"));
+        (self.round.is_some() || !is_a_rounds) && own.all(|(key, mark)| labels[key] == mark.to_string())
+    }
+
     /// Expressions that select its kin's namespaces, and those of no test.
     ///
     /// A selector has no "or". But `NotIn` also selects what lacks the label, and each label has so few values that

@@ -97,8 +97,13 @@ impl Owner {
                 let (key, is_by_helm) = (it.name.key(), matches!(it.write, Write::Helm { .. }));
                 match found {
                     Found::Room => {
-                        let new =
-                            Entry { name: it.name.clone(), uid: None, is_by_helm, is_disturbing: false };
+                        let new = Entry {
+                            name: it.name.clone(),
+                            uid: None,
+                            is_by_helm,
+                            by_operator: None,
+                            is_disturbing: false,
+                        };
                         journal.objects.entry(key.clone()).or_insert(new).is_disturbing |=
                             is_disturbing.iter().any(|it| it.1 == key)
                                 || claims.alters.iter().any(|it| it.1 == key);
@@ -185,7 +190,10 @@ impl Owner {
 
     /// A digest that is the same for all tests that can share the object.
     fn content(&self, it: &Planned<'_>, own_namespaces: &[String]) -> String {
-        if !matches!(it.write, Write::Apply | Write::ApplyUnlessForeign) {
+        // The operators of all tests that shared a custom resource would work on it, and a dead one would pass.
+        let is_operators_work =
+            it.name.kind.is_extension() && (self.has_operator.is_raised() || self.party.round.is_some());
+        if is_operators_work || !matches!(it.write, Write::Apply | Write::ApplyUnlessForeign) {
             return self.sole_content();
         }
         let mut body = it.body.clone();

@@ -195,7 +195,6 @@ impl Owner {
     }
 
     /// Returns once no other test shares the object, and keeps them from it.
-    #[cfg(feature = "webhooks")]
     pub async fn keep_to_itself(&self, api: &Api, collection: &Collection, name: &str) -> Result {
         let names = [(Name::of(collection, name).key(), self.sole_content())].into();
         self.take_turn(api, Claims { names, ..Claims::default() }).await

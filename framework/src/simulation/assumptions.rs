@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, Collection};
 use crate::sync::locked;
-use crate::timeline::{Fields, Object, POD, Record, Timeline};
+use crate::timeline::{Fields, Kind, Object, POD, Record, Timeline};
 use crate::{Result, text};
 
 const KINDS: [&str; 2] = ["Secret", "ConfigMap"];
@@ -18,6 +18,10 @@ pub(super) struct Assumptions {
     creators: Mutex<BTreeMap<(String, String), Creator>>,
     /// Why each is assumed, under its kind, name and namespace.
     assumed: Mutex<BTreeMap<String, String>>,
+    /// Those of them that were assumed before an upgrade, and so would be there by now.
+    earlier: Mutex<HashSet<String>>,
+    /// What the test writes itself. A hook that needs one of these too early is stuck in a real cluster too.
+    shipped: Mutex<HashSet<String>>,
 }
 
 /// A pod, as somebody who can make requests.
@@ -84,7 +88,29 @@ impl Actor {
     }
 }
 
+fn key(kind: &str, name: &str, namespace: &str) -> String {
+    format!("{kind} {name} {namespace}")
+}
+
 impl Assumptions {
+    pub fn note(&self, bodies: &[&Value], own_namespace: &str) {
+        let key = |it: &&Value| {
+            key(
+                it["kind"].text(),
+                it.name(),
+                Some(it.namespace()).filter(|it| !it.is_empty()).unwrap_or(own_namespace),
+            )
+        };
+        locked(&self.shipped).extend(bodies.iter().filter(|it| KINDS.contains(&it["kind"].text())).map(key));
+    }
+
+    /// What a pod of the earlier version could have done says nothing about what the new one needs.
+    pub fn begin_upgrade(&self) {
+        locked(&self.creators).values_mut().for_each(|it| it.rights.clear());
+        locked(&self.earlier).extend(locked(&self.assumed).keys().cloned());
+        locked(&self.shipped).clear();
+    }
+
     /// Notes a pod that has started. It counts as running until the result is dropped.
     pub async fn enter(&self, api: &Api, actor: &Actor, namespaces: &[String]) -> Result<Arc<()>> {
         let key = (actor.workload.clone(), actor.account.clone().unwrap_or_default());
@@ -108,7 +134,12 @@ impl Assumptions {
     /// Whether a pod of another workload could have created that object, which the actor needs and does not find.
     pub async fn assume(&self, api: &Api, needy: &Actor, kind: &'static str, name: &str) -> Result<bool> {
         let creators: Vec<_> = locked(&self.creators).values().cloned().collect();
-        let namespace = &needy.namespace;
+        let (namespace, key) = (&needy.namespace, key(kind, name, &needy.namespace));
+        if locked(&self.shipped).contains(&key) || !Kind::new("v1", kind).allows_name(name) {
+            return Ok(false);
+        } else if locked(&self.earlier).contains(&key) {
+            return Ok(true);
+        }
         for Creator { actor, rights, running } in creators.iter().filter(|_| KINDS.contains(&kind)) {
             let had_right = rights.contains(&(kind, namespace.clone()));
             if actor.workload != needy.workload
@@ -117,7 +148,7 @@ impl Assumptions {
             {
                 let object = text::name(&kind.to_lowercase(), name);
                 let why = format!("{object} is assumed: {} had the right to create it", actor.label);
-                locked(&self.assumed).entry(format!("{object} {namespace}")).or_insert(why);
+                locked(&self.assumed).entry(key).or_insert(why);
                 return Ok(true);
             }
         }

@@ -79,6 +79,17 @@ impl Simulation {
         self.assumptions.assume(&self.api, &Actor::next_of(workload, namespace), kind, name).await
     }
 
+    /// Call it before a release is upgraded.
+    pub fn begin_upgrade(&self) {
+        self.assumptions.begin_upgrade();
+    }
+
+    /// Call it with the objects that are about to be written.
+    pub fn note(&self, bodies: &[&serde_json::Value]) {
+        self.adaptation.note(bodies);
+        self.assumptions.note(bodies, &self.recorder.namespace);
+    }
+
     /// A sentence for each Secret and ConfigMap that was assumed.
     pub fn assumed(&self) -> Vec<String> {
         self.assumptions.all()

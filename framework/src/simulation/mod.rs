@@ -25,7 +25,7 @@ mod state;
 
 pub(crate) use adapting::{Adaptation, Choices, is_set_aside, without_node_selector};
 pub(crate) use control::remove_abandoned;
-pub(crate) use kubelet::referenced;
+pub(crate) use kubelet::{Need, needs};
 pub use nodes::SimulatedNodes;
 pub(crate) use nodes::{LABEL, steer};
 pub use script::PodScript;

@@ -18,6 +18,9 @@ pub(crate) struct ControllerRecord {
     /// Such as `patch widgets.example.com/status`.
     pub rights: BTreeSet<String>,
     pub denials: BTreeSet<String>,
+    pub has_account: bool,
+    /// How many of its writes have succeeded, apart from those of Leases and Events.
+    pub writes: u64,
     /// The last few distinct requests that failed for other reasons.
     pub failures: VecDeque<String>,
     pub warnings: Vec<String>,

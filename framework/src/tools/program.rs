@@ -50,7 +50,7 @@ impl Program {
     }
 
     /// Sets a variable, unless `env` does.
-    pub(crate) fn by_default(mut self, name: &str, value: &str) -> Self {
+    pub(crate) fn by_default(mut self, name: &str, value: impl Into<OsString>) -> Self {
         self.env.insert(0, (name.into(), value.into()));
         self
     }

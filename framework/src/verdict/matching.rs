@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::quantity;
+use super::{constraints, quantity};
 use crate::timeline::{Fields, Kind, Object};
 
 const EXACTLY: &str = "$exactly";
@@ -29,6 +29,7 @@ pub(crate) fn why_vacuous(expected: &Value) -> Option<String> {
                 "every list contains the empty one at {path}; for an empty list, write {{\"{EXACTLY}\": []}}"
             )),
             Value::Array(items) => within(items),
+            Value::Object(fields) if constraints::are_among(fields) => constraints::misuse(path, fields),
             Value::Object(fields) => match fields.get(EXACTLY) {
                 Some(Value::Array(items)) if fields.len() == 1 => within(items),
                 Some(_) => Some(format!("{EXACTLY} at {path} takes a list, and nothing beside it")),
@@ -94,6 +95,13 @@ fn strike_outdated_conditions(object: &Value, part: &mut Value) {
 fn compare(path: &str, expected: &Value, seen: &Value, is_quantity: bool) -> Vec<String> {
     let differs = || vec![format!("{path}: expected {}, seen {}", show(expected), show(seen))];
     match expected {
+        Value::Object(fields) if constraints::are_among(fields) => {
+            if constraints::hold(fields, seen) {
+                Vec::new()
+            } else {
+                differs()
+            }
+        }
         Value::Object(fields) if fields.contains_key(EXACTLY) => {
             let (wanted, items) = (expected[EXACTLY].items(), seen.items());
             if wanted.len() != items.len() || !(seen.is_array() || seen.is_null()) {

@@ -2,6 +2,7 @@
 
 pub(crate) mod autoscaler;
 pub(crate) mod condition;
+mod constraints;
 pub(crate) mod deletion;
 pub(crate) mod endpoints;
 pub(crate) mod goal;

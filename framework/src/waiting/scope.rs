@@ -99,7 +99,12 @@ impl Scope {
                 .filter(|pod| kinds::selects(&selector, &pod.latest["metadata"]["labels"]) && !is_shown(pod));
             // Of a pod that was replaced, the exit is only that of being stopped.
             let pods = pods.filter(|pod| pod.exists() && listed.insert(pod.uid.clone()));
-            let lines = explain::attempts(&pods.collect::<Vec<_>>());
+            let pods: Vec<_> = pods.collect();
+            let lines = if recorder.namespace == self.namespace {
+                explain::attempts(&pods)
+            } else {
+                explain::of_shared_pods(&pods, &self.namespace, recorder.started)
+            };
             let heading = (!lines.is_empty())
                 .then(|| format!("meanwhile in {}:", text::name("namespace", &recorder.namespace)));
             heading.into_iter().chain(lines.into_iter().map(|line| format!("  {line}"))).collect::<Vec<_>>()
@@ -107,8 +112,28 @@ impl Scope {
         let controllers = self.test.iter().flat_map(|test| locked(&test.controllers).clone());
         controllers
             .flat_map(|record| explain::controller(&locked(&record)))
+            .chain(self.restarted_operators().into_iter().map(|it| format!("warning: {it}")))
             .chain(included.flat_map(lines_of))
             .collect()
+    }
+
+    /// A sentence for each container of a deployed operator that has ended since the test began.
+    pub fn restarted_operators(&self) -> Vec<String> {
+        let Some(test) = &self.test else { return Vec::new() };
+        let mut sentences = std::collections::BTreeSet::new();
+        for IncludedLogs { recorder, selector } in locked(&test.included_logs).clone() {
+            let (timeline, is_own) = (recorder.timeline(), Arc::ptr_eq(&recorder, &test.recorder));
+            // Among the test's own Deployments, only one that has been given rights can be an operator.
+            let may_be_operator = |pod: &&Record| {
+                kinds::selects(&selector, &pod.latest["metadata"]["labels"])
+                    && (!is_own
+                        || (test.openings.gave_rights.is_raised()
+                            && pod.latest["spec"]["serviceAccountName"] != "default"))
+            };
+            let pods = timeline.of_kind(&POD).filter(may_be_operator);
+            sentences.extend(pods.filter_map(|pod| explain::restart(pod, recorder.started)));
+        }
+        sentences.into_iter().collect()
     }
 
     pub fn operators(&self) -> Operators {

@@ -37,7 +37,7 @@ impl Scope {
             }
             simulation.play_in(&api.context, name).await?;
         }
-        adaptation.note(bodies);
+        simulation.note(bodies);
         Ok(())
     }
 }

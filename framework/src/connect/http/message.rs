@@ -79,7 +79,7 @@ impl HttpRequest {
         self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(wanted.as_str()))
     }
 
-    pub(super) fn build(&self, host: &str) -> Result<http::Request<Full<Bytes>>> {
+    pub(in crate::connect) fn build(&self, host: &str) -> Result<http::Request<Full<Bytes>>> {
         let invalid =
             |why: &dyn fmt::Display| Error::new(ErrorKind::Usage, format!("cannot send {self}: {why}"));
         if !self.path.starts_with('/') {
@@ -140,7 +140,7 @@ pub struct HttpResponse {
 }
 
 impl HttpResponse {
-    pub(super) fn new(head: http::response::Parts, body: Vec<u8>) -> Self {
+    pub(in crate::connect) fn new(head: http::response::Parts, body: Vec<u8>) -> Self {
         let http::response::Parts { status, headers, .. } = head;
         let headers = headers
             .iter()

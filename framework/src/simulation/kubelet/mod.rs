@@ -17,8 +17,8 @@ mod tests;
 use std::time::Duration;
 
 pub(super) use pod::{Addresses, Pod};
-pub(super) use references::Objects;
-pub(crate) use references::referenced;
+pub(crate) use references::{Need, needs};
+pub(super) use references::{Objects, referenced};
 pub(super) use status::{BACKDATING, is_overwritten, timestamp};
 
 use super::script::Scripts;

@@ -79,6 +79,44 @@ pub(crate) fn referenced(pod: &Value) -> BTreeSet<(&'static str, String)> {
     all.map(|it| (it.kind, it.name)).chain(drivers).map(|(kind, name)| (kind, name.to_owned())).collect()
 }
 
+/// An object of its namespace without which a pod cannot start, or one key of that.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Need {
+    pub kind: &'static str,
+    pub name: String,
+    pub key: Option<String>,
+}
+
+pub(crate) fn needs(pod: &Value) -> BTreeSet<Need> {
+    let need = |kind, name: &str, key: Option<&str>| Need {
+        kind,
+        name: name.to_owned(),
+        key: key.map(str::to_owned),
+    };
+    let mut all = BTreeSet::new();
+    for Reference { kind, name, keys } in
+        mounted(pod).flat_map(of_volume).chain(pod.containers().flat_map(of_container))
+    {
+        all.extend(keys.into_iter().map(Some).chain([None]).map(|key| need(kind, name, key)));
+    }
+    let claims = pod["spec"]["volumes"]
+        .items()
+        .iter()
+        .filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str());
+    all.extend(claims.map(|name| need("PersistentVolumeClaim", name, None)));
+    all.extend(pod["spec"]["serviceAccountName"].as_str().map(|name| need("ServiceAccount", name, None)));
+    all
+}
+
+impl Need {
+    /// Takes an object of that kind and name.
+    pub fn is_met_by(&self, object: &Value) -> bool {
+        self.key.as_ref().is_none_or(|key| {
+            ["data", "stringData", "binaryData"].iter().any(|it| object[it].get(key).is_some())
+        })
+    }
+}
+
 /// The message of a `FailedMount` Event.
 pub(super) fn unmountable(pod: &Value, objects: &Objects) -> Option<String> {
     mounted(pod).find_map(|volume| {

@@ -29,6 +29,7 @@ impl Helm {
             chart: local.as_ref().map_or(options.chart.as_ref(), LocalChart::path).into(),
             ..options.clone()
         };
+        scope.simulation().filter(|_| verb == "upgrade").inspect(|it| it.begin_upgrade());
         let mut preview = self.preview(context, verb, options).await?;
         let mut renderer = Box::pin(self.prepare(terms, owner, options, &mut preview)).await?;
         let has_defined = !preview.definitions.is_empty();

@@ -107,6 +107,7 @@ impl Helm {
             &terms.context,
             Watch::begin(&self.toolbox.scope, terms, &self.release, waits, &hooks, objects).await?,
         );
+        let runs_hooks = !flags.iter().any(|it| it == "--no-hooks" || it == "--no-hooks=true");
         flags.extend(waits.then(|| "--wait".into()));
         self.has_forgotten.fetch_and(verb == "test", Ordering::Relaxed);
         // The context has the deadline.
@@ -135,8 +136,11 @@ impl Helm {
                 watches.iter().map(|it| it.check_hooks(hooks.as_deref())).collect::<Vec<_>>(),
             )
             .await
-            {
-                Ok(_) => return Ok(hooks.unwrap_or_default()),
+            .and_then(|_| {
+                let due = hooks.as_deref().filter(|_| runs_hooks).unwrap_or_default();
+                watches.iter().try_for_each(|it| it.check_that_hooks_ran(verb, due))
+            }) {
+                Ok(()) => return Ok(hooks.unwrap_or_default()),
                 Err(error) => error,
             },
             Ok(output) => {

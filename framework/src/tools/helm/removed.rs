@@ -1,8 +1,8 @@
-//! Secrets and ConfigMaps that an upgrade has removed, though the release still needs them.
+//! What an upgrade has removed, though the release still needs it.
 
 use super::operation::Helm;
 use crate::manifest::Document;
-use crate::simulation::referenced;
+use crate::simulation::{Need, needs};
 use crate::timeline::Object;
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
@@ -20,20 +20,22 @@ impl Helm {
         {
             let places = ["/spec/jobTemplate/spec/template", "/spec/template"];
             let template = places.into_iter().find_map(|place| workload.body.pointer(place));
-            for (kind, name) in template.map(referenced).unwrap_or_default() {
+            for need in template.map(needs).unwrap_or_default() {
                 let is_it = |it: &&Document| {
-                    it.kind().name == kind
-                        && it.body.name() == name
+                    it.kind().name == need.kind
+                        && it.body.name() == need.name
                         && self.home_of(it) == self.home_of(workload)
+                        && need.is_met_by(&it.body)
                 };
                 let Some(removed) = before.iter().find(is_it).filter(|_| !after.iter().any(|it| is_it(&it)))
                 else {
                     continue;
                 };
-                if !self.is_supplied(terms, workload, kind, removed).await? {
+                if !self.is_supplied(terms, workload, &need, removed).await? {
                     let why = format!(
-                        "helm upgrade of release {} has removed {}, which {} needs for each new pod",
+                        "helm upgrade of release {} has removed {}{}, which {} needs for each new pod",
                         self.release,
+                        need.key.map(|key| format!("the key {key:?} of ")).unwrap_or_default(),
                         removed.label(),
                         workload.label()
                     );
@@ -54,12 +56,12 @@ impl Helm {
         &self,
         terms: &Terms,
         workload: &Document,
-        kind: &'static str,
+        need: &Need,
         removed: &Document,
     ) -> Result<bool> {
         let (scope, name) = (self.toolbox.scope.within(self.home_of(removed)), removed.body.name());
         if let Some(simulation) = self.toolbox.scope.simulation()
-            && simulation.assumes(&workload.body, &scope.namespace, kind, name).await?
+            && simulation.assumes(&workload.body, &scope.namespace, need.kind, name).await?
         {
             return Ok(true);
         }
@@ -68,7 +70,10 @@ impl Helm {
         let context = terms.patience.map_or(terms.context.clone(), |it| terms.context.with_timeout(it));
         let terms = Terms { context, ..terms.clone() };
         let waiter = Waiter::new(&subject, &terms, Goal::present("to exist").unreported());
-        match waiter.on_object(|_, _, _| Verdict::Met(())).await {
+        match waiter
+            .on_object(|_, it, _| Verdict::when(!it.is_terminating() && need.is_met_by(&it.latest)))
+            .await
+        {
             Err(error) if error.kind() == ErrorKind::Cancelled => Err(error),
             found => Ok(found.is_ok()),
         }

@@ -211,6 +211,36 @@ impl<'a> Watch<'a> {
         }
     }
 
+    /// Helm 4 applies a hook over its earlier self, and takes the result of that for a new one. Helm 3 refuses.
+    pub fn check_that_hooks_ran(&self, verb: &str, hooks: &[Document]) -> Result {
+        let events = if verb == "uninstall" {
+            ["pre-delete", "post-delete"].map(str::to_owned)
+        } else {
+            [format!("pre-{verb}"), format!("post-{verb}")]
+        };
+        let timeline = self.recorder.timeline();
+        for document in hooks.iter().filter(|it| it.namespace().unwrap_or(self.home) == self.scope.namespace)
+        {
+            let Some(hook) =
+                Hook::of_document(document).filter(|it| it.is_awaited() && !it.replaces_earlier())
+            else {
+                continue;
+            };
+            let runs =
+                events.iter().map(String::as_str).chain([verb]).filter(|event| hook.runs_on(event)).count();
+            let is_old = timeline
+                .named(&document.kind(), document.body.name())
+                .is_some_and(|it| it.exists() && self.earlier.contains_key(&it.id));
+            if (runs > 0 && is_old) || (runs > 1 && !hook.is_deleted_on_success()) {
+                let why =
+                    format!("the hook {} has not run again, since it was still there", document.label());
+                return Err(Error::new(ErrorKind::Failed, why)
+                    .advise("add before-hook-creation to its helm.sh/hook-delete-policy"));
+            }
+        }
+        Ok(())
+    }
+
     /// For a Helm that has succeeded, which it also does if a hook was deleted, or exited with 0 when it was evicted.
     pub async fn check_hooks(&self, hooks: Option<&[Document]>) -> Result {
         if hooks.is_some_and(|hooks| {

@@ -21,6 +21,7 @@ impl Helm {
         documents.retain(|it| {
             kinds::rules(&it.kind()).goal(&it.body).is_some() || autoscaler::is_autoscaler(&it.kind())
         });
+        documents.extend(hooks.iter().filter(|it| autoscaler::is_autoscaler(&it.kind())).cloned());
         let mut workloads = self.subjects(terms, &documents).await?;
         for autoscaler in
             workloads.extract_if(.., |it| autoscaler::is_autoscaler(&it.kind)).collect::<Vec<_>>()

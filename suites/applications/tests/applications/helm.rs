@@ -169,8 +169,10 @@ async fn a_rollback_that_was_stopped_can_be_rolled_back(sim: TestNamespace) -> k
 
 #[rstest]
 #[tokio::test]
-async fn a_charts_daemonset_cannot_be_simulated(sim: TestNamespace) {
-    let error = sim.helm(fixture_path("charts/agent")).install().await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Usage, "{error}");
-    assert_says(&error, &["cannot use a DaemonSet"]);
+async fn a_charts_daemonset_is_played(sim: TestNamespace) -> kindtest::Result {
+    sim.helm(fixture_path("charts/agent")).install().await?;
+    let nodes = sim.simulated_nodes();
+    let pod = sim.pods().all().first().await?.object().await?;
+    assert_eq!(pod.spec.and_then(|it| it.node_name).as_ref(), nodes.first());
+    Ok(())
 }

@@ -60,3 +60,9 @@ async fn a_panic_after_the_drop_is_still_a_panic() {
     drop(TestNamespace::create().await.unwrap());
     panic!("on purpose");
 }
+
+/// Its body is one expression, whose braces would be unneeded if the attribute gave them the user's place.
+#[rustfmt::skip]
+#[deny(warnings)]
+#[kindtest::macros::test]
+async fn a_short_body_causes_no_warning() -> Result<(), std::num::ParseIntError> { "1".parse::<u8>().map(drop) }

@@ -2,8 +2,11 @@
 
 mod assertions;
 mod attribute;
+mod checks;
 mod controllers;
 mod crashes;
+mod proxy;
+mod samples;
 mod webhooks;
 
 use kindtest::Handle;

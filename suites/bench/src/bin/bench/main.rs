@@ -5,6 +5,7 @@ mod baselines;
 mod chart;
 mod children;
 mod floor;
+mod operator;
 mod played;
 mod rows;
 mod samples;
@@ -32,6 +33,8 @@ const ROWS: &[Row] = &[
     ("played-retries", played::retries),
     ("played-many", played::many),
     ("played-scale", played::scale),
+("proxy", operator::proxy),
+("crash-round", operator::crash_round),
 ];
 
 fn main() {

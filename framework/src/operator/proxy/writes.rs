@@ -1,0 +1,158 @@
+//! An operator's writes: what each has changed, the faults of a crash test, and whose the result is.
+
+use serde_json::Value;
+use tower::BoxError;
+
+use super::message::{self, Asked, Outcome};
+use super::{Life, Proxy};
+use crate::Context;
+use crate::api::Collection;
+use crate::operator::request::Request;
+use crate::operator::rest;
+use crate::operator::round::Fault;
+use crate::ownership::{Located, Owner, Place};
+use crate::sync::locked;
+use crate::timeline::{Fields, Kind, Object};
+
+impl Proxy {
+    pub(super) async fn write(&self, request: &Request, asked: &Asked, life: &Life) -> Outcome {
+        // A delete takes its options from its body.
+        let options: Value = if request.verb.starts_with("delete") {
+            serde_json::from_slice(asked.body()).unwrap_or_default()
+        } else {
+            Value::Null
+        };
+        if !options["dryRun"].items().is_empty() {
+            return self.send(request, asked).await;
+        }
+        let (host, faults) = (&self.host, self.host.faults.get().filter(|it| it.concerns(request)));
+        let may_make_outside = self.may_make_outside(request, asked).await?;
+        if may_make_outside {
+            life.ended
+                .run_until_cancelled(self.claim_name(request, asked))
+                .await
+                .ok_or("the operator has ended")??;
+        }
+        let is_watched = faults.is_some() || (!host.activity.interested.is_zero() && !request.is_routine());
+        let before = if is_watched { self.present_state(request, asked).await? } else { Value::Null };
+
+        match faults.and_then(|it| Some((it, it.due_at(request)?))) {
+            Some((faults, Fault::Refusal(status)))
+                if self.would_change(request, asked, &before).await? && faults.fire() =>
+            {
+                host.activity.begin_anew();
+                return Ok(self.refuse(request, status));
+            }
+            Some((faults, Fault::StaleState)) => {
+                let namespaces =
+                    self.look_up("/api/v1/namespaces?limit=1".to_owned()).await?.unwrap_or_default();
+                faults.note_version_before_write(namespaces.resource_version().to_string());
+            }
+            _ => {}
+        }
+        let reply = self.send(request, asked).await?;
+        let is_new = reply.status() == 201;
+        if !reply.status().is_success() {
+            return Ok(reply);
+        } else if !is_watched && !may_make_outside && !request.is_about_leases() {
+            // A wait for its rest may have begun since `before` was passed over.
+            if !request.is_routine() {
+                host.activity.begin_anew();
+            }
+            return Ok(reply);
+        }
+
+        let (reply, after) = message::read(reply).await?;
+        if is_new && request.is_about_leases() {
+            locked(&self.leases).push(request.path_of(after.name()));
+        }
+        if is_new && may_make_outside {
+            self.adopt(request, after.clone(), true).await?;
+        }
+        let Some(fields) = rest::change(request, &before, &after) else { return Ok(reply) };
+        host.activity.note_change(request, fields);
+        let object = if after["kind"] == "Status" { &before } else { &after };
+        match faults.and_then(|it| it.written(request, object, is_new, &host.scope.namespace)) {
+            Some(Fault::Crash) => {
+                self.crash(&format!("after {request}"));
+                Err(message::broken("the operator has ended"))
+            }
+            Some(_) => Err(self.lose_reply(request)),
+            None => Ok(reply),
+        }
+    }
+
+    /// The object that it is about, in the form in which its reply will have that. Null if there is none.
+    async fn present_state(&self, request: &Request, asked: &Asked) -> Result<Value, BoxError> {
+        if !matches!(request.verb, "update" | "patch" | "delete") {
+            return Ok(Value::Null);
+        }
+        let get =
+            http::Request::get(asked.uri().path()).header(http::header::ACCEPT, message::accepted(asked));
+        let reply = self.host.scope.api.client.send(get.body(kube::client::Body::empty())?).await?;
+        let (reply, object) = message::read(reply.map(message::streamed)).await?;
+        Ok(if reply.status() == 200 { object } else { Value::Null })
+    }
+
+    /// The status and the content of the reply that it would get. This is not for a delete, which would be carried out.
+    async fn dry_run(&self, asked: &Asked) -> Result<(u16, Value), BoxError> {
+        let url = format!("{}?dryRun=All&{}", asked.uri().path(), asked.uri().query().unwrap_or_default());
+        let reply = self.server.send(message::for_server(&message::redirected(asked, &url)?)).await?;
+        let (reply, content) = message::read(reply.map(message::streamed)).await?;
+        Ok((reply.status().as_u16(), content))
+    }
+
+    /// Operators create what exists, and make writes that change nothing, all the time. One of those must not use up a
+    /// round's fault.
+    async fn would_change(&self, request: &Request, asked: &Asked, before: &Value) -> Result<bool, BoxError> {
+        let after = match request.verb {
+            "delete" if before.is_null() => return Ok(false),
+            "delete" => Value::Null,
+            "deletecollection" => self.look_up(request.selection(&[])).await?.unwrap_or_default(),
+            _ => match self.dry_run(asked).await? {
+                (404 | 409, _) => return Ok(false),
+                (_, after) => after,
+            },
+        };
+        Ok(rest::change(request, before, &after).is_some())
+    }
+
+    /// Whether it may create an object that no namespace of a test would take with it.
+    async fn may_make_outside(&self, request: &Request, asked: &Asked) -> crate::Result<bool> {
+        let content_type = asked.headers().get(http::header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let may_create =
+            request.verb == "create" || content_type.is_some_and(|it| it.contains("apply-patch"));
+        let is_an_object = request.subresource.is_none() && !request.is_about_events();
+        Ok(may_create
+            && is_an_object
+            && !self.sees_whole_cluster
+            && self.place_of(request).await? == Place::Common)
+    }
+
+    /// Takes the turn on the name that it would create, and hides that from other tests before it exists.
+    async fn claim_name(&self, request: &Request, asked: &Asked) -> Result<(), BoxError> {
+        let object = match self.dry_run(asked).await? {
+            (201, object) if object["metadata"]["generateName"].text().is_empty() => object,
+            (409, status) => match self.look_up(request.path_of(status["details"]["name"].text())).await? {
+                Some(existing) if self.is_hidden(request, &existing).await? => existing,
+                _ => return Ok(()),
+            },
+            _ => return Ok(()),
+        };
+        Ok(self.adopt(request, object, false).await?)
+    }
+
+    async fn adopt(&self, request: &Request, object: Value, exists: bool) -> crate::Result {
+        let (host, api) = (&self.host, self.host.scope.api.under(&Context::new()));
+        let collection = Collection::new(Kind::of(&object), &request.plural, request.namespace.as_deref());
+        // A client that asks for metadata alone is not told the kind.
+        if !Owner::adopts(&collection) || collection.kind.group() != request.group {
+            return Ok(());
+        }
+        if !exists {
+            let _one_at_a_time = host.claiming.lock().await;
+            Box::pin(host.owner.keep_to_itself(&api, &collection, object.name())).await?;
+        }
+        host.owner.adopt(&Located { collection, object }, exists)
+    }
+}

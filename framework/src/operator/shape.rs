@@ -1,0 +1,120 @@
+//! What two objects have in common, and where a third departs from that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use crate::timeline::Fields;
+
+pub(super) enum Shape {
+    /// The two have differed here.
+    Any,
+    Exact(Value),
+    Map {
+        fields: BTreeMap<String, Shape>,
+        /// The two have differed in their keys, so further ones mean nothing.
+        is_open: bool,
+    },
+    List(Vec<Shape>),
+}
+
+pub(super) struct Departure {
+    /// Such as `status.conditions.Ready.reason`.
+    pub path: String,
+    pub expected: Value,
+    pub seen: Value,
+}
+
+impl Shape {
+    pub fn of_both(one: &Value, other: &Value) -> Self {
+        match (one, other) {
+            (Value::Object(one), Value::Object(other)) => {
+                let common = one
+                    .iter()
+                    .filter_map(|(key, it)| Some((key.clone(), Self::of_both(it, other.get(key)?))));
+                let fields: BTreeMap<_, _> = common.collect();
+                Self::Map { is_open: fields.len() < one.len().max(other.len()), fields }
+            }
+            (Value::Array(one), Value::Array(other)) if one.len() == other.len() => {
+                Self::List(one.iter().zip(other).map(|(one, other)| Self::of_both(one, other)).collect())
+            }
+            _ if one == other => Self::Exact(one.clone()),
+            _ => Self::Any,
+        }
+    }
+
+    pub fn departures(&self, seen: &Value) -> Vec<Departure> {
+        let mut found = Vec::new();
+        self.compare("", seen, &mut found);
+        found
+    }
+
+    fn compare(&self, path: &str, seen: &Value, found: &mut Vec<Departure>) {
+        match (self, seen) {
+            (Self::Any, seen) if !seen.is_null() => {}
+            (Self::Exact(expected), seen) if expected == seen => {}
+            (Self::Map { fields, is_open }, Value::Object(_) | Value::Null) => {
+                for (key, field) in fields {
+                    field.compare(&join(path, key), &seen[key], found);
+                }
+                let further = seen
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(key, _)| !is_open && !fields.contains_key(*key));
+                for (key, field) in further {
+                    let absent = if field.is_object() {
+                        Self::Map { fields: BTreeMap::new(), is_open: false }
+                    } else {
+                        Self::Exact(Value::Null)
+                    };
+                    absent.compare(&join(path, key), field, found);
+                }
+            }
+            (Self::List(items), Value::Array(seen)) if items.len() == seen.len() => {
+                for (index, (item, seen)) in items.iter().zip(seen).enumerate() {
+                    item.compare(&join(path, &index.to_string()), seen, found);
+                }
+            }
+            _ => {
+                found.push(Departure { path: path.to_owned(), expected: self.example(), seen: seen.clone() });
+            }
+        }
+    }
+
+    fn example(&self) -> Value {
+        match self {
+            Self::Any => "<any>".into(),
+            Self::Exact(value) => value.clone(),
+            Self::Map { fields, .. } => fields.iter().map(|(key, it)| (key.clone(), it.example())).collect(),
+            Self::List(items) => items.iter().map(Self::example).collect(),
+        }
+    }
+}
+
+fn join(path: &str, key: &str) -> String {
+    if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") }
+}
+
+/// Where the two differ.
+pub(super) fn paths_between(one: &Value, other: &Value) -> Vec<String> {
+    Shape::of_both(one, one).departures(other).into_iter().map(|it| it.path).collect()
+}
+
+/// Turns each list whose items have a name or a type of their own, as conditions do, into a mapping.
+pub(super) fn key_lists(value: &mut Value) {
+    if let Value::Array(items) = value {
+        let is_key = |key: &&str| {
+            let keys: BTreeSet<_> = items.iter().filter_map(|item| item[*key].as_str()).collect();
+            !items.is_empty() && keys.len() == items.len()
+        };
+        if let Some(key) = ["name", "type"].into_iter().find(is_key) {
+            *value = items.drain(..).map(|item| (item[key].text().to_owned(), item)).collect();
+        }
+    }
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(key_lists),
+        Value::Array(items) => items.iter_mut().for_each(key_lists),
+        _ => {}
+    }
+}

@@ -1,0 +1,51 @@
+//! A workload that is left out of what a test applies, since an operator beside the test takes its place.
+
+use std::sync::{Arc, OnceLock};
+
+use serde_json::Value;
+
+use super::owner::Owner;
+use crate::sync::locked;
+use crate::timeline::{Kind, Object};
+use crate::{Error, ErrorKind, Result, kinds};
+
+pub(crate) struct StandIn {
+    /// Such as `deployment`.
+    pub kind: String,
+    pub name: String,
+    /// Its namespace and its ServiceAccount, once it has been left out.
+    pub account: OnceLock<(String, String)>,
+}
+
+impl Owner {
+    /// `workload` is such as `deployment/operator`.
+    pub fn stand_in_for(&self, workload: &str) -> Result<Arc<StandIn>> {
+        let (kind, name) = workload.split_once('/').unwrap_or_default();
+        let kind = kind.to_lowercase();
+        let mut servers = kinds::TABLE.iter().filter(|it| kinds::keeps_pods_running(it.kind));
+        if name.is_empty() || !servers.any(|it| it.kind.name.to_lowercase() == kind) {
+            let why = format!(
+                "cannot stand in for {workload:?}: expected deployment/NAME, statefulset/NAME or daemonset/NAME"
+            );
+            return Err(Error::new(ErrorKind::Usage, why));
+        }
+        let stand_in = Arc::new(StandIn { kind, name: name.to_owned(), account: OnceLock::new() });
+        locked(&self.stand_ins).push(stand_in.clone());
+        Ok(stand_in)
+    }
+
+    pub(super) fn has_stand_in_for(&self, body: &Value) -> bool {
+        let (kind, all) = (Kind::of(body), locked(&self.stand_ins));
+        let is_it = |it: &&Arc<StandIn>| {
+            kinds::is_workload(&kind) && it.kind == kind.name.to_lowercase() && it.name == body.name()
+        };
+        let Some(stand_in) = all.iter().find(is_it) else { return false };
+        let namespace = Some(body.namespace()).filter(|it| !it.is_empty()).unwrap_or(&self.namespace);
+        let pod = &body["spec"]["template"]["spec"];
+        let named = ["serviceAccountName", "serviceAccount"]
+            .into_iter()
+            .find_map(|it| pod[it].as_str().filter(|it| !it.is_empty()));
+        stand_in.account.get_or_init(|| (namespace.to_owned(), named.unwrap_or("default").to_owned()));
+        true
+    }
+}

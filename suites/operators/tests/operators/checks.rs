@@ -1,0 +1,202 @@
+//! The checks that need no assertion, and the faults that only they can show.
+
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kindtest::CrashTest;
+use kindtest::prelude::*;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
+use rstest::rstest;
+use support::assert_says;
+
+use crate::{BRIEF, config_map, create_gadget, define};
+
+fn simulated() -> CrashTest {
+    CrashTest::new().namespace(TestNamespace::builder().simulated()).at_once(4)
+}
+
+#[rstest]
+#[case::a_counter(true)]
+#[case::the_same_again(false)]
+#[tokio::test]
+async fn only_an_operator_that_changes_nothing_settles(
+    sim: TestNamespace,
+    #[case] is_restless: bool,
+) -> kindtest::Result {
+    sim.apply(config_map("notes")).await?;
+    let write = move |client| async move {
+        let maps = Api::<ConfigMap>::default_namespaced(client);
+        for look in 0_u64.. {
+            let patch = Patch::Merge(
+                json!({"data": {"mode": "fixed", "looks": (look * u64::from(is_restless)).to_string()}}),
+            );
+            drop(maps.patch("notes", &PatchParams::default(), &patch).await);
+            tokio::time::sleep(BRIEF / 10).await;
+        }
+    };
+    assert_eq!(sim.settled().await.unwrap_err().kind(), ErrorKind::Usage);
+    sim.operator("busy").start(write).await?;
+    if !is_restless {
+        return sim.settled().await;
+    }
+    let error =
+        sim.settled_for(60 * BRIEF).under(&Context::new().with_timeout(10 * BRIEF)).await.unwrap_err();
+    assert_says(&error, &["the operator to settle", "patch configmaps notes, ", "data.looks"]);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn an_operator_that_makes_no_request_has_not_settled(sim: TestNamespace) -> kindtest::Result {
+    sim.operator("dead").start(|_| std::future::pending::<()>()).await?;
+    assert_says(&sim.settled().patience(BRIEF).await.unwrap_err(), &["operator dead has made no request"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_round_lasts_until_the_operator_is_up_again() {
+    let fragile = async |client| {
+        let maps = Api::<ConfigMap>::default_namespaced(client);
+        let has_child = async || maps.get_opt("child").await.unwrap().is_some();
+        assert!(!has_child().await, "it cannot start once its child exists");
+        let child = serde_json::from_value(config_map("child")).unwrap();
+        while maps.create(&PostParams::default(), &child).await.is_err() && !has_child().await {}
+        std::future::pending::<()>().await;
+    };
+    let body = async |ns: &TestNamespace| {
+        ns.operator("fragile").start(fragile).await?;
+        ns.objects::<ConfigMap>().named("child").created().await
+    };
+    assert_says(
+        &simulated().run(body).await.unwrap_err(),
+        &["1 of 4 rounds", "it cannot start once its child exists"],
+    );
+}
+
+#[rstest]
+#[tokio::test]
+async fn the_comparison_finds_a_second_child_without_an_assertion(sim: TestNamespace) -> kindtest::Result {
+    let group = define(&sim).await?;
+    let body = async |ns: &TestNamespace| {
+        let own = group.clone();
+        ns.operator("gadgets").start(move |client| operators::run_for(own.clone(), true, client)).await?;
+        create_gadget(ns, &group).await?.matches("status: {child: {$present: true}}").await
+    };
+    let error = simulated().compare_rounds().run(body).await.unwrap_err();
+    assert_says(
+        &error,
+        &[
+            "with a crash after create configmaps #2",
+            "create configmaps: 3, and 2 in the clean round",
+            "has no match",
+        ],
+    );
+    assert!(!error.to_string().contains("create configmaps #1"), "{error}");
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Bug {
+    None,
+    /// It acts on what its watch says, without looking again.
+    TrustsItsCache,
+    /// It takes a job for done only if it has seen that run.
+    NeedsEveryState,
+}
+
+/// Keeps a Secret for as long as the ConfigMap `order` has the state `open`, and marks an order that is `done`.
+async fn clerk(client: kube::Client, config: watcher::Config, bug: Bug) {
+    let (orders, keys) =
+        (Api::<ConfigMap>::default_namespaced(client.clone()), Api::<Secret>::default_namespaced(client));
+    let mut seen = watcher(orders.clone(), config.fields("metadata.name=order")).applied_objects().boxed();
+    let mut last_state = None;
+    while let Some(order) = seen.try_next().await.unwrap() {
+        let order = if bug == Bug::None { orders.get("order").await.unwrap() } else { order };
+        let state = order.data.as_ref().unwrap()["state"].clone();
+        let has_skipped = last_state.replace(state.clone()).is_some_and(|last| last == "open");
+        let work = async || match state.as_str() {
+            "open" => keys
+                .create(
+                    &PostParams::default(),
+                    &serde_json::from_value(json!({"metadata": {"name": "key"}})).unwrap(),
+                )
+                .await
+                .map(drop),
+            "closed" => keys.delete("key", &DeleteParams::default()).await.map(drop),
+            "done" if !(has_skipped && bug == Bug::NeedsEveryState) => orders
+                .patch(
+                    &order.name_any(),
+                    &PatchParams::default(),
+                    &Patch::Merge(json!({"data": {"billed": "yes"}})),
+                )
+                .await
+                .map(drop),
+            _ => Ok(()),
+        };
+        let is_as_wanted = |error: &kube::Error| matches!(error, kube::Error::Api(it) if ["AlreadyExists", "NotFound"].contains(&&*it.reason));
+        while work().await.is_err_and(|error| !is_as_wanted(&error)) {}
+    }
+}
+
+async fn set_state(ns: &TestNamespace, state: &str) -> kindtest::Result {
+    ns.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "order"}, "data": {"state": state}})).await.map(drop)
+}
+
+/// Whether all rounds that have failed are of that fault, and there is one.
+fn only_finds(outcome: kindtest::Result<usize>, fault: &str) -> kindtest::Error {
+    let error = outcome.unwrap_err();
+    let text = error.to_string();
+    let failed: Vec<_> = text.lines().filter(|line| line.contains("(KINDTEST_ROUND=")).collect();
+    assert!(!failed.is_empty() && failed.iter().all(|line| line.contains(&format!("={fault}:"))), "{error}");
+    error
+}
+
+#[rstest]
+#[case::by_a_list(watcher::Config::default().any_semantic(), Bug::TrustsItsCache)]
+#[case::by_a_watch(watcher::Config::default().streaming_lists(), Bug::TrustsItsCache)]
+#[case::a_sound_one(watcher::Config::default().any_semantic(), Bug::None)]
+#[tokio::test]
+async fn a_stale_state_finds_what_crashes_do_not(#[case] config: watcher::Config, #[case] bug: Bug) {
+    let body = async |ns: &TestNamespace| {
+        let (config, keys) = (config.clone(), ns.objects::<Secret>().select());
+        ns.operator("clerk").start(move |client| clerk(client, config.clone(), bug)).await?;
+        for (state, count) in [("open", 1), ("closed", 0), ("open", 1)] {
+            set_state(ns, state).await?;
+            keys.count(count).await?;
+        }
+        Ok::<_, kindtest::Error>(())
+    };
+    let outcome = simulated().show_stale_states().run(body).await;
+    if bug == Bug::None {
+        assert_eq!(outcome.unwrap(), 3 * 5);
+    } else {
+        assert_says(
+            &only_finds(outcome, "stale"),
+            &["a restart into the state before delete secrets #1", "delete secrets: 2, and 1"],
+        );
+    }
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_missed_state_finds_what_crashes_do_not(#[values(true, false)] has_bug: bool) {
+    let bug = if has_bug { Bug::NeedsEveryState } else { Bug::None };
+    let body = async |ns: &TestNamespace| {
+        ns.operator("clerk").start(move |client| clerk(client, watcher::Config::default(), bug)).await?;
+        set_state(ns, "open").await?;
+        ns.objects::<Secret>().named("key").created().await?;
+        ns.settled_for(BRIEF).await?;
+        set_state(ns, "running").await?;
+        set_state(ns, "done").await
+    };
+    let outcome = simulated().thorough().run(body).await;
+    if has_bug {
+        assert_says(
+            &only_finds(outcome, "missed"),
+            &["change #1 of configmaps missed", "data.billed: nothing"],
+        );
+    } else {
+        assert_eq!(outcome.unwrap(), 2 * 4 + 1);
+    }
+}
