@@ -107,7 +107,14 @@ fn hook_that_needs(name: &str, secrets: &[&str]) -> Value {
 }
 
 fn login(key: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {key: "x"}})
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "data": {key: "eA=="}})
+}
+
+fn site_that_mounts(secret: &str) -> Value {
+    let container = json!({"name": "main", "image": "busybox:1.37", "volumeMounts": [{"name": "tls", "mountPath": "/tls"}]});
+    site_with(
+        &json!({"containers": [container], "volumes": [{"name": "tls", "secret": {"secretName": secret}}]}),
+    )
 }
 
 fn site_with(pod: &Value) -> Value {
@@ -140,7 +147,7 @@ async fn an_upgrade_may_not_remove(#[case] old: Value, #[case] new: Value, #[cas
 #[case::for_a_new_need(vec![site("a", &["tls"])], Some(site("a", &["other"])), 1)]
 #[case::for_what_is_removed(vec![login("a"), site("a", &["login"])], Some(site("a", &["login"])), 1)]
 #[case::for_what_the_chart_makes_later(vec![login("a"), hook_that_needs("migrate", &["login"])], None, 1)]
-#[case::for_an_impossible_name(vec![site("a", &["My_TLS"])], None, 1)]
+#[case::for_an_impossible_name(vec![site_that_mounts("My_TLS")], None, 1)]
 #[tokio::test]
 async fn a_hooks_right_does_not_count(
     #[case] objects: Vec<Value>,

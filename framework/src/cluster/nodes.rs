@@ -190,6 +190,16 @@ impl Cluster {
         }
         self.kind_cluster("kill a container")?.kill_container(context, node, runtime_id).await
     }
+
+    /// For a container that has been killed, and whose pod is no longer there to tell.
+    pub(crate) async fn await_container_end(
+        &self,
+        context: &Context,
+        node: &str,
+        runtime_id: &str,
+    ) -> Result {
+        self.kind_cluster("look at a container")?.await_container_end(context, node, runtime_id).await
+    }
 }
 
 #[cfg(test)]

@@ -103,15 +103,20 @@ async fn kill_stragglers(
         for attempt in running.filter(|_| pod.exists() || pod.grace_period == Some(0)) {
             longest = longest.max(pod.grace_period.unwrap_or_default());
             if killed.insert(attempt.runtime_id.clone()) {
-                containers.push((pod.node().to_owned(), attempt.runtime_id.clone()));
+                containers.push((pod.node().to_owned(), attempt.runtime_id.clone(), pod.exists()));
             }
         }
     }
     if !cluster.is_own() {
         return Duration::from_secs(longest.min(600));
     }
-    // It fails for one that has just stopped by itself.
-    join_all(containers.iter().map(|(node, id)| cluster.kill_container(context, node, id))).await;
+    let kill = async |(node, id, has_pod): &(String, String, bool)| {
+        // It fails for one that has just stopped by itself.
+        if cluster.kill_container(context, node, id).await.is_ok() && !has_pod {
+            drop(cluster.await_container_end(context, node, id).await);
+        }
+    };
+    join_all(containers.iter().map(kill).collect::<Vec<_>>()).await;
     Duration::ZERO
 }
 

@@ -64,6 +64,18 @@ impl KindCluster {
         self.ctr(node).args(kill).run(context).await.map(drop)
     }
 
+    /// A signal only asks for that. On a busy node the container can run on for a while.
+    pub async fn await_container_end(&self, context: &Context, node: &str, runtime_id: &str) -> Result {
+        let has_ended = async || {
+            let tasks = self.ctr(node).args(["tasks", "list"]).run(context).await?;
+            Ok(tasks
+                .lines()
+                .all(|task| !task.starts_with(runtime_id) || task.contains("STOPPED"))
+                .then_some(()))
+        };
+        context.poll("a killed container to end", std::time::Duration::from_millis(20), has_ended).await
+    }
+
     /// As `kill_container`, for all that is left of a pod: its sandbox above all.
     pub async fn kill_sandbox(&self, context: &Context, node: &str, pod_uid: &str) -> Result {
         let filter = format!(r#"labels."io.kubernetes.pod.uid"=={pod_uid}"#);

@@ -114,7 +114,7 @@ async fn clerk(client: kube::Client, config: watcher::Config, bug: Bug) {
     while let Some(order) = seen.try_next().await.unwrap() {
         let order = if bug == Bug::None { orders.get("order").await.unwrap() } else { order };
         let state = order.data.as_ref().unwrap()["state"].clone();
-        let has_skipped = last_state.replace(state.clone()).is_some_and(|last| last == "open");
+        let was_open = last_state.replace(state.clone()).is_some_and(|last| last == "open");
         let work = async || match state.as_str() {
             "open" => keys
                 .create(
@@ -124,7 +124,7 @@ async fn clerk(client: kube::Client, config: watcher::Config, bug: Bug) {
                 .await
                 .map(drop),
             "closed" => keys.delete("key", &DeleteParams::default()).await.map(drop),
-            "done" if !(has_skipped && bug == Bug::NeedsEveryState) => orders
+            "done" if !(was_open && bug == Bug::NeedsEveryState) => orders
                 .patch(
                     &order.name_any(),
                     &PatchParams::default(),
@@ -143,6 +143,11 @@ async fn set_state(ns: &TestNamespace, state: &str) -> kindtest::Result {
     ns.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "order"}, "data": {"state": state}})).await.map(drop)
 }
 
+/// kube asks for the latest state whenever it asks for pages.
+fn from_any_state() -> watcher::Config {
+    watcher::Config { page_size: None, ..watcher::Config::default().any_semantic() }
+}
+
 /// Whether all rounds that have failed are of that fault, and there is one.
 fn only_finds(outcome: kindtest::Result<usize>, fault: &str) -> kindtest::Error {
     let error = outcome.unwrap_err();
@@ -153,9 +158,9 @@ fn only_finds(outcome: kindtest::Result<usize>, fault: &str) -> kindtest::Error 
 }
 
 #[rstest]
-#[case::by_a_list(watcher::Config::default().any_semantic(), Bug::TrustsItsCache)]
+#[case::by_a_list(from_any_state(), Bug::TrustsItsCache)]
 #[case::by_a_watch(watcher::Config::default().streaming_lists(), Bug::TrustsItsCache)]
-#[case::a_sound_one(watcher::Config::default().any_semantic(), Bug::None)]
+#[case::a_sound_one(from_any_state(), Bug::None)]
 #[tokio::test]
 async fn a_stale_state_finds_what_crashes_do_not(#[case] config: watcher::Config, #[case] bug: Bug) {
     let body = async |ns: &TestNamespace| {
@@ -187,8 +192,9 @@ async fn a_missed_state_finds_what_crashes_do_not(#[values(true, false)] has_bug
         set_state(ns, "open").await?;
         ns.objects::<Secret>().named("key").created().await?;
         ns.settled_for(BRIEF).await?;
-        set_state(ns, "running").await?;
-        set_state(ns, "done").await
+        let order = ns.objects::<ConfigMap>().named("order");
+        order.patch(json!({"data": {"state": "running"}})).await?;
+        order.patch(json!({"data": {"state": "done"}})).await.map(drop)
     };
     let outcome = simulated().thorough().run(body).await;
     if has_bug {

@@ -99,11 +99,13 @@ async fn an_operator_sees_nothing_of_a_neighbour(sim: TestNamespace) -> kindtest
 #[tokio::test]
 async fn a_watch_brings_only_the_tests_own(sim: TestNamespace) -> kindtest::Result {
     let (other, client) = (neighbour(), client_of(sim.operator("watchful")).await?);
-    let parameters = WatchParams::default().fields(&format!("metadata.name={}", sim.name()));
+    let parameters =
+        WatchParams::default().disable_bookmarks().fields(&format!("metadata.name={}", sim.name()));
     let mut events = Api::<ConfigMap>::all(client).watch(&parameters, "0").await?.boxed();
     other.apply(config_map(sim.name())).await?;
     sim.apply(config_map(sim.name())).await?;
-    let Some(WatchEvent::Added(first)) = events.try_next().await? else { panic!("no object was added") };
+    let event = events.try_next().await?;
+    let Some(WatchEvent::Added(first)) = &event else { panic!("{event:?}") };
     assert_eq!(first.namespace().unwrap(), sim.name());
     Ok(())
 }
@@ -174,7 +176,7 @@ async fn only_the_kubeconfig_opens_the_proxy(sim: TestNamespace) -> kindtest::Re
 async fn exec_logs_and_port_forwards_stream_through_it(ns: TestNamespace) -> kindtest::Result {
     let serve = "echo hello >/tmp/index.html; httpd -p 8080 -h /tmp; echo serving; exec sleep 600";
     let pod = ns.pods().create(PodBuilder::new("server").shell(serve)).await?;
-    pod.logged("serving").await?;
+    pod.log_line("serving").await?;
     let kubeconfig = kubeconfig_of(ns.operator("inquisitive")).await?;
     assert_eq!(kubectl(&ns, &kubeconfig, "exec -i server -- wc -l <<END\na\nb\nEND\n").await?.trim(), "2");
     assert_eq!(kubectl(&ns, &kubeconfig, "logs server").await?.trim(), "serving");
@@ -303,10 +305,9 @@ async fn a_deployed_operators_restart_is_warned_of(ns: TestNamespace) -> kindtes
         ns.name()
     );
     ns.include_logs(home.name(), []).await?;
-    let mut operator = serde_json::to_value(PodBuilder::new("operator").shell(&script).build())?;
-    operator["spec"]["restartPolicy"] = "Always".into();
+    let operator = PodBuilder::new("operator").shell(&script).pod_spec(json!({"restartPolicy": "Always"}));
     let pod = home.pods().create(operator).await?;
-    pod.logged(ns.name()).await?;
+    pod.log_line(ns.name()).await?;
     let evidence = async |ns: &TestNamespace| {
         ns.objects::<ConfigMap>().named("never").created().within(BRIEF).await.unwrap_err().to_string()
     };
@@ -322,7 +323,7 @@ async fn a_deployed_operators_restart_is_warned_of(ns: TestNamespace) -> kindtes
 
     let later = TestNamespace::create().await?;
     // The node gives times in whole seconds.
-    pod.stays(BRIEF, |_| true).await?;
+    pod.stays(|_| true, BRIEF).await?;
     later.include_logs(home.name(), []).await?;
     assert!(!evidence(&later).await.contains("exit code 7"));
     Ok(())

@@ -42,6 +42,7 @@ async fn it_awaits_a_launcher_yet_to_come_and_removes_the_workers_gracefully(
         })
         .await?;
     workers.rolled_out().await?;
+    workers.log_line("up").await?;
     let proxy = Proxy::to(ns.cluster());
     let monitor = Monitor::new(proxy.client(), ns.name(), "launcher", "web").run();
     tokio::try_join!(monitor, async {
@@ -49,7 +50,8 @@ async fn it_awaits_a_launcher_yet_to_come_and_removes_the_workers_gracefully(
         launch(&ns, "true").await
     })?;
     assert_eq!(left(&ns).await, [false; 3]);
-    assert_says(&workers.logs().await?, &["saved"]);
+    // The log of a pod that the rollout has replaced may not be known in full, so only this line is asked for.
+    workers.log_line("saved").await?;
     // It runs for as long as the launcher does, and would have to keep them all that time.
     assert!(!proxy.requests().iter().any(|it| it.contains("/web-0/log")), "it has read a worker's log");
     Ok(())

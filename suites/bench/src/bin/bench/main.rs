@@ -33,8 +33,8 @@ const ROWS: &[Row] = &[
     ("played-retries", played::retries),
     ("played-many", played::many),
     ("played-scale", played::scale),
-("proxy", operator::proxy),
-("crash-round", operator::crash_round),
+    ("proxy", operator::proxy),
+    ("crash-round", operator::crash_round),
 ];
 
 fn main() {

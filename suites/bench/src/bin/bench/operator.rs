@@ -25,21 +25,30 @@ async fn proxied(ns: &TestNamespace) -> Client {
     };
     ns.operator("idle").start_with_kubeconfig(idle).await.unwrap();
     let kubeconfig = Kubeconfig::read_from(receiver.recv().await.unwrap()).unwrap();
-    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
+    let mut config =
+        kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
     config.proxy_url = None;
     config.try_into().unwrap()
 }
 
 async fn patch(client: &Client, text: String) {
     let patch = Patch::Merge(json!({"data": {"text": text}}));
-    Api::<ConfigMap>::default_namespaced(client.clone()).patch("map", &PatchParams::default(), &patch).await.unwrap();
+    Api::<ConfigMap>::default_namespaced(client.clone())
+        .patch("map", &PatchParams::default(), &patch)
+        .await
+        .unwrap();
 }
 
 async fn request(client: &Client, verb: &str) {
     match verb {
         "get" => drop(Api::<ConfigMap>::default_namespaced(client.clone()).get("map").await.unwrap()),
         "patch" => patch(client, fastrand::u64(..).to_string()).await,
-        _ => drop(Api::<ConfigMap>::all(client.clone()).list(&ListParams::default().match_any().fields("metadata.name=map")).await.unwrap()),
+        _ => drop(
+            Api::<ConfigMap>::all(client.clone())
+                .list(&ListParams::default().match_any().fields("metadata.name=map"))
+                .await
+                .unwrap(),
+        ),
     }
 }
 
@@ -54,25 +63,33 @@ pub fn proxy(_: &Cluster) {
         let (ns, mut samples) = (TestNamespace::create().await.unwrap(), Samples::default());
         let clients = [("direct", ns.client()), ("proxied", proxied(&ns).await)];
         let map = serde_json::from_value(json!({"metadata": {"name": "map"}})).unwrap();
-        Api::<ConfigMap>::default_namespaced(ns.client()).create(&kube::api::PostParams::default(), &map).await.unwrap();
+        Api::<ConfigMap>::default_namespaced(ns.client())
+            .create(&kube::api::PostParams::default(), &map)
+            .await
+            .unwrap();
         for verb in ["get", "patch", "list in all namespaces"] {
             for (way, client) in clients.iter().cycle().take(2 * rounds(500)) {
                 let began = Instant::now();
                 request(client, verb).await;
                 samples.add(&format!("{verb}, {way}, ms"), began.elapsed().as_secs_f64() * 1000.0);
             }
-            let added = samples.median(&format!("{verb}, proxied, ms")) - samples.median(&format!("{verb}, direct, ms"));
+            let added = samples.median(&format!("{verb}, proxied, ms"))
+                - samples.median(&format!("{verb}, direct, ms"));
             println!("  the proxy adds {added:.2} ms to a {verb}  (target: 2)");
         }
         samples.print();
 
         let parameters = WatchParams::default().fields("metadata.name=map");
-        let mut events = Api::<ConfigMap>::all(clients[1].1.clone()).watch(&parameters, "0").await.unwrap().boxed();
+        let mut events =
+            Api::<ConfigMap>::all(clients[1].1.clone()).watch(&parameters, "0").await.unwrap().boxed();
         for number in 1..=EVENTS {
             patch(&clients[0].1, format!("{number:>2000}")).await;
             events.try_next().await.unwrap().unwrap();
             if [EVENTS / 10, EVENTS].contains(&number) {
-                println!("  after {number} events of 2 kB in one watch: {:.1} MiB  (target: no growth)", resident_mebibytes());
+                println!(
+                    "  after {number} events of 2 kB in one watch: {:.1} MiB  (target: no growth)",
+                    resident_mebibytes()
+                );
             }
         }
     });
@@ -84,7 +101,11 @@ pub fn crash_round(_: &Cluster) {
         clean.borrow_mut().push(Instant::now());
         ns.operator("gadgets").start(operators::run).await?;
         let blue = json!({"apiVersion": "example.com/v1", "kind": "Gadget", "metadata": {"name": "blue"}});
-        ns.dynamic("example.com/v1", "Gadget").create(blue).await?.matches("status: {child: blue-child}").await
+        ns.dynamic("example.com/v1", "Gadget")
+            .create(blue)
+            .await?
+            .matches("status: {child: blue-child}")
+            .await
     };
     let tell = |progress| match progress {
         Progress::Planned(_) => samples.borrow_mut().add("clean", clean.borrow()[1].elapsed().as_secs_f64()),
