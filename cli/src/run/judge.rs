@@ -105,7 +105,18 @@ impl<'a> Judge<'a> {
                 None => {}
             }
             if options.operator.command.is_some() && role == Role::Whole && done.is_ok() {
-                judge.judge_operator(input.expected.is_none()).await;
+                let settled = judge.judge_operator(input.expected.is_none()).await;
+                // The operator may have undone it meanwhile.
+                if let Some(expected) = input.expected.clone().filter(|_| settled.is_ok()) {
+                    drop(
+                        judge
+                            .step(
+                                "--expect, once the operator has settled",
+                                options.limits.on(namespace.expect(expected)),
+                            )
+                            .await,
+                    );
+                }
             }
             judge.judge_again().await;
             judge.warn_of_services().await;
@@ -221,6 +232,10 @@ impl<'a> Judge<'a> {
     }
 
     async fn warn_of_services(&self) {
+        // The operator's Service has no pod, and is meant to have none.
+        if self.options.operator.instead_of.is_some() {
+            return;
+        }
         let faults = self.services.take().into_iter().map(async |service| (service.fault().await, service));
         for (fault, service) in join_all(faults).await {
             if let Ok(Some(fault)) = fault {

@@ -18,7 +18,10 @@ impl Judge<'_> {
         let named = match (&options.command, &options.instead_of) {
             (None, _) => return Ok(None),
             (_, Some(workload)) => self.namespace.operator_instead_of(workload),
-            (_, None) => Ok(self.namespace.operator("operator")),
+            (Some(command), None) => {
+                let program = command.split_whitespace().next().and_then(|it| it.rsplit('/').next());
+                Ok(self.namespace.operator(program.unwrap_or_default()))
+            }
         };
         self.step("--instead-of", async { named }).await.map(Some)
     }
@@ -38,21 +41,21 @@ impl Judge<'_> {
     }
 
     /// `is_only_check` means that nothing else shows the operator to have done its work.
-    pub(super) async fn judge_operator(&self, is_only_check: bool) {
+    pub(super) async fn judge_operator(&self, is_only_check: bool) -> Result<(), Stop> {
         let (quiet, began) = (self.options.operator.quiet_time, Instant::now());
         self.screen.track(SUBJECT);
         let settled = self.options.limits.allowing(quiet).on(self.namespace.settled_for(quiet)).await;
-        let (writes, denials) = self.namespace.writes_and_denials();
+        let (has_changed_something, denials) = self.namespace.work_and_denials();
         let denials: Vec<_> = denials.iter().map(|it| format!("denied: {}", it.escape_debug())).collect();
         let outcome =
-            settled.and_then(|()| match writes {
+            settled.and_then(|()| match has_changed_something {
                 _ if is_only_check && !denials.is_empty() => {
                     let error = Error::other(format!("the operator lacks rights; {}", denials.join("; ")));
                     Err(error.with_advice("grant them, or add --expect to show that it can do without"))
                 }
-                0 if is_only_check => Err(Error::other("the operator has written nothing")
+                false if is_only_check => Err(Error::other("the operator has changed nothing")
                     .with_advice("give it an object to work on")),
-                _ => Ok(format!("has settled after {:.1}s ({writes} writes)", began.elapsed().as_secs_f64())),
+                _ => Ok(format!("has settled after {:.1}s", began.elapsed().as_secs_f64())),
             });
         if outcome.is_ok() {
             denials.iter().for_each(|it| self.screen.warning(SUBJECT, it));
@@ -61,6 +64,8 @@ impl Judge<'_> {
         if verdict.outcome.as_ref().is_err_and(|it| it.kind() == kindtest::ErrorKind::Other) {
             verdict.exit_code = FAILED;
         }
+        let has_passed = verdict.outcome.is_ok();
         self.pronounce(verdict);
+        has_passed.then_some(()).ok_or(Stop)
     }
 }

@@ -197,6 +197,32 @@ async fn an_autoscaler_that_is_a_hook_counts() {
     assert_says(&exits(0, shipped(&["shop"]).current_dir(folder.path())).await, &["(3/3 ready"]);
 }
 
+#[rstest]
+#[case::the_creator_is_renamed("other", &[], 1)]
+#[case::it_stays("operator", &[], 0)]
+#[case::the_chart_had_it("operator", &[login("a")], 1)]
+#[tokio::test]
+async fn an_upgrade_assumes_only_what_its_own_pods_may_make(
+    #[case] creator: &str,
+    #[case] shipped_before: &[Value],
+    #[case] code: i32,
+) {
+    let operator = |name: &str| {
+        let mut operator = site(name, &[]);
+        operator["metadata"]["name"] = name.into();
+        operator
+    };
+    let (folder, rights) = (tempfile::tempdir().unwrap(), &generator()[..2]);
+    chart_of(
+        &folder.path().join("old"),
+        &[rights, shipped_before, &[operator("operator"), site("a", &[])]].concat(),
+    );
+    let mut renamed = operator(creator);
+    renamed["spec"]["replicas"] = i32::from(creator == "operator").into();
+    chart_of(&folder.path().join("new"), &[renamed, site("a", &["login"])]);
+    exits(code, shipped(&["new", "--upgrade-from", "old"]).current_dir(folder.path())).await;
+}
+
 #[tokio::test]
 async fn a_submodule_is_taken_as_it_was() {
     let folder = tempfile::tempdir().unwrap();

@@ -26,13 +26,17 @@ fn run(mode: &str, verb: &str, flags: &[&str]) -> std::process::Command {
 
 const DONE: &str = "--expect=expect/done.yaml";
 
+const UNDO: &str = r#"for state in done undone; do kubectl patch configmap blue -p "data: {state: $state}"; sleep 2; done; sleep 600"#;
+
 #[rstest]
 #[case::a_bug_that_needs_a_fault("forgetful", "patch", &[DONE], 0, &["matches", "PASS the operator has settled"])]
 #[case::restless("restless", "patch", &[DONE, "--quiet-time=10s", "--timeout=30s"], 1, &["settle", "patch configmaps blue", "data.seen"])]
 #[case::denied("sound", "watch", &[DONE, "--timeout=20s"], 1, &["denied: patch configmaps"])]
-#[case::denied_with_nothing_expected("sound", "watch", &["--quiet-time=10s"], 1, &["lacks rights; denied: patch configmaps"])]
+#[case::denied_with_nothing_expected("sound", "watch", &["--operator", "kubectl create configmap a; kubectl get secrets; sleep 600", "--patience=60s", "--quiet-time=15s"], 1, &["lacks rights; denied: list secrets"])]
+#[case::refused_for_ever("sound", "watch", &["--quiet-time=10s", "--timeout=30s"], 1, &["settle", "patch configmaps, refused with 403"])]
+#[case::undone("sound", "patch", &[DONE, "--operator", UNDO, "--quiet-time=10s", "--timeout=30s"], 1, &["PASS expected", r#"seen "undone""#])]
 #[case::a_client_of_its_own("sound", "patch", &["--operator", "sleep 600", "--patience=2s"], 1, &["has made no request"])]
-#[case::idle("sound", "patch", &["--operator", "kubectl get configmaps; sleep 600", "--patience=60s"], 1, &["has written nothing"])]
+#[case::idle("sound", "patch", &["--operator", "kubectl patch configmap blue -p {}; sleep 600", "--patience=60s"], 1, &["has changed nothing"])]
 #[case::it_ends("sound", "patch", &[DONE, "--operator", "echo port $PORT; exit 3"], 1, &["ended with exit status: 3", "| port 21"])]
 #[case::no_such_round("sound", "patch", &[DONE, "--crash-test", "--round=crash"], 2, &["--round is"])]
 #[tokio::test]
@@ -55,12 +59,12 @@ async fn a_sound_operator_passes_each_round_with_a_line_and_a_case() {
         &output,
         &[
             "PASS the round with a crash after create configmaps #1",
-            "has injected 8 faults",
+            "has injected 7 faults",
             "SKIP the round with a stale state",
         ],
     );
     let junit = std::fs::read_to_string(folder.path().join("junit.xml")).unwrap();
-    assert_eq!(junit.matches(r#"<testcase name="the round with"#).count(), 8 + 2);
+    assert_eq!(junit.matches(r#"<testcase name="the round with"#).count(), 7 + 2);
 }
 
 #[rstest]

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::handle::Handle;
 use crate::kinds::{Labels, Selected};
 use crate::manifest::{self, Document, Elsewhere};
+use crate::ownership::Sight;
 use crate::text::abridged;
 use crate::timeline::{Kind, Object, Record, SECRET};
 use crate::verdict::goal::Goal;
@@ -163,10 +164,11 @@ impl Scope {
                 selection: subject.is_selection().then(|| subject.clone()),
                 subject,
                 expected,
+                neighbours: Vec::new(),
             });
         }
         loop {
-            try_join_all(wanted.iter_mut().map(|it| it.await_match(terms)).collect::<Vec<_>>()).await?;
+            try_join_all(wanted.iter_mut().map(|it| it.await_own_match(terms)).collect::<Vec<_>>()).await?;
             let still = wanted.iter().map(|it| it.still_matches(terms));
             if wanted.len() == 1 || try_join_all(still.collect::<Vec<_>>()).await?.iter().all(|it| *it) {
                 return Ok(wanted.into_iter().map(|it| it.subject).collect());
@@ -188,12 +190,47 @@ struct Wanted {
     /// All that have its labels, if it has no name.
     selection: Option<Arc<Subject>>,
     expected: Value,
+    /// The UIDs of the objects that have matched, and are another test's.
+    neighbours: Vec<String>,
 }
 
 impl Wanted {
+    /// In a test with an operator, a neighbour's object does not count. It is the work of the neighbour's operator.
+    async fn await_own_match(&mut self, terms: &Terms) -> Result {
+        loop {
+            self.await_match(terms).await?;
+            let Subject { scope, kind, .. } = &*self.subject;
+            let Some(owner) = scope.owner.clone().filter(|it| it.has_operator.is_raised()) else {
+                return Ok(());
+            };
+            let object = Waiter::new(&self.subject, terms, Goal::present("to match").unreported())
+                .read(|_, it| it.latest.clone())
+                .await?;
+            let resource = format!(
+                "{}.{}",
+                self.subject.source(&terms.context).await?.collection.plural(),
+                kind.group()
+            );
+            if !Box::pin(Sight::new(owner).is_hidden(
+                &scope.api.under(&terms.context),
+                resource.trim_end_matches('.'),
+                &object,
+            ))
+            .await?
+            {
+                return Ok(());
+            }
+            self.neighbours.push(object.uid().to_owned());
+            if self.selection.is_none() {
+                self.subject =
+                    Subject::new(scope.clone(), kind.clone(), Target::Successor(self.subject.clone()));
+            }
+        }
+    }
+
     async fn await_match(&mut self, terms: &Terms) -> Result {
         if let Some(selection) = &self.selection {
-            self.subject = one_that_matches(selection, terms, &self.expected).await?;
+            self.subject = one_that_matches(selection, terms, &self.expected, &self.neighbours).await?;
             return Ok(());
         }
         loop {
@@ -219,12 +256,18 @@ impl Wanted {
     }
 }
 
-async fn one_that_matches(selection: &Subject, terms: &Terms, expected: &Value) -> Result<Arc<Subject>> {
+async fn one_that_matches(
+    selection: &Subject,
+    terms: &Terms,
+    expected: &Value,
+    except: &[String],
+) -> Result<Arc<Subject>> {
     let (source, mut lines) = (selection.source(&terms.context).await?, Vec::new());
     let judge = |it: &Selected<'_>, _| {
         let all = it
             .undeleted()
             .into_iter()
+            .filter(|object| !except.contains(&object.uid))
             .map(|object| (matching::differences(expected, &object.latest), object));
         let (differences, nearest) = all.min_by_key(|(differences, _)| differences.len()).unzip();
         let differences = differences.unwrap_or_default();

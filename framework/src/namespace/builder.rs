@@ -241,7 +241,7 @@ impl NamespaceBuilder {
             keep,
             report,
             report_dir,
-            footer: Footer::new(footer, is_judged),
+            footer: Footer::new(footer, is_judged && !self.standalone),
         })
     }
 }

@@ -104,13 +104,13 @@ impl TestNamespace {
         crate::Metrics::local(&self.environment.scope, port)
     }
 
-    /// How many writes its operators have made, and the requests that they were denied. For the CLI.
+    /// Whether its operators have changed anything, and the requests that they were denied. For the CLI.
     #[doc(hidden)]
     #[must_use]
-    pub fn writes_and_denials(&self) -> (u64, Vec<String>) {
+    pub fn work_and_denials(&self) -> (bool, Vec<String>) {
         let records = locked(&self.environment.test.controllers);
         (
-            records.iter().map(|it| locked(it).writes).sum(),
+            records.iter().any(|it| locked(it).has_changed_something),
             records.iter().flat_map(|it| locked(it).denials.clone()).collect(),
         )
     }

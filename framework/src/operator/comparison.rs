@@ -128,10 +128,6 @@ fn generalise(value: &mut Value, general: &impl Fn(&str) -> String, generation: 
             for item in items.iter_mut() {
                 generalise(item, general, generation);
             }
-            // Finalizers and the names of children come in the order of their making.
-            if items.iter().all(Value::is_string) {
-                items.sort_by(|one, other| one.text().cmp(other.text()));
-            }
         }
         Value::Object(fields) => {
             let field = |(key, mut field): (String, Value)| {
@@ -141,6 +137,13 @@ fn generalise(value: &mut Value, general: &impl Fn(&str) -> String, generation: 
                         if field.count() >= generation { "<the latest>" } else { "<an earlier one>" }.into();
                 }
                 generalise(&mut field, general, generation);
+                // Finalizers and the names of children come in the order of their making.
+                if let Some(items) = field
+                    .as_array_mut()
+                    .filter(|it| it.iter().all(Value::is_string) && key != "command" && key != "args")
+                {
+                    items.sort_by(|one, other| one.text().cmp(other.text()));
+                }
                 (general(&key), field)
             };
             *fields = std::mem::take(fields).into_iter().map(field).collect();
@@ -169,12 +172,17 @@ impl Baseline {
                 unsteady.insert(identity.0);
                 continue;
             };
-            by_nature.extend(
-                shape::paths_between(&content, &other.content)
-                    .iter()
-                    .map(|path| format!("{} of {}", text::line(path), identity.0)),
+            let (shape, name) = (
+                Shape::of_both(&content, &other.content),
+                identity.1.as_deref().unwrap_or("with generated names"),
             );
-            objects.push(Expected { identity, label, shape: Shape::of_both(&content, &other.content) });
+            by_nature.extend(
+                shape
+                    .loose_paths("")
+                    .iter()
+                    .map(|path| text::line(&format!("{path} of {} {name}", identity.0))),
+            );
+            objects.push(Expected { identity, label, shape });
         }
         unsteady.extend(others.into_iter().map(|it| it.identity.0));
         objects.retain(|it| it.identity.1.is_some() || !unsteady.contains(&it.identity.0));
@@ -333,6 +341,12 @@ mod tests {
         "{metadata: {generation: 2}, observedGeneration: 1}",
         "an earlier one"
     )]
+    #[case::init_containers(
+        "{initContainers: [{name: a}, {name: b}]}",
+        "{initContainers: [{name: b}, {name: a}]}",
+        "initContainers.0.name"
+    )]
+    #[case::arguments("{args: [a, b]}", "{args: [b, a]}", "args.0")]
     #[case::exempt("{tries: {count: 1}}", "{tries: {count: 2}}", "")]
     #[case::not_exempt("{triesLeft: 1}", "{triesLeft: 2}", "triesLeft: 2")]
     fn a_round_is_compared(#[case] clean: &str, #[case] faulty: &str, #[case] difference: &str) {

@@ -34,6 +34,8 @@ pub(crate) struct Faults {
 #[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 struct State {
     writes: Vec<Step>,
+    /// Those of them that the server would never refuse with 409.
+    without_conflict: Vec<Step>,
     /// The states that the operator's own writes have given, as UIDs with resource versions.
     own_states: HashSet<(String, u64)>,
     others_changes: Vec<OthersChange>,
@@ -95,6 +97,11 @@ impl Faults {
         let mut faults = vec![Fault::Crash, Fault::Refusal(409), Fault::Refusal(500), Fault::LostReply];
         faults.extend((self.checks.shows_stale_states && state.accepts_stale).then_some(Fault::StaleState));
         let of_writes = state.writes.iter().flat_map(|step| faults.iter().map(move |fault| (*fault, step)));
+        // Without the checks, each write has its four rounds.
+        let is_unreal = |(fault, step): &(Fault, &Step)| {
+            self.checks.settles && *fault == Fault::Refusal(409) && state.without_conflict.contains(step)
+        };
+        let of_writes = of_writes.filter(|it| !is_unreal(it));
         let missed = state
             .others_changes
             .iter()
@@ -187,6 +194,11 @@ impl Faults {
             state.written.outside.extend(names.map(|name| (request.path_of(name), resource.clone())));
         }
         due
+    }
+
+    pub(super) fn last_write_cannot_conflict(&self) {
+        let state = &mut *locked(&self.state);
+        state.without_conflict.extend(state.writes.last().cloned());
     }
 
     pub fn all_written(&self) -> Written {

@@ -132,6 +132,15 @@ impl Activity {
         known.extend(fields);
     }
 
+    /// An operator that keeps trying is not at rest. But many create what exists, or delete what is gone, at each look.
+    pub fn note_refusal(&self, request: &Request, status: u16) {
+        if !request.is_routine() && !matches!(status, 404 | 409) {
+            self.begin_anew();
+            locked(&self.state).changes.entry(format!("{request}, refused with {status}")).or_default().0 +=
+                1;
+        }
+    }
+
     /// Call it when something has happened to which an operator may react.
     pub fn begin_anew(&self) {
         let mut state = locked(&self.state);
@@ -174,6 +183,10 @@ impl Host {
         let Err(error) = terms.context.poll("the operator to settle", LOOKING, is_quiet).await else {
             return Ok(());
         };
+        // The error is given the reason, such as the operator's end, on its way to the test.
+        if error.kind() == ErrorKind::Cancelled {
+            return Err(error);
+        }
         let changes = activity.changes();
         let advice = if changes.is_empty() || began.elapsed() < 2 * quiet {
             format!("allow it more time; it must change nothing for {}", text::seconds(quiet))
@@ -211,8 +224,8 @@ impl Host {
             }
             Some(_) => Ok(None),
         };
-        terms.context.poll("the operator to make a request", LOOKING, are_up).await.map_err(|error| {
-            error.details(self.evidence()).advise(
+        terms.context.poll("the operator to make a request", LOOKING, are_up).await.map_err(|error| { if error.kind() == ErrorKind::Cancelled { return error; }
+ error.details(self.evidence()).advise(
                 "it has probably built a client of its own; have it use the client or the KUBECONFIG that it is given",
             )
         })

@@ -82,6 +82,23 @@ impl Shape {
         }
     }
 
+    /// Where the two have differed. A path that ends with `*` is a mapping in which their keys have.
+    pub fn loose_paths(&self, path: &str) -> Vec<String> {
+        match self {
+            Self::Any => vec![path.to_owned()],
+            Self::Exact(_) => Vec::new(),
+            Self::Map { fields, is_open } => {
+                let within = fields.iter().flat_map(|(key, field)| field.loose_paths(&join(path, key)));
+                within.chain(is_open.then(|| join(path, "*"))).collect()
+            }
+            Self::List(items) => items
+                .iter()
+                .enumerate()
+                .flat_map(|(index, item)| item.loose_paths(&join(path, &index.to_string())))
+                .collect(),
+        }
+    }
+
     fn example(&self) -> Value {
         match self {
             Self::Any => "<any>".into(),
@@ -113,7 +130,15 @@ pub(super) fn key_lists(value: &mut Value) {
         }
     }
     match value {
-        Value::Object(fields) => fields.values_mut().for_each(key_lists),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                match field {
+                    // They run in their order.
+                    Value::Array(items) if key == "initContainers" => items.iter_mut().for_each(key_lists),
+                    field => key_lists(field),
+                }
+            }
+        }
         Value::Array(items) => items.iter_mut().for_each(key_lists),
         _ => {}
     }

@@ -19,10 +19,12 @@ pub(crate) struct Leftover {
 /// a CRD's objects, which the next CRD of that name would have.
 pub(super) fn is_built_in(finalizer: &str) -> bool {
     match finalizer.split_once('/') {
+        // Projects beside Kubernetes have such domains too, as in `snapshot.storage.kubernetes.io`.
         Some((domain, _)) => {
-            domain == "kubernetes.io"
-                || domain.ends_with(".kubernetes.io")
-                || finalizer == "networking.k8s.io/service-cidr-finalizer"
+            matches!(
+                domain,
+                "kubernetes.io" | "batch.kubernetes.io" | "resource.kubernetes.io" | "service.kubernetes.io"
+            ) || finalizer == "networking.k8s.io/service-cidr-finalizer"
         }
         None => matches!(
             finalizer,
@@ -83,4 +85,16 @@ pub(crate) fn stripped(namespace: &str, objects: &[Leftover]) -> Result {
         .advise(
             "fix the test's own failure first; a passing test waits longer for the finalizer's controller",
         ))
+}
+
+#[cfg(test)]
+mod tests {
+    #[rstest::rstest]
+    #[case("kubernetes.io/pvc-protection", true)]
+    #[case("batch.kubernetes.io/job-tracking", true)]
+    #[case("snapshot.storage.kubernetes.io/volumesnapshot-bound-protection", false)]
+    #[case("kueue.x-k8s.io/managed", false)]
+    fn kubernetes_own_finalizers_are_known(#[case] finalizer: &str, #[case] is_its_own: bool) {
+        assert_eq!(super::is_built_in(finalizer), is_its_own);
+    }
 }

@@ -68,12 +68,6 @@ impl Actor {
         }
     }
 
-    /// A pod that the workload would start. It only needs things, so it is given no rights.
-    pub fn next_of(workload: &Value, namespace: &str) -> Self {
-        let workload = format!("{} {} in {namespace}", workload["kind"].text(), workload.name());
-        Self { label: String::new(), namespace: namespace.to_owned(), workload, account: None }
-    }
-
     async fn may_create(&self, api: &Api, kind: &str, namespace: &str) -> Result<bool> {
         let Some(account) = &self.account else { return Ok(false) };
         let spec = json!({
@@ -105,7 +99,19 @@ impl Assumptions {
     }
 
     /// What a pod of the earlier version could have done says nothing about what the new one needs.
-    pub fn begin_upgrade(&self) {
+    pub fn begin_upgrade(&self, before: &[&Value], after: &[&Value], own_namespace: &str) {
+        let as_creator = |it: &&Value| {
+            let namespace = Some(it.namespace()).filter(|it| !it.is_empty()).unwrap_or(own_namespace);
+            let account =
+                it["spec"]["template"]["spec"]["serviceAccountName"].as_str().filter(|it| !it.is_empty());
+            (
+                format!("{} {} in {namespace}", it["kind"].text(), it.name()),
+                account.unwrap_or("default").to_owned(),
+            )
+        };
+        let staying: HashSet<_> = after.iter().map(as_creator).collect();
+        let leaving: HashSet<_> = before.iter().map(as_creator).filter(|it| !staying.contains(it)).collect();
+        locked(&self.creators).retain(|creator, _| !leaving.contains(creator));
         locked(&self.creators).values_mut().for_each(|it| it.rights.clear());
         locked(&self.earlier).extend(locked(&self.assumed).keys().cloned());
         locked(&self.shipped).clear();

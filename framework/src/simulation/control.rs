@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use tokio::sync::{mpsc, oneshot};
 
 use super::adapting::Adaptation;
-use super::assumptions::Actor;
+
 use super::fleet;
 use super::nodes::SimulatedNodes;
 use super::player::Player;
@@ -68,20 +68,9 @@ impl Simulation {
         self.with_others().into_iter().find(|it| it.recorder.namespace == namespace)
     }
 
-    /// Whether a missing object would be assumed for the workload's next pod.
-    pub async fn assumes(
-        &self,
-        workload: &serde_json::Value,
-        namespace: &str,
-        kind: &'static str,
-        name: &str,
-    ) -> Result<bool> {
-        self.assumptions.assume(&self.api, &Actor::next_of(workload, namespace), kind, name).await
-    }
-
-    /// Call it before a release is upgraded.
-    pub fn begin_upgrade(&self) {
-        self.assumptions.begin_upgrade();
+    /// Call it before a release is upgraded, with its objects as they are and as they will be.
+    pub fn begin_upgrade(&self, before: &[&serde_json::Value], after: &[&serde_json::Value]) {
+        self.assumptions.begin_upgrade(before, after, &self.recorder.namespace);
     }
 
     /// Call it with the objects that are about to be written.

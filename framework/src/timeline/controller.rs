@@ -19,8 +19,8 @@ pub(crate) struct ControllerRecord {
     pub rights: BTreeSet<String>,
     pub denials: BTreeSet<String>,
     pub has_account: bool,
-    /// How many of its writes have succeeded, apart from those of Leases and Events.
-    pub writes: u64,
+    /// Leases and Events do not count. Only the CLI keeps track of it.
+    pub has_changed_something: bool,
     /// The last few distinct requests that failed for other reasons.
     pub failures: VecDeque<String>,
     pub warnings: Vec<String>,

@@ -193,9 +193,7 @@ impl Proxy {
             .map(message::streamed);
         let code = reply.status().as_u16();
         if code < 400 {
-            let mut record = locked(&self.record);
-            record.rights.insert(request.to_string());
-            record.writes += u64::from(request.stores() && !request.is_routine());
+            locked(&self.record).rights.insert(request.to_string());
             return Ok(reply);
         }
         let (reply, status): (_, Value) = message::read(reply).await?;

@@ -33,7 +33,9 @@ impl Proxy {
                 .await
                 .ok_or("the operator has ended")??;
         }
-        let is_watched = faults.is_some() || (!host.activity.interested.is_zero() && !request.is_routine());
+        let awaits_first_change = host.test.is_standalone && !locked(&self.record).has_changed_something;
+        let is_of_interest = awaits_first_change || !host.activity.interested.is_zero();
+        let is_watched = faults.is_some() || (is_of_interest && !request.is_routine());
         let before = if is_watched { self.present_state(request, asked).await? } else { Value::Null };
 
         match faults.and_then(|it| Some((it, it.due_at(request)?))) {
@@ -53,6 +55,9 @@ impl Proxy {
         let reply = self.send(request, asked).await?;
         let is_new = reply.status() == 201;
         if !reply.status().is_success() {
+            if is_watched {
+                host.activity.note_refusal(request, reply.status().as_u16());
+            }
             return Ok(reply);
         } else if !is_watched && !may_make_outside && !request.is_about_leases() {
             // A wait for its rest may have begun since `before` was passed over.
@@ -71,8 +76,13 @@ impl Proxy {
         }
         let Some(fields) = rest::change(request, &before, &after) else { return Ok(reply) };
         host.activity.note_change(request, fields);
+        locked(&self.record).has_changed_something |= !request.is_routine();
         let object = if after["kind"] == "Status" { &before } else { &after };
-        match faults.and_then(|it| it.written(request, object, is_new, &host.scope.namespace)) {
+        let due = faults.and_then(|it| it.written(request, object, is_new, &host.scope.namespace));
+        if let Some(faults) = faults.filter(|_| !can_conflict(request, asked)) {
+            faults.last_write_cannot_conflict();
+        }
+        match due {
             Some(Fault::Crash) => {
                 self.crash(&format!("after {request}"));
                 Err(message::broken("the operator has ended"))
@@ -119,9 +129,7 @@ impl Proxy {
 
     /// Whether it may create an object that no namespace of a test would take with it.
     async fn may_make_outside(&self, request: &Request, asked: &Asked) -> crate::Result<bool> {
-        let content_type = asked.headers().get(http::header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
-        let may_create =
-            request.verb == "create" || content_type.is_some_and(|it| it.contains("apply-patch"));
+        let may_create = request.verb == "create" || is_apply(asked);
         let is_an_object = request.subresource.is_none() && !request.is_about_events();
         Ok(may_create
             && is_an_object
@@ -155,4 +163,17 @@ impl Proxy {
         }
         host.owner.adopt(&Located { collection, object }, exists)
     }
+}
+
+/// The server applies a patch to whatever is there, unless the patch names a version or is an apply without force.
+fn can_conflict(request: &Request, asked: &Asked) -> bool {
+    let is_forced = request.parameter("force").is_some_and(|it| it.eq_ignore_ascii_case("true"));
+    request.verb != "patch"
+        || (is_apply(asked) && !is_forced)
+        || String::from_utf8_lossy(asked.body()).contains("resourceVersion")
+}
+
+fn is_apply(asked: &Asked) -> bool {
+    let content_type = asked.headers().get(http::header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
+    content_type.is_some_and(|it| it.contains("apply-patch"))
 }

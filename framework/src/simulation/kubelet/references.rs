@@ -79,7 +79,7 @@ pub(crate) fn referenced(pod: &Value) -> BTreeSet<(&'static str, String)> {
     all.map(|it| (it.kind, it.name)).chain(drivers).map(|(kind, name)| (kind, name.to_owned())).collect()
 }
 
-/// An object of its namespace without which a pod cannot start, or one key of that.
+/// An object without which a pod cannot start, or one key of that.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Need {
     pub kind: &'static str,
@@ -104,7 +104,16 @@ pub(crate) fn needs(pod: &Value) -> BTreeSet<Need> {
         .iter()
         .filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str());
     all.extend(claims.map(|name| need("PersistentVolumeClaim", name, None)));
-    all.extend(pod["spec"]["serviceAccountName"].as_str().map(|name| need("ServiceAccount", name, None)));
+    all.extend(
+        pod["spec"]["imagePullSecrets"].items().iter().map(|it| need(SECRET, it["name"].text(), None)),
+    );
+    for (kind, field) in [
+        ("ServiceAccount", "serviceAccountName"),
+        ("PriorityClass", "priorityClassName"),
+        ("RuntimeClass", "runtimeClassName"),
+    ] {
+        all.extend(pod["spec"][field].as_str().map(|name| need(kind, name, None)));
+    }
     all
 }
 

@@ -29,8 +29,14 @@ impl Helm {
             chart: local.as_ref().map_or(options.chart.as_ref(), LocalChart::path).into(),
             ..options.clone()
         };
-        scope.simulation().filter(|_| verb == "upgrade").inspect(|it| it.begin_upgrade());
+
         let mut preview = self.preview(context, verb, options).await?;
+        let before = if verb == "upgrade" { self.get(context, "manifest").await.ok() } else { None };
+        if let Some((simulation, before)) = scope.simulation().zip(before.as_ref()) {
+            let [before, after] =
+                [before, &preview.objects].map(|all| all.iter().map(|it| &it.body).collect::<Vec<_>>());
+            simulation.begin_upgrade(&before, &after);
+        }
         let mut renderer = Box::pin(self.prepare(terms, owner, options, &mut preview)).await?;
         let has_defined = !preview.definitions.is_empty();
         self.define(terms, std::mem::take(&mut preview.definitions)).await?;
@@ -50,7 +56,7 @@ impl Helm {
             verb,
             objects: &objects,
         };
-        let before = if verb == "upgrade" { self.get(context, "manifest").await.ok() } else { None };
+
         let rendering = async {
             match &renderer {
                 Some(renderer) => renderer.serve(owner).await,

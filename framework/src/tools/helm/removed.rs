@@ -31,7 +31,7 @@ impl Helm {
                 else {
                     continue;
                 };
-                if !self.is_supplied(terms, workload, &need, removed).await? {
+                if !self.is_supplied(terms, &need, removed).await? {
                     let why = format!(
                         "helm upgrade of release {} has removed {}{}, which {} needs for each new pod",
                         self.release,
@@ -52,19 +52,9 @@ impl Helm {
     }
 
     /// Whether it is still there, or an operator makes it again within the wait's patience.
-    async fn is_supplied(
-        &self,
-        terms: &Terms,
-        workload: &Document,
-        need: &Need,
-        removed: &Document,
-    ) -> Result<bool> {
+    async fn is_supplied(&self, terms: &Terms, need: &Need, removed: &Document) -> Result<bool> {
         let (scope, name) = (self.toolbox.scope.within(self.home_of(removed)), removed.body.name());
-        if let Some(simulation) = self.toolbox.scope.simulation()
-            && simulation.assumes(&workload.body, &scope.namespace, need.kind, name).await?
-        {
-            return Ok(true);
-        }
+
         let subject = Subject::named(scope, removed.kind(), name);
         subject.source(&terms.context).await?;
         let context = terms.patience.map_or(terms.context.clone(), |it| terms.context.with_timeout(it));

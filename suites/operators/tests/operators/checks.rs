@@ -203,6 +203,6 @@ async fn a_missed_state_finds_what_crashes_do_not(#[values(true, false)] has_bug
             &["change #1 of configmaps missed", "data.billed: nothing"],
         );
     } else {
-        assert_eq!(outcome.unwrap(), 2 * 4 + 1);
+        assert_eq!(outcome.unwrap(), 4 + 3 + 1);
     }
 }

@@ -137,9 +137,17 @@ async fn what_an_operator_makes_outside_is_its_tests_own(sim: TestNamespace) -> 
     let other = neighbour();
     let [own, theirs] = [client_of(sim.operator("a")).await?, client_of(other.operator("b")).await?]
         .map(Api::<ClusterRole>::all);
-    let role: ClusterRole = serde_json::from_value(role(sim.name()))?;
+    let mut role: ClusterRole = serde_json::from_value(role(sim.name()))?;
+    role.labels_mut().insert("of".to_owned(), sim.name().to_owned());
     let first = theirs.create(&PostParams::default(), &role).await?;
     assert_eq!([code(theirs.get(sim.name()).await), code(own.get(sim.name()).await)], [200, 404]);
+    for expected in [
+        self::role(sim.name()),
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"labels": role.labels()}}),
+    ] {
+        assert_eq!(other.expect(expected.clone()).await?.all().len(), 1);
+        assert_eq!(sim.expect(expected).within(2 * BRIEF).await.unwrap_err().kind(), ErrorKind::TimedOut);
+    }
     // It waits for its turn on the name.
     let parameters = PostParams::default();
     let (second, closed) = tokio::join!(own.create(&parameters, &role), other.close());
