@@ -111,9 +111,10 @@ impl Operator {
                 Identity::Tests => (None, host.scope.namespace.clone()),
                 Identity::Account(account) => (Some(account), host.scope.namespace.clone()),
                 Identity::StandIn(stand_in) => {
-                    let (namespace, name) =
-                        stand_in.account.get().cloned().ok_or_else(|| never_left_out(&stand_in))?;
-                    (Some(Account { namespace: namespace.clone(), name }), namespace)
+                    let pods = stand_in.pods.get().ok_or_else(|| never_left_out(&stand_in))?;
+                    let account = Account { namespace: pods.namespace.clone(), name: pods.account.clone() };
+                    account.require_token(&host, &terms.context, pods.has_token).await?;
+                    (Some(account), pods.namespace.clone())
                 }
             };
             let config = match &account {

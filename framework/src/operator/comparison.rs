@@ -113,6 +113,10 @@ fn essentials(object: &Value, has_written_status: bool) -> Value {
     let mut object = object.clone();
     let mut noise =
         ["resourceVersion", "generation", "managedFields"].map(|field| ("/metadata", field)).to_vec();
+    noise.extend(
+        ["deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"]
+            .map(|key| ("/metadata/annotations", key)),
+    );
     noise.extend((object["kind"] == "Pod").then_some(("/spec", "nodeName")));
     noise.extend((!Kind::of(&object).is_extension() && !has_written_status).then_some(("", "status")));
     for (parent, field) in noise {
@@ -347,6 +351,13 @@ mod tests {
         "initContainers.0.name"
     )]
     #[case::arguments("{args: [a, b]}", "{args: [b, a]}", "args.0")]
+    #[case::beside_learned_keys("{data: {k#: 1}}", "{data: {k#: 1, scratch: 1}}", "scratch")]
+    #[case::without_a_learned_key("{data: {k#: 1, a: 1}}", "{data: {a: 1}}", "1 with generated keys")]
+    #[case::a_revision(
+        "{metadata: {annotations: {deployment.kubernetes.io/revision: '3'}}}",
+        "{metadata: {annotations: {deployment.kubernetes.io/revision: '2'}}}",
+        ""
+    )]
     #[case::exempt("{tries: {count: 1}}", "{tries: {count: 2}}", "")]
     #[case::not_exempt("{triesLeft: 1}", "{triesLeft: 2}", "triesLeft: 2")]
     fn a_round_is_compared(#[case] clean: &str, #[case] faulty: &str, #[case] difference: &str) {

@@ -50,9 +50,10 @@ struct State {
 
 struct OthersChange {
     step: Step,
-    uid: String,
+    /// Its resource, namespace and name.
+    object: String,
     version: u64,
-    /// Somebody else has changed or deleted the object again.
+    /// Somebody else has changed or deleted the object again, or made another of that name.
     is_intermediate: bool,
 }
 
@@ -232,22 +233,27 @@ impl Faults {
     /// Notes an event of a watch, and returns whether it is the one to miss. Several watches may bring the same.
     pub(super) fn is_to_be_missed(&self, request: &Request, event: &Value) -> bool {
         let (mut state, object) = (locked(&self.state), &event["object"]);
-        let (uid, version) = (object.uid().to_owned(), object.resource_version());
-        let is_own = state.own_states.contains(&(uid.clone(), version));
-        if is_own || uid.is_empty() || !matches!(event["type"].text(), "MODIFIED" | "DELETED") {
+        let (name, version) = (
+            format!("{} {}/{}", request.resource(), object.namespace(), object.name()),
+            object.resource_version(),
+        );
+        let is_own = state.own_states.contains(&(object.uid().to_owned(), version));
+        if is_own || object.name().is_empty() {
             return false;
         }
-        for earlier in state.others_changes.iter_mut().filter(|it| it.uid == uid && it.version < version) {
+        for earlier in state.others_changes.iter_mut().filter(|it| it.object == name && it.version < version)
+        {
             earlier.is_intermediate = true;
         }
-        let is_it = |it: &&OthersChange| it.uid == uid && it.version == version;
-        if event["type"] == "MODIFIED" && !state.others_changes.iter().any(|it| is_it(&it)) {
+        let is_it = |it: &&OthersChange| it.object == name && it.version == version;
+        // Whether a new object comes in the first list or in the watch is a matter of chance.
+        if event["type"] != "ADDED" && !state.others_changes.iter().any(|it| is_it(&it)) {
             let resource = request.resource();
             let ordinal = 1 + state.others_changes.iter().filter(|it| it.step.resource == resource).count();
             let step = Step { verb: "watch".to_owned(), resource, ordinal };
             state.others_changes.push(OthersChange {
                 step,
-                uid: uid.clone(),
+                object: name.clone(),
                 version,
                 is_intermediate: false,
             });
@@ -321,7 +327,7 @@ mod tests {
     }
 
     fn object(uid: &str, version: u32) -> Value {
-        json!({"metadata": {"uid": uid, "resourceVersion": version.to_string()}})
+        json!({"metadata": {"uid": uid, "name": uid, "resourceVersion": version.to_string()}})
     }
 
     fn ids(faults: &Faults, fault: Fault) -> Vec<String> {
@@ -339,13 +345,14 @@ mod tests {
             ("MODIFIED", "a", 4),
             ("MODIFIED", "a", 4),
             ("DELETED", "a", 5),
+            ("ADDED", "a", 6),
         ];
         let watch = request("GET", "pods?watch=1");
         let missed = events.map(|(kind, uid, version)| {
             faults.is_to_be_missed(&watch, &json!({"type": kind, "object": object(uid, version)}))
         });
-        assert_eq!(missed, [false, false, false, true, true, false]);
-        assert_eq!(ids(&faults, Fault::MissedState), ["missed:watch:pods:2"]);
+        assert_eq!(missed, [false, false, false, true, true, false, false]);
+        assert_eq!(ids(&faults, Fault::MissedState), ["missed:watch:pods:2", "missed:watch:pods:3"]);
     }
 
     #[rstest::rstest]

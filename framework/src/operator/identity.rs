@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::host::Host;
-use crate::api::{Collection, found};
+use crate::api::{Collection, found, if_allowed};
 use crate::text::secrets;
 use crate::timeline::Fields;
 use crate::{Context, Error, ErrorKind, Result};
@@ -34,6 +34,21 @@ impl Account {
         let token = reply["status"]["token"].text();
         secrets::learn(&json!({"stringData": {"token": token}}));
         Ok(json!({"token": token}))
+    }
+
+    /// For an operator that stands in for a workload, and must not have credentials which its pods would lack.
+    pub async fn require_token(&self, host: &Host, context: &Context, pods_choice: Option<bool>) -> Result {
+        let (accounts, api) =
+            (Collection::of("ServiceAccount", &self.namespace), host.scope.api.under(context));
+        let account = if_allowed(api.get(&accounts, &self.name).await)?.unwrap_or_default();
+        if pods_choice.or(account["automountServiceAccountToken"].as_bool()) == Some(false) {
+            let error = Error::new(
+                ErrorKind::Failed,
+                "the shipped operator would have no token, since automountServiceAccountToken is false",
+            );
+            return Err(error.advise("set it to true in the pods' template"));
+        }
+        Ok(())
     }
 
     pub async fn config(&self, host: &Host, context: &Context) -> Result<kube::Config> {

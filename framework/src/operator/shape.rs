@@ -12,8 +12,8 @@ pub(super) enum Shape {
     Exact(Value),
     Map {
         fields: BTreeMap<String, Shape>,
-        /// The two have differed in their keys, so further ones mean nothing.
-        is_open: bool,
+        /// How many further keys each of the two has had. `None` if they have differed in that too.
+        further: Option<usize>,
     },
     List(Vec<Shape>),
 }
@@ -33,7 +33,7 @@ impl Shape {
                     .iter()
                     .filter_map(|(key, it)| Some((key.clone(), Self::of_both(it, other.get(key)?))));
                 let fields: BTreeMap<_, _> = common.collect();
-                Self::Map { is_open: fields.len() < one.len().max(other.len()), fields }
+                Self::Map { further: (one.len() == other.len()).then_some(one.len() - fields.len()), fields }
             }
             (Value::Array(one), Value::Array(other)) if one.len() == other.len() => {
                 Self::List(one.iter().zip(other).map(|(one, other)| Self::of_both(one, other)).collect())
@@ -53,18 +53,26 @@ impl Shape {
         match (self, seen) {
             (Self::Any, seen) if !seen.is_null() => {}
             (Self::Exact(expected), seen) if expected == seen => {}
-            (Self::Map { fields, is_open }, Value::Object(_) | Value::Null) => {
+            (Self::Map { fields, further: usual }, Value::Object(_) | Value::Null) => {
                 for (key, field) in fields {
                     field.compare(&join(path, key), &seen[key], found);
                 }
-                let further = seen
+                let further: Vec<_> = seen
                     .as_object()
                     .into_iter()
                     .flatten()
-                    .filter(|(key, _)| !is_open && !fields.contains_key(*key));
+                    .filter(|(key, _)| !fields.contains_key(*key))
+                    .collect();
+                if usual.is_none_or(|count| count == further.len()) {
+                    return;
+                } else if *usual != Some(0) {
+                    let keys: Vec<_> = further.iter().map(|(key, _)| key.as_str()).collect();
+                    let expected = format!("{} with generated keys", usual.unwrap_or_default()).into();
+                    return found.push(Departure { path: join(path, "*"), expected, seen: keys.into() });
+                }
                 for (key, field) in further {
                     let absent = if field.is_object() {
-                        Self::Map { fields: BTreeMap::new(), is_open: false }
+                        Self::Map { fields: BTreeMap::new(), further: Some(0) }
                     } else {
                         Self::Exact(Value::Null)
                     };
@@ -82,14 +90,14 @@ impl Shape {
         }
     }
 
-    /// Where the two have differed. A path that ends with `*` is a mapping in which their keys have.
+    /// Where the two have differed. A path that ends with `<generated>` is a mapping in which their keys have.
     pub fn loose_paths(&self, path: &str) -> Vec<String> {
         match self {
             Self::Any => vec![path.to_owned()],
             Self::Exact(_) => Vec::new(),
-            Self::Map { fields, is_open } => {
+            Self::Map { fields, further } => {
                 let within = fields.iter().flat_map(|(key, field)| field.loose_paths(&join(path, key)));
-                within.chain(is_open.then(|| join(path, "*"))).collect()
+                within.chain((*further != Some(0)).then(|| join(path, "<generated>"))).collect()
             }
             Self::List(items) => items
                 .iter()

@@ -6,15 +6,24 @@ use serde_json::Value;
 
 use super::owner::Owner;
 use crate::sync::locked;
-use crate::timeline::{Kind, Object};
+use crate::timeline::{Fields, Kind, Object};
 use crate::{Error, ErrorKind, Result, kinds};
 
 pub(crate) struct StandIn {
     /// Such as `deployment`.
     pub kind: String,
     pub name: String,
-    /// Its namespace and its ServiceAccount, once it has been left out.
-    pub account: OnceLock<(String, String)>,
+    /// Known once it has been left out.
+    pub pods: OnceLock<Credentials>,
+}
+
+/// Who a workload's pods would have been.
+#[derive(Clone)]
+pub(crate) struct Credentials {
+    pub namespace: String,
+    pub account: String,
+    /// `None` if that is left to the ServiceAccount.
+    pub has_token: Option<bool>,
 }
 
 impl Owner {
@@ -29,7 +38,7 @@ impl Owner {
             );
             return Err(Error::new(ErrorKind::Usage, why));
         }
-        let stand_in = Arc::new(StandIn { kind, name: name.to_owned(), account: OnceLock::new() });
+        let stand_in = Arc::new(StandIn { kind, name: name.to_owned(), pods: OnceLock::new() });
         locked(&self.stand_ins).push(stand_in.clone());
         Ok(stand_in)
     }
@@ -45,7 +54,13 @@ impl Owner {
         let named = ["serviceAccountName", "serviceAccount"]
             .into_iter()
             .find_map(|it| pod[it].as_str().filter(|it| !it.is_empty()));
-        stand_in.account.get_or_init(|| (namespace.to_owned(), named.unwrap_or("default").to_owned()));
+        let mut sources = pod["volumes"].items().iter().flat_map(|it| it["projected"]["sources"].items());
+        let projects_token = sources.any(|it| it["serviceAccountToken"].is_object());
+        stand_in.pods.get_or_init(|| Credentials {
+            namespace: namespace.to_owned(),
+            account: named.unwrap_or("default").to_owned(),
+            has_token: projects_token.then_some(true).or(pod["automountServiceAccountToken"].as_bool()),
+        });
         true
     }
 }

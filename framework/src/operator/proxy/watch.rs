@@ -82,7 +82,8 @@ impl Watch {
         let (_held, object) = (host.activity.held_watches.add(), &event.content["object"]);
         let next_state = async {
             while let Some(later) = self.next_visible().await? {
-                let is_of_the_same = later.content["object"].uid() == object.uid();
+                let next = &later.content["object"];
+                let is_of_the_same = (next.namespace(), next.name()) == (object.namespace(), object.name());
                 self.released.push_back(later);
                 if is_of_the_same {
                     return Ok(true);

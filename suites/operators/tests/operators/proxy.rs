@@ -336,3 +336,15 @@ async fn a_deployed_operators_restart_is_warned_of(ns: TestNamespace) -> kindtes
     assert!(!evidence(&later).await.contains("exit code 7"));
     Ok(())
 }
+
+#[rstest]
+#[tokio::test]
+async fn it_gets_no_token_that_the_deployment_would_lack(sim: TestNamespace) -> kindtest::Result {
+    let mut shipped = support::server("Deployment", "manager", support::FOREVER, &json!({}));
+    shipped["spec"]["template"]["spec"]["serviceAccountName"] = "mute".into();
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "mute"}, "automountServiceAccountToken": false});
+    let operator = sim.operator_instead_of("deployment/manager")?;
+    sim.apply(Manifest::from(account).and(shipped)).await?;
+    assert_says(&operator.start_program(["true"]).await.unwrap_err(), &["would have no token"]);
+    Ok(())
+}
