@@ -16,7 +16,8 @@ pub fn test(arguments: TokenStream, item: TokenStream) -> TokenStream {
 
     let mut options = code(r#"crate = "::kindtest::macros::__tokio","#);
     options.extend(arguments);
-    let mut output = code("#");
+    // rstest puts a second pair of braces around a body, and rustc warns of them if the body is on one line.
+    let mut output = code("#[allow(unused_braces)] #");
     output.extend([group(
         Delimiter::Bracket,
         [code("::kindtest::macros::__tokio::test"), group(Delimiter::Parenthesis, [options])],

@@ -58,7 +58,9 @@ impl Judge<'_> {
                 _ => Ok(format!("has settled after {:.1}s", began.elapsed().as_secs_f64())),
             });
         if outcome.is_ok() {
-            denials.iter().for_each(|it| self.screen.warning(SUBJECT, it));
+            for denial in &denials {
+                self.screen.warning(SUBJECT, denial);
+            }
         }
         let mut verdict = Verdict::new(SUBJECT, began, outcome);
         if verdict.outcome.as_ref().is_err_and(|it| it.kind() == kindtest::ErrorKind::Other) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::{Captures, Regex};
 use serde_json::Value;
 
@@ -25,6 +26,8 @@ pub(crate) struct EndState {
     pub(super) objects: Vec<(String, Value)>,
     /// Such as `create configmaps`.
     pub(super) counts: BTreeMap<String, usize>,
+    /// The rights that it has lacked, as `delete configmaps`.
+    pub(super) denials: BTreeSet<String>,
     pub(super) written: Written,
 }
 
@@ -44,6 +47,8 @@ pub(crate) struct Baseline {
     unsteady: BTreeSet<String>,
     /// `None` where they have differed.
     counts: BTreeMap<String, Option<usize>>,
+    /// Those of either.
+    denials: BTreeSet<String>,
     pub written: Written,
     /// What has differed between them, and so is not compared.
     pub by_nature: Vec<String>,
@@ -82,6 +87,7 @@ impl EndState {
         };
         let mut generated: Vec<_> =
             self.objects.iter().filter(|it| name(it).is_none()).map(|it| it.1.name()).collect();
+        generated.retain(|name| *name != self.namespace);
         generated.sort_by_key(|name| std::cmp::Reverse(name.len()));
         let general = |text: &str| {
             let text = generated.iter().fold(text.to_owned(), |text, name| text.replace(name, "<generated>"));
@@ -108,7 +114,7 @@ impl EndState {
     }
 }
 
-/// Leaves out what is Kubernetes' own work.
+/// Leaves out what is Kubernetes' or kindtest's own work, and makes a Secret's text readable.
 fn essentials(object: &Value, has_written_status: bool) -> Value {
     let mut object = object.clone();
     let mut noise =
@@ -121,6 +127,22 @@ fn essentials(object: &Value, has_written_status: bool) -> Value {
     noise.extend((!Kind::of(&object).is_extension() && !has_written_status).then_some(("", "status")));
     for (parent, field) in noise {
         object.pointer_mut(parent).and_then(Value::as_object_mut).map(|it| it.remove(field));
+    }
+    if object["kind"] == "Namespace" {
+        for parent in ["/metadata/labels", "/metadata/annotations"] {
+            if let Some(fields) = object.pointer_mut(parent).and_then(Value::as_object_mut) {
+                fields.retain(|key, _| !key.starts_with("kindtest/"));
+            }
+        }
+    }
+    if object["kind"] == "Secret"
+        && let Some(data) = object.get_mut("data").and_then(Value::as_object_mut)
+    {
+        for value in data.values_mut() {
+            if let Ok(Ok(text)) = BASE64_STANDARD.decode(value.text()).map(String::from_utf8) {
+                *value = text.into();
+            }
+        }
     }
     object
 }
@@ -203,12 +225,26 @@ impl Baseline {
                 .filter(|it| it.1.is_none())
                 .map(|(what, _)| format!("the number of times to {what}")),
         );
-        Self { names, objects, unsteady, counts, written, by_nature: by_nature.into_iter().collect() }
+        let denials = &first.denials | &second.denials;
+        Self {
+            names,
+            objects,
+            unsteady,
+            counts,
+            denials,
+            written,
+            by_nature: by_nature.into_iter().collect(),
+        }
     }
 
-    /// A line for each create or delete that has come more often than in the clean rounds. No more time can mend that.
+    /// A line for each create or delete that has come more often than in the clean rounds, and for each right that
+    /// only this round has lacked. No more time can mend those.
     pub fn excesses(&self, end: &EndState, exempt: &[Exemption]) -> Vec<String> {
-        self.miscounts(end, exempt, |clean, seen| seen > clean)
+        let mut lines = self.miscounts(end, exempt, |clean, seen| seen > clean);
+        let denials =
+            end.denials.difference(&self.denials).filter(|it| !is_exempt(exempt, resource_of(it), ""));
+        lines.extend(denials.map(|right| format!("{right}: denied, and not tried in the clean round")));
+        lines
     }
 
     pub fn shortfalls(&self, end: &EndState, exempt: &[Exemption]) -> Vec<String> {
@@ -226,8 +262,7 @@ impl Baseline {
                 self.counts.get(what).copied().unwrap_or(Some(0))?,
                 end.counts.get(what).copied().unwrap_or(0),
             );
-            let resource = what.split([' ', '/']).nth(1)?;
-            (is_wrong(clean, seen) && !is_exempt(exempt, resource, ""))
+            (is_wrong(clean, seen) && !is_exempt(exempt, resource_of(what), ""))
                 .then(|| format!("{what}: {seen}, and {clean} in the clean round"))
         };
         self.counts
@@ -260,6 +295,11 @@ impl Baseline {
         lines.extend(further.map(|it| format!("{} has no match in the clean round", it.label)));
         lines
     }
+}
+
+/// `pods`, of `create pods/eviction`.
+fn resource_of(request: &str) -> &str {
+    request.split([' ', '/']).nth(1).unwrap_or_default()
 }
 
 fn is_exempt(exempt: &[Exemption], resource: &str, path: &str) -> bool {
@@ -299,7 +339,8 @@ mod tests {
         let list = crate::manifest::plain_yaml("", &format!("items: [{text}]")).unwrap();
         let entry = |it: &Value| {
             let mut object = it.clone();
-            (object["apiVersion"], object["kind"]) = ("example.com/v1".into(), "Thing".into());
+            object["apiVersion"] = "example.com/v1".into();
+            object["kind"] = it["kind"].as_str().unwrap_or("Thing").into();
             ("things".to_owned(), object)
         };
         let objects = list["items"].items().iter().map(entry).collect();
@@ -307,6 +348,7 @@ mod tests {
             namespace: format!("round-{round}"),
             objects,
             counts: BTreeMap::new(),
+            denials: BTreeSet::new(),
             written: Written::default(),
         }
     }
@@ -358,6 +400,11 @@ mod tests {
         "{metadata: {annotations: {deployment.kubernetes.io/revision: '2'}}}",
         ""
     )]
+    #[case::marks_of_kindtest(
+        "{kind: Namespace, metadata: {name: round-#, annotations: {kindtest/test: clean}}}",
+        "{kind: Namespace, metadata: {name: round-#, annotations: {kindtest/test: crash}}}",
+        ""
+    )]
     #[case::exempt("{tries: {count: 1}}", "{tries: {count: 2}}", "")]
     #[case::not_exempt("{triesLeft: 1}", "{triesLeft: 2}", "triesLeft: 2")]
     fn a_round_is_compared(#[case] clean: &str, #[case] faulty: &str, #[case] difference: &str) {
@@ -365,6 +412,29 @@ mod tests {
         let lines =
             Baseline::of(&end(1, clean), &end(2, clean)).differences(&end(3, faulty), &exempt).join("\n");
         assert!(lines.contains(difference) && lines.is_empty() == difference.is_empty(), "{lines}");
+    }
+
+    #[rstest]
+    #[case("db.round-3.svc", 0)]
+    #[case("db.default.svc", 1)]
+    fn a_secrets_text_is_compared_without_the_namespace(#[case] host: &str, #[case] differences: usize) {
+        let with = |round, host: &str| {
+            end(round, &format!("{{kind: Secret, data: {{host: '{}'}}}}", BASE64_STANDARD.encode(host)))
+        };
+        let baseline = Baseline::of(&with(1, "db.round-1.svc"), &with(2, "db.round-2.svc"));
+        assert_eq!(baseline.differences(&with(3, host), &[]).len(), differences);
+    }
+
+    #[test]
+    fn a_right_that_only_a_fault_needs_is_named() {
+        let denied = |rights: &[&str]| EndState {
+            denials: rights.iter().map(ToString::to_string).collect(),
+            ..end(1, "")
+        };
+        let baseline = Baseline::of(&denied(&["get nodes"]), &denied(&[]));
+        let exempt = [Exemption { resource: "events".to_owned(), path: String::new() }];
+        let lines = baseline.excesses(&denied(&["get nodes", "delete pods", "create events"]), &exempt);
+        assert_eq!(lines, ["delete pods: denied, and not tried in the clean round"]);
     }
 
     #[test]

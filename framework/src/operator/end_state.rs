@@ -7,6 +7,7 @@ use super::faults::{Faults, Written};
 use super::host::Host;
 use crate::api::{Api, Call, found};
 use crate::ownership::leftovers::is_held;
+use crate::sync::locked;
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Context, Result};
 
@@ -49,7 +50,9 @@ impl Host {
             }
         }
         let counts = faults.counts(&objects.iter().map(|it| it.1.uid()).collect());
-        Ok(EndState { namespace: namespace.clone(), objects, counts, written })
+        let denials =
+            locked(&self.test.controllers).iter().flat_map(|it| locked(it).denials.clone()).collect();
+        Ok(EndState { namespace: namespace.clone(), objects, counts, denials, written })
     }
 }
 

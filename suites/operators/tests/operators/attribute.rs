@@ -61,8 +61,12 @@ async fn a_panic_after_the_drop_is_still_a_panic() {
     panic!("on purpose");
 }
 
-/// Its body is one expression, whose braces would be unneeded if the attribute gave them the user's place.
-#[rustfmt::skip]
 #[deny(warnings)]
-#[kindtest::macros::test]
-async fn a_short_body_causes_no_warning() -> Result<(), std::num::ParseIntError> { "1".parse::<u8>().map(drop) }
+mod a_body_on_one_line {
+    use kindtest::sim;
+
+    #[rustfmt::skip]
+    #[rstest::rstest]
+    #[kindtest::macros::test]
+    async fn causes_no_warning(sim: kindtest::TestNamespace) -> kindtest::Result { sim.close().await }
+}
