@@ -145,15 +145,16 @@ impl Input {
             );
         }
         let any = |wanted| self.steps.objects().any(|object| object.runs_pods == wanted);
-        if self.expected.is_some()
+        let has_something_to_judge = self.expected.is_some()
             || options.operator.command.is_some()
             || any(RunsPods::TowardsGoal)
-            || (any(RunsPods::OnSchedule) && options.trigger_cronjobs)
-        {
+            || (any(RunsPods::OnSchedule) && options.trigger_cronjobs);
+        if has_something_to_judge {
             return None;
         }
         let kinds: BTreeSet<_> =
             self.steps.objects().map(|object| object.kind.escape_debug().to_string()).collect();
+        // With no object among the steps, all that the files held was skipped.
         let found = if kinds.is_empty() {
             "hooks that an install does not run".to_owned()
         } else {

@@ -19,6 +19,9 @@ pub(crate) static DEPLOYMENT: Kind = Kind::known("apps/v1", "Deployment");
 pub(super) static ENTRY: Entry = Entry { kind: &DEPLOYMENT, plural: "deployments", rules: &Deployment };
 static PODS: Pods = Pods::Through(&REPLICASET);
 
+/// Generation 1 is the first template and 2 is at best a second one, so only a later one can return to the first.
+const EARLIEST_ROLLBACK: u64 = 3;
+
 struct Deployment;
 
 impl Rules for Deployment {
@@ -63,7 +66,7 @@ impl Rules for Deployment {
         let set = newest(timeline, deployment);
         pods.retain(|pod| set.is_some_and(|set| pod.owners.iter().any(|owner| owner.uid == set.uid)));
         // A rollback uses a ReplicaSet again, but the pods that it had the first time are of the past.
-        if deployment.generation() > 2
+        if deployment.generation() >= EARLIEST_ROLLBACK
             && pods.iter().any(|pod| pod.terminating.is_some())
             && let Ok(Some(since)) = replicas::template_changed(deployment)
         {

@@ -119,6 +119,7 @@ fn levels(value: &Value) -> usize {
     }
 }
 
+/// Checks the object and adds it to `into`. For a list, such as a `PodList`, it does that with each item.
 fn open(part: &Part, origin: String, mut body: Value, into: &mut Vec<Document>) -> Result {
     let refuse = |why: &str| Err(invalid(format!("{origin}: {why}")));
     if !body.is_object() {
@@ -138,6 +139,7 @@ fn open(part: &Part, origin: String, mut body: Value, into: &mut Vec<Document>) 
         };
         let first = into.len();
         items.into_iter().enumerate().try_for_each(|(index, mut item)| {
+            // The API server leaves both out of the items of a list.
             if item.is_object() && item["kind"].is_null() && item["apiVersion"].is_null() {
                 item["kind"] = item_kind.into();
                 item["apiVersion"] = kind.api_version.as_ref().into();

@@ -25,7 +25,8 @@ use crate::{Context, Error, ErrorKind, Result, When, explain, kinds, text};
 pub(super) struct Ending {
     panic: Option<Panic>,
     errors: Vec<Error>,
-    /// Rather than closed. A test that calls `close` goes on, so an error that it holds may be expected.
+    /// The namespace was dropped, not closed. A test that calls `close` goes on, so an error that it holds may be
+    /// expected.
     is_dropped: bool,
     by_signal: bool,
     /// The test's result, where that is known: the text of any error that it has returned.
@@ -63,12 +64,13 @@ pub(super) async fn conclude(environment: &Environment, mut ending: Ending, lock
     locked(&test.errors).collect_into(&mut ending.errors);
     ending.apply_result();
     test.is_ending.store(true, std::sync::atomic::Ordering::Relaxed);
-    // Otherwise it stays open through teardown, for the controllers that run under it.
+    // Without a signal, the context stays open through teardown, for the controllers that run under it.
     if ending.by_signal {
         options.context.cancel();
     }
-    let may_pass =
-        !ending.by_signal && (ending.errors.is_empty() || !(ending.is_dropped || options.standalone));
+    let errors_are_fatal = ending.is_dropped || options.standalone;
+    let may_pass = !ending.by_signal && (ending.errors.is_empty() || !errors_are_fatal);
+    // A pass would prove nothing if a script or a fault went unused, so these fail the test as a task's panic does.
     if let Some(simulation) = test.simulation.get().filter(|_| may_pass) {
         locked(&test.crashes).extend(simulation.doubts());
     }
@@ -96,7 +98,7 @@ pub(super) async fn conclude(environment: &Environment, mut ending: Ending, lock
             report.add_unwatched(timeline);
         }
     } else if options.report.applies(true) && !ending.by_signal {
-        // Should teardown fail, its report is written after they are gone.
+        // If teardown fails, a report is written after the Secrets are gone, and it must still censor their values.
         environment.scope.learn_secrets(&Context::new().with_timeout(GATHERING)).await;
     }
     let mut failures = findings(environment, &ending);
@@ -104,14 +106,15 @@ pub(super) async fn conclude(environment: &Environment, mut ending: Ending, lock
     let outcome = if options.keep.applies(failed) {
         keep(environment, lock).await
     } else {
+        let cannot_pass = ending.by_signal || has_crashed || (failed && errors_are_fatal);
         // In a named cluster, a finalizer may guard something real, such as a load balancer.
-        let is_lost =
-            ending.by_signal || has_crashed || (failed && (ending.is_dropped || options.standalone));
         let finalizers =
-            if is_lost && environment.cluster.is_own() { Finalizers::Strip } else { Finalizers::Await };
+            if cannot_pass && environment.cluster.is_own() { Finalizers::Strip } else { Finalizers::Await };
         Box::pin(teardown::tear_down(environment, lock, finalizers)).await
     };
-    environment.owner.leave(false);
+    // The owner has left already, unless `keep` failed early. Then the next test must disarm what this one has left.
+    let is_disarmed = false;
+    environment.owner.leave(is_disarmed);
     environment.operators.tasks.stop().await;
     test.closed.cancel();
     options.context.cancel();

@@ -112,7 +112,8 @@ pub(super) async fn abandoned(cluster: Cluster, api: Api) {
     }
 }
 
-/// Returns its name if there was anything to do.
+/// Removes a dead test's namespace and what it has left outside, unless the namespace is another user's or is to be
+/// kept. Returns its name if there was anything to do.
 async fn remove(
     cluster: &Cluster,
     api: &Api,
@@ -123,28 +124,25 @@ async fn remove(
 ) -> Result<Option<String>> {
     let remover = Remover::new(cluster, api, finalizers);
     let namespace = remover.api.get(&Collection::of("Namespace", ""), &name).await?.unwrap_or_default();
-    let labels = &namespace["metadata"]["labels"];
+    let (exists, labels) = (!namespace.is_null(), &namespace["metadata"]["labels"]);
     let is_kept = labels[KEPT] == "true" && !sweep.kept && !namespace.is_terminating();
-    if !namespace.is_null() && (labels[OWNER] != owner_id()? || is_kept) {
+    if exists && (labels[OWNER] != owner_id()? || is_kept) {
         lock.into_iter().for_each(NamespaceLock::release);
         return Ok(None);
     }
     let mut estate = Estate::left_by(cluster, &name, &namespace)?;
     let remover = remover.leaving(&name, estate.namespace_uid());
     let (api, tools_folder) = (&remover.api, cluster.tools_folder(&name));
-    let needs_help =
-        !namespace.is_null() && (!namespace.is_terminating() || is_held_up(api, &name, finalizers).await?);
-    // Most are the namespaces of tests that have just ended well.
+    let needs_help = exists && (!namespace.is_terminating() || is_held_up(api, &name, finalizers).await?);
+    // Most namespaces that come here are those of tests that have just ended well, and need no search.
     let is_unfinished = needs_help || lock.is_some() || !estate.is_empty() || tools_folder.exists();
 
     let mut outside = Vec::new();
     if is_unfinished || sweep.force {
         estate.add_hooks(api, &tools::unfinished_hooks(cluster, api, &name).await).await;
         Box::pin(estate.disarm(&remover)).await;
-        let search = Search {
-            releases: tools_folder.exists(),
-            dependents: !namespace.is_null() && !Party::has_labelled(&namespace),
-        };
+        let is_of_earlier_release = exists && !Party::has_labelled(&namespace);
+        let search = Search { releases: tools_folder.exists(), dependents: is_of_earlier_release };
         outside = estate.find(&remover, search).await;
     }
     if labels[simulation::LABEL] == "true" {
@@ -152,7 +150,8 @@ async fn remove(
     }
     let inside = async {
         if needs_help {
-            remover.empty(&Recorder::new(api, &name, true, Logs::None), true).await;
+            let (watches_whole_kinds, creates_pods) = (true, true);
+            remover.empty(&Recorder::new(api, &name, watches_whole_kinds, Logs::None), creates_pods).await;
         }
         if needs_help && finalizers == Finalizers::Strip {
             let contents = remover.go_on(api.everything(&name).await).into_iter().map(Located::from);
@@ -165,11 +164,11 @@ async fn remove(
         Box::pin(estate.remove_interceptors(&remover)).await;
     }
     let has_helped = needs_help || remover.has_removed_any();
-    if sweep.force && !namespace.is_null() {
+    if sweep.force && exists {
         remover.await_namespace(namespace).await;
     }
 
-    // One try is enough: a finalizer would hold up every later test in turn.
+    // The lock goes even after a failure. Otherwise every later test would try again, and wait for the same finalizer.
     lock.into_iter().for_each(NamespaceLock::release);
     cluster.unmark_kept(&name);
     remover.outcome(&format!("namespace {name} could not be emptied"))?;

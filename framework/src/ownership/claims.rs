@@ -156,6 +156,7 @@ impl<'a> Seating<'a> {
         self.0.iter().filter(|it| it.cluster == own.cluster && !it.party.is_kin(&own.party))
     }
 
+    /// The other tests on the cluster that keep `own` from getting what it wants, each with one reason.
     fn obstacles(&self, own: &'a Seat, want: &'a Want) -> Vec<Obstacle<'a>> {
         let on_cluster = self.kin(own).filter(|it| it.cluster == own.cluster);
         let mut ours = want.claims.clone();
@@ -168,10 +169,12 @@ impl<'a> Seating<'a> {
                 want.claims.disputed(&other.holds).find(|(key, content)| !is_agreed(*key, *content));
             let is_only_theirs =
                 |key: &&String| other.holds.names.contains_key(*key) && !ours.names.contains_key(*key);
+            // A test that is itself waiting for a turn is not disturbed, or two such tests would wait for each other.
             let is_running = their_wants().next().is_none();
             let theirs = (disputed.map(|(key, _)| key))
                 .or_else(|| want.claims.refers_to.iter().find(is_only_theirs))
                 .or_else(|| other.holds.disturbs(&ours));
+            // They refer to an object that they have not made, and must not find ours in its place.
             let is_missed = |key: &&String| {
                 other.holds.refers_to.contains(*key)
                     && !self.kin(other).any(|it| it.holds.names.contains_key(*key))

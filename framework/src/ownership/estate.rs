@@ -153,7 +153,8 @@ impl Estate {
                 .map(|object| Located { collection: collection.clone(), object })
                 .collect::<Vec<_>>()
         };
-        let lists = join_all([WEBHOOKS[0], WEBHOOKS[1], "APIService"].map(list));
+        let [mutating, validating] = WEBHOOKS;
+        let lists = join_all([mutating, validating, "APIService"].map(list));
         let is_policy = |entry: &Entry| [POLICIES, BINDINGS].concat().contains(&&*entry.name.kind.name);
         let (lists, mut doomed) = tokio::join!(lists, self.read(remover, is_policy));
         let (had_policies, mut had_registered) = (!doomed.is_empty(), false);
@@ -185,6 +186,7 @@ impl Estate {
             } else {
                 json!({"webhooks": null})
             };
+            // A policy does nothing without a binding, so it can stay as it is.
             if !POLICIES.contains(&&*it.collection.kind.name) {
                 remover.go_on(found(api.patch(&it.collection, it.name(), "", &empty).await));
             }
@@ -193,6 +195,7 @@ impl Estate {
         }
         remover.remove(doomed).await;
         if had_policies {
+            // The server enforces a deleted policy for a moment. The test's namespace may be gone, so this asks in `default`.
             remover.go_on(policy::await_in_force(api, "default", None).await);
         }
         had_registered

@@ -127,6 +127,7 @@ impl Owner {
         self.take_turn(api, self.plan(api, objects).await?.claims).await
     }
 
+    /// Finds the objects that lie outside the test's namespace, and the turns that the manifest needs. It writes nothing.
     async fn plan<'a>(&self, api: &Api, objects: &[(&'a Value, Write)]) -> Result<Plan<'a>> {
         let (mut reliance, mut out_of_order) = (Reliance::default(), Vec::new());
         let definitions: Vec<_> = objects.iter().filter_map(|(body, _)| defined_by(body)).collect();
@@ -161,7 +162,8 @@ impl Owner {
         }
         let own = if planned.is_empty() { Vec::new() } else { self.own_namespaces()? };
         for it in &planned {
-            // Alone, what needs it earlier in the manifest would be refused, so a neighbour's must not stand in.
+            // An earlier object of the manifest needs this one, and would be refused on a new cluster. Sharing another
+            // test's copy would hide that mistake.
             let comes_too_late = out_of_order.contains(&it.name.key())
                 && !locked(&self.seat).holds.names.contains_key(&it.name.key());
             claims.names.insert(
@@ -180,6 +182,7 @@ impl Owner {
             );
         }
         if self.role == Role::Install {
+            // What is installed is meant to affect all tests, so it does not count as disturbing them.
             claims = Claims { names: claims.names, ..Claims::default() };
         } else {
             claims.changes.extend(self.disturbing(api, &planned).await?);
@@ -261,6 +264,7 @@ impl Owner {
                 _ => return Ok(Found::Room),
             };
             let it = Located { collection: collection.clone(), object };
+            // The namespace of another test that has the object, and that this one may have to wait for.
             let other = match Standing::of(&self.cluster, api, &it).await? {
                 Standing::Leftover(test) => {
                     queueing
@@ -269,8 +273,9 @@ impl Owner {
                     continue;
                 }
                 Standing::Seated(test) if !self.own_namespaces()?.contains(&test) => test,
-                // It is being swept.
+                // A test that has a journal here but no seat is being swept, so its object is about to go.
                 Standing::Unseated(test) if Journal::exists(self.cluster.folder(), &test) => test,
+                // A test on another machine takes no turns here, so its object is shared only if it can stay as it is.
                 Standing::Unseated(test)
                     if it.is_terminating()
                         || !can_share
@@ -285,6 +290,7 @@ impl Owner {
                 Standing::Foreign => return self.meet_foreign(api, planned, it).await,
                 Standing::Seated(_) | Standing::Unseated(_) => return Ok(Found::Room),
             };
+            // A test with a seat takes turns with this one, and the turns have settled that both want the same content.
             if can_share && !it.is_terminating() && super::seats::is_taken(self.cluster.folder(), &other) {
                 return Ok(Found::Room);
             }

@@ -15,12 +15,20 @@ use crate::{Cluster, Context, Result, kinds};
 
 const FEW_PODS: usize = 8;
 
+/// How a wait for the deleted pods ends.
+#[derive(PartialEq, Eq)]
+enum Pods {
+    Gone,
+    NeedAnotherDelete,
+}
+
 /// Deletes the recorder's namespace, so that nothing new can start in it, and at once its pods.
 /// Returns when those are gone or only held by a finalizer, without waiting for the namespace object.
+/// `creates_pods` says that something other than a recorded workload, such as an operator, may be creating pods.
 pub(super) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, creates_pods: bool) -> Result {
     let (namespace, context) = (&recorder.namespace, &api.context);
     let pods = Collection::of("Pod", namespace).all();
-    // The pods' own grace periods must be on record first. A refusal shows below, after the deletes.
+    // The pods' own grace periods must be on record first. If the watch is refused, `catch_up` says so after the deletes.
     drop(recorder.start_recording(context, pods.clone()).await);
     api.delete(&Collection::of("Namespace", ""), namespace, None, Removal::Background).await?;
     let is_active = |it: &Record| {
@@ -42,27 +50,26 @@ pub(super) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
             // A pod that was admitted just before the namespace's deletion can be stored after it.
             recorder.flush(context, &[&POD]).await?;
         }
-        let is_settled = |timeline: &Timeline| {
+        let outcome = |timeline: &Timeline| {
             let is_awaited = |pod: &&Record| pod.exists() && !(pod.terminating.is_some() && is_held(*pod));
             let mut alive = timeline.of_kind(&POD).filter(is_awaited).peekable();
             if alive.peek().is_none() {
-                Some(true)
+                Some(Pods::Gone)
             } else {
                 // Nobody ends the grace period of a played pod that its controller has deleted meanwhile.
                 let is_in_grace =
                     |pod: &Record| pod.latest["metadata"]["deletionGracePeriodSeconds"].count() > 0;
                 alive
                     .any(|pod| pod.terminating.is_none() || (recorder.is_played() && is_in_grace(pod)))
-                    .then_some(false)
+                    .then_some(Pods::NeedAnotherDelete)
             }
         };
-        let mut settled = recorder.until_some(context, "its pods to be gone", is_settled).await;
+        let mut settled = recorder.until_some(context, "its pods to be gone", outcome).await;
         if settled.is_err() && !longest_grace.is_zero() {
-            settled = recorder
-                .until_some(&context.overtime(longest_grace), "its pods to be gone", is_settled)
-                .await;
+            settled =
+                recorder.until_some(&context.overtime(longest_grace), "its pods to be gone", outcome).await;
         }
-        if settled? {
+        if settled? == Pods::Gone {
             return Ok(());
         }
     }

@@ -92,6 +92,8 @@ fn strike_outdated_conditions(object: &Value, part: &mut Value) {
     }
 }
 
+/// A line for each place where `seen` lacks what is expected. `is_quantity` holds below any of the [`QUANTITIES`], where
+/// `0.5` equals `500m`.
 fn compare(path: &str, expected: &Value, seen: &Value, is_quantity: bool) -> Vec<String> {
     let differs = || vec![format!("{path}: expected {}, seen {}", show(expected), show(seen))];
     match expected {

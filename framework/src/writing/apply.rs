@@ -152,17 +152,23 @@ impl Scope {
     async fn write(&self, api: &Api, source: &Source, body: &Value, write: Write) -> Result<RecordId> {
         let Source { recorder, collection } = source;
         let (kind, name) = (&collection.kind, body.name());
-        let earlier = recorder.timeline().records().len();
+        // If the reply to a create is lost, the object may come and go before the next try. It must not be made twice.
+        let first_new_record = recorder.timeline().records().len();
         let recall = || {
             let timeline = recorder.timeline();
             timeline
                 .named(kind, name)
-                .filter(|it| it.id >= earlier && !it.exists())
+                .filter(|it| it.id >= first_new_record && !it.exists())
                 .map(|it| it.latest.clone())
         };
         let outside = self.owner.as_deref().filter(|owner| owner.is_outside(collection));
         let mut body = body.clone();
-        self.owner.as_ref().filter(|_| outside.is_none()).map(|owner| owner.adapt(&mut body));
+        // An object outside the namespace is adapted later, when it is given its owner.
+        if let Some(owner) = &self.owner
+            && outside.is_none()
+        {
+            owner.adapt(&mut body);
+        }
         let mut new = outside.map_or_else(|| body.clone(), |owner| owner.as_own(&body));
         // As kubectl does, so that what `kubectl get` prints can be applied.
         new["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
@@ -183,10 +189,10 @@ impl Scope {
             }
             let Some(object) = api.get(collection, name).await? else { continue };
             let existing = Located { collection: collection.clone(), object };
+            // Whatever a test applies outside its namespace has that namespace as an owner.
+            let is_foreign = existing.owner_references().is_empty();
             let updated = match outside {
-                Some(_) if write == Write::ApplyUnlessForeign && existing.owner_references().is_empty() => {
-                    Some(existing.object)
-                }
+                Some(_) if write == Write::ApplyUnlessForeign && is_foreign => Some(existing.object),
                 Some(owner) => Box::pin(owner.update(api, &existing, &body)).await?,
                 None => update(api, &existing, &body).await?,
             };

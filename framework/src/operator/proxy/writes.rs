@@ -1,5 +1,6 @@
 //! An operator's writes: what each has changed, the faults of a crash test, and whose the result is.
 
+use http::StatusCode;
 use serde_json::Value;
 use tower::BoxError;
 
@@ -15,6 +16,7 @@ use crate::sync::locked;
 use crate::timeline::{Fields, Kind, Object};
 
 impl Proxy {
+    /// Passes a write on to the API server, notes what it has changed, and causes any fault that is due at it.
     pub(super) async fn write(&self, request: &Request, asked: &Asked, life: &Life) -> Outcome {
         // A delete takes its options from its body.
         let options: Value = if request.verb.starts_with("delete") {
@@ -35,6 +37,7 @@ impl Proxy {
         }
         let awaits_first_change = host.test.is_standalone && !locked(&self.record).has_changed_something;
         let is_of_interest = awaits_first_change || !host.activity.interested.is_zero();
+        // Only a read beforehand tells whether a write changes anything, so that is made only if somebody needs to know.
         let is_watched = faults.is_some() || (is_of_interest && !request.is_routine());
         let before = if is_watched { self.present_state(request, asked).await? } else { Value::Null };
 
@@ -46,6 +49,7 @@ impl Proxy {
                 return Ok(self.refuse(request, status));
             }
             Some((faults, Fault::StaleState)) => {
+                // Any list will do, since it is read only for the cluster's current resource version.
                 let namespaces =
                     self.look_up("/api/v1/namespaces?limit=1".to_owned()).await?.unwrap_or_default();
                 faults.note_version_before_write(namespaces.resource_version().to_string());
@@ -53,14 +57,14 @@ impl Proxy {
             _ => {}
         }
         let reply = self.send(request, asked).await?;
-        let is_new = reply.status() == 201;
+        let is_new = reply.status() == StatusCode::CREATED;
         if !reply.status().is_success() {
             if is_watched {
                 host.activity.note_refusal(request, reply.status().as_u16());
             }
             return Ok(reply);
         } else if !is_watched && !may_make_outside && !request.is_about_leases() {
-            // A wait for its rest may have begun since `before` was passed over.
+            // A wait for the operator to settle may have begun meanwhile. With no `before`, assume a change.
             if !request.is_routine() {
                 host.activity.begin_anew();
             }
@@ -77,6 +81,7 @@ impl Proxy {
         let Some(fields) = rest::change(request, &before, &after) else { return Ok(reply) };
         host.activity.note_change(request, fields);
         locked(&self.record).has_changed_something |= !request.is_routine();
+        // A delete may be answered with a Status in place of the object.
         let object = if after["kind"] == "Status" { &before } else { &after };
         let due = faults.and_then(|it| it.written(request, object, is_new, &host.scope.namespace));
         if let Some(faults) = faults.filter(|_| !can_conflict(request, asked)) {

@@ -91,22 +91,23 @@ async fn confine(host: &Host, terms: &Terms, webhook: &mut Value) -> Result {
     let resources = webhook["rules"].items().iter().flat_map(|rule| rule["resources"].items());
     let (namespaces, others): (Vec<_>, Vec<_>) =
         resources.partition(|it| it.text().split('/').next() == Some("namespaces"));
+    let (is_for_namespaces, is_for_others) = (!namespaces.is_empty(), !others.is_empty());
     // A Namespace is matched by its own labels. Those of tests are spared, or a dead webhook would keep them from starting.
-    let expression = match (namespaces.is_empty(), others.is_empty()) {
-        (false, true) => json!({"key": MANAGED.0, "operator": "NotIn", "values": [MANAGED.1]}),
-        (false, false) if host.is_exclusive => {
-            let error = Error::new(ErrorKind::Usage, "a webhook is for Namespaces and for other kinds too");
-            return Err(error.advise("give the rule for Namespaces a webhook of its own"));
-        }
-        _ => {
-            json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": [host.scope.namespace]})
-        }
+    let expression = if is_for_namespaces && !is_for_others {
+        let (key, value) = MANAGED;
+        json!({"key": key, "operator": "NotIn", "values": [value]})
+    } else if is_for_namespaces && host.is_exclusive {
+        let error = Error::new(ErrorKind::Usage, "a webhook is for Namespaces and for other kinds too");
+        return Err(error.advise("give the rule for Namespaces a webhook of its own"));
+    } else {
+        json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": [host.scope.namespace]})
     };
     narrow(&mut webhook["namespaceSelector"], expression);
     if host.is_exclusive {
         return Ok(());
     }
-    // No selector applies to a cluster-scoped object.
+    // No namespace selector applies to a cluster-scoped object. So a rule may name such a kind only if this test alone
+    // has its CRD, and any other rule is limited to namespaced objects.
     let api = host.scope.api.under(&terms.context);
     let known = api.resources().await?;
     for rule in webhook.get_mut("rules").and_then(Value::as_array_mut).into_iter().flatten() {

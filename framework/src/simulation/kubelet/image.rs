@@ -1,8 +1,12 @@
 //! The names of images.
 
+const LONGEST_TAG: usize = 128;
+/// The hexadecimal digits of a SHA-256. The other algorithms have more.
+const SHORTEST_DIGEST: usize = 64;
+
 /// Whether the kubelet can parse it: `[registry/]path[:tag][@algorithm:digest]`.
 pub(super) fn is_valid(image: &str) -> bool {
-    let only = |text: &str, others: &str| {
+    let is_alphanumeric_or = |text: &str, others: &str| {
         !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || others.contains(it))
     };
     let (name, digest) = image.split_once('@').map_or((image, None), |(name, digest)| (name, Some(digest)));
@@ -13,12 +17,17 @@ pub(super) fn is_valid(image: &str) -> bool {
     };
     let (path, tag) = rest.split_once(':').map_or((rest, None), |(path, tag)| (path, Some(tag)));
     let is_component = |it: &str| {
-        only(it, "._-") && !it.contains(char::is_uppercase) && it.trim_matches(['.', '_', '-']) == it
+        is_alphanumeric_or(it, "._-")
+            && !it.contains(char::is_uppercase)
+            && it.trim_matches(['.', '_', '-']) == it
     };
-    let is_digest = |(_, hex): (&str, &str)| hex.len() >= 64 && hex.chars().all(|it| it.is_ascii_hexdigit());
-    registry.is_none_or(|registry| only(registry, ".-:[]"))
+    let is_digest =
+        |(_, hex): (&str, &str)| hex.len() >= SHORTEST_DIGEST && hex.chars().all(|it| it.is_ascii_hexdigit());
+    registry.is_none_or(|registry| is_alphanumeric_or(registry, ".-:[]"))
         && path.split('/').all(is_component)
-        && tag.is_none_or(|tag| only(tag, "._-") && tag.len() <= 128 && !tag.starts_with(['.', '-']))
+        && tag.is_none_or(|tag| {
+            is_alphanumeric_or(tag, "._-") && tag.len() <= LONGEST_TAG && !tag.starts_with(['.', '-'])
+        })
         && digest.is_none_or(|digest| digest.split_once(':').is_some_and(is_digest))
 }
 

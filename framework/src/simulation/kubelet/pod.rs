@@ -111,8 +111,8 @@ impl Pod {
             return;
         }
         self.generation = pod.generation();
-        let (now, failing) = (around.now, self.failing_probes());
-        let running = self.running();
+        let (now, failing_before) = (around.now, self.failing_probes());
+        let running_before = self.running();
         for container in &mut self.containers {
             if container.run.is_none() && container.previous.is_none() {
                 around.scripts.note(pod, &container.name, container.role);
@@ -133,18 +133,19 @@ impl Pod {
             if self.running() == 0 {
                 let is_retried = job::controlling(pod).is_some() && !self.has_succeeded();
                 self.is_backdated = is_retried && !around.is_real_time;
-                // The true times are reported once, and those are the ones that kindtest records.
-                self.is_final = !self.is_backdated || running == 0;
+                // Backdating spares the Job its retry delay. It waits one step, so that kindtest records the true times.
+                self.is_final = !self.is_backdated || running_before == 0;
                 due = Some(now);
             }
-        } else if self.running() < running && !self.containers.iter().any(|it| it.is_outdated) {
+        } else if self.running() < running_before && !self.containers.iter().any(|it| it.is_outdated) {
+            // An exit is reported before anything starts, except that a container with a new image restarts at once.
             due = Some(now);
         } else {
             self.start(pod, around, effects);
             due = deadline.into_iter().chain((!self.is_mounted).then_some(now + RECHECK)).min().or(due);
         }
         self.due = self.containers.iter().filter_map(Container::due).chain(due).min();
-        for index in self.failing_probes().into_iter().filter(|index| !failing.contains(index)) {
+        for index in self.failing_probes().into_iter().filter(|index| !failing_before.contains(index)) {
             self.containers[index].complain(effects);
         }
     }

@@ -52,8 +52,10 @@ impl Pod {
         }
         let mut conditions: Vec<_> =
             self.lacks(pod).into_iter().map(|(kind, lack)| self.condition(kind, lack, now)).collect();
-        if phase == "Succeeded" {
-            conditions[1]["reason"] = "PodCompleted".into();
+        if phase == "Succeeded"
+            && let Some(initialized) = conditions.iter_mut().find(|it| it["type"] == "Initialized")
+        {
+            initialized["reason"] = "PodCompleted".into();
         }
         let scheduled = pod
             .true_condition("PodScheduled")
@@ -70,6 +72,7 @@ impl Pod {
         timestamp(if self.is_final && self.is_backdated { time.saturating_sub(BACKDATING) } else { time })
     }
 
+    /// The type of each condition that the kubelet sets, with why it is false, or `None` if it is true.
     fn lacks(&self, pod: &Value) -> [(&'static str, Lack); 4] {
         let listed = |reason, what: &str, containers: Vec<&Container>| {
             let names: Vec<_> = containers.iter().map(|it| it.name.as_str()).collect();

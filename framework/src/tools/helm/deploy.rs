@@ -101,18 +101,18 @@ impl Helm {
             .prepare_to_play(api, &definitions.iter().chain(&*objects).map(|it| &it.body).collect::<Vec<_>>())
             .await?;
 
-        let adapted: Vec<_> =
+        let to_adapt: Vec<_> =
             objects.iter().filter(|it| rendering::adapt(owner, &mut it.body.clone())).collect();
         // Helm takes only one post-renderer.
         let can_adapt = !options.has("--post-renderer");
-        let is_helm_3 = !adapted.is_empty() && self.is_helm_3(&terms.context).await?;
+        let is_helm_3 = !to_adapt.is_empty() && self.is_helm_3(&terms.context).await?;
         // Helm 3 does not show its hooks to a post-renderer.
-        let is_adapted = |it: &Document| can_adapt && !(is_helm_3 && Hook::of_document(it).is_some());
+        let reaches_renderer = |it: &Document| can_adapt && !(is_helm_3 && Hook::of_document(it).is_some());
         let is_played = |it: &Document| {
             kinds::is_workload(&it.kind())
                 && owner.adaptation.get().is_some_and(|all| all.is_played(it.body.namespace()))
         };
-        if let Some(real) = adapted.iter().find(|it| is_played(it) && !is_adapted(it)) {
+        if let Some(real) = to_adapt.iter().find(|it| is_played(it) && !reaches_renderer(it)) {
             let error = Error::new(
                 ErrorKind::Usage,
                 format!("cannot play {}: Helm does not let kindtest change it", real.label()),
@@ -123,16 +123,17 @@ impl Helm {
             let is_hook = Hook::of_document(it).is_some();
             Write::Helm {
                 replaces: is_hook || options.has("--take-ownership"),
+                // For its turns, a hook counts as unchanged under every version of Helm.
                 is_adapted: can_adapt && !is_hook,
             }
         };
-        let written = objects.iter().filter(|it| !(owner.leaves_out(&it.body) && is_adapted(it)));
+        let written = objects.iter().filter(|it| !(owner.leaves_out(&it.body) && reaches_renderer(it)));
         let all = definitions.iter().zip(writes).chain(written.map(|it| (it, write(it))));
         Box::pin(
             owner.prepare(api, &all.map(|(document, write)| (&document.body, write)).collect::<Vec<_>>()),
         )
         .await?;
-        (can_adapt && !adapted.is_empty())
+        (can_adapt && !to_adapt.is_empty())
             .then(|| PostRenderer::new(&self.toolbox.folder()?, is_helm_3))
             .transpose()
     }

@@ -19,6 +19,9 @@ use crate::waiting::GATHERING;
 use crate::writing::delete;
 use crate::{Context, Error, ErrorKind, Result, kinds};
 
+/// The context has the deadline, so Helm's own must never come first.
+const NO_TIMEOUT: &str = "--timeout=24h";
+
 /// What `helm get` has printed, under what it was asked for and the UID of the revision's Secret.
 type Printed = HashMap<(&'static str, Option<String>), Vec<Document>>;
 
@@ -109,10 +112,13 @@ impl Helm {
         );
         let runs_hooks = !flags.iter().any(|it| it == "--no-hooks" || it == "--no-hooks=true");
         flags.extend(waits.then(|| "--wait".into()));
-        self.has_forgotten.fetch_and(verb == "test", Ordering::Relaxed);
-        // The context has the deadline.
-        let words = ["helm", verb, "--timeout=24h"].map(OsString::from).into_iter().chain(flags);
+        // A test makes no revision, so it does not alter which one a rollback goes to.
+        if verb != "test" {
+            self.has_forgotten.store(false, Ordering::Relaxed);
+        }
+        let words = ["helm", verb, NO_TIMEOUT].map(OsString::from).into_iter().chain(flags);
         let program = Program::new(words.chain(["--".into(), self.release.clone().into()]).chain(last));
+        // If this process dies before the hooks are in the journal, this file tells the sweep to ask Helm for them.
         let unfinished = unfinished::note(&self.toolbox.folder()?, &self.release)?;
         let mut helm = self.toolbox.start(context, program).await?;
         // Past the deadline Helm runs on for a moment, while the watch finds out what it was waiting for.
@@ -132,17 +138,17 @@ impl Helm {
             drop(std::fs::remove_file(unfinished));
         }
         let error = match ended {
-            Ok(output) if output.exit_code() == 0 => match try_join_all(
-                watches.iter().map(|it| it.check_hooks(hooks.as_deref())).collect::<Vec<_>>(),
-            )
-            .await
-            .and_then(|_| {
-                let due = hooks.as_deref().filter(|_| runs_hooks).unwrap_or_default();
-                watches.iter().try_for_each(|it| it.check_that_hooks_ran(verb, due))
-            }) {
-                Ok(()) => return Ok(hooks.unwrap_or_default()),
-                Err(error) => error,
-            },
+            Ok(output) if output.exit_code() == 0 => {
+                let checks: Vec<_> = watches.iter().map(|it| it.check_hooks(hooks.as_deref())).collect();
+                let checked = try_join_all(checks).await.and_then(|_| {
+                    let due = hooks.as_deref().filter(|_| runs_hooks).unwrap_or_default();
+                    watches.iter().try_for_each(|it| it.check_that_hooks_ran(verb, due))
+                });
+                match checked {
+                    Ok(()) => return Ok(hooks.unwrap_or_default()),
+                    Err(error) => error,
+                }
+            }
             Ok(output) => {
                 let has_given_up =
                     ["not ready", "progress deadline"].iter().any(|sign| output.stderr().contains(sign));

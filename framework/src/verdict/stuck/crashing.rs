@@ -6,6 +6,9 @@ use crate::timeline::{Record, Role};
 use crate::verdict::goal::Needs;
 use crate::verdict::pod::{LASTING, restarts_always, will_restart};
 
+/// One exit may be an accident.
+const EXITS_OF_A_LOOP: usize = 2;
+
 pub(super) fn crash_loop(pod: &Record, needs: Needs) -> Option<Obstacle> {
     pod.latest_attempts().filter(|latest| will_restart(pod, latest)).find_map(|latest| {
         let blocks_start = !pod.has_run() && (latest.role == Role::Sidecar || restarts_always(pod));
@@ -15,7 +18,12 @@ pub(super) fn crash_loop(pod: &Record, needs: Needs) -> Option<Obstacle> {
         let runs = pod.attempts.iter().filter(|attempt| attempt.container == latest.container);
         let runs: Vec<_> = runs.filter_map(|attempt| Some((attempt.began.at, attempt.ended()?.at))).collect();
         let last_lasting = runs.iter().rposition(|(began, ended)| ended.saturating_sub(*began) > LASTING);
-        let [(_, first_exit), _, ..] = runs[last_lasting.unwrap_or(0)..] else { return None };
+        // The exits before a run that lasted do not count, but the one that ended it does.
+        let recent_runs = &runs[last_lasting.unwrap_or(0)..];
+        if recent_runs.len() < EXITS_OF_A_LOOP {
+            return None;
+        }
+        let (_, first_exit) = recent_runs[0];
         let message = format!("keeps exiting, last with exit code {}", latest.exit.as_ref()?.code);
         let advice = "read the log above; with `restartPolicy: Always`, every exit is a crash";
         Some(

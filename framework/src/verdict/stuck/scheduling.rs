@@ -6,10 +6,11 @@ use super::{Obstacle, fitting};
 use crate::timeline::{Fields, Object, POD, Record, Timeline};
 use crate::verdict::{pending, pod};
 
+/// `None` unless the scheduler has refused the pod, and nothing under way can be expected to change that.
 pub(super) fn unschedulable(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
     let (mut since, message) = (pod.unschedulable_since?, pod.condition("PodScheduled")?["message"].text());
     let has_nominated_node = !pod.latest["status"]["nominatedNodeName"].text().is_empty();
-    let is_provisioned = || {
+    let awaits_volume = || {
         pending::claims(timeline, pod).any(|(_, event)| event.is_some_and(|it| it.reason() == "Provisioning"))
     };
     let is_too_large = || {
@@ -19,14 +20,13 @@ pub(super) fn unschedulable(timeline: &Timeline, pod: &Record) -> Option<Obstacl
             .is_some_and(|nodes| fitting::is_too_large(&pod.latest["spec"], message, nodes))
     };
     let lacks_ports = have_siblings_taken_its_ports(timeline, pod, message);
-    if (waits_for_room(message) && !lacks_ports && !is_too_large())
-        || has_nominated_node
-        || awaits_new_node(timeline, pod)
-        || is_provisioned()
-    {
+    let may_get_room = waits_for_room(message) && !lacks_ports && !is_too_large();
+    if may_get_room || has_nominated_node || awaits_new_node(timeline, pod) || awaits_volume() {
         return None;
     }
-    if lacks_ports || message.contains("anti-affinity") || message.contains("topology spread") {
+    let is_kept_out_by_pods =
+        lacks_ports || message.contains("anti-affinity") || message.contains("topology spread");
+    if is_kept_out_by_pods {
         let placed = || timeline.of_kind(&POD).filter(|other| !other.node().is_empty());
         let will_leave = |other: &Record| {
             other.exists()
