@@ -79,6 +79,7 @@ pub enum ErrorKind {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum Remedy {
     /// Wait longer.
     MoreTime,
@@ -211,6 +212,7 @@ impl Error {
 
     /// Its advice, if that names a part of this library.
     #[must_use]
+    #[doc(hidden)]
     pub fn remedy(&self) -> Option<Remedy> {
         match self.0.advice {
             Some(Advice::Remedy(remedy)) => Some(remedy),
@@ -220,6 +222,7 @@ impl Error {
 
     /// The same error, with this after `next:` in place of any advice that it had.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_advice(self, advice: impl fmt::Display) -> Self {
         self.advise(advice.to_string())
     }

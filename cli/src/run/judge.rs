@@ -35,6 +35,7 @@ pub struct Judge<'a> {
     /// The objects whose turn has not come yet.
     unreached: RefCell<Vec<Object>>,
     has_judged: Cell<bool>,
+    has_triggered: Cell<bool>,
     /// The hooks that exist, by label.
     pub(super) hooks: RefCell<BTreeMap<String, Applied>>,
     /// The Services to look at in the end.
@@ -94,6 +95,7 @@ impl<'a> Judge<'a> {
             ready: RefCell::default(),
             unreached,
             has_judged: Cell::new(input.expected.is_some() || options.operator.command.is_some()),
+            has_triggered: Cell::new(false),
             hooks: RefCell::default(),
             services: RefCell::default(),
         };
@@ -117,6 +119,9 @@ impl<'a> Judge<'a> {
                             .await,
                     );
                 }
+            }
+            if done.is_ok() {
+                judge.warn_of_idle_flags();
             }
             judge.judge_again().await;
             judge.warn_of_services().await;
@@ -231,6 +236,15 @@ impl<'a> Judge<'a> {
         Ok(workloads)
     }
 
+    fn warn_of_idle_flags(&self) {
+        if self.options.hold.is_some() && self.ready.borrow().is_empty() {
+            self.screen.warning("--hold", "it does nothing, since no workload is meant to stay ready");
+        }
+        if self.options.trigger_cronjobs && !self.has_triggered.get() {
+            self.screen.warning("--trigger-cronjobs", "it does nothing, since there is no CronJob");
+        }
+    }
+
     async fn warn_of_services(&self) {
         // The operator's Service has no pod, and is meant to have none.
         if self.options.operator.instead_of.is_some() {
@@ -298,9 +312,11 @@ impl<'a> Judge<'a> {
                 _ => {}
             }
         }
-        if !self.options.trigger_cronjobs {
+        let has_cronjob = applied.all().iter().any(|it| it.runs_pods() == RunsPods::OnSchedule);
+        if !self.options.trigger_cronjobs || !has_cronjob {
             return Ok(Vec::new());
         }
+        self.has_triggered.set(true);
         Ok(self.step("apply", applied.trigger_cronjobs()).await?.workloads())
     }
 

@@ -34,3 +34,10 @@ async fn a_chart_that_needs_its_hooks_passes_without_helms_wait() {
         exits(0, &mut kindtest(&["run", "--simulate", "../charts/late", "--no-wait", "--hold", "1s"])).await;
     assert_says(&output, &["PASS deployment late has stayed ready"]);
 }
+
+#[tokio::test]
+async fn a_flag_that_does_nothing_is_warned_of_once() {
+    let mut command = kindtest(&["run", "--simulate", "--hold=1s", "--trigger-cronjobs"]);
+    let output = exits(0, command.arg(support::fixture_path("cases/succeeds.yaml"))).await;
+    assert_eq!(["--hold", "--trigger-cronjobs"].map(|flag| output.matches(flag).count()), [1, 1], "{output}");
+}

@@ -22,6 +22,7 @@ const MIB: u64 = 1 << 20;
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Check {
     name: &'static str,
     outcome: Result<String>,
@@ -45,6 +46,7 @@ impl Check {
 
 /// Checks the settings, the state folder, the limits on files and inotify, kind, the engine, its cgroups
 /// and the disk; or, where a cluster is named, that it answers. Creates no cluster.
+#[doc(hidden)]
 pub async fn doctor() -> Vec<Check> {
     let check = |name, outcome| Check { name, outcome };
     let settings = match settings::get() {

@@ -22,6 +22,7 @@ use crate::wait::Defaults;
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct ClusterStatus {
     name: String,
     description: String,
@@ -31,6 +32,7 @@ pub struct ClusterStatus {
 impl Cluster {
     /// The clusters that kindtest has made for this user and not deleted.
     #[track_caller]
+    #[doc(hidden)]
     pub fn list() -> Wait<Vec<ClusterStatus>> {
         Wait::new(&Defaults::default(), async |terms| {
             let mut all = Vec::new();

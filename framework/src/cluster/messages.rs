@@ -1,6 +1,8 @@
 //! Errors and progress lines about clusters.
 
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
+use std::sync::Mutex;
 
 use crate::{Error, ErrorKind};
 
@@ -20,5 +22,13 @@ pub(crate) fn announce(message: &str) {
             .write(true)
             .open("/dev/tty")
             .and_then(|mut tty| tty.write_all(line.as_bytes()));
+    }
+}
+
+/// For a call that does nothing, which many tests of one process may make.
+pub(crate) fn warn_once(warning: &str) {
+    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if crate::sync::locked(&GIVEN).insert(warning.to_owned()) {
+        announce(&format!("warning: {warning}"));
     }
 }

@@ -33,7 +33,7 @@ pub use doctor::{Check, doctor};
 pub(crate) use enter::Admission;
 pub use handle::Cluster;
 pub use inventory::ClusterStatus;
-pub(crate) use messages::announce;
+pub(crate) use messages::{announce, warn_once};
 pub(crate) use sharing::admission::Test;
 pub(crate) use sharing::folder::Folder;
 pub(crate) use sharing::lock::Access;

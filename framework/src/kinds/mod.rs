@@ -7,12 +7,15 @@ pub(crate) mod cronjob;
 pub(crate) mod daemonset;
 pub(crate) mod deployment;
 pub(crate) mod job;
+pub(crate) mod operators;
 mod other;
 pub(crate) mod pod;
 pub(crate) mod replicaset;
 mod rules;
 mod selected;
+pub(crate) mod service;
 pub(crate) mod statefulset;
+pub(crate) mod staying_ready;
 
 use std::time::Duration;
 

@@ -7,7 +7,7 @@ use kube::api::DynamicObject;
 use super::cronjob;
 use super::goal::{self, RunsPods};
 use super::handle::Handle;
-use crate::cluster::announce;
+use crate::cluster::{announce, warn_once};
 use crate::kinds::Selected;
 use crate::timeline::Kind;
 use crate::verdict::goal::Goal;
@@ -25,7 +25,11 @@ use crate::{Error, ErrorKind, Result, Wait};
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Applied(Vec<Arc<Subject>>, Defaults, OldPods);
+pub struct Applied {
+    subjects: Vec<Arc<Subject>>,
+    defaults: Defaults,
+    old_pods: OldPods,
+}
 
 /// What `ready` does about pods that are still terminating.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,25 +40,25 @@ enum OldPods {
 
 impl Applied {
     pub(crate) fn new(subjects: Vec<Arc<Subject>>, defaults: &Defaults) -> Self {
-        Self(subjects, defaults.clone(), OldPods::Ignore)
+        Self { subjects, defaults: defaults.clone(), old_pods: OldPods::Ignore }
     }
 
     /// An operator's old pod goes on working while it terminates, and a test could pass on that.
     pub(crate) fn awaiting_old_pods(self) -> Self {
-        Self(self.0, self.1, OldPods::Await)
+        Self { old_pods: OldPods::Await, ..self }
     }
 
     /// The objects of one kind, such as `of::<Job>()`.
     #[must_use]
     pub fn of<K: kube::Resource<DynamicType = ()>>(&self) -> Vec<Handle<K>> {
         let kind = Kind::of_type::<K>();
-        self.0.iter().filter(|subject| subject.kind == kind).cloned().map(Handle::new).collect()
+        self.subjects.iter().filter(|subject| subject.kind == kind).cloned().map(Handle::new).collect()
     }
 
     /// All of them.
     #[must_use]
     pub fn all(&self) -> Vec<Handle<DynamicObject>> {
-        self.0.iter().cloned().map(Handle::new).collect()
+        self.subjects.iter().cloned().map(Handle::new).collect()
     }
 
     /// Those that have a [goal of their own](Handle::reached_goal), each once.
@@ -74,7 +78,7 @@ impl Applied {
             let record = timeline.get(id);
             RunsPods::of_kind(&record.kind, &record.latest) == wanted && uids.insert(record.uid.clone())
         };
-        self.0.iter().filter(is_wanted).cloned().collect()
+        self.subjects.iter().filter(is_wanted).cloned().collect()
     }
 
     /// Waits until every workload has reached its own goal, and fails with the first that cannot. One that
@@ -85,14 +89,14 @@ impl Applied {
     #[track_caller]
     pub fn ready(&self) -> Wait {
         let this = self.clone();
-        Wait::new(&self.1, async move |terms| {
+        Wait::new(&self.defaults, async move |terms| {
             let workloads = this.running_pods(RunsPods::TowardsGoal);
             if workloads.is_empty() {
                 let error = Error::new(ErrorKind::Usage, "the manifest has no workload to wait for");
                 return Err(error.advise("`trigger` a CronJob, or await a custom resource's `condition`"));
             }
             reach_together(&workloads, &terms).await?;
-            for workload in workloads.iter().filter(|_| this.2 == OldPods::Await) {
+            for workload in workloads.iter().filter(|_| this.old_pods == OldPods::Await) {
                 let none_is_leaving = |it: &Selected<'_>, _| {
                     deletion::all_gone(it.pods().into_iter().filter(|pod| pod.terminating.is_some()))
                 };
@@ -108,8 +112,11 @@ impl Applied {
     #[track_caller]
     pub fn idle_daemonsets(&self) -> Wait<Self> {
         let this = self.clone();
-        Wait::new(&self.1, async move |terms| {
-            Ok(Self::new(idle_daemonsets(&this.running_pods(RunsPods::TowardsGoal), &terms).await?, &this.1))
+        Wait::new(&self.defaults, async move |terms| {
+            Ok(Self::new(
+                idle_daemonsets(&this.running_pods(RunsPods::TowardsGoal), &terms).await?,
+                &this.defaults,
+            ))
         })
     }
 
@@ -117,20 +124,28 @@ impl Applied {
     #[doc(hidden)]
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
-        self.0.extend(other.0);
+        self.subjects.extend(other.subjects);
         self
     }
 
-    /// [Triggers](Handle::trigger) each CronJob once, and returns their Jobs.
+    /// [Triggers](Handle::trigger) each CronJob once, and returns their Jobs. It warns if there is none.
     #[track_caller]
     pub fn trigger_cronjobs(&self) -> Wait<Self> {
         let this = self.clone();
-        Wait::new(&self.1, async move |terms| {
+        Wait::new(&self.defaults, async move |terms| {
             let mut jobs = Vec::new();
             for cronjob in this.running_pods(RunsPods::OnSchedule) {
                 jobs.push(cronjob::trigger(&cronjob, &terms).await?);
             }
-            Ok(Self::new(jobs, &this.1))
+            if jobs.is_empty() {
+                let Terms { location, .. } = terms;
+                warn_once(&format!(
+                    "trigger_cronjobs has no CronJob to trigger ({}:{})",
+                    location.file(),
+                    location.line()
+                ));
+            }
+            Ok(Self::new(jobs, &this.defaults))
         })
     }
 }

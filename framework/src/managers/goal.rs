@@ -9,12 +9,12 @@ use serde_json::Value;
 
 use super::handle::Handle;
 use crate::kinds::daemonset::DAEMONSET;
-use crate::kinds::{self, Selected};
+use crate::kinds::{self, Selected, staying_ready};
 use crate::text::seconds;
 use crate::timeline::{Kind, Object, POD, Record, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Question};
-use crate::verdict::steadiness::StaysReady;
+
 use crate::wait::Terms;
 use crate::waiting::waiter::{self, Waiter};
 use crate::waiting::{Subject, evidence};
@@ -30,6 +30,7 @@ use crate::{Error, ErrorKind, Result, Stage, Wait};
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum RunsPods {
     /// It is a workload with a goal of its own, which [`Applied::ready`](crate::Applied::ready) awaits.
     TowardsGoal,
@@ -75,6 +76,7 @@ impl Handle<DynamicObject> {
     /// # Panics
     /// If called from a predicate, which runs while the recording is locked.
     #[must_use]
+    #[doc(hidden)]
     pub fn runs_pods(&self) -> RunsPods {
         match self.subject.known_source().zip(self.subject.bound()) {
             Some((source, id)) => {
@@ -160,30 +162,18 @@ pub(crate) async fn succeed(subject: &Subject, terms: &Terms) -> Result {
 #[track_caller]
 pub(super) fn stays_ready(subject: &Arc<Subject>, duration: Duration) -> Wait {
     let wait = subject.wait(async move |subject, terms| {
-        let rules = kinds::rules(&subject.kind);
-        if !rules.possible_stages().contains(&Stage::Ready) {
+        if !kinds::rules(&subject.kind).possible_stages().contains(&Stage::Ready) {
             return Err(Error::new(
                 ErrorKind::Usage,
                 format!("{} is of a kind that is never ready", subject.label()),
             ));
         }
-        let begin = |timeline: &Timeline, it: &Record, now| {
-            let pods = rules.current_pods(timeline, it, rules.pods_are().active(timeline, it));
-            rules.readiness(timeline, it, now).map(|()| StaysReady::begin(timeline, &pods, now, duration))
-        };
+        let begin = |timeline: &Timeline, it: &Record, now| staying_ready::begin(timeline, it, now, duration);
         let stays = Waiter::new(&subject, &terms, Goal::readiness("to be ready").unreported())
             .on_object(begin)
             .await?;
         let goal = Goal::readiness(&format!("to stay ready for {}", seconds(duration)));
-        let judge = |it: &Selected<'_>, now| match (stays.judge(it.timeline, &it.pods(), now), it.workload) {
-            (never @ Verdict::Never(..), _) => never,
-            (_, Some(workload)) if workload.terminating.is_some() => {
-                Verdict::never(ErrorKind::Mismatch, "was deleted")
-            }
-            // It may have been scaled meanwhile, and then the new pods must get ready too.
-            (Verdict::Met(()), Some(workload)) => rules.readiness(it.timeline, workload, now),
-            (pending, _) => pending,
-        };
+        let judge = |it: &Selected<'_>, now| staying_ready::judge(&stays, it, now);
         Waiter::new(&subject, &terms, goal.clone()).until(judge).await?;
         subject.source(&terms.context).await?.recorder.flush(&terms.context, &[&POD]).await?;
         Waiter::new(&subject, &terms, goal.unreported()).until(judge).await

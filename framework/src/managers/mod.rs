@@ -19,6 +19,7 @@ mod refusal;
 mod related;
 mod replicaset;
 mod rollout;
+mod selected_pods;
 mod selection;
 pub(crate) mod service;
 mod statefulset;

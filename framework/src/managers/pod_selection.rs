@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 
+use super::expectation::{self, Expectation};
 use super::handle::Handle;
 use super::logs;
 use crate::kinds::Selected;
 use crate::timeline::{POD, Record, Stage};
 use crate::verdict::goal::{Aim, Goal, Needs};
-use crate::verdict::{Verdict, deletion, pod, selection};
+use crate::verdict::{Verdict, deletion, matching, pod, selection};
 use crate::wait::Terms;
 use crate::waiting::predicates::{self, typed};
 use crate::waiting::subject::{Subject, Target};
@@ -23,6 +24,9 @@ use crate::{ErrorKind, PodHandle, Result, Wait};
 /// are no such pods. Of a workload's pods, `started`, `ready`, `succeeded` and `failed` also wait for those
 /// that are still to come. Labels do not say how many to expect, so use [`count`](Self::count) first.
 ///
+/// `pods().select()` gives a [`Selection`](crate::Selection) with the same waits. There `list` leaves out pods that are being
+/// deleted, and `first` and `count` by labels do not end early when a pod is stuck.
+///
 /// ```no_run
 /// # use kindtest::prelude::*;
 /// # async fn example(ns: TestNamespace) -> kindtest::Result {
@@ -32,7 +36,7 @@ use crate::{ErrorKind, PodHandle, Result, Wait};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct PodSelection(Arc<Subject>);
+pub struct PodSelection(pub(super) Arc<Subject>);
 
 impl PodSelection {
     pub(super) fn new(scope: Scope, target: Target) -> Self {
@@ -131,6 +135,21 @@ impl PodSelection {
                 selection::satisfy(pods, |pod| Ok(predicate(&typed(&pod.latest)?)))
             })
             .await?
+        })
+    }
+
+    /// Waits until each contains what is expected.
+    #[track_caller]
+    pub fn matches(&self, expected: impl Into<Expectation>) -> Wait {
+        let expected = expected.into();
+        self.0.wait(async move |subject, terms| {
+            let (expected, mut lines) = (expected.checked(&POD)?, Vec::new());
+            let judge = |_: &Selected<'_>, pods: &[&Record], _| {
+                lines = matching::differences_of_each(&expected, pods);
+                Verdict::when(lines.is_empty() && !pods.is_empty())
+            };
+            let goal = predicates::progress(&subject, &terms, Goal::present("to match"));
+            until(&subject, &terms, goal, judge).await.map_err(|error| expectation::explained(error, lines))
         })
     }
 

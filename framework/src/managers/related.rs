@@ -46,7 +46,7 @@ impl Judgement {
 }
 
 impl<K> Handle<K> {
-    /// The pods that it owns, to any depth.
+    /// The pods that it owns, to any depth. On a workload's handle, `pods` is the same.
     #[must_use]
     pub fn owned_pods(&self) -> PodSelection {
         PodSelection::of(&self.subject)

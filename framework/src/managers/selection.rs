@@ -22,7 +22,7 @@ use crate::{Result, Wait};
 /// The objects of one kind that have some labels or an owner. From [`Manager::select`].
 ///
 /// No wait passes on an empty selection, except `absent` and `count(0)`. Objects that are being deleted
-/// count only for `gone` and `absent`.
+/// count only for `gone` and `absent`. For pods, prefer [`Manager::labelled`] or a handle's `pods`.
 ///
 /// ```no_run
 /// # use kindtest::{prelude::*, k8s_openapi::api::core::v1::ConfigMap};
@@ -35,13 +35,13 @@ use crate::{Result, Wait};
 /// ```
 #[must_use]
 pub struct Selection<K> {
-    filter: Filter,
+    pub(super) filter: Filter,
     typed: PhantomData<fn() -> K>,
 }
 
 #[derive(Clone)]
-struct Filter {
-    scope: Scope,
+pub(super) struct Filter {
+    pub scope: Scope,
     kind: Kind,
     labels: Labels,
     owner: Option<Arc<Subject>>,
@@ -103,13 +103,7 @@ impl<K: 'static> Selection<K> {
                 (expected.checked(&filter.kind)?, filter.subject(&terms).await?, Vec::new());
             let judge = |it: &Selected<'_>, _| {
                 let objects = it.undeleted();
-                let of = |object: &Record| {
-                    matching::differences(&expected, &object.latest)
-                        .into_iter()
-                        .map(|line| format!("{}: {line}", object.label()))
-                        .collect::<Vec<_>>()
-                };
-                lines = objects.iter().flat_map(|object| of(object)).collect();
+                lines = matching::differences_of_each(&expected, &objects);
                 Verdict::when(lines.is_empty() && !objects.is_empty())
             };
             let goal = predicates::progress(&subject, &terms, Goal::present("to match"));
@@ -172,7 +166,7 @@ impl Filter {
         if self.kind == POD && self.owner.is_some() { goal.of_pods() } else { goal }
     }
 
-    async fn subject(&self, terms: &Terms) -> Result<Arc<Subject>> {
+    pub async fn subject(&self, terms: &Terms) -> Result<Arc<Subject>> {
         let mut identity = None;
         if let Some(owner) = &self.owner {
             let read = |_: &Timeline, it: &Record, _| Verdict::Met((it.name.clone(), it.uid.clone()));

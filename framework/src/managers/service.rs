@@ -7,12 +7,12 @@ use super::handle::Handle;
 use super::manager::Manager;
 use crate::api::Collection;
 use crate::kinds::Selected;
+use crate::kinds::service::{self, SERVICE_NAME, SLICE};
 use crate::text::seconds;
 use crate::timeline::{Fields, Record, RecordId, Timeline};
-use crate::verdict::Verdict;
-use crate::verdict::endpoints::{self, SERVICE_NAME, SLICE};
 use crate::verdict::goal::{Goal, Needs};
 use crate::verdict::pending::Cause;
+use crate::verdict::{Verdict, patience};
 use crate::wait::Terms;
 use crate::waiting::{Subject, Waiter};
 use crate::{Error, ErrorKind, Result, Wait};
@@ -63,7 +63,7 @@ impl Handle<Service> {
             let recorder = &subject.source(&terms.context).await?.recorder;
             recorder.catch_up(&terms.context, &Collection::of("Pod", &recorder.namespace).all()).await?;
             let read = |timeline: &Timeline, it: &Record| {
-                endpoints::lasting_fault(timeline, it).map(|cause| crate::text::line(&cause.text))
+                service::lasting_fault(timeline, it).map(|cause| crate::text::line(&cause.text))
             };
             Waiter::new(&subject, &terms, Goal::past("to exist")).read(read).await
         })
@@ -73,7 +73,7 @@ impl Handle<Service> {
     fn endpoints(&self, wanted: String, count: Option<usize>) -> Wait {
         self.wait(async move |subject, terms| {
             let judge = |timeline: &Timeline, service: &Record, now| {
-                endpoints::are_ready(timeline, service, count, now)
+                service::are_ready(timeline, service, count, now)
             };
             await_endpoints(
                 &subject,
@@ -113,7 +113,7 @@ pub(crate) async fn await_endpoints<T: Send>(
     mut judge: impl FnMut(&Timeline, &Record, Duration) -> Verdict<T> + Send,
 ) -> Result<(T, Arc<Subject>)> {
     loop {
-        let (id, selector) = service(subject, terms).await?;
+        let (id, selector) = await_service(subject, terms).await?;
         let recorder = &subject.source(&terms.context).await?.recorder;
         let slices = Collection::of(&SLICE.name, &recorder.namespace)
             .all()
@@ -125,7 +125,7 @@ pub(crate) async fn await_endpoints<T: Send>(
         let goal = Goal { is_reported: wanted.is_reported, ..goal };
         // Only a test's recording shows the workloads that have yet to make a pod.
         let patience = terms.patience.filter(|_| subject.scope.test.is_some() && wanted.needs_pods);
-        let mut faulty = endpoints::Faulty::new(patience);
+        let mut clock = patience::Clock::new(patience);
         let step = |&Selected { timeline, .. }: &Selected<'_>, now: Duration| {
             let service = timeline.get(id);
             if service.latest["spec"]["selector"].pairs() != selector || !service.exists() {
@@ -133,10 +133,10 @@ pub(crate) async fn await_endpoints<T: Send>(
             }
             match judge(timeline, service, now) {
                 Verdict::Pending => {
-                    faulty.judge(endpoints::fault(timeline, service, wanted.port), now).map(Step::Fault)
+                    clock.judge(service::fault(timeline, service, wanted.port), now).map(Step::Fault)
                 }
                 verdict => {
-                    faulty = endpoints::Faulty::new(patience);
+                    clock.stop();
                     verdict.map(Step::Met)
                 }
             }
@@ -158,11 +158,9 @@ pub(crate) async fn await_endpoints<T: Send>(
             }
             Err(error) if matches!(error.kind(), ErrorKind::Stuck | ErrorKind::TimedOut) => {
                 let (timeline, kind) = (recorder.timeline(), error.kind());
-                match endpoints::fault(&timeline, timeline.get(id), wanted.port) {
+                match service::fault(&timeline, timeline.get(id), wanted.port) {
                     Some(cause) => error.because(kind, headline(&cause.text)).advise(cause.advice),
-                    None => {
-                        error.because(kind, headline(&endpoints::why_pending(&timeline, timeline.get(id))))
-                    }
+                    None => error.because(kind, headline(&service::why_pending(&timeline, timeline.get(id)))),
                 }
             }
             Err(error) => error,
@@ -171,7 +169,10 @@ pub(crate) async fn await_endpoints<T: Send>(
 }
 
 /// Waits until the Service exists, and returns its record and its selector.
-pub(crate) async fn service(subject: &Subject, terms: &Terms) -> Result<(RecordId, crate::kinds::Labels)> {
+pub(crate) async fn await_service(
+    subject: &Subject,
+    terms: &Terms,
+) -> Result<(RecordId, crate::kinds::Labels)> {
     let read = |_: &Timeline, it: &Record, _| match it.latest["spec"]["externalName"].as_str() {
         Some(name) if it.latest["spec"]["type"] == "ExternalName" => {
             Verdict::Never(ErrorKind::Usage, format!("is only another name for {name}"))

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::Pod;
+use kube::api::DynamicObject;
 
 use super::handle::Handle;
 use super::logs;
@@ -91,15 +92,7 @@ impl<K: Workload> Handle<K> {
     /// are kept and the cut is marked. A log that was lost is an [`ErrorKind::Unknown`](crate::ErrorKind::Unknown).
     #[track_caller]
     pub fn logs(&self) -> Wait<String> {
-        self.wait(async |subject, terms| {
-            // A second read so soon after the first can wait 0.1 s for the API server's cache.
-            if !subject.has_all_attempts.load(Ordering::Relaxed) {
-                Waiter::new(&subject, &terms, Goal::present("to have logs").of_pods())
-                    .read(|_, _| ())
-                    .await?;
-            }
-            Ok(logs::join(logs::read(&subject, &terms, &|_, _| true).await?))
-        })
+        self.wait(async |subject, terms| all_logs(&subject, &terms).await)
     }
 
     /// Waits until one of its containers has printed a line that contains `text`, and returns the line.
@@ -116,6 +109,27 @@ impl<K: Workload> Handle<K> {
     pub fn stuck(&self) -> Wait<Failure> {
         self.wait(async |subject, terms| stuck(&subject, &terms).await)
     }
+}
+
+impl Handle<DynamicObject> {
+    /// Of a workload, as the `logs` of its typed handle. Of any other object, the logs of its
+    /// [`owned_pods`](Self::owned_pods), and an error if it has had none.
+    #[track_caller]
+    pub fn logs(&self) -> Wait<String> {
+        if kinds::is_workload(&self.subject.kind) {
+            self.wait(async |subject, terms| all_logs(&subject, &terms).await)
+        } else {
+            self.owned_pods().logs()
+        }
+    }
+}
+
+async fn all_logs(subject: &Subject, terms: &Terms) -> Result<String> {
+    // A second read so soon after the first can wait 0.1 s for the API server's cache.
+    if !subject.has_all_attempts.load(Ordering::Relaxed) {
+        Waiter::new(subject, terms, Goal::present("to have logs").of_pods()).read(|_, _| ()).await?;
+    }
+    Ok(logs::join(logs::read(subject, terms, &|_, _| true).await?))
 }
 
 impl Failure {

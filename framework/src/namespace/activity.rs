@@ -22,6 +22,7 @@ use crate::{explain, text};
 /// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum Update {
     /// An object's [summary](crate::Handle::summary) changed.
     #[non_exhaustive]
@@ -58,6 +59,7 @@ pub enum Update {
 /// println!("{:?}", activity.next().await);
 /// # Ok(()) }
 /// ```
+#[doc(hidden)]
 pub struct Activity {
     recorder: Arc<Recorder>,
     cursor: Cursor,
@@ -74,6 +76,7 @@ struct Cursor {
 impl TestNamespace {
     /// Its changes and logs, as they happen.
     #[must_use]
+    #[doc(hidden)]
     pub fn activity(&self) -> Activity {
         Activity { recorder: self.environment.test.recorder.clone(), cursor: Cursor::default() }
     }

@@ -144,6 +144,7 @@ impl NamespaceBuilder {
     }
 
     /// For a program rather than a test: errors name no source line and no cargo command.
+    #[doc(hidden)]
     pub fn standalone(self) -> Self {
         Self { standalone: true, ..self }
     }
@@ -159,6 +160,7 @@ impl NamespaceBuilder {
     }
 
     /// The very folder that its report goes into.
+    #[doc(hidden)]
     pub fn report_dir(self, folder: impl AsRef<Path>) -> Self {
         Self { report_dir: Some(folder.as_ref().to_owned()), ..self }
     }

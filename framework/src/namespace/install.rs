@@ -9,6 +9,7 @@ use super::test_namespace::TestNamespace;
 use crate::api::{AT_ONCE, Api};
 use crate::cluster::Test;
 use crate::context::Clock;
+use crate::kinds::operators::{self, Origin};
 use crate::manifest::{Document, Elsewhere};
 use crate::ownership::{Owner, Party};
 use crate::timeline::Object;
@@ -100,8 +101,7 @@ impl Cluster {
 }
 
 impl TestNamespace {
-    /// As [`Cluster::install`], and the logs of the manifest's Deployments, StatefulSets and other servers then
-    /// appear in this test's failures.
+    /// As [`install_and_get`](Self::install_and_get), without the handles.
     #[track_caller]
     pub fn install(&self, manifest: impl Into<Manifest>) -> Wait {
         let (environment, manifest) = (self.environment.clone(), manifest.into());
@@ -117,7 +117,8 @@ impl TestNamespace {
         chart.install_for_all_tests()
     }
 
-    /// As [`install`](Self::install), and returns handles to the objects. Their [`ready`](Applied::ready)
+    /// As [`Cluster::install`], and the logs of the manifest's Deployments, StatefulSets and other servers then
+    /// appear in this test's failures. Returns handles to the objects. Their [`ready`](Applied::ready)
     /// waits for an operator to be up, and for the pods of its earlier version to be gone.
     #[track_caller]
     pub fn install_and_get(&self, manifest: impl Into<Manifest>) -> Wait<Applied> {
@@ -139,7 +140,7 @@ async fn install(
 ) -> Result<Vec<Arc<Subject>>> {
     let documents = manifest.documents()?;
     cluster.install_documents(terms, owner.party.clone(), owner.clock.clone(), &documents).await?;
-    for operator in documents.iter().filter(|it| kinds::keeps_pods_running(&it.kind())) {
+    for operator in documents.iter().filter(|it| operators::may_be_one(&it.kind(), Origin::Installed)) {
         scope.include_logs(&terms.context, namespace(operator), &operator.body["spec"]["selector"]).await?;
     }
     Ok(documents.iter().filter(|it| !it.body.name().is_empty()).map(|it| subject(scope, it)).collect())

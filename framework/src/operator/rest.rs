@@ -13,6 +13,7 @@ use super::request::Request;
 use super::shape;
 use crate::sync::locked;
 use crate::timeline::Fields;
+use crate::verdict::patience;
 use crate::wait::Terms;
 use crate::{Error, ErrorKind, Result, text};
 
@@ -218,17 +219,20 @@ impl Host {
         let began = Instant::now();
         let are_up = async || match self.silent() {
             None => Ok(Some(())),
-            Some(name) if terms.patience.is_some_and(|it| began.elapsed() > it) => {
+            Some(name) if patience::has_run_out(terms.patience, began.elapsed()) => {
                 let (operator, time) = (text::name("operator", &name), text::seconds(began.elapsed()));
                 Err(Error::new(ErrorKind::Stuck, format!("{operator} has made no request in {time}")))
             }
             Some(_) => Ok(None),
         };
-        terms.context.poll("the operator to make a request", LOOKING, are_up).await.map_err(|error| { if error.kind() == ErrorKind::Cancelled { return error; }
- error.details(self.evidence()).advise(
-                "it has probably built a client of its own; have it use the client or the KUBECONFIG that it is given",
-            )
-        })
+        match terms.context.poll("the operator to make a request", LOOKING, are_up).await {
+            Err(error) if error.kind() != ErrorKind::Cancelled => {
+                let advice = "it has probably built a client of its own; \
+                              have it use the client or the KUBECONFIG that it is given";
+                Err(error.details(self.evidence()).advise(advice))
+            }
+            outcome => outcome,
+        }
     }
 }
 

@@ -53,7 +53,9 @@ impl Owner {
         } else if is_made_by_tests && sharing::test_owners(&it.object).next().is_some() {
             self.join(api, it, body).await
         } else if is_made_by_tests || self.is_in_own_namespace(&name)? {
-            api.update(&it.collection, &it.object, body.clone()).await.map(Some)
+            let mut body = body.clone();
+            self.adapt(&mut body);
+            api.update(&it.collection, &it.object, body).await.map(Some)
         } else if self.overwrites(api, it, body).await? {
             self.overwrite(api, it, "", Patch::Apply(body)).await
         } else {

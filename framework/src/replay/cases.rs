@@ -7,9 +7,9 @@ use rstest::rstest;
 
 use super::stream::Stream;
 use crate::kinds::job::{self, JOB};
+use crate::kinds::{Selected, staying_ready};
 use crate::timeline::{Object, Record};
 use crate::verdict::goal::Goal;
-use crate::verdict::steadiness::StaysReady;
 use crate::verdict::{Verdict, lifecycle};
 use crate::{Error, ErrorKind, Result, Stage, kinds, names};
 
@@ -35,10 +35,12 @@ fn judge(stream: &Stream, holds: bool) -> Vec<(String, Result<Stage>)> {
         let mut player = stream.player();
         let mut outcome = player.wait(workload, &question.goal, question.judge);
         if holds && outcome.is_ok() {
-            let pods = kinds::pods(workload).active(&player.timeline, player.timeline.get(workload.id));
-            let stays = StaysReady::begin(&player.timeline, &pods, player.now, Duration::from_secs(30));
-            outcome = player.wait(workload, &Goal::past("to stay ready"), |timeline, it, now| {
-                stays.judge(timeline, &kinds::pods(it).ever(timeline, it), now)
+            let hold = Duration::from_secs(30);
+            let begun =
+                staying_ready::begin(&player.timeline, player.timeline.get(workload.id), player.now, hold);
+            let Verdict::Met(stays) = begun else { panic!("it has just been ready") };
+            outcome = player.wait(workload, &Goal::readiness("to stay ready"), |timeline, it, now| {
+                staying_ready::judge(&stays, &Selected::object(timeline, Some(it)), now)
             });
         } else if stage == Stage::Ready && outcome.is_ok() {
             player.play_until(stream.end());

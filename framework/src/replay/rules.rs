@@ -6,12 +6,12 @@ use rstest::rstest;
 use serde_json::{Value, json};
 
 use super::stream::Stream;
-use crate::kinds::{self, Selected};
+use crate::kinds::{self, Selected, service};
 use crate::timeline::{EVENT, Kind, POD, RecordId, Timeline, Via};
 use crate::verdict::goal::Needs;
 use crate::verdict::states::{Stays, Until};
 use crate::verdict::stuck::{self, Obstacle};
-use crate::verdict::{Verdict, deletion, endpoints, logs, pod, selection};
+use crate::verdict::{Verdict, deletion, logs, pod, selection};
 use crate::{ErrorKind, Remedy};
 
 const NO_SECRET: &str = r#"MountVolume.SetUp failed for volume "v" : secret "absent" not found"#;
@@ -222,12 +222,12 @@ fn a_service_has_endpoints(
     let endpoint =
         json!({"conditions": {"ready": true}, "targetRef": {"kind": "Pod", "name": "web", "uid": "web"}});
     let ports = (target_port == "http").then(|| json!([{"port": 8080}]));
-    scene.at(0, &endpoints::SLICE, "slice", json!({"metadata": {"labels": {endpoints::SERVICE_NAME: "site"}}, "ports": ports, "endpoints": [endpoint]}));
+    scene.at(0, &service::SLICE, "slice", json!({"metadata": {"labels": {service::SERVICE_NAME: "site"}}, "ports": ports, "endpoints": [endpoint]}));
     let spec = json!({"selector": {"app": app}, "ports": [{"port": 80, "targetPort": target_port}]});
     let service = scene.at(0, &Kind::known("v1", "Service"), "site", json!({"spec": spec}));
     let (timeline, service) = (&scene.0, scene.0.get(service));
-    assert_eq!(endpoints::are_ready(timeline, service, count, Duration::ZERO) == Verdict::Met(()), is_met);
-    let found = endpoints::fault(timeline, service, None).map(|cause| cause.text);
+    assert_eq!(service::are_ready(timeline, service, count, Duration::ZERO) == Verdict::Met(()), is_met);
+    let found = service::fault(timeline, service, None).map(|cause| cause.text);
     assert!(
         found.is_some() == fault.is_some()
             && found.as_ref().zip(fault).is_none_or(|(found, fault)| found.contains(fault)),

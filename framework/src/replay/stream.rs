@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::explain::Outcome;
 use crate::kinds::{self, Selected};
 use crate::timeline::{Fields, Kind, LogEnd, Record, Timeline, Via};
+use crate::verdict::decision::{Decision, Step};
 use crate::verdict::goal::Goal;
 use crate::verdict::{Answer, Verdict};
 use crate::{Error, Result};
@@ -127,13 +128,17 @@ impl Player {
     ) -> Result {
         self.play_until(object.first_seen());
         let (began, deadline) = (self.now, self.stream.end() + SILENCE);
+        let mut decision = Decision::new(goal, false, Some(PATIENCE), began);
         let answer = loop {
             let (timeline, record) = (&self.timeline, self.timeline.get(object.id));
             let verdict = judge(timeline, record, self.now).unless_deleted(timeline, record);
             let obstacle = || Selected::object(timeline, Some(record)).obstacle(goal);
-            match verdict.answer(obstacle, Some(PATIENCE), began, self.now) {
-                ControlFlow::Break(Answer::Met) => return Ok(()),
-                ControlFlow::Break(answer) => break Some(answer),
+            match decision.after(verdict, obstacle, self.now) {
+                ControlFlow::Break(Step::End(Answer::Met)) => return Ok(()),
+                ControlFlow::Break(Step::End(answer)) => break Some(answer),
+                // A stream has nothing but what the watches have told, so a read finds nothing new.
+                ControlFlow::Break(Step::Read(_)) => decision.has_read(),
+                ControlFlow::Break(Step::LookFor(obstacle)) => break Some(Answer::Stuck(obstacle)),
                 ControlFlow::Continue(_) if self.now >= deadline => break None,
                 ControlFlow::Continue(wake) => {
                     let next = self.stream.changes.get(self.played).map(|change| change.at);

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::quantity;
+use super::quantity::number;
 
 const NAMES: [&str; 7] = ["$present", "$regex", "$length", "$gt", "$gte", "$lt", "$lte"];
 
@@ -45,11 +45,6 @@ pub(super) fn misuse(path: &str, fields: &Map<String, Value>) -> Option<String> 
         };
         Some(format!("{name} at {path} takes {takes}"))
     })
-}
-
-#[allow(clippy::cast_precision_loss, reason = "equal quantities have equal digits")]
-fn number(value: &Value) -> Option<f64> {
-    quantity::parse(value).map(|(digits, power)| digits as f64 * 10_f64.powi(power))
 }
 
 /// A field that is absent meets none of them but `$present: false` and `$length: 0`, so a misspelled one does not pass.

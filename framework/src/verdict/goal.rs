@@ -21,7 +21,7 @@ pub(crate) struct Goal {
 }
 
 /// What must be read beside the object itself.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reads {
     Nothing,
     Pods,

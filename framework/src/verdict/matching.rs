@@ -213,6 +213,17 @@ fn show(value: &Value) -> String {
     if value.is_null() { "nothing".to_owned() } else { value.to_string() }
 }
 
+/// Each line begins with its object's name.
+pub(crate) fn differences_of_each(expected: &Value, objects: &[&crate::timeline::Record]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for object in objects {
+        lines.extend(
+            differences(expected, &object.latest).iter().map(|line| format!("{}: {line}", object.label())),
+        );
+    }
+    lines
+}
+
 #[cfg(test)]
 mod tests {
     use rstest::rstest;

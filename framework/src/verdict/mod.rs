@@ -3,12 +3,13 @@
 pub(crate) mod autoscaler;
 pub(crate) mod condition;
 mod constraints;
+pub(crate) mod decision;
 pub(crate) mod deletion;
-pub(crate) mod endpoints;
 pub(crate) mod goal;
 pub(crate) mod lifecycle;
 pub(crate) mod logs;
 pub(crate) mod matching;
+pub(crate) mod patience;
 pub(crate) mod pending;
 pub(crate) mod pod;
 pub(crate) mod quantity;
@@ -18,7 +19,6 @@ pub(crate) mod states;
 pub(crate) mod steadiness;
 pub(crate) mod stuck;
 
-use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::ErrorKind;
@@ -60,33 +60,15 @@ impl Verdict {
             (Self::Met(()), other) | (other, Self::Met(())) => other,
         })
     }
-
-    /// The answer as of `now`, or else when to ask again even if nothing changes. The patience runs
-    /// from when both the obstacle and the wait (`patient_from`) have begun.
-    pub fn answer(
-        self,
-        obstacle: impl FnOnce() -> Option<Obstacle>,
-        patience: Option<Duration>,
-        patient_from: Duration,
-        now: Duration,
-    ) -> ControlFlow<Answer, Option<Duration>> {
-        let wake = match self {
-            Self::Met(()) => return ControlFlow::Break(Answer::Met),
-            Self::Never(kind, happened) => return ControlFlow::Break(Answer::Never(kind, happened)),
-            Self::PendingUntil(time) => Some(time),
-            Self::Pending => None,
-        };
-        let Some(obstacle) = obstacle() else { return ControlFlow::Continue(wake) };
-        match obstacle.patience_left(patience, now.saturating_sub(obstacle.since.max(patient_from))) {
-            Some(Duration::ZERO) => ControlFlow::Break(Answer::Stuck(obstacle)),
-            left => ControlFlow::Continue(wake.into_iter().chain(left.map(|left| now + left)).min()),
-        }
-    }
 }
 
 impl<T> Verdict<T> {
     pub fn never(kind: ErrorKind, happened: &str) -> Self {
         Self::Never(kind, happened.to_owned())
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(self, Self::Pending | Self::PendingUntil(_))
     }
 
     /// Pending unless there is a value.

@@ -61,8 +61,12 @@ pub(crate) fn are_same(one: &Value, other: &Value) -> bool {
     }
 }
 
+#[allow(clippy::cast_precision_loss, reason = "equal quantities have equal digits")]
+pub(super) fn number(value: &Value) -> Option<f64> {
+    parse(value).map(|(digits, power)| digits as f64 * 10_f64.powi(power))
+}
+
 /// What is absent, or no quantity, is zero.
-#[allow(clippy::cast_precision_loss, reason = "it is approximate")]
 pub(crate) fn approximate(value: &Value) -> f64 {
-    parse(value).map_or(0.0, |(digits, power)| digits as f64 * 10_f64.powi(power))
+    number(value).unwrap_or(0.0)
 }

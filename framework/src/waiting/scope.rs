@@ -7,6 +7,7 @@ use super::test_state::{IncludedLogs, TestState};
 use crate::api::{Api, Collection};
 use crate::explain::Operators;
 use crate::kinds::Labels;
+use crate::kinds::operators::{self, Origin};
 use crate::ownership::Owner;
 use crate::recorder::{Logs, Recorder};
 use crate::sync::locked;
@@ -122,13 +123,12 @@ impl Scope {
         let Some(test) = &self.test else { return Vec::new() };
         let mut sentences = std::collections::BTreeSet::new();
         for IncludedLogs { recorder, selector } in locked(&test.included_logs).clone() {
-            let (timeline, is_own) = (recorder.timeline(), Arc::ptr_eq(&recorder, &test.recorder));
-            // Among the test's own Deployments, only one that has been given rights can be an operator.
+            let timeline = recorder.timeline();
+            let origin =
+                if Arc::ptr_eq(&recorder, &test.recorder) { Origin::Applied } else { Origin::Installed };
             let may_be_operator = |pod: &&Record| {
                 kinds::selects(&selector, &pod.latest["metadata"]["labels"])
-                    && (!is_own
-                        || (test.openings.gave_rights.is_raised()
-                            && pod.latest["spec"]["serviceAccountName"] != "default"))
+                    && operators::can_act(pod, origin, test.openings.gave_rights.is_raised())
             };
             let pods = timeline.of_kind(&POD).filter(may_be_operator);
             sentences.extend(pods.filter_map(|pod| explain::restart(pod, recorder.started)));

@@ -12,7 +12,8 @@ use crate::api::Collection;
 use crate::kinds::{self, Selected};
 use crate::recorder::Recorder;
 use crate::timeline::{Record, Timeline, WaitRecord};
-use crate::verdict::goal::{Aim, Goal, Needs, Question, Reads};
+use crate::verdict::decision::{Decision, Step};
+use crate::verdict::goal::{Goal, Question, Reads};
 use crate::verdict::stuck::Obstacle;
 use crate::verdict::{Answer, Verdict};
 use crate::wait::Terms;
@@ -20,6 +21,8 @@ use crate::{Context, Error, ErrorKind, Result};
 
 /// The most time spent on a fresh read once the deadline has passed.
 const LAST_LOOK: Duration = Duration::from_secs(5);
+/// Keeps a wait with no patience from flooding the server until Kubernetes has noticed a supplied object.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 
 type Judge<'a> = dyn FnMut(&Selected<'_>, Duration) -> Verdict + Send + 'a;
 
@@ -126,44 +129,31 @@ impl<'a> Waiter<'a> {
         if goal.is_present || subject.bound().is_none() {
             subject.catch_up(context, goal.reads).await?;
         }
-        // The watches of different kinds are not ordered against each other, and any of them may hang. So an
-        // answer that rests on several, or on silence, counts only if it still holds right after a fresh read.
-        let (mut patient_from, mut is_fresh) = (recorder.now(), false);
+        let mut decision = Decision::new(goal, subject.is_selection(), self.terms.patience, recorder.now());
         loop {
-            let mut rests_on_silence = false;
             let ask = |timeline: &Timeline, now| {
                 let selected = subject.select(timeline);
                 let verdict = judge(&selected, now);
-                if matches!(verdict, Verdict::Pending | Verdict::PendingUntil(_)) {
-                    rests_on_silence = verdict != Verdict::Pending && goal.needs == Needs::Readiness;
-                    if let Err(refusal) = self.permitted(recorder, &selected) {
-                        return ControlFlow::Break(Err(refusal));
-                    }
+                if verdict.is_pending()
+                    && let Err(refusal) = self.permitted(recorder, &selected)
+                {
+                    return ControlFlow::Break(Err(refusal));
                 }
-                let step = verdict.answer(|| selected.obstacle(goal), self.terms.patience, patient_from, now);
-                is_fresh &= step.is_break();
-                step.map_break(Ok)
+                decision.after(verdict, || selected.obstacle(goal), now).map_break(Ok)
             };
-            let answer = recorder.until(context, "a verdict", ask).await??;
-            let (needs_fresh_read, reads) = match &answer {
-                Answer::Met => (
-                    rests_on_silence
-                        || (subject.is_selection() && matches!(goal.aim, Aim::Success | Aim::Failure)),
-                    goal.reads,
-                ),
-                Answer::Never(..) => (goal.reads != Reads::Nothing, goal.reads),
-                Answer::Stuck(_) => (true, Reads::PodsIfAllowed),
-            };
-            if needs_fresh_read && !is_fresh {
-                subject.catch_up(context, reads).await?;
-                is_fresh = true;
-            } else if let Answer::Stuck(obstacle) = &answer
-                && is_supplied(subject, context, obstacle).await
-            {
-                (patient_from, is_fresh) = (recorder.now(), false);
-                context.bound("a verdict", tokio::time::sleep(Duration::from_millis(100))).await?;
-            } else {
-                return Ok(answer);
+            match recorder.until(context, "a verdict", ask).await?? {
+                Step::End(answer) => return Ok(answer),
+                Step::Read(reads) => {
+                    subject.catch_up(context, reads).await?;
+                    decision.has_read();
+                }
+                Step::LookFor(obstacle) => {
+                    if !is_supplied(subject, context, &obstacle).await {
+                        return Ok(Answer::Stuck(obstacle));
+                    }
+                    decision.has_found(recorder.now());
+                    context.bound("a verdict", tokio::time::sleep(BETWEEN_LOOKS)).await?;
+                }
             }
         }
     }

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::api::{Api, Collection};
-use crate::kinds::{self, deployment::DEPLOYMENT};
+use crate::kinds::{
+    self,
+    operators::{self, Origin},
+};
 use crate::manifest::{Document, Elsewhere, invalid};
 use crate::ownership::{Located, Write, policy};
 use crate::sync::locked;
@@ -141,8 +144,7 @@ impl Scope {
             // Its minimum counts for its workload's readiness.
             subject.catch_up(context, Reads::Nothing).await.or_else(ignoring(ErrorKind::Forbidden))?;
         }
-        if kind == DEPLOYMENT {
-            // It may be an operator, whose log explains the failures of other objects.
+        if operators::may_be_one(&kind, Origin::Applied) {
             self.include_logs(context, &scope.namespace, &body["spec"]["selector"]).await?;
         }
         Ok(subject)

@@ -1,7 +1,6 @@
 //! Finds the pod to which a Service would send a connection, and says why if there is none.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -10,11 +9,12 @@ use super::client::{self, Sent};
 use super::dial::{self, BETWEEN_TRIES, Target};
 use super::message::{HttpRequest, HttpResponse};
 use crate::error::Topic;
-use crate::managers::service::{self, Wanted};
+use crate::kinds::service;
+use crate::managers::service::{Wanted, await_endpoints, await_service};
 use crate::text::seconds;
 use crate::timeline::{Fields, POD, Record, RequestRecord, Timeline};
 use crate::verdict::goal::Goal;
-use crate::verdict::{Verdict, endpoints, stuck};
+use crate::verdict::{Verdict, patience};
 use crate::wait::Terms;
 use crate::waiting::Subject;
 use crate::waiting::evidence::{self, Detail, GATHERING};
@@ -38,16 +38,16 @@ impl<'a> Route<'a> {
     /// Waits for a ready pod.
     pub async fn target(&mut self) -> Result<Target> {
         self.service.scope.refuse_if_simulated("connect to a Service", "a played pod listens on no port")?;
-        let (id, _) = service::service(self.service, self.terms).await?;
+        let (id, _) = await_service(self.service, self.terms).await?;
         let recorder = &self.service.source(&self.terms.context).await?.recorder;
         let usage = |why: String| Error::new(ErrorKind::Usage, format!("{} {why}", self.service.label()));
         let port = {
             let timeline = recorder.timeline();
             let service = timeline.get(id);
-            let first = endpoints::ports(service).first().unwrap_or(&Value::Null);
+            let first = service::ports(service).first().unwrap_or(&Value::Null);
             // A client of a headless Service can dial any port, also one that it does not list.
-            let takes_any = endpoints::is_headless(service) && self.port.is_some();
-            endpoints::port(service, self.port)
+            let takes_any = service::is_headless(service) && self.port.is_some();
+            service::port(service, self.port)
                 .or_else(|why| if takes_any { Ok(first) } else { Err(why) })
                 .cloned()
         };
@@ -55,8 +55,8 @@ impl<'a> Route<'a> {
             .map_err(|why| usage(why).advise("name one of the Service's own ports, not the container's"))?;
         let dialled = self.port.unwrap_or_else(|| u16::try_from(port["port"].count()).unwrap_or_default());
         let newest = |timeline: &Timeline, service: &Record, _| {
-            let target = |endpoint: endpoints::Endpoint<'_>| {
-                let is_headless = endpoints::is_headless(service);
+            let target = |endpoint: service::Endpoint<'_>| {
+                let is_headless = service::is_headless(service);
                 let port = if is_headless { dialled } else { endpoint.port };
                 endpoint.pod.map(|pod| Target {
                     pod: pod.name.clone(),
@@ -68,11 +68,11 @@ impl<'a> Route<'a> {
                     },
                     uid: pod.uid.clone(),
                     is_headless,
-                    is_probed: endpoints::is_probed(pod, port),
-                    declared_ports: endpoints::declared_ports(&pod.latest),
+                    is_probed: service::is_probed(pod, port),
+                    declared_ports: service::declared_ports(&pod.latest),
                 })
             };
-            Verdict::on(endpoints::ready(timeline, service, &port).pop().map(target))
+            Verdict::on(service::ready(timeline, service, &port).pop().map(target))
         };
         let wanted = Wanted {
             text: "a ready endpoint",
@@ -80,7 +80,7 @@ impl<'a> Route<'a> {
             needs_pods: true,
             is_reported: self.pods.is_none(),
         };
-        let (target, pods) = service::await_endpoints(self.service, self.terms, wanted, newest).await?;
+        let (target, pods) = await_endpoints(self.service, self.terms, wanted, newest).await?;
         self.pods = Some(pods);
         target.ok_or_else(|| usage("leads to addresses that are no pods of this cluster".to_owned()))
     }
@@ -170,7 +170,7 @@ impl<'a> Route<'a> {
 
     async fn be_patient(&mut self, target: &Target) -> Result {
         let waited = self.refused_since.get_or_insert_with(Instant::now).elapsed();
-        let kind = if stuck::patience_left(self.terms.patience, waited) == Some(Duration::ZERO) {
+        let kind = if patience::has_run_out(self.terms.patience, waited) {
             ErrorKind::Stuck
         } else if let Err(interruption) =
             self.terms.context.bound("", tokio::time::sleep(BETWEEN_TRIES + waited / 4)).await

@@ -14,6 +14,7 @@ use crate::operator::comparison::{Baseline, EndState};
 use crate::operator::faults::Faults;
 use crate::operator::round::{Fault, Round};
 use crate::text::abridged;
+use crate::verdict::patience;
 use crate::wait::Terms;
 use crate::{Error, ErrorKind, Result, TestNamespace, Wait, names, panics};
 
@@ -124,7 +125,7 @@ impl Afterwards {
         loop {
             let end = self.host.end_state(&terms.context, &self.faults, Some(&baseline.written)).await?;
             let mut lines = baseline.excesses(&end, exempt);
-            let is_final = !lines.is_empty() || terms.patience.is_some_and(|it| began.elapsed() >= it);
+            let is_final = !lines.is_empty() || patience::has_run_out(terms.patience, began.elapsed());
             // An operator that has missed a state may rightly have had less to do.
             if self.fault != Some(Fault::MissedState) {
                 lines.extend(baseline.shortfalls(&end, exempt));

@@ -1,34 +1,21 @@
 //! The names of images.
 
-const LONGEST_TAG: usize = 128;
-/// The hexadecimal digits of a SHA-256. The other algorithms have more.
-const SHORTEST_DIGEST: usize = 64;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 /// Whether the kubelet can parse it: `[registry/]path[:tag][@algorithm:digest]`.
 pub(super) fn is_valid(image: &str) -> bool {
-    let is_alphanumeric_or = |text: &str, others: &str| {
-        !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || others.contains(it))
-    };
-    let (name, digest) = image.split_once('@').map_or((image, None), |(name, digest)| (name, Some(digest)));
-    let is_registry = |first: &str| first.contains(|it: char| ".:".contains(it) || it.is_ascii_uppercase());
-    let (registry, rest) = match name.split_once('/') {
-        Some((first, rest)) if is_registry(first) => (Some(first), rest),
-        _ => (None, name),
-    };
-    let (path, tag) = rest.split_once(':').map_or((rest, None), |(path, tag)| (path, Some(tag)));
-    let is_component = |it: &str| {
-        is_alphanumeric_or(it, "._-")
-            && !it.contains(char::is_uppercase)
-            && it.trim_matches(['.', '_', '-']) == it
-    };
-    let is_digest =
-        |(_, hex): (&str, &str)| hex.len() >= SHORTEST_DIGEST && hex.chars().all(|it| it.is_ascii_hexdigit());
-    registry.is_none_or(|registry| is_alphanumeric_or(registry, ".-:[]"))
-        && path.split('/').all(is_component)
-        && tag.is_none_or(|tag| {
-            is_alphanumeric_or(tag, "._-") && tag.len() <= LONGEST_TAG && !tag.starts_with(['.', '-'])
-        })
-        && digest.is_none_or(|digest| digest.split_once(':').is_some_and(is_digest))
+    static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
+        let label = "[a-zA-Z0-9]+(-+[a-zA-Z0-9]+)*";
+        let registry = format!(r"({label}(\.{label})*|\[[a-fA-F0-9:]+\])(:[0-9]+)?");
+        let component = r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*";
+        let tag = "[[:word:]][[:word:].-]{0,127}";
+        let digest = "sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}";
+        Regex::new(&format!("^({registry}/)?{component}(/{component})*(:{tag})?(@({digest}))?$"))
+            .expect("the pattern is fixed")
+    });
+    REFERENCE.is_match(image)
 }
 
 pub(super) fn why_invalid(image: &str) -> String {
@@ -74,7 +61,23 @@ mod tests {
         for image in ["busybox", "localhost:5000/a/b_c:V1.2-x", "Example.com/a", &pinned] {
             assert!(is_valid(image), "{image}");
         }
-        for image in ["Busybox", "a b", "app:", ":1", "a//b", "a:1:2", "a:<no value>", "a@sha256:1", "a/b-"] {
+        let (long, capitals) = (format!("{pinned}0"), pinned.replace('0', "A"));
+        for image in [
+            "a..b",
+            "a._b",
+            "host:port/a",
+            &long,
+            &capitals,
+            "Busybox",
+            "a b",
+            "app:",
+            ":1",
+            "a//b",
+            "a:1:2",
+            "a:<no value>",
+            "a@sha256:1",
+            "a/b-",
+        ] {
             assert!(!is_valid(image), "{image}");
         }
     }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::operation::Helm;
 use super::values::Options;
 use crate::api::Api;
+use crate::kinds::operators::{self, Origin};
 use crate::manifest::Document;
 use crate::ownership::Owner;
 use crate::timeline::Object;
@@ -62,7 +63,7 @@ impl Helm {
         cluster.unless_done(context, &key, input, deploy).await?;
 
         let objects = helm.get(context, "manifest").await?;
-        for operator in objects.iter().filter(|it| kinds::keeps_pods_running(&it.kind())) {
+        for operator in objects.iter().filter(|it| operators::may_be_one(&it.kind(), Origin::Installed)) {
             own.include_logs(
                 context,
                 operator.namespace().unwrap_or(HOME),

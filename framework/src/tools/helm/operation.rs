@@ -132,10 +132,13 @@ impl Helm {
         };
         let hooks = self.known_hooks().await;
         if let Some((hooks, owner)) = hooks.as_ref().zip(self.toolbox.scope.owner.as_ref()) {
-            owner
-                .add_hooks(&self.toolbox.scope.api.under(&Context::new().with_timeout(10 * GATHERING)), hooks)
-                .await?;
-            drop(std::fs::remove_file(unfinished));
+            let api = self.toolbox.scope.api.under(&Context::new().with_timeout(10 * GATHERING));
+            match owner.add_hooks(&api, hooks).await {
+                Ok(()) => drop(std::fs::remove_file(unfinished)),
+                Err(error) if ended.is_ok() => return Err(error),
+                // The trouble that has ended the wait says more.
+                Err(_) => {}
+            }
         }
         let error = match ended {
             Ok(output) if output.exit_code() == 0 => {

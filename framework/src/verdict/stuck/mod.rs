@@ -9,7 +9,7 @@ mod starting;
 
 pub(crate) use crashing::outlived_failure;
 pub(crate) use creating::uncreated;
-pub(crate) use obstacle::{Obstacle, patience_left};
+pub(crate) use obstacle::Obstacle;
 pub(crate) use scheduling::waits_for_room;
 pub(crate) use starting::is_cache_lag;
 

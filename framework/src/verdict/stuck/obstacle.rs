@@ -3,6 +3,7 @@ use std::time::Duration;
 use crate::error::Advice;
 use crate::text;
 use crate::timeline::{Event, Fields, Kind, Record, SECRET};
+use crate::verdict::patience;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Obstacle {
@@ -18,11 +19,6 @@ pub(crate) struct Obstacle {
     pub not_before: String,
     pub can_heal: bool,
     pub advice: Advice,
-}
-
-/// The patience rule: how much longer a cause that can heal may stand, after standing for `age`. `None` is for ever.
-pub(crate) fn patience_left(patience: Option<Duration>, age: Duration) -> Option<Duration> {
-    patience.map(|patience| patience.saturating_sub(age))
 }
 
 impl Obstacle {
@@ -53,9 +49,9 @@ impl Obstacle {
         obstacles.into_iter().min_by_key(|obstacle| (obstacle.can_heal, obstacle.since))
     }
 
-    /// As [`patience_left`], unless it cannot heal.
+    /// As [`patience::left`], unless it cannot heal.
     pub fn patience_left(&self, patience: Option<Duration>, age: Duration) -> Option<Duration> {
-        if self.can_heal { patience_left(patience, age) } else { Some(Duration::ZERO) }
+        if self.can_heal { patience::left(patience, age) } else { Some(Duration::ZERO) }
     }
 
     /// The object whose absence is the cause. Kubernetes retries with a growing delay, so its

@@ -21,7 +21,7 @@ impl Stage {
 async fn a_confined_one_sees_its_own_test_and_no_other(
     stage: Stage,
     #[values("webhook", "policy")] kind: &str,
-    #[values("manifest", "chart")] source: &str,
+    #[values("manifest", "chart", "both")] source: &str,
 ) -> kindtest::Result {
     let (earlier, own) = (test(), simulated().create().await?);
     let webhook = dead_webhook(&stage.name, "configmaps", own.name());
@@ -31,10 +31,11 @@ async fn a_confined_one_sees_its_own_test_and_no_other(
     // The interceptor would refuse to let teardown delete this one.
     own.apply(crate::objects::with(refused.clone(), &json!({"metadata": {"finalizers": ["orphan"]}})))
         .await?;
-    if source == "chart" {
+    if source != "manifest" {
         let chart = Chart::new(&objects, &[]);
         chart.on(&own).install().await?.upgrade().await?;
-    } else {
+    }
+    if source != "chart" {
         own.apply(all(&objects)).await?;
     }
     until("it to be in force", async || stage.is_refused_in(own.name()).await).await;

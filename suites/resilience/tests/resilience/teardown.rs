@@ -1,6 +1,6 @@
 //! What could hold a namespace up, or outlive its test.
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kindtest::prelude::*;
 use kube::Api;
@@ -21,8 +21,11 @@ async fn a_deployment_in_a_namespace_that_the_test_made_is_torn_down(ns: TestNam
     web["metadata"]["namespace"] = name.clone().into();
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
     ns.apply(Manifest::from(namespace).and(web).allow_other_namespaces()).await?;
-    PodManager::new(ns.client(), &name).all().started().await?;
-    ns.close().await
+    let cluster = ns.cluster().clone();
+    PodManager::new(cluster.client()?, &name).all().started().await?;
+    ns.close().await?;
+    assert_emptied(&cluster, &name).await;
+    kindtest::Manager::<Namespace>::new(cluster.client()?, "default").named(&name).absent().await
 }
 
 #[rstest]

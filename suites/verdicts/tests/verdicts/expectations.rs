@@ -44,10 +44,8 @@ async fn a_status_for_an_earlier_generation_does_not_match(
     let blue = ns.apply(Manifest::from(definition(&ns, &["a"])).and(widget(&ns))).await?.all().remove(1);
     blue.patch_status(status).await?;
     blue.patch(json!({"spec": {"a": "2"}})).await?;
-    assert!(
-        blue.matches(expected).within(3 * SECOND).await.is_err(),
-        "generation 2 matched on the status of generation 1"
-    );
+    let error = blue.matches(expected).within(3 * SECOND).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
     Ok(())
 }
 

@@ -41,6 +41,51 @@ async fn a_failed_pod_says_why(ns: TestNamespace) -> kindtest::Result {
 
 #[rstest]
 #[tokio::test]
+async fn both_selections_of_pods_have_the_same_waits(ns: TestNamespace) -> kindtest::Result {
+    let (red, blue) = ([("colour", "red")], [("colour", "blue")]);
+    ns.pods().create(PodBuilder::new("red").label("colour", "red").shell("echo up; sleep 600")).await?;
+    let job = ns.jobs().create(JobBuilder::new("blue").shell("exit 1").label("colour", "blue")).await?;
+    let (labelled, selected) = (ns.pods().labelled(red), ns.pods().select().labelled(red));
+    selected.started().await?;
+    selected.ready().await?;
+    selected.until(|pod| pod.status.is_some()).await?;
+    assert_eq!((selected.log_line("u").await?, selected.logs().await?), ("up".to_owned(), "up\n".to_owned()));
+    assert_eq!(
+        selected.stays(|_| false, Duration::from_mins(1)).await.unwrap_err().kind(),
+        ErrorKind::Mismatch
+    );
+
+    labelled.matches("status: {phase: Running}").await?;
+    for pods in [ns.pods().all(), ns.pods().labelled([("colour", "none")])] {
+        let error = pods.matches("metadata: {name: red}").within(Duration::from_secs(3)).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
+    }
+    ns.pods().select().labelled(blue).failed().await?;
+    assert_eq!(ns.pods().select().owned_by(&job).succeeded().await.unwrap_err().kind(), ErrorKind::Failed);
+    selected.delete().await?;
+    assert!(labelled.list().await?.is_empty());
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_dynamic_handle_has_logs(ns: TestNamespace) -> kindtest::Result {
+    let owner = ns
+        .dynamic("v1", "ConfigMap")
+        .create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}))
+        .await?;
+    assert_eq!(owner.logs().await.unwrap_err().kind(), ErrorKind::NeverSeen);
+    let job = ns.apply(JobBuilder::new("job").shell("echo hi")).await?.all().remove(0);
+    job.reached_goal().await?;
+    assert_eq!(job.logs().await?, "hi\n");
+    let reference = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "a", "uid": owner.object().await?.metadata.uid});
+    job.patch(json!({"metadata": {"ownerReferences": [reference]}})).await?;
+    assert_eq!(owner.logs().await?, "hi\n");
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
 async fn pods_are_selected_by_label_and_by_owner(ns: TestNamespace) -> kindtest::Result {
     ns.pods().create(idle("red").label("colour", "red")).await?;
     let job = ns.jobs().create(JobBuilder::new("blue").command(["true"]).label("colour", "blue")).await?;

@@ -6,7 +6,7 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use rstest::rstest;
 use serde_json::Value;
-use support::{FOREVER, server};
+use support::{FOREVER, assert_says, server};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -46,7 +46,7 @@ async fn a_crashing_deployment_does_not_pass_for_never_restarted(ns: TestNamespa
         |pod: &Pod| json!(pod)["status"]["containerStatuses"][0]["restartCount"].as_u64() > Some(0);
     ns.pods().all().until(has_restarted).patient().await?;
     let lifecycle = web.lifecycle().await?;
-    assert!(lifecycle.expect_no_pod(Stage::Restarted).is_err(), "{} attempts", lifecycle.attempts());
+    assert_eq!(lifecycle.expect_no_pod(Stage::Restarted).unwrap_err().kind(), ErrorKind::Mismatch);
     Ok(())
 }
 
@@ -71,7 +71,8 @@ async fn a_relabelled_pod_is_not_gone(ns: TestNamespace) -> kindtest::Result {
     pod.started().await?;
     let selected = PodManager::new(ns.client(), ns.name()).labelled([("app", "web")]).first().await?;
     pod.patch(json!({"metadata": {"labels": {"app": null}}})).await?;
-    assert!(selected.gone().within(3 * SECOND).await.is_err(), "gone() passed for {}", pod.summary());
+    let error = selected.gone().within(3 * SECOND).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
     Ok(())
 }
 
@@ -93,7 +94,7 @@ async fn a_jobs_pods_have_not_succeeded_while_more_are_to_come(ns: TestNamespace
     let job = ns.jobs().create(job).await?;
     let succeeded = job.pods().succeeded().await;
     job.failed().await?;
-    assert!(succeeded.is_err(), "pods().succeeded() passed, and then the second pod failed the Job");
+    assert_eq!(succeeded.unwrap_err().kind(), ErrorKind::Failed);
     Ok(())
 }
 
@@ -103,7 +104,7 @@ async fn the_pods_of_a_running_deployment_are_not_absent(ns: TestNamespace) -> k
     let web = ns.deployments().create(server("Deployment", "web", FOREVER, &json!({}))).await?;
     ns.pods().all().started().await?;
     let absent = ns.pods().owned_by(&web.object().await?).absent().within(2 * SECOND).await;
-    assert!(absent.is_err(), "absent() passed while its pod runs");
+    assert_says(&absent.unwrap_err(), &["owns only indirectly"]);
     Ok(())
 }
 

@@ -1,13 +1,13 @@
-//! The pods behind a Service.
+//! The pods behind a Service. It makes none, so it has no row in the table of workloads.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::pending::Cause;
-use super::{Verdict, pod, stuck};
 use crate::text::abridged;
 use crate::timeline::{Fields, Kind, Object, POD, Record, Timeline};
+use crate::verdict::pending::Cause;
+use crate::verdict::{Verdict, pod};
 
 pub(crate) static SLICE: Kind = Kind::known("discovery.k8s.io/v1", "EndpointSlice");
 /// The label that gives an `EndpointSlice` to its Service.
@@ -130,28 +130,6 @@ pub(crate) fn are_ready(
     };
     let ports = if ports(service).is_empty() { &[Value::Null] } else { ports(service) };
     Verdict::all(ports.iter().map(of_port).chain([Verdict::when(has_selected && service.exists())]))
-}
-
-/// Gives a Service's [`fault`] the patience.
-pub(crate) struct Faulty {
-    patience: Option<Duration>,
-    since: Option<Duration>,
-}
-
-impl Faulty {
-    pub fn new(patience: Option<Duration>) -> Self {
-        Self { patience, since: None }
-    }
-
-    /// Met once there has been a fault for that long.
-    pub fn judge(&mut self, fault: Option<Cause>, now: Duration) -> Verdict<Cause> {
-        self.since = fault.as_ref().map(|_| self.since.unwrap_or(now));
-        match self.since.and_then(|since| stuck::patience_left(self.patience, now.saturating_sub(since))) {
-            Some(Duration::ZERO) => Verdict::on(fault),
-            Some(left) => Verdict::PendingUntil(now + left),
-            None => Verdict::Pending,
-        }
-    }
 }
 
 /// A fault of the Service itself, which no pod that exists or is to come can mend.
