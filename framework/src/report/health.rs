@@ -86,7 +86,7 @@ fn of_workload(record: &Record) -> (Health, String) {
     } else if late.is_some() {
         return (Health::Failed, reason(late));
     } else if can(Stage::Ready) {
-        Health::NotReady
+        return (Health::NotReady, shortfall(rules.summary(record)));
     } else if shows(Stage::Started) {
         Health::Running
     } else if can(Stage::Started) {
@@ -95,6 +95,15 @@ fn of_workload(record: &Record) -> (Health, String) {
         Health::Present
     };
     (health, rules.summary(record).join(", "))
+}
+
+/// Leaves out a full count such as `1/1 ready`, which would seem to contradict "not ready".
+fn shortfall(mut summary: Vec<String>) -> String {
+    summary.retain(|part| {
+        let counts = part.strip_suffix(" ready").and_then(|it| it.split_once('/'));
+        counts.is_none_or(|(ready, wanted)| ready != wanted)
+    });
+    if summary.is_empty() { "a change is under way".to_owned() } else { summary.join(", ") }
 }
 
 fn of_other(object: &Value) -> (Health, String) {
@@ -159,6 +168,24 @@ mod tests {
         let object = json!({"metadata": {"generation": 2}, "spec": {"containers": [{}]}, "status": status});
         let id = timeline.record(&Kind::new(version, kind), object, Via::Change, Duration::ZERO);
         assert_eq!(of(timeline.get(id)).0, expected);
+    }
+
+    #[rstest]
+    #[case::starting(2, [1, 1, 0, 0], "0/1 ready")]
+    #[case::new_pod_is_unready(2, [2, 1, 1, 1], "1 of 2 pods ready, 1 old")]
+    #[case::not_ready_for_long_enough(2, [1, 1, 1, 0], "0 available")]
+    #[case::status_is_of_the_old_spec(1, [1, 1, 1, 1], "a change is under way")]
+    fn an_unready_deployment_says_what_falls_short(
+        #[case] observed: u8,
+        #[case] counts: [u8; 4],
+        #[case] expected: &str,
+    ) {
+        let [existing, updated, ready, available] = counts;
+        let status = json!({"observedGeneration": observed, "replicas": existing, "updatedReplicas": updated, "readyReplicas": ready, "availableReplicas": available});
+        let object = json!({"metadata": {"generation": 2}, "status": status});
+        let mut timeline = Timeline::new(kinds::new_stages, usize::MAX);
+        let id = timeline.record(&Kind::new("apps/v1", "Deployment"), object, Via::Change, Duration::ZERO);
+        assert_eq!(of(timeline.get(id)), (Health::NotReady, expected.to_owned()));
     }
 
     #[rstest]

@@ -48,6 +48,11 @@ impl Replicas {
 
     /// Such as `2/3 ready`, and what else falls short.
     pub fn summary(self) -> Vec<String> {
+        // In a rollout there are more pods than wanted, and `1/1 ready` would hide the one that is not.
+        if self.existing > self.wanted.max(self.updated) {
+            let old = self.existing - self.updated;
+            return vec![format!("{} of {} pods ready", self.ready, self.existing), format!("{old} old")];
+        }
         let mut parts = vec![format!("{}/{} ready", self.ready, self.wanted)];
         if self.available < self.ready {
             parts.push(format!("{} available", self.available));
