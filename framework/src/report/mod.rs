@@ -106,6 +106,7 @@ struct ProgramEntry {
     to: f64,
     exit_code: Option<i32>,
     rights: Vec<String>,
+    denied: Vec<String>,
     file: String,
     #[serde(skip)]
     log: String,
@@ -178,6 +179,7 @@ impl Report {
         let programs = timeline.programs.iter().enumerate().map(|(index, program)| ProgramEntry {
             kind: "program",
             rights: Vec::new(),
+            denied: Vec::new(),
             command: text::quoted(&program.command),
             from: seconds(program.from),
             to: seconds(program.to),
@@ -232,6 +234,7 @@ impl Report {
             to: record.to.map_or(self.duration, seconds),
             exit_code: None,
             rights: record.rights.iter().map(|right| text::line(right)).collect(),
+            denied: record.denials.iter().map(|right| text::line(right)).collect(),
             file: format!("logs/program-{:03}.log", self.programs.len() + 1),
             log: log_text(&record.log),
         });

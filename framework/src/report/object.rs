@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::history::History;
 use super::{log_text, seconds, yaml};
 use crate::timeline::{Attempt, Object as _, Record, Stage};
-use crate::{explain, kinds, names, text};
+use crate::{explain, kinds, names, simulation, text};
 
 #[derive(Serialize)]
 pub(super) struct Object {
@@ -16,6 +16,8 @@ pub(super) struct Object {
     namespace: String,
     pub uid: String,
     owner: Option<String>,
+    /// Of a pod in a StatefulSet or an Indexed Job.
+    index: Option<u32>,
     summary: String,
     phases: Vec<Phase>,
     pub attempts: Vec<AttemptEntry>,
@@ -82,6 +84,7 @@ impl Object {
             namespace: record.namespace().to_owned(),
             uid: record.uid.clone(),
             owner: record.main_owner().map(str::to_owned),
+            index: simulation::index_of(&record.latest),
             summary: text::line(&explain::state(record)),
             phases: phases.collect(),
             attempts: record.attempts.iter().map(attempt).collect(),

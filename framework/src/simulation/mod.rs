@@ -29,4 +29,5 @@ pub(crate) use kubelet::{Need, needs};
 pub use nodes::SimulatedNodes;
 pub(crate) use nodes::{LABEL, steer};
 pub use script::PodScript;
+pub(crate) use script::index_of;
 pub(crate) use state::Simulation;

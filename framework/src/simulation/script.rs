@@ -164,7 +164,7 @@ struct Entry {
     hidden_by: Option<String>,
 }
 
-pub(super) fn index_of(pod: &Value) -> Option<u32> {
+pub(crate) fn index_of(pod: &Value) -> Option<u32> {
     let ordinal = || pod["metadata"]["labels"]["apps.kubernetes.io/pod-index"].as_str();
     pod.annotation("batch.kubernetes.io/job-completion-index").or_else(ordinal)?.parse().ok()
 }

@@ -9,14 +9,14 @@
  * @typedef {{state: string, reason: string, from: number, to: number}} Stretch
  * @typedef {{at: number, writers: string[], conditions: Condition[]}} Change
  * @typedef {{path: string, before: ?string, after: ?string}} Difference
- * @typedef {{kind: string, name: string, namespace: string, uid: string, owner: ?string, summary: string,
- *   health: Stretch[], changes: Change[], changes_omitted: number, conditions: Condition[], attempts: Attempt[],
- *   deleted: ?number, read_at_end: boolean, file: string}} Item
+ * @typedef {{kind: string, name: string, namespace: string, uid: string, owner: ?string, index: ?number,
+ *   summary: string, health: Stretch[], changes: Change[], changes_omitted: number, conditions: Condition[],
+ *   attempts: Attempt[], deleted: ?number, read_at_end: boolean, file: string}} Item
  * @typedef {{at: number, last_at: number, warning: boolean, matters: boolean, reason: string, message: string,
  *   count: number, subject: string, subject_uid: string}} ClusterEvent
  * @typedef {{text: string, location: string, from: number, to: ?number, met: boolean, subject_uid: ?string}} Wait
- * @typedef {{command: string, from: number, to: ?number, exit_code: ?number, file: string, kind?: string,
- *   rights?: string[]}} Program
+ * @typedef {{command: string, from: number, to: ?number, exit_code: ?number, file: string, kind: string,
+ *   rights: string[], denied: string[]}} Program
  * @typedef {{service: string, text: string, pod_uid: string, from: number, to: number, count: number,
  *   status: ?number, error: ?string}} Call
  * @typedef {{message: string, file: ?string, line: ?number,
@@ -32,6 +32,8 @@
  * What the panel shows: a lane, one of its views, and an attempt, change or request by its index.
  * @typedef {{lane: string, view?: string, index?: number}} Choice
  */
+
+const MOST_FIELDS = 3;
 
 /** @type {(id: string) => HTMLElement} */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -66,6 +68,13 @@ const words = (state) => state.replace("_", " ");
 const items = new Map(report.objects.map((item) => [item.uid, item]));
 const events = group(report.events, (event) => (items.has(event.subject_uid) ? event.subject_uid : null));
 const dependents = group(report.objects, (item) => (items.has(item.owner ?? "") ? item.owner : null));
+const differencesOf = new Map(report.objects.flatMap((item, at) => item.changes.map((it, index) => [it, differences[at][index]])));
+
+/** What it owns: pods in the order of their index, then the rest as it appeared. @type {(uid: string) => Item[]} */
+function ownedBy(uid) {
+  const LAST = Number.MAX_SAFE_INTEGER;
+  return (dependents.get(uid) ?? []).toSorted((one, other) => (one.index ?? LAST) - (other.index ?? LAST));
+}
 
 /** @type {Map<string, Lane>} */
 const lanes = new Map();
@@ -76,7 +85,7 @@ function lastHealth({ health, deleted }) {
 }
 
 /** @type {(look: string) => boolean} */
-const isTrouble = (look) => ["failed", "backing_off", "not_ready"].includes(look);
+const isTrouble = (look) => ["failed", "backing_off", "not_ready", "denied"].includes(look);
 
 /** @type {(call: Call) => boolean} */
 const hasFailed = (call) => call.status === null || call.status >= 400;
@@ -95,10 +104,22 @@ function describeEvent({ reason, message, count, at, last_at }) {
   return `${reason}: ${message}${count > 1 ? ` (${count} times in ${seconds(last_at - at)})` : ""}`;
 }
 
+/** A ConfigMap's `data` counts too, but not a pod's binding to its node. @type {(it: Difference) => boolean} */
+const isOfSpec = ({ path }) => !/^(status|metadata|spec\.nodeName)\b/.test(path);
+
+/** @type {(change: Change) => boolean} */
+const changesSpec = (change) => differencesOf.get(change)?.some(isOfSpec) ?? false;
+
+/** Those of the spec come first. @type {(change: Change) => Difference[] | undefined} */
+const differencesIn = (change) => differencesOf.get(change)?.toSorted((one, other) => Number(isOfSpec(other)) - Number(isOfSpec(one)));
+
 /** @type {(change: Change) => string} */
-function describeChange({ at, writers, conditions }) {
-  const who = writers.length > 0 ? `by ${writers.join(", ")}` : "writer not recorded";
-  return [seconds(at), who, ...conditions.map(describeCondition)].join(" · ");
+function describeChange(change) {
+  const who = change.writers.length > 0 ? `by ${change.writers.join(", ")}` : "writer not recorded";
+  const paths = (differencesIn(change) ?? []).map((it) => it.path.replace(/^(status\.(conditions|\w+Statuses))\b.*/, "$1"));
+  const fields = [...new Set(paths)];
+  const named = fields.slice(0, MOST_FIELDS).join(", ") + (fields.length > MOST_FIELDS ? ` and ${fields.length - MOST_FIELDS} more` : "");
+  return [seconds(change.at), who, named, ...change.conditions.map(describeCondition)].filter(Boolean).join(" · ");
 }
 
 /** The index of the attempt whose log tells most. @type {(item: Item) => number} */
@@ -110,14 +131,20 @@ function tellingAttempt({ attempts }) {
   return telling ? attempts.indexOf(telling) : attempts.length - 1;
 }
 
+/** The index of the last change to the spec, or else of the last of all. @type {(item: Item) => number} */
+const tellingChange = ({ changes }) => (changes.some(changesSpec) ? changes.findLastIndex(changesSpec) : changes.length - 1);
+
 /** @type {(index: number) => Choice} */
 const requestChoice = (index) => ({ lane: `http ${report.requests[index].service}`, index });
 
 /** Where a failure leads, if kindtest knows what it is about. @type {(failure: Failure) => ?Choice} */
-function causeOf({ cause, file, line }) {
-  if (cause?.object !== undefined) return { lane: cause.object };
+function causeOf({ cause, message, file, line }) {
   if (cause?.program !== undefined) return { lane: `program ${cause.program}` };
   if (cause?.request !== undefined) return requestChoice(cause.request);
+  // A denial explains why an object was never made or changed, but not why a pod is in trouble.
+  const denied = report.programs.findIndex((it) => it.denied.some((right) => message.includes(`denied: ${right}`)));
+  if (denied >= 0 && items.get(cause?.object ?? "")?.kind !== "Pod") return { lane: `program ${denied}` };
+  if (cause?.object !== undefined) return { lane: cause.object };
   const wait = report.waits.findLastIndex((it) => !it.met && it.to !== null && it.location === `${file}:${line}`);
   return wait < 0 ? null : { lane: `wait ${wait}` };
 }

@@ -5,6 +5,9 @@ const MOST_EVENTS = 200;
 const MOST_WARNINGS = 4;
 const MOST_LINKS = 6;
 
+/** For each pod, the attempt whose log was shown last. Its tab returns there. @type {Map<Item, number>} */
+const lastAttempt = new Map();
+
 /** @type {(title: string, subtitle: string) => HTMLElement} */
 function openPanel(title, subtitle) {
   const panel = byId("detail");
@@ -35,21 +38,33 @@ function addLinks(panel, label, uids) {
 /** The UIDs of its pods, at any depth. @type {(uid: string) => string[]} */
 function podsOf(uid) {
   const family = new Set([uid]);
-  for (const owner of family) for (const dependent of dependents.get(owner) ?? []) family.add(dependent.uid);
+  for (const owner of family) for (const dependent of ownedBy(owner)) family.add(dependent.uid);
   return [...family].filter((it) => it !== uid && items.get(it)?.kind === "Pod");
 }
 
-/** @type {(parent: HTMLElement, listed: ClusterEvent[], most?: number) => void} */
-function addEvents(parent, listed, most = MOST_EVENTS) {
-  if (listed.length > most) add(parent, "p", "", `${listed.length - most} more in events.txt`);
-  for (const event of listed.slice(-most)) {
+/** A list that is scrolled to the entry shown. @type {(panel: HTMLElement, entries: [string, Choice][], shown: number) => void} */
+function addList(panel, entries, shown) {
+  const list = add(panel, "div", "list");
+  const buttons = entries.map(([text, choice]) => addButton(list, text, choice, choice.index === shown));
+  const pressed = buttons.find((it) => it.ariaPressed === "true");
+  if (pressed) list.scrollTop = pressed.offsetTop - (list.clientHeight - pressed.offsetHeight) / 2;
+}
+
+/** @type {(parent: HTMLElement, listed: ClusterEvent[], most: number, shown?: number) => void} */
+function addEvents(parent, listed, most, shown = -1) {
+  const kept = listed.filter((_, index) => index >= listed.length - most || index === shown);
+  if (listed.length > kept.length) add(parent, "p", "", `${listed.length - kept.length} more in events.txt`);
+  for (const event of kept) {
     const className = event.matters ? "event warned" : event.warning ? "event overcome" : "event";
-    add(parent, "p", className, `${seconds(event.at)} ${event.warning ? "Warning " : ""}${describeEvent(event)}`);
+    const line = add(parent, "p", className, `${seconds(event.at)} ${event.warning ? "Warning " : ""}${describeEvent(event)}`);
+    line.classList.toggle("shown", event === listed[shown]);
   }
 }
 
 /** @type {(item: Item, choice: Choice) => void} */
-function showItem(item, { lane, view = item.attempts.length > 0 ? "Log" : "YAML", index }) {
+function showItem(item, choice) {
+  const { lane, view = item.attempts.length > 0 ? "Log" : "YAML", index } = choice;
+  if (!choice.view) lastAttempt.delete(item);
   const facts = [lanes.get(lane)?.state, item.read_at_end && "read once, when the test ended"];
   const panel = openPanel(`${item.kind} ${item.name}`, facts.filter(Boolean).join(" · "));
   const about = events.get(item.uid) ?? [];
@@ -70,24 +85,28 @@ function showItem(item, { lane, view = item.attempts.length > 0 ? "Log" : "YAML"
   for (const [name, size] of Object.entries(sizes).filter(([, size]) => size > 0)) {
     addButton(tabs, name === "Changes" || name === "Events" ? `${name} (${size})` : name, { lane, view: name }, name === view);
   }
-  if (view === "Log") addLog(panel, item, index ?? tellingAttempt(item));
-  else if (view === "Changes") addChanges(panel, item, index ?? item.changes.length - 1);
-  else if (view === "Events") addEvents(panel, about);
-  else addText(panel, files[item.file], { opensAt: /^status:/ });
+  if (view === "Log") addLog(panel, item, index ?? lastAttempt.get(item) ?? tellingAttempt(item));
+  else if (view === "Changes") addChanges(panel, item, index ?? tellingChange(item));
+  else if (view === "Events") addEvents(panel, about, MOST_EVENTS, index);
+  else addText(panel, item.file, files[item.file], { opensAt: /^status:/ });
 }
 
 /** @type {(panel: HTMLElement, item: Item, shown: number) => void} */
 function addLog(panel, item, shown) {
+  const { file } = item.attempts[shown];
+  lastAttempt.set(item, shown);
   const list = Object.assign(add(panel, "div"), { id: "attempts" });
   item.attempts.forEach((it, index) => addButton(list, describeAttempt(it), { lane: item.uid, view: "Log", index }, index === shown));
-  addText(panel, files[item.attempts[shown].file], { isLog: true, isShared: item.namespace !== report.namespace });
+  addText(panel, file, files[file], { isLog: true, isShared: item.namespace !== report.namespace });
 }
 
 /** @type {(panel: HTMLElement, item: Item, shown: number) => void} */
 function addChanges(panel, item, shown) {
+  if (item.changes_omitted > 0) add(panel, "p", "", `${counted(item.changes_omitted, "earlier change")} not kept.`);
+  addList(panel, item.changes.map((it, index) => [describeChange(it), { lane: item.uid, view: "Changes", index }]), shown);
   const change = Object.assign(add(panel, "div"), { id: "change" });
   add(change, "h3", "", describeChange(item.changes[shown]));
-  const found = differences[report.objects.indexOf(item)][shown];
+  const found = differencesIn(item.changes[shown]);
   if (!found) add(change, "p", "", shown + item.changes_omitted === 0 ? "This is the first state that was seen." : "This difference was not kept.");
   else if (found.length === 0) add(change, "p", "", "No field that can be shown differs.");
   for (const { path, before, after } of found ?? []) {
@@ -96,9 +115,6 @@ function addChanges(panel, item, shown) {
     if (before !== null) add(block, "del", "", before.replace(/^/gm, "- "));
     if (after !== null) add(block, "ins", "", after.replace(/^/gm, "+ "));
   }
-  const list = add(panel, "div", "list");
-  if (item.changes_omitted > 0) add(list, "p", "", `${counted(item.changes_omitted, "earlier change")} not kept.`);
-  item.changes.forEach((it, index) => addButton(list, describeChange(it), { lane: item.uid, view: "Changes", index }, index === shown));
 }
 
 /** @type {(wait: Wait, state: string) => void} */
@@ -110,14 +126,14 @@ function showWait(wait, state) {
 }
 
 /** @type {(program: Program, state: string) => void} */
-function showProgram({ command, from, to, file, rights = [] }, state) {
+function showProgram({ command, from, to, file, rights }, state) {
   const panel = openPanel(command, `${state} · ${seconds((to ?? report.duration) - from)}`);
   if (rights.length > 0) {
-    add(panel, "h3", "", "Rights");
+    add(panel, "h3", "", "Rights used");
     const list = add(panel, "ul");
     for (const right of rights) add(list, "li", "", right);
   }
-  addText(panel, files[file], { isLog: true });
+  addText(panel, file, files[file], { isLog: true });
 }
 
 /** @type {(indexes: number[], choice: Choice) => void} */
@@ -125,11 +141,8 @@ function showRequest(indexes, { index = indexes.findLast((it) => hasFailed(repor
   const call = report.requests[index];
   const panel = openPanel(call.text, `${answerTo(call)} · service ${call.service} · ${seconds(call.to - call.from)}`);
   addLinks(panel, "Sent to", [call.pod_uid]);
-  const list = add(panel, "div", "list short");
-  for (const other of indexes) {
-    const it = report.requests[other];
-    const button = addButton(list, `${seconds(it.from)} · ${it.text}: ${answerTo(it)}`, requestChoice(other), other === index);
-    if (other === index) list.scrollTop = button.offsetTop;
-  }
-  addText(panel, bodies[index], {});
+  /** @type {(it: Call) => string} */
+  const describe = (it) => `${seconds(it.from)} · ${it.text}: ${answerTo(it)}`;
+  addList(panel, indexes.map((other) => [describe(report.requests[other]), requestChoice(other)]), index);
+  addText(panel, `response ${index}`, bodies[index], {});
 }

@@ -22,6 +22,36 @@ function leadTo(element, choice) {
   return element;
 }
 
+/** Where a click on each mark leads. @type {Map<Element, Choice>} */
+const marks = new Map();
+
+/** The click before, so that another in the same place can go on from it. @type {?{top: Element, shown: Choice}} */
+let lastClick = null;
+
+/** Marks of nearly the same moment lie on each other. The top one comes first. @type {(top: Element, pointer: MouseEvent) => Element[]} */
+function marksAt(top, { clientX, clientY }) {
+  const all = [top, ...document.elementsFromPoint(clientX, clientY)].filter((it) => marks.has(it));
+  return [...group(all, (it) => JSON.stringify(marks.get(it))).values()].map(([first]) => first);
+}
+
+/** Has a click show what the mark stands for, and further clicks what lies under it. @type {(mark: HTMLElement, choice: Choice) => void} */
+function addMark(mark, choice) {
+  marks.set(mark, choice);
+  mark.ariaLabel = mark.title;
+  mark.onmousemove = (pointer) => {
+    const texts = marksAt(mark, pointer).map((it) => it.ariaLabel);
+    mark.title = [...texts, ...(texts.length > 1 ? ["Click again for the next of these."] : [])].join("\n");
+  };
+  mark.onclick = (click) => {
+    click.stopPropagation();
+    const choices = marksAt(mark, click).flatMap((it) => marks.get(it) ?? []);
+    const isRepeated = lastClick?.top === mark && lastClick.shown === chosen;
+    const next = isRepeated && chosen ? choices.indexOf(chosen) + 1 : 0;
+    lastClick = { top: mark, shown: choices[next % choices.length] };
+    choose(lastClick.shown);
+  };
+}
+
 /** Returns its track. @type {(lane: Omit<Lane, "row" | "depth" | "keywords">, keywords?: string[], depth?: number) => HTMLElement} */
 function addLane(lane, keywords = [], depth = 0) {
   const { id, kind, name, look, state } = lane;
@@ -32,7 +62,7 @@ function addLane(lane, keywords = [], depth = 0) {
   add(label, "small", "", `${kind} `);
   label.append(name);
   add(row, "span", `state is-${look}`, state).title = state;
-  const all = [`${kind} ${name}`, `${kind} ${state}`, ...keywords];
+  const all = [kind, name, state, ...keywords];
   lanes.set(id, { ...lane, row, depth, keywords: all.join("\n").toLowerCase() });
   return add(row, "div", "track");
 }
@@ -40,11 +70,13 @@ function addLane(lane, keywords = [], depth = 0) {
 /** Returns the words that find them. @type {(about: ClusterEvent[]) => string[]} */
 const warningWords = (about) => about.filter((it) => it.warning).map((it) => `warnings ${it.reason} ${it.message}`);
 
-/** @type {(track: HTMLElement, about: ClusterEvent[]) => void} */
-function markWarnings(track, about) {
-  for (const event of about.filter((it) => it.warning || it.matters)) {
-    place(track, event.matters ? "warning" : "warning passed", describeEvent(event), event.at, event.last_at);
-  }
+/** @type {(track: HTMLElement, lane: string, about: ClusterEvent[]) => void} */
+function markWarnings(track, lane, about) {
+  about.forEach((event, index) => {
+    if (!event.warning && !event.matters) return;
+    const mark = place(track, event.matters ? "warning" : "warning passed", describeEvent(event), event.at, event.last_at);
+    addMark(mark, { lane, view: "Events", index });
+  });
 }
 
 /** Draws it, and under it all that it owns. @type {(item: Item, depth: number) => void} */
@@ -67,15 +99,15 @@ function drawItem(item, depth) {
   }
   item.attempts.forEach((attempt, index) => {
     const [title, to, choice] = [describeAttempt(attempt), attempt.to ?? item.deleted ?? report.duration, { lane: id, view: "Log", index }];
-    leadTo(place(track, "attempt", title, attempt.from, to), choice);
-    if (attempt.failed) leadTo(place(track, "cross", title, to), choice);
+    addMark(place(track, "attempt", title, attempt.from, to), choice);
+    if (attempt.failed) addMark(place(track, "cross", title, to), choice);
   });
   item.changes.forEach((change, index) => {
-    const mark = place(track, change.conditions.length > 0 ? "change of-condition" : "change", describeChange(change), change.at);
-    leadTo(mark, { lane: id, view: "Changes", index });
+    const className = changesSpec(change) ? "change of-spec" : change.conditions.length > 0 ? "change of-condition" : "change";
+    addMark(place(track, className, describeChange(change), change.at), { lane: id, view: "Changes", index });
   });
-  markWarnings(track, about);
-  for (const dependent of dependents.get(id) ?? []) drawItem(dependent, depth + 1);
+  markWarnings(track, id, about);
+  for (const dependent of ownedBy(id)) drawItem(dependent, depth + 1);
 }
 
 /** @type {(wait: Wait, index: number) => void} */
@@ -85,14 +117,18 @@ function drawWait(wait, index) {
   place(track, `bar thin ${look}`, wait.location, wait.from, wait.to ?? report.duration);
 }
 
+/** Returns its look, and the words for it. @type {(program: Program) => [string, string]} */
+function stateOfProgram({ kind, exit_code, denied }) {
+  if (denied.length > 0) return ["denied", `denied: ${denied.join(", ")}`];
+  if (kind === "controller") return ["running", "ran"];
+  if (exit_code === null) return ["terminating", "stopped"];
+  return [exit_code === 0 ? "succeeded" : "failed", `exit code ${exit_code}`];
+}
+
 /** @type {(program: Program, index: number) => void} */
 function drawProgram(program, index) {
-  const { kind = "program", command, exit_code } = program;
-  const [look, state] =
-    exit_code === null
-      ? kind === "controller" ? ["running", "ran"] : ["terminating", "stopped"]
-      : [exit_code === 0 ? "succeeded" : "failed", `exit code ${exit_code}`];
-  const track = addLane({ id: `program ${index}`, kind, name: command, look, state, show: () => showProgram(program, state) }, [look]);
+  const [{ kind, command }, [look, state]] = [program, stateOfProgram(program)];
+  const track = addLane({ id: `program ${index}`, kind, name: command, look, state, show: () => showProgram(program, state) });
   place(track, `bar ${look}`, command, program.from, program.to ?? report.duration);
 }
 
@@ -109,8 +145,8 @@ function drawRequests(service, indexes) {
   for (const index of shown) {
     const call = report.requests[index];
     const title = `${call.text}: ${answerTo(call)}`;
-    leadTo(place(track, `bar ${hasFailed(call) ? "failed" : "succeeded"}`, title, call.from, call.to), requestChoice(index));
-    if (hasFailed(call)) leadTo(place(track, "cross", title, call.to), requestChoice(index));
+    addMark(place(track, `bar ${hasFailed(call) ? "failed" : "succeeded"}`, title, call.from, call.to), requestChoice(index));
+    if (hasFailed(call)) addMark(place(track, "cross", title, call.to), requestChoice(index));
   }
 }
 
@@ -124,8 +160,8 @@ function drawAxis() {
   }
   const used = new Set(report.objects.flatMap((item) => item.health.map((it) => it.state)));
   const looks = ["present", "pending", "running", "ready", "not_ready", "backing_off", "succeeded", "failed", "terminating"];
-  const marks = [["cross", "failure"], ["warning", "Warning"], ["change", "change"], ["change of-condition", "condition"]];
-  for (const [className, text] of [...looks.filter((it) => used.has(it)).map((it) => [`bar ${it}`, words(it)]), ...marks]) {
+  const shapes = [["cross", "failure"], ["warning", "Warning"], ["change of-spec", "spec"], ["change of-condition", "condition"], ["change", "other change"]];
+  for (const [className, text] of [...looks.filter((it) => used.has(it)).map((it) => [`bar ${it}`, words(it)]), ...shapes]) {
     const entry = add(byId("legend"), "span");
     add(entry, "i", className);
     entry.append(text);
@@ -149,8 +185,8 @@ function drawLanes() {
   for (const item of [...(dependents.get(null) ?? []), ...report.objects]) drawItem(item, 0);
   const strays = events.get(null)?.map((event) => ({ ...event, reason: `${event.subject}: ${event.reason}` }));
   if (strays) {
-    const show = () => addEvents(openPanel("Events of other objects", ""), strays);
+    const show = (/** @type {Choice} */ { index }) => addEvents(openPanel("Events of other objects", ""), strays, MOST_EVENTS, index);
     const state = counted(strays.filter((it) => it.warning).length, "Warning");
-    markWarnings(addLane({ id: "events", kind: "events", name: "of other objects", look: "present", state, show }, warningWords(strays)), strays);
+    markWarnings(addLane({ id: "events", kind: "events", name: "of other objects", look: "present", state, show }, warningWords(strays)), "events", strays);
   }
 }

@@ -3,32 +3,47 @@
 
 const filter = /** @type {HTMLInputElement} */ (byId("filter"));
 
+const STATES = ["present", "pending", "running", "ready", "not ready", "backing off", "succeeded", "failed", "terminating", "met", "not met"];
+
+/** One word of the filter, or several that mean one thing. */
+const TERM = /not[ _]ready\b|not met\b|backing[ _]off\b|exit (code )?\d+\b|\S+/g;
+
 /** @type {?Choice} */
 let chosen = null;
 
 /** @type {(lane: Lane) => HTMLElement} */
 const nameOf = (lane) => /** @type {HTMLElement} */ (lane.row.firstElementChild);
 
+/** @type {() => Lane[]} */
+const shownLanes = () => [...lanes.values()].filter((lane) => !lane.row.hidden);
+
 /** Tab stops at one lane only, and the arrow keys lead to the others. @type {() => void} */
 function placeTabStop() {
-  const shown = [...lanes.values()].filter((lane) => !lane.row.hidden);
+  const shown = shownLanes();
   const stop = shown.find((lane) => lane.id === chosen?.lane) ?? shown[0];
   byId("lanes").querySelector("[tabindex='0']")?.setAttribute("tabindex", "-1");
   if (stop) nameOf(stop).tabIndex = 0;
 }
 
+/**
+ * A state or a kind is not looked for in messages and counts, where `failed` would find a ready pod by an
+ * old Warning, and `succeeded` a failed Job by its "0/1 succeeded".
+ * @type {(term: string) => (lane: Lane) => boolean}
+ */
+function testFor(term) {
+  const [state, exitCode] = [words(term), term.match(/^exit .*?(\d+)$/)?.[1]];
+  if (STATES.includes(state)) return (lane) => words(lane.look) === state || lane.state === state;
+  if (exitCode) return (lane) => new RegExp(`exit code ${exitCode}\\b`).test(lane.keywords);
+  if ([...lanes.values()].some((lane) => lane.kind === term)) return (lane) => lane.kind === term || lane.name.includes(term);
+  return (lane) => lane.keywords.includes(term);
+}
+
 /** @type {() => void} */
 function applyFilter() {
-  const wanted = filter.value.trim().toLowerCase();
-  /** @type {(lane: Lane) => boolean} */
-  const matches = (lane) => {
-    // Otherwise `ready` would find `not ready`, and exit code 1 would find 137.
-    if (wanted === "ready") return lane.look === "ready";
-    if (/^exit( code)? \d+$/.test(wanted)) return new RegExp(`exit code ${wanted.split(" ").at(-1)}\\b`).test(lane.keywords);
-    return lane.keywords.includes(wanted);
-  };
-  const shown = [...lanes.values()].filter((lane) => !(lane.row.hidden = !matches(lane))).length;
-  byId("count").textContent = wanted && (shown > 0 ? `${shown} of ${lanes.size}` : "Nothing matches");
+  const tests = (filter.value.toLowerCase().replace(/\s+/g, " ").match(TERM) ?? []).map(testFor);
+  for (const lane of lanes.values()) lane.row.hidden = !tests.every((test) => test(lane));
+  const shown = shownLanes().length;
+  byId("count").textContent = tests.length === 0 ? "" : shown > 0 ? `${shown} of ${lanes.size}` : "Nothing matches";
   placeTabStop();
 }
 
@@ -47,6 +62,7 @@ function show(choice, block = "nearest") {
   lane.row.scrollIntoView({ block });
   lane.show(choice);
   byId("detail").scrollTop = 0;
+  byId("detail").querySelector(".shown")?.scrollIntoView({ block: "nearest" });
   if (wasInPanel) {
     const twin = [...byId("detail").querySelectorAll("button")].find((it) => it.dataset.key && it.dataset.key === focused?.dataset.key);
     (twin ?? byId("detail").querySelector("h2"))?.focus({ preventScroll: true });
@@ -83,6 +99,21 @@ function restore(fallback) {
   if (choice) show(choice, "center");
 }
 
+/** Logs that it quotes are folded, which leaves room for all the rest. @type {(entry: HTMLElement, text: string) => void} */
+function addMessage(entry, text) {
+  const message = add(entry, "div", "message");
+  for (const part of text.split(/\n(?! *\|)/)) {
+    const [line, ...quoted] = part.split("\n");
+    if (quoted.length > 1) {
+      const fold = add(message, "details");
+      add(add(fold, "summary", "", line), "small", "", ` ${quoted.length} lines of output`);
+      fold.append(quoted.join("\n"));
+    } else {
+      add(message, "div", "", part);
+    }
+  }
+}
+
 /** Returns where the first failure leads. @type {() => ?Choice} */
 function drawHeader() {
   document.title = `${report.outcome}: ${report.test}`;
@@ -104,8 +135,8 @@ function drawHeader() {
     const [[headline, ...rest], cause] = [failure.message.split("\n"), causeOf(failure)];
     const [choice, entry] = [cause ?? guess, add(byId("failures"), "div", index === 0 ? "failure open" : "failure")];
     const [button, lane] = [add(entry, "button", "", headline), lanes.get(choice?.lane ?? "")];
-    if (lane) add(button, "small", "", ` → ${cause ? "" : "perhaps "}${lane.kind} ${lane.name}`);
-    if (rest.length > 0) add(entry, "pre", "", rest.join("\n"));
+    if (lane) add(button, "small", "", ` →\u00a0${cause ? "" : "perhaps "}${lane.kind} ${lane.name}`);
+    if (rest.length > 0) addMessage(entry, rest.join("\n"));
     button.onclick = () => {
       for (const other of byId("failures").children) other.classList.toggle("open", other === entry);
       if (choice) choose(choice);
@@ -125,7 +156,10 @@ addEventListener("popstate", () => restore(opening));
 // A browser may put text back into the field without saying so.
 addEventListener("pageshow", applyFilter);
 addEventListener("keydown", (key) => {
-  if (key.key === "Escape") fillWindow(false);
+  if (key.key !== "Escape" || !isWindowFilled()) return;
+  // The browser would also empty the search field.
+  key.preventDefault();
+  fillWindow(false);
 });
 // What lies under a viewer that fills the window must not hold the focus unseen.
 addEventListener("focusin", (focus) => {
@@ -135,8 +169,12 @@ filter.oninput = () => {
   applyFilter();
   remember("replaceState");
 };
+filter.onkeydown = (key) => {
+  const [first] = shownLanes();
+  if (key.key === "Enter" && first) choose({ lane: first.id });
+};
 byId("lanes").onkeydown = (key) => {
-  const shown = [...lanes.values()].filter((lane) => !lane.row.hidden);
+  const shown = shownLanes();
   const at = shown.findIndex((lane) => lane.row.contains(document.activeElement));
   const next = shown[{ ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: shown.length - 1 }[key.key] ?? -1];
   if (!next) return;

@@ -1,8 +1,36 @@
 
 // A log, YAML or a response's body, with colours and a search.
 
-const FIRST_ERROR = /(?<![\w-])(error|fatal|panic(ked)?|exception|traceback)(?![\w-])(?!"?[=:] ?(null|<?nil|""))|^[EF]\d{4} /i;
 const COLOUR_CODE = /\x1b\[([\d;:]*)m/;
+
+const ERROR_SIGNS = [
+  /(?<![\w-])(error|fatal|panic(ked)?|exception|traceback)(?![\w-])/i,
+  /\w(Error|Exception)(:|\s*$| \[)/, // TypeError: x is undefined
+  /\b(CRITICAL|SEVERE)\b/,
+  /^[EF]\d{4} /, // Kubernetes' own format
+  /^request failed: /, // kindtest's note in an operator's log
+];
+const HARMLESS_PHRASES = [
+  /log(ging)?[ _-]?level\W+((is|set|to)\W+)*\w+/gi, // LOG_LEVEL=error
+  /\blevel ((is|set|to) )+\w+/gi,
+  /\berror"?[=:] ?(null|<?nil|none|false|0\b|"")/gi,
+  /\b(no|without|0) error\b/gi,
+  /^\s+at .*/g, // A frame of a stack trace belongs to the error above it.
+];
+const QUIET_LEVEL = /\b(INFO|DEBUG|TRACE)\b|(level"?[=:] ?"?|\[)(info|debug|trace)\b|^I\d{4} /;
+
+/** The search outlives the viewer, which each click replaces. */
+let searched = "";
+
+/** For each text, the line that the reader has stepped to. @type {Map<string, number>} */
+const places = new Map();
+
+/** An error that is mentioned after a level such as INFO is no error. @type {(line: string) => boolean} */
+function isError(line) {
+  const [beforeLevel] = line.split(QUIET_LEVEL);
+  const rest = HARMLESS_PHRASES.reduce((text, phrase) => text.replace(phrase, ""), beforeLevel);
+  return ERROR_SIGNS.some((sign) => sign.test(rest));
+}
 
 /** One of a terminal's 256 colours. @type {(number: number) => string} */
 function terminalColour(number) {
@@ -43,57 +71,82 @@ function addLine(parent, text) {
   return line;
 }
 
-/** @type {(fills: boolean) => void} */
+/** @type {() => boolean} */
+const isWindowFilled = () => document.querySelector("#viewer.full") !== null;
+
+/** Lines wrap anew at the other width, so this holds on to the one that is being read. @type {(fills: boolean) => void} */
 function fillWindow(fills) {
-  const viewer = document.getElementById("viewer");
-  if (!viewer) return;
-  viewer.classList.toggle("full", fills);
+  if (fills === isWindowFilled()) return;
+  const box = byId("text");
+  const lines = /** @type {HTMLElement[]} */ ([...box.children]);
+  const inView = lines.filter((it) => !it.hidden && it.offsetTop + it.offsetHeight > box.scrollTop && it.offsetTop < box.scrollTop + box.clientHeight);
+  const current = inView.find((it) => it.classList.contains("current"));
+  byId("viewer").classList.toggle("full", fills);
   byId("fill").textContent = fills ? "Leave full window" : "Fill window";
+  box.scrollTop = current ? current.offsetTop - box.clientHeight / 3 : inView[0]?.offsetTop ?? 0;
 }
 
 /**
- * Adds the viewer, which must be the panel's last part. It opens on the line that `opensAt` finds, or else at the
- * end for a log and at the top for other text. A shared log can be narrowed to this namespace.
- * @type {(parent: HTMLElement, text: string, options: {opensAt?: RegExp, isLog?: boolean, isShared?: boolean}) => void}
+ * Adds the viewer, which must be the panel's last part. `key` tells this text from others. It opens where the
+ * reader left it, or on the first match of the search, or on a log's first error or the line that `opensAt` finds.
+ * A shared log can be narrowed to this namespace.
+ * @type {(parent: HTMLElement, key: string, text: string, options: {opensAt?: RegExp, isLog?: boolean, isShared?: boolean}) => void}
  */
-function addText(parent, text, { isLog = false, opensAt = isLog ? FIRST_ERROR : undefined, isShared = false }) {
+function addText(parent, key, text, { isLog = false, opensAt, isShared = false }) {
   const viewer = Object.assign(add(parent, "div"), { id: "viewer" });
   const tools = add(viewer, "div", "tools");
   const search = /** @type {HTMLInputElement} */ (add(tools, "input"));
-  Object.assign(search, { id: "search", type: "search", placeholder: "Search", ariaLabel: "Search this text", autocomplete: "off" });
-  const count = Object.assign(add(tools, "span"), { role: "status" });
+  Object.assign(search, { id: "search", type: "search", value: searched, placeholder: "Search", ariaLabel: "Search this text", autocomplete: "off" });
+  const hitCount = Object.assign(add(tools, "span"), { id: "hits", role: "status" });
+  const errorTools = Object.assign(add(tools, "span"), { id: "errors" });
+  const errorCount = Object.assign(add(errorTools, "span"), { role: "status" });
   const box = Object.assign(add(viewer, "div"), { id: "text", tabIndex: 0 });
   const lines = text ? text.replace(/\n$/, "").split("\n").map((line) => addLine(box, line)) : [];
   const nothing = Object.assign(add(box, "p", "", isLog ? "It printed nothing." : "It is empty."), { hidden: lines.length > 0 });
 
-  /** @type {(line: HTMLElement) => void} */
-  const reveal = (line) => {
-    box.querySelector(".current")?.classList.remove("current");
-    line.classList.add("current");
-    box.scrollTop = line.offsetTop - (isLog || search.value ? box.clientHeight / 3 : 0);
-  };
-  const open = () => {
-    const line = opensAt && lines.find((it) => !it.hidden && opensAt.test(it.textContent ?? ""));
-    if (line) reveal(line);
+  /** The numbers of the shown lines that pass. @type {(test: (line: string) => boolean) => number[]} */
+  const linesThat = (test) => [...lines.keys()].filter((at) => !lines[at].hidden && test(lines[at].textContent ?? ""));
+  let [hits, errors, current] = [[0], [0], -1];
+
+  /** @type {(number: number) => void} */
+  const goTo = (number) => {
+    lines[current]?.classList.remove("current");
+    current = number;
+    lines[current]?.classList.add("current");
+    const [hit, error] = [hits.indexOf(current) + 1, errors.indexOf(current) + 1];
+    hitCount.textContent = searched && (hit ? `${hit} of ${hits.length}` : hits.length > 0 ? counted(hits.length, "line") : "No match");
+    errorCount.textContent = error ? `error ${error} of ${errors.length}` : counted(errors.length, "error");
+    if (lines[current]) box.scrollTop = lines[current].offsetTop - (isLog || hit ? box.clientHeight / 3 : 0);
     else box.scrollTop = isLog ? box.scrollHeight : 0;
   };
-  /** @type {(position: number) => number} */
-  const find = (position) => {
-    const wanted = search.value.toLowerCase();
-    /** @type {(line: HTMLElement) => boolean} */
-    const matches = (line) => wanted !== "" && !line.hidden && (line.textContent ?? "").toLowerCase().includes(wanted);
-    const hits = lines.filter((line) => line.classList.toggle("hit", matches(line)));
-    const index = hits.length && (position + hits.length) % hits.length;
-    if (hits.length > 0) reveal(hits[index]);
-    count.textContent = wanted && (hits.length > 0 ? `${index + 1} of ${hits.length}` : "No match");
-    return index;
+  /** Past the last of them comes the first again. @type {(numbers: number[], direction: "Previous" | "Next") => void} */
+  const step = (numbers, direction) => {
+    const next = direction === "Next" ? numbers.find((it) => it > current) ?? numbers[0] : numbers.findLast((it) => it < current) ?? numbers.at(-1);
+    if (next === undefined) return;
+    places.set(key, next);
+    goTo(next);
   };
-  let position = 0;
-  search.oninput = () => (position = find(0));
-  search.onkeydown = (key) => {
-    if (key.key === "Enter") position = find(position + (key.shiftKey ? -1 : 1));
+  const open = () => {
+    hits = linesThat((line) => searched !== "" && line.toLowerCase().includes(searched.toLowerCase()));
+    errors = isLog ? linesThat(isError) : [];
+    errorTools.hidden = errors.length === 0;
+    for (const line of box.querySelectorAll(".hit")) line.classList.remove("hit");
+    for (const at of hits) lines[at].classList.add("hit");
+    goTo(places.get(key) ?? hits[0] ?? errors[0] ?? linesThat((line) => opensAt?.test(line) ?? false)[0] ?? -1);
   };
 
+  search.oninput = () => {
+    searched = search.value;
+    places.clear();
+    open();
+  };
+  search.onkeydown = (press) => {
+    if (press.key === "Enter") step(hits, press.shiftKey ? "Previous" : "Next");
+  };
+  for (const [arrow, direction] of /** @type {const} */ ([["↑", "Previous"], ["↓", "Next"]])) {
+    const title = `${direction} error`;
+    Object.assign(add(errorTools, "button", "", arrow), { title, ariaLabel: title }).onclick = () => step(errors, direction);
+  }
   if (isShared) {
     const only = add(tools, "button", "", "This namespace only");
     Object.assign(only, { ariaPressed: "false" }).onclick = () => {
@@ -101,10 +154,14 @@ function addText(parent, text, { isLog = false, opensAt = isLog ? FIRST_ERROR : 
       only.ariaPressed = String(narrows);
       for (const line of lines) line.hidden = narrows && !line.textContent?.includes(report.namespace);
       Object.assign(nothing, { textContent: `No line names ${report.namespace}.`, hidden: lines.some((it) => !it.hidden) });
+      places.delete(key);
       open();
-      position = find(0);
     };
   }
-  Object.assign(add(tools, "button", "", "Fill window"), { id: "fill" }).onclick = () => fillWindow(!viewer.classList.contains("full"));
+  Object.assign(add(tools, "button", "", "Fill window"), { id: "fill" }).onclick = () => {
+    fillWindow(!isWindowFilled());
+    // Enter should go on to the next match, and not press this button again.
+    if (searched) search.focus();
+  };
   open();
 }

@@ -1,43 +1,13 @@
 //! What the page opens on, for each of the usual ways to fail.
 
-use std::path::Path;
 use std::time::Duration;
 
 use kindtest::prelude::*;
 use serde_json::Value;
 use support::{assert_says, fixture, fixture_path};
 
-use crate::{all_text, browser, read_report, reporting_to};
-
-/// What a reader sees without a click. `lane` is the chosen one's depth, name and last state.
-const SEEN: &str = r##"
-    const isInView = (it) => {
-        const {left, top, height} = it.getBoundingClientRect();
-        return it.contains(document.elementFromPoint(left + 20, top + Math.min(height / 2, 8)));
-    };
-    const seen = (selector) => [...document.querySelectorAll(selector)].filter(isInView).map((it) => it.textContent).join("\n");
-    const chosen = document.querySelector(".chosen");
-    const first = {
-        lane: `${chosen.dataset.depth} ${seen(".chosen .name")}: ${seen(".chosen .state")}`,
-        warnings: seen("#detail .warned"), conditions: seen("#detail .condition"), text: seen("#text .line"),
-        lanes: [...document.querySelectorAll("#lanes .lane")].map((it) => it.textContent).join("\n"),
-        overflows: document.documentElement.scrollWidth > innerWidth,
-    };
-    const one = (selector) => document.querySelector(selector);
-    const title = () => one("#detail h2").textContent;
-    const lane = (name) => [...document.querySelectorAll("#lanes .name")].find((it) => it.textContent.startsWith(name)).parentElement;
-    const press = (label) => [...document.querySelectorAll("#detail button")].find((it) => it.textContent.startsWith(label)).click();
-    const type = (id, value) => Object.assign(one(id), {value}).dispatchEvent(new Event("input"));
-    const filter = (value) => (type("#filter", value), [...document.querySelectorAll("#lanes .lane:not([hidden]) .name")].map((it) => it.textContent));
-"##;
-
-/// What is seen at first, and under `then` what the script returns.
-fn open(folder: &Path, script: &str) -> Value {
-    let script = format!("{SEEN} return {{...first, then: await (async () => {{{script}}})()}};");
-    let page = browser::evaluate(&folder.join("index.html"), &script, false);
-    assert_eq!(page["overflows"], false, "{page}");
-    page
-}
+use crate::browser::open;
+use crate::{all_text, read_report, reporting_to};
 
 fn server(name: &str, script: &str, probe: &str) -> Value {
     let probe = json!({"exec": {"command": ["sh", "-c", probe]}, "periodSeconds": 1});

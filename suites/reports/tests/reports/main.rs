@@ -2,6 +2,7 @@
 
 mod browser;
 mod causes;
+mod reading;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,8 @@ use rstest::rstest;
 use serde_json::Value;
 use support::child::{self, Child};
 use support::{assert_says, case};
+
+use crate::browser::Window;
 
 const HOSTILE: &str = "</script><img src=x onerror=document.title=1><!-- /*DATA*/ &amp;";
 
@@ -162,8 +165,8 @@ async fn the_page_shows_lanes_and_logs_and_keeps_text_as_text() -> kindtest::Res
         return {logs: logs.sort(), title: document.title, failure: texts("#failures")[0], lanes: texts(".name small").sort().join(""),
             images: document.images.length, warnings: texts(".track .warning").length > 0, failed: texts(".track .failed").length,
             fetched: performance.getEntriesByType("resource").length, page: getComputedStyle(document.body).backgroundColor};"##;
-    let [light, dark] =
-        [false, true].map(|dark| browser::evaluate(&folder.path().join("index.html"), script, dark));
+    let [light, dark] = [Window::Narrow, Window::NarrowAndDark]
+        .map(|window| browser::evaluate(&folder.path().join("index.html"), script, window));
     assert_eq!(light["logs"], json!([HOSTILE, "first attempt", "second attempt"]));
     assert!(
         light["title"].as_str().unwrap().ends_with(HOSTILE)
@@ -196,7 +199,7 @@ async fn the_page_filters_a_thousand_pods() -> kindtest::Result {
         shown()[0].click();
         return [all, shown().length, document.querySelector("#detail h2").textContent.slice(0, 13)];"##;
     assert_eq!(
-        browser::evaluate(&folder.path().join("index.html"), script, false),
+        browser::evaluate(&folder.path().join("index.html"), script, Window::Narrow),
         json!([1000, 1, "Pod many-777-"])
     );
     Ok(())
