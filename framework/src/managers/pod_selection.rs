@@ -21,8 +21,8 @@ use crate::{ErrorKind, PodHandle, Result, Wait};
 /// Pods chosen by label or by owner, anew each time that one changes.
 ///
 /// Its waits are about the pods that exist and are not being deleted, and none passes while there
-/// are no such pods. Of a workload's pods, `started`, `ready`, `succeeded` and `failed` also wait for those
-/// that are still to come. Labels do not say how many to expect, so use [`count`](Self::count) first.
+/// are no such pods. Of a workload's pods, `started`, `ready`, `succeeded`, `failed` and `matches` also wait for
+/// those that are still to come. Labels do not say how many to expect, so use [`count`](Self::count) first.
 ///
 /// `pods().select()` gives a [`Selection`](crate::Selection) with the same waits. There `list` leaves out pods that are being
 /// deleted, and `first` and `count` by labels do not end early when a pod is stuck.
@@ -144,9 +144,9 @@ impl PodSelection {
         let expected = expected.into();
         self.0.wait(async move |subject, terms| {
             let (expected, mut lines) = (expected.checked(&POD)?, Vec::new());
-            let judge = |_: &Selected<'_>, pods: &[&Record], _| {
+            let judge = |it: &Selected<'_>, pods: &[&Record], _| {
                 lines = matching::differences_of_each(&expected, pods);
-                Verdict::when(lines.is_empty() && !pods.is_empty())
+                Verdict::when(lines.is_empty() && !pods.is_empty() && !it.wants_more_pods(Aim::Progress))
             };
             let goal = predicates::progress(&subject, &terms, Goal::present("to match"));
             until(&subject, &terms, goal, judge).await.map_err(|error| expectation::explained(error, lines))

@@ -69,7 +69,7 @@ impl<K: 'static> Selection<K> {
         self
     }
 
-    /// Only those that this object owns directly. Each wait begins by waiting for it to exist.
+    /// Only those that this object owns directly, in place of any earlier owner. Each wait begins by waiting for it to exist.
     pub fn owned_by<O>(mut self, owner: &Handle<O>) -> Self {
         self.filter.owner = Some(owner.subject.clone());
         self
@@ -104,7 +104,8 @@ impl<K: 'static> Selection<K> {
             let judge = |it: &Selected<'_>, _| {
                 let objects = it.undeleted();
                 lines = matching::differences_of_each(&expected, &objects);
-                Verdict::when(lines.is_empty() && !objects.is_empty())
+                let is_early = filter.kind == POD && it.wants_more_pods(Aim::Progress);
+                Verdict::when(lines.is_empty() && !objects.is_empty() && !is_early)
             };
             let goal = predicates::progress(&subject, &terms, Goal::present("to match"));
             let outcome = Waiter::new(&subject, &terms, goal).until(judge).await;

@@ -88,10 +88,17 @@ impl Stays {
             Verdict::never(ErrorKind::Unknown, "had unknown states during a gap in the recording")
         } else if now < self.end {
             Verdict::PendingUntil(self.end)
-        } else if records.iter().all(|record| !record.exists() && record.finished().is_none()) {
+        } else if records.iter().all(|record| was_cut_short(record)) {
             Verdict::never(ErrorKind::Deleted, "were all deleted, or left the selection,")
         } else {
             Verdict::Met(Ok(()))
         }
     }
+}
+
+/// A pod that is deleted gets a final phase too, so only one that came before the deletion counts as an end.
+fn was_cut_short(record: &Record) -> bool {
+    let has_ended_first =
+        record.finished().is_some_and(|end| record.terminating.is_none_or(|it| end.version < it.version));
+    !record.exists() && !has_ended_first
 }

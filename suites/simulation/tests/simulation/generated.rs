@@ -29,6 +29,9 @@ const IDENTIFIERS: [&str; 9] = [
     "kubeletVersion",
 ];
 
+/// Another name for the only image that there is.
+const NEW_IMAGE: &str = "docker.io/library/busybox:1.37";
+
 fn flatten(path: &str, value: &Value, fields: &mut Fields) {
     match value {
         Value::Object(entries) => {
@@ -51,7 +54,7 @@ fn flatten(path: &str, value: &Value, fields: &mut Fields) {
 }
 
 /// Takes out of a container's status what differs by nature.
-fn blur(container: &mut Value, has_ended: bool) {
+fn blur(container: &mut Value, may_be_collected: bool) {
     container.as_object_mut().unwrap().remove("user");
     let waiting = container["state"]["waiting"]["reason"].as_str().unwrap_or_default().to_owned();
     if waiting == "CrashLoopBackOff" {
@@ -59,7 +62,7 @@ fn blur(container: &mut Value, has_ended: bool) {
         container["state"]["waiting"]["message"] = "a back-off".into();
     } else if waiting.contains("ImagePull") {
         container["state"]["waiting"] = "what the runtime says of the pull".into();
-    } else if has_ended || container["lastState"]["terminated"]["exitCode"] == 143 {
+    } else if may_be_collected {
         // The kubelet collects earlier containers at a time of its own.
         container["lastState"] = json!({});
     }
@@ -74,9 +77,10 @@ async fn pod_of(ns: &TestNamespace, case: &Case) -> kindtest::Result<Value> {
 async fn status(ns: &TestNamespace, case: &Case) -> kindtest::Result<Fields> {
     let (mut pod, mut fields) = (pod_of(ns, case).await?, Fields::new());
     let has_ended = pod["status"]["phase"] == "Succeeded" || pod["status"]["phase"] == "Failed";
+    let has_new_image = pod["spec"]["containers"][0]["image"] == NEW_IMAGE;
     for list in ["containerStatuses", "initContainerStatuses"] {
         let containers = pod["status"].get_mut(list).and_then(Value::as_array_mut);
-        containers.into_iter().flatten().for_each(|it| blur(it, has_ended));
+        containers.into_iter().flatten().for_each(|it| blur(it, has_ended || has_new_image));
     }
     flatten("pod", &pod["status"], &mut fields);
     if let Some(job) = raw::<Job>(ns).get_opt(&case.name).await? {
@@ -134,8 +138,7 @@ async fn become_alike([real, played]: [&TestNamespace; 2], case: &Case) -> Resul
 async fn end(ns: &TestNamespace, case: &Case) -> kindtest::Result {
     let pod = pod_of(ns, case).await?;
     let (pods, name) = (raw::<Pod>(ns), pod["metadata"]["name"].as_str().unwrap());
-    let container =
-        json!({"name": pod["spec"]["containers"][0]["name"], "image": "docker.io/library/busybox:1.37"});
+    let container = json!({"name": pod["spec"]["containers"][0]["name"], "image": NEW_IMAGE});
     let patch = match case.ending {
         Ending::None => return Ok(()),
         // A kubelet that waits for a volume looks at the pod again only after two minutes.

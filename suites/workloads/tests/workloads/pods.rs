@@ -69,6 +69,34 @@ async fn both_selections_of_pods_have_the_same_waits(ns: TestNamespace) -> kindt
 
 #[rstest]
 #[tokio::test]
+async fn a_jobs_pods_do_not_match_while_more_are_to_come(ns: TestNamespace) -> kindtest::Result {
+    let job = JobBuilder::new("job").indexed(2).parallelism(1).shell("exit $JOB_COMPLETION_INDEX");
+    let (job, done) = (ns.jobs().create(job).await?, "status: {phase: Succeeded}");
+    let selected = ns.pods().select().owned_by(&job);
+    tokio::select! {
+        own = job.pods().matches(done) => assert_eq!(own.unwrap_err().kind(), ErrorKind::Failed),
+        other = selected.matches(done) => panic!("it has ended first, with {other:?}"),
+    }
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_selection_whose_only_pod_is_deleted_has_not_stayed(ns: TestNamespace) -> kindtest::Result {
+    let pod = ns.pods().create(idle("pod")).await?;
+    pod.started().await?;
+    let (begun, mut has_begun) = tokio::sync::mpsc::unbounded_channel();
+    let stays = ns.pods().all().stays(move |_| begun.send(()).is_ok(), Duration::from_secs(20));
+    let (stayed, deleted) = tokio::join!(stays, async {
+        has_begun.recv().await;
+        pod.delete().await
+    });
+    assert_eq!(stayed.unwrap_err().kind(), ErrorKind::Deleted);
+    deleted
+}
+
+#[rstest]
+#[tokio::test]
 async fn a_dynamic_handle_has_logs(ns: TestNamespace) -> kindtest::Result {
     let owner = ns
         .dynamic("v1", "ConfigMap")
