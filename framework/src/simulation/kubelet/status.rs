@@ -35,8 +35,7 @@ impl Pod {
         let list = |all: &[&Container]| all.iter().map(|it| self.container(pod, it)).collect::<Value>();
         let Addresses { pod: own, node } = &self.addresses;
         let mut status = json!({
-            "phase": phase, "startTime": timestamp(self.began), "hostIP": node, "hostIPs": [{"ip": node}],
-            "observedGeneration": self.generation,
+        "phase": phase, "startTime": timestamp(self.began), "hostIP": node, "hostIPs": [{"ip": node}],
         });
         status["containerStatuses"] = list(&main);
         if !init.is_empty() {
@@ -61,8 +60,11 @@ impl Pod {
             .true_condition("PodScheduled")
             .map_or(timestamp(self.began).into(), |it| it["lastTransitionTime"].clone());
         conditions.push(json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": scheduled}));
-        for condition in &mut conditions {
-            condition["observedGeneration"] = self.generation.into();
+        // Before Kubernetes 1.33 a pod has no generation, and the server refuses these fields.
+        if self.generation > 0 {
+            for part in conditions.iter_mut().chain([&mut status]) {
+                part["observedGeneration"] = self.generation.into();
+            }
         }
         status["conditions"] = conditions.into();
         status
