@@ -34,6 +34,7 @@ impl Scope {
         })
     }
 
+    #[cfg(feature = "exec")]
     pub fn refuse_if_simulated(&self, what: &str, why: &str) -> Result {
         let refusal = || {
             Error::new(ErrorKind::Usage, format!("cannot {what} in a simulated namespace: {why}"))

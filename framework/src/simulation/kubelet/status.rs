@@ -60,14 +60,18 @@ impl Pod {
             .true_condition("PodScheduled")
             .map_or(timestamp(self.began).into(), |it| it["lastTransitionTime"].clone());
         conditions.push(json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": scheduled}));
-        // Before Kubernetes 1.33 a pod has no generation, and the server refuses these fields.
-        if self.generation > 0 {
+        if self.has_recent_fields() {
             for part in conditions.iter_mut().chain([&mut status]) {
                 part["observedGeneration"] = self.generation.into();
             }
         }
         status["conditions"] = conditions.into();
         status
+    }
+
+    /// Kubernetes 1.33 has given pods a generation, and has put their resources into their status.
+    fn has_recent_fields(&self) -> bool {
+        self.generation > 0
     }
 
     fn reported(&self, time: Duration) -> String {
@@ -164,6 +168,8 @@ impl Pod {
         if let Some(run) = run {
             (status["image"], status["imageID"]) =
                 (image::in_full(&run.image).into(), image::id(&run.image).into());
+        }
+        if run.is_some() && self.has_recent_fields() {
             status["resources"] = spec["resources"].clone();
             status["allocatedResources"] = spec["resources"]["requests"].clone();
         }
