@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::claims::{Claims, Commons};
 use super::journal::{Entry, Journal};
+use super::leftovers::is_held;
 use super::name::{DEFINITION, Located, Name};
 use super::owner::{Owner, Role};
 use super::progress::OUTER_LIMIT;
@@ -196,7 +197,11 @@ impl Owner {
         // The operators of all tests that shared a custom resource would work on it, and a dead one would pass.
         let is_operators_work =
             it.name.kind.is_extension() && (self.has_operator.is_raised() || self.party.round.is_some());
-        if is_operators_work || !matches!(it.write, Write::Apply | Write::ApplyUnlessForeign) {
+        // Only the last to leave a shared object deletes it, so the others would never meet its finalizer.
+        if is_operators_work
+            || is_held(it.body)
+            || !matches!(it.write, Write::Apply | Write::ApplyUnlessForeign)
+        {
             return self.sole_content();
         }
         let mut body = it.body.clone();

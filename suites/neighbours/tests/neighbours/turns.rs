@@ -32,6 +32,18 @@ async fn the_same_content_is_shared_and_a_binding_has_both_subjects(stage: Stage
 
 #[rstest]
 #[tokio::test]
+async fn an_object_with_a_finalizer_is_not_shared(stage: Stage) -> kindtest::Result {
+    let (first, later, role) = (test(), test(), held(role(&stage.name, "get")));
+    let release = json!({"metadata": {"finalizers": null}});
+    let own = first.apply(role.clone()).await?.all().remove(0);
+    let waiting = stage.queued(&later, later.apply(role)).await;
+    own.patch(release.clone()).await?;
+    first.close().await?;
+    waiting.await.unwrap()?.all()[0].patch(release).await
+}
+
+#[rstest]
+#[tokio::test]
 async fn other_content_waits_and_the_clock_stands_still(stage: Stage) -> kindtest::Result {
     let (first, later) =
         (test(), test_from(simulated().context(&Context::new().with_timeout(Duration::from_hours(1)))));
