@@ -1,11 +1,14 @@
 //! Deadlines, cancellation and polling.
 
 use std::panic::Location;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::future::{BoxFuture, Either, select};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use crate::sync::locked;
 use crate::text::seconds;
@@ -162,15 +165,23 @@ impl Context {
 
     pub(crate) async fn bound<F: Future>(&self, what: &str, future: F) -> Result<F::Output> {
         let began = self.called.unwrap_or_else(Instant::now);
-        if !self.is_cancelled() {
-            tokio::select! {
-                biased;
-                output = future => return Ok(output),
-                () = self.done() => {}
-            }
+        if !self.is_cancelled()
+            && let Either::Left((output, _)) = select(pin!(future), pin!(self.done())).await
+        {
+            return Ok(output);
         }
+        Err(self.interrupted(what, began))
+    }
+
+    fn interrupted(&self, what: &str, began: Instant) -> Error {
         let (kind, ended) = self.interruption();
-        Err(Error::new(kind, format!("{ended} after {} waiting for {what}", seconds(began.elapsed()))))
+        Error::new(kind, format!("{ended} after {} waiting for {what}", seconds(began.elapsed())))
+    }
+
+    /// Runs a task in the background, until it ends or this context does.
+    pub(crate) fn spawn(&self, task: BoxFuture<'static, ()>) {
+        let context = self.clone();
+        tokio::spawn(async move { drop(context.bound("a task", task).await) }.in_current_span());
     }
 
     pub(crate) fn is_done(&self) -> bool {

@@ -31,6 +31,7 @@ mod simulation;
 mod sync;
 mod text;
 mod timeline;
+mod together;
 mod tools;
 mod verdict;
 mod wait;

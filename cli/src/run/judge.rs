@@ -300,9 +300,11 @@ impl<'a> Judge<'a> {
 
     /// Triggers the CronJobs if asked to, and returns their Jobs. Names whatever else may run pods.
     pub(super) async fn others(&self, applied: &Applied) -> Result<Vec<Workload>, Stop> {
+        let mut triggers = false;
         for object in applied.all() {
             match object.runs_pods() {
-                RunsPods::OnSchedule if !self.options.trigger_cronjobs => {
+                RunsPods::OnSchedule if self.options.trigger_cronjobs => triggers = true,
+                RunsPods::OnSchedule => {
                     self.skip(object.to_string(), "--trigger-cronjobs runs it once");
                 }
                 RunsPods::Perhaps => self.skip(
@@ -312,8 +314,7 @@ impl<'a> Judge<'a> {
                 _ => {}
             }
         }
-        let has_cronjob = applied.all().iter().any(|it| it.runs_pods() == RunsPods::OnSchedule);
-        if !self.options.trigger_cronjobs || !has_cronjob {
+        if !triggers {
             return Ok(Vec::new());
         }
         self.has_triggered.set(true);
@@ -335,16 +336,9 @@ impl<'a> Judge<'a> {
     /// What became ready and has broken again by the end has not passed.
     async fn judge_again(&self) {
         let (Run { limits, hold, .. }, ready) = (self.options, self.ready.take());
-        let again = async |workload: &Workload| {
-            limits.on(workload.reached_goal()).await?;
-            if workload.object().await?.data["spec"]["replicas"] == 0 {
-                return Ok("has no replicas, so no pod ran; it is ready");
-            }
-            let Some(hold) = *hold else { return Ok("is ready") };
-            limits.allowing(hold).on(workload.stays_ready(hold)).await.map(|()| "has stayed ready")
-        };
         let judge = async |(workload, began): &(Workload, Instant)| {
-            drop(self.conclude(workload, *began, again(workload).await));
+            let outcome = limits.allowing(hold.unwrap_or_default()).on(workload.confirmed_ready(*hold)).await;
+            drop(self.conclude(workload, *began, outcome));
         };
         join_all(ready.iter().map(judge)).await;
     }

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use futures::StreamExt;
 use kube::core::{GroupVersion, GroupVersionKind};
 use kube::discovery::{self, Scope};
 use kube::error::DiscoveryError;
@@ -13,6 +12,7 @@ use super::{AT_ONCE, Api, Call, Collection, Query, Written, found};
 use crate::kinds::Labels;
 use crate::sync::locked;
 use crate::timeline::{Fields, Kind, Object};
+use crate::together;
 use crate::{Error, ErrorKind, Result};
 
 /// Asks for all groups in one reply. The second form is that of Kubernetes before 1.30.
@@ -155,8 +155,7 @@ impl Api {
             let items = api.list_metadata(&query).await.unwrap_or_default();
             items.into_iter().map(|item| (query.collection.of_listed(&item), item)).collect::<Vec<_>>()
         };
-        let lists: Vec<_> = resources.iter().filter_map(choice).map(list).collect();
-        Ok(futures::stream::iter(lists).buffered(AT_ONCE).concat().await)
+        Ok(together::all(AT_ONCE, resources.iter().filter_map(choice).map(list)).await.concat())
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
 use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::request;
 use serde_json::{Map, Value, json};
 
 use super::{AT_ONCE, Api, Call, Collection, Query, found};
 use crate::timeline::{Fields, Object, SECRET};
+use crate::together;
 use crate::{Result, names};
 
 const MANAGER: &str = "kindtest";
@@ -201,7 +201,7 @@ impl Api {
         let delete = |(name, uid): (String, String)| async move {
             self.delete(collection, &name, Some(&uid), how).await
         };
-        futures::stream::iter(pods).map(delete).buffer_unordered(2 * AT_ONCE).try_collect().await
+        together::try_all(2 * AT_ONCE, pods.into_iter().map(delete)).await.map(drop)
     }
 
     pub async fn delete_all(&self, query: &Query, how: Removal) -> Result {

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::Portforwarder;
@@ -82,12 +83,15 @@ where
         while let Ok((mut local, _)) = listener.accept().await {
             while connections.try_join_next().is_some() {}
             let tunnel = connect();
-            connections.spawn(async move {
-                if let Ok(mut tunnel) = tunnel.await {
-                    let _ = tokio::io::copy_bidirectional(&mut local, &mut tunnel.stream).await;
+            connections.spawn(
+                async move {
+                    if let Ok(mut tunnel) = tunnel.await {
+                        let _ = tokio::io::copy_bidirectional(&mut local, &mut tunnel.stream).await;
+                    }
                 }
-            });
+                .boxed(),
+            );
         }
     };
-    Ok(PortForward { address, _serving: AbortOnDropHandle::new(tokio::spawn(serve)) })
+    Ok(PortForward { address, _serving: AbortOnDropHandle::new(tokio::spawn(serve.boxed())) })
 }

@@ -7,6 +7,7 @@ pub(crate) mod cronjob;
 pub(crate) mod daemonset;
 pub(crate) mod deployment;
 pub(crate) mod job;
+pub(crate) mod judging;
 pub(crate) mod operators;
 mod other;
 pub(crate) mod pod;
@@ -15,7 +16,6 @@ mod rules;
 mod selected;
 pub(crate) mod service;
 pub(crate) mod statefulset;
-pub(crate) mod staying_ready;
 
 use std::time::Duration;
 

@@ -56,9 +56,7 @@ impl<'a> Selected<'a> {
     pub fn awaited_pods(&self, aim: Aim) -> Vec<&'a Record> {
         let end =
             self.workload.and_then(Record::finished).filter(|_| matches!(aim, Aim::Success | Aim::Failure));
-        let counts = |pod: &&Record| {
-            pod.terminating.is_none_or(|deletion| end.is_some_and(|end| end.version < deletion.version))
-        };
+        let counts = |pod: &&Record| end.map_or(pod.terminating.is_none(), |end| pod.was_undeleted_at(end));
         self.current(self.records.iter().copied().filter(counts).collect())
     }
 

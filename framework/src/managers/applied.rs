@@ -1,7 +1,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
 use kube::api::DynamicObject;
 
 use super::cronjob;
@@ -10,6 +9,7 @@ use super::handle::Handle;
 use crate::cluster::{announce, warn_once};
 use crate::kinds::Selected;
 use crate::timeline::Kind;
+use crate::together::{self, ALL};
 use crate::verdict::goal::Goal;
 use crate::verdict::{Verdict, deletion};
 use crate::wait::{Defaults, Terms};
@@ -170,9 +170,9 @@ pub(crate) async fn reach_together(workloads: &[Arc<Subject>], terms: &Terms) ->
         workloads.retain(|it| !Arc::ptr_eq(it, &idle));
     }
     loop {
-        try_join_all(workloads.iter().map(|it| goal::reach(it, terms)).collect::<Vec<_>>()).await?;
+        together::try_all(ALL, workloads.iter().map(|it| goal::reach(it, terms))).await?;
         if workloads.len() <= 1
-            || try_join_all(workloads.iter().map(|it| has_goal_now(it, terms)).collect::<Vec<_>>())
+            || together::try_all(ALL, workloads.iter().map(|it| has_goal_now(it, terms)))
                 .await?
                 .iter()
                 .all(|it| *it)

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::handle::Handle;
@@ -11,10 +10,11 @@ use crate::manifest::{self, Document, Elsewhere};
 use crate::ownership::Sight;
 use crate::text::abridged;
 use crate::timeline::{Kind, Object, Record, SECRET};
+use crate::together::{self, ALL};
 use crate::verdict::goal::Goal;
 use crate::verdict::{Verdict, matching};
 use crate::wait::Terms;
-use crate::waiting::subject::{Subject, Target};
+use crate::waiting::subject::{Filter, Subject, Target};
 use crate::waiting::{Scope, Waiter, predicates};
 use crate::{Error, ErrorKind, Result, Wait};
 
@@ -155,9 +155,12 @@ impl Scope {
                 ));
                 return Err(in_place(error.advise(crate::Remedy::ChooseNamespace)));
             }
-            let target = if name.is_empty() { Target::Filtered(labels, None) } else { Target::Named(name) };
-            let subject =
-                Subject::new(self.within(elsewhere.unwrap_or(&self.namespace)), document.kind(), target);
+            let (scope, kind) = (self.within(elsewhere.unwrap_or(&self.namespace)), document.kind());
+            let subject = if name.is_empty() {
+                Subject::filtered(scope, kind, Target::All, Filter::labelled(labels))
+            } else {
+                Subject::named(scope, kind, &name)
+            };
             let mut expected = checked(&subject.kind, document.body, document.loss).map_err(in_place)?;
             expected["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
             wanted.push(Wanted {
@@ -168,9 +171,9 @@ impl Scope {
             });
         }
         loop {
-            try_join_all(wanted.iter_mut().map(|it| it.await_own_match(terms)).collect::<Vec<_>>()).await?;
+            together::try_all(ALL, wanted.iter_mut().map(|it| it.await_own_match(terms))).await?;
             let still = wanted.iter().map(|it| it.still_matches(terms));
-            if wanted.len() == 1 || try_join_all(still.collect::<Vec<_>>()).await?.iter().all(|it| *it) {
+            if wanted.len() == 1 || together::try_all(ALL, still).await?.iter().all(|it| *it) {
                 return Ok(wanted.into_iter().map(|it| it.subject).collect());
             }
         }

@@ -9,8 +9,7 @@ use serde_json::Value;
 
 use super::handle::Handle;
 use crate::kinds::daemonset::DAEMONSET;
-use crate::kinds::{self, Selected, staying_ready};
-use crate::text::seconds;
+use crate::kinds::{self, judging};
 use crate::timeline::{Kind, Object, POD, Record, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Question};
@@ -95,6 +94,14 @@ impl Handle<DynamicObject> {
         self.wait(async |subject, terms| reach(&subject, &terms).await)
     }
 
+    /// Checks that what has been ready still is, and stays so for `hold`. Returns what to say of it. For the CLI.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn confirmed_ready(&self, hold: Option<Duration>) -> Wait<&'static str> {
+        self.wait(async move |subject, terms| judging::confirm(&mut OnCluster(&subject, &terms), hold).await)
+            .allowing(hold.unwrap_or_default())
+    }
+
     /// Waits for a Job or a pod as Helm does for a hook. For the CLI.
     #[doc(hidden)]
     #[track_caller]
@@ -168,15 +175,24 @@ pub(super) fn stays_ready(subject: &Arc<Subject>, duration: Duration) -> Wait {
                 format!("{} is of a kind that is never ready", subject.label()),
             ));
         }
-        let begin = |timeline: &Timeline, it: &Record, now| staying_ready::begin(timeline, it, now, duration);
-        let stays = Waiter::new(&subject, &terms, Goal::readiness("to be ready").unreported())
-            .on_object(begin)
-            .await?;
-        let goal = Goal::readiness(&format!("to stay ready for {}", seconds(duration)));
-        let judge = |it: &Selected<'_>, now| staying_ready::judge(&stays, it, now);
-        Waiter::new(&subject, &terms, goal.clone()).until(judge).await?;
-        subject.source(&terms.context).await?.recorder.flush(&terms.context, &[&POD]).await?;
-        Waiter::new(&subject, &terms, goal.unreported()).until(judge).await
+        judging::stay_ready(&mut OnCluster(&subject, &terms), duration).await
     });
     wait.allowing(duration)
+}
+
+struct OnCluster<'a>(&'a Subject, &'a Terms);
+
+impl judging::Asked for OnCluster<'_> {
+    fn ask<T: Send>(
+        &mut self,
+        goal: Goal,
+        judge: impl FnMut(&Timeline, &Record, Duration) -> Verdict<T> + Send,
+    ) -> impl Future<Output = Result<T>> + Send {
+        Waiter::new(self.0, self.1, goal).on_object(judge)
+    }
+
+    async fn flush_pods(&mut self) -> Result {
+        let context = &self.1.context;
+        self.0.source(context).await?.recorder.flush(context, &[&POD]).await
+    }
 }

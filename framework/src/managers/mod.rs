@@ -2,6 +2,7 @@
 //! of its name.
 
 mod applied;
+mod choice;
 mod cronjob;
 mod daemonset;
 mod deployment;

@@ -40,14 +40,13 @@ impl Manager<Pod> {
     /// Every pod of the namespace.
     #[must_use]
     pub fn all(&self) -> PodSelection {
-        self.labelled([])
+        PodSelection::new(self.scope.clone(), Target::All)
     }
 
     /// The pods that have all of these labels.
     #[must_use]
     pub fn labelled<'a>(&self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> PodSelection {
-        let labels = labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        PodSelection::new(self.scope.clone(), Target::Labelled(labels))
+        self.all().labelled(labels)
     }
 
     /// The pods that an object, as read from the server, owns directly. For those of a Deployment, which

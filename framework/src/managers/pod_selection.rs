@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 
+use super::choice::Choice;
 use super::expectation::{self, Expectation};
 use super::handle::Handle;
 use super::logs;
@@ -24,7 +25,7 @@ use crate::{ErrorKind, PodHandle, Result, Wait};
 /// are no such pods. Of a workload's pods, `started`, `ready`, `succeeded`, `failed` and `matches` also wait for
 /// those that are still to come. Labels do not say how many to expect, so use [`count`](Self::count) first.
 ///
-/// `pods().select()` gives a [`Selection`](crate::Selection) with the same waits. There `list` leaves out pods that are being
+/// `pods().select()` gives a [`Selection`](crate::Selection) with the same methods. There `list` leaves out pods that are being
 /// deleted, and `first` and `count` by labels do not end early when a pod is stuck.
 ///
 /// ```no_run
@@ -36,15 +37,27 @@ use crate::{ErrorKind, PodHandle, Result, Wait};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct PodSelection(pub(super) Arc<Subject>);
+pub struct PodSelection(pub(super) Choice);
 
 impl PodSelection {
     pub(super) fn new(scope: Scope, target: Target) -> Self {
-        Self(Subject::new(scope, POD.clone(), target))
+        Self(Choice { subject: Subject::new(scope, POD.clone(), target), owner: None })
     }
 
     pub(super) fn of(owner: &Arc<Subject>) -> Self {
         Self::new(owner.scope.clone(), Target::PodsOf(owner.clone()))
+    }
+
+    /// Only those with these labels.
+    #[must_use]
+    pub fn labelled<'a>(&self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        Self(self.0.labelled(labels))
+    }
+
+    /// Only those that this object owns directly, in place of any earlier `owned_by`. Each wait begins by waiting for it to exist.
+    #[must_use]
+    pub fn owned_by<O>(&self, owner: &Handle<O>) -> Self {
+        Self(self.0.owned_by(&owner.subject))
     }
 
     /// The pods that exist now, those being deleted too, oldest first.
@@ -254,12 +267,10 @@ pub(super) fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Recor
 }
 
 fn direct_ownership(subject: &Subject, selected: &Selected<'_>) -> Verdict {
-    match &subject.target {
-        Target::OwnedBy { uid, .. } if selected.records.is_empty() => {
-            selection::owns_none_indirectly(selected.timeline, uid, |it| it.kind == POD)
-        }
-        Target::Filtered(labels, Some((_, uid))) if selected.records.is_empty() => {
-            let is_wanted = |it: &Record| it.kind == subject.kind && it.has_labels(labels.iter());
+    match (&subject.target, &subject.filter.owner) {
+        (Target::OwnedBy { uid, .. }, _) | (_, Some((_, uid))) if selected.records.is_empty() => {
+            let is_wanted =
+                |it: &Record| it.kind == subject.kind && it.has_labels(subject.filter.labels.iter());
             selection::owns_none_indirectly(selected.timeline, uid, is_wanted)
         }
         _ => Verdict::Met(()),
@@ -268,6 +279,6 @@ fn direct_ownership(subject: &Subject, selected: &Selected<'_>) -> Verdict {
 
 impl fmt::Debug for PodSelection {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "PodSelection({})", self.0.label())
+        write!(out, "PodSelection({})", self.0.subject.label())
     }
 }

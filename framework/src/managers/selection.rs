@@ -3,21 +3,19 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
+use super::choice::Choice;
 use super::expectation::{self, Expectation};
 use super::handle::Handle;
 use super::manager::Manager;
 use super::pod_selection;
-use crate::kinds::{Labels, Selected};
-
-use crate::timeline::{Kind, POD, Record, Timeline};
+use crate::Wait;
+use crate::kinds::Selected;
+use crate::timeline::{POD, Record};
 use crate::verdict::goal::{Aim, Goal};
 use crate::verdict::{Verdict, deletion, matching, selection};
-use crate::wait::Terms;
 use crate::waiting::subject::{Subject, Target};
-use crate::waiting::{Scope, Waiter, predicates};
-use crate::{Result, Wait};
+use crate::waiting::{Waiter, predicates};
 
 /// The objects of one kind that have some labels or an owner. From [`Manager::select`].
 ///
@@ -35,44 +33,27 @@ use crate::{Result, Wait};
 /// ```
 #[must_use]
 pub struct Selection<K> {
-    pub(super) filter: Filter,
+    pub(super) choice: Choice,
     typed: PhantomData<fn() -> K>,
-}
-
-#[derive(Clone)]
-pub(super) struct Filter {
-    pub scope: Scope,
-    kind: Kind,
-    labels: Labels,
-    owner: Option<Arc<Subject>>,
 }
 
 impl<K> Manager<K> {
     /// All of its objects, to be narrowed by label or owner.
     pub fn select(&self) -> Selection<K> {
-        Selection {
-            filter: Filter {
-                scope: self.scope.clone(),
-                kind: self.kind.clone(),
-                labels: Labels::new(),
-                owner: None,
-            },
-            typed: PhantomData,
-        }
+        let subject = Subject::new(self.scope.clone(), self.kind.clone(), Target::All);
+        Selection { choice: Choice { subject, owner: None }, typed: PhantomData }
     }
 }
 
 impl<K: 'static> Selection<K> {
     /// Only those with these labels.
-    pub fn labelled<'a>(mut self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        self.filter.labels.extend(labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())));
-        self
+    pub fn labelled<'a>(self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        Self { choice: self.choice.labelled(labels), ..self }
     }
 
     /// Only those that this object owns directly, in place of any earlier owner. Each wait begins by waiting for it to exist.
-    pub fn owned_by<O>(mut self, owner: &Handle<O>) -> Self {
-        self.filter.owner = Some(owner.subject.clone());
-        self
+    pub fn owned_by<O>(self, owner: &Handle<O>) -> Self {
+        Self { choice: self.choice.owned_by(&owner.subject), ..self }
     }
 
     /// Those that exist now, oldest first.
@@ -85,7 +66,7 @@ impl<K: 'static> Selection<K> {
     #[track_caller]
     pub fn first(&self) -> Wait<Handle<K>> {
         let all = self.handles(Goal::present("to exist"), Some(1..=usize::MAX));
-        Wait::new(&self.filter.scope.defaults, async |terms| Ok(all.on(&terms).await?.swap_remove(0)))
+        Wait::new(&self.choice.subject.scope.defaults, async |terms| Ok(all.on(&terms).await?.swap_remove(0)))
     }
 
     /// Waits until there are exactly so many, and returns them.
@@ -97,14 +78,13 @@ impl<K: 'static> Selection<K> {
     /// Waits until there is one at least, and each contains what is expected.
     #[track_caller]
     pub fn matches(&self, expected: impl Into<Expectation>) -> Wait {
-        let (filter, expected) = (self.filter.clone(), expected.into());
-        Wait::new(&self.filter.scope.defaults, async move |terms| {
-            let (expected, subject, mut lines) =
-                (expected.checked(&filter.kind)?, filter.subject(&terms).await?, Vec::new());
+        let expected = expected.into();
+        self.choice.wait(async move |subject, terms| {
+            let (expected, mut lines) = (expected.checked(&subject.kind)?, Vec::new());
             let judge = |it: &Selected<'_>, _| {
                 let objects = it.undeleted();
                 lines = matching::differences_of_each(&expected, &objects);
-                let is_early = filter.kind == POD && it.wants_more_pods(Aim::Progress);
+                let is_early = subject.kind == POD && it.wants_more_pods(Aim::Progress);
                 Verdict::when(lines.is_empty() && !objects.is_empty() && !is_early)
             };
             let goal = predicates::progress(&subject, &terms, Goal::present("to match"));
@@ -129,10 +109,8 @@ impl<K: 'static> Selection<K> {
 
     #[track_caller]
     fn end(&self, goal: &'static str, judge: fn(&Subject, &Selected<'_>) -> Verdict) -> Wait {
-        let filter = self.filter.clone();
-        Wait::new(&self.filter.scope.defaults, async move |terms| {
-            let subject = filter.subject(&terms).await?;
-            Waiter::new(&subject, &terms, filter.reading(Goal::present(goal)).aiming_at(Aim::Deletion))
+        self.choice.wait(async move |subject, terms| {
+            Waiter::new(&subject, &terms, reading(&subject, Goal::present(goal)).aiming_at(Aim::Deletion))
                 .until(|it, _| judge(&subject, it))
                 .await
         })
@@ -140,9 +118,7 @@ impl<K: 'static> Selection<K> {
 
     #[track_caller]
     fn handles(&self, goal: Goal, wanted: Option<RangeInclusive<usize>>) -> Wait<Vec<Handle<K>>> {
-        let filter = self.filter.clone();
-        Wait::new(&self.filter.scope.defaults, async move |terms| {
-            let subject = filter.subject(&terms).await?;
+        self.choice.wait(async move |subject, terms| {
             let source = subject.source(&terms.context).await?;
             let judge = |it: &Selected<'_>, _| {
                 let objects = it.undeleted();
@@ -154,43 +130,29 @@ impl<K: 'static> Selection<K> {
                 };
                 verdict.map(|()| objects.iter().map(handle).collect())
             };
-            let goal =
-                if filter.owner.is_some() { predicates::progress(&subject, &terms, goal) } else { goal };
-            Waiter::new(&subject, &terms, filter.reading(goal)).until(judge).await
+            let goal = if subject.filter.owner.is_some() {
+                predicates::progress(&subject, &terms, goal)
+            } else {
+                goal
+            };
+            Waiter::new(&subject, &terms, reading(&subject, goal)).until(judge).await
         })
     }
 }
 
-impl Filter {
-    /// Whether an owner has pods through others shows only once those others have been read.
-    fn reading(&self, goal: Goal) -> Goal {
-        if self.kind == POD && self.owner.is_some() { goal.of_pods() } else { goal }
-    }
-
-    pub async fn subject(&self, terms: &Terms) -> Result<Arc<Subject>> {
-        let mut identity = None;
-        if let Some(owner) = &self.owner {
-            let read = |_: &Timeline, it: &Record, _| Verdict::Met((it.name.clone(), it.uid.clone()));
-            identity = Some(
-                Waiter::new(owner, terms, Goal::past("to be created").unreported()).on_object(read).await?,
-            );
-        }
-        Ok(Subject::new(
-            self.scope.clone(),
-            self.kind.clone(),
-            Target::Filtered(self.labels.clone(), identity),
-        ))
-    }
+/// Whether an owner has pods through others shows only once those others have been read.
+fn reading(subject: &Subject, goal: Goal) -> Goal {
+    if subject.kind == POD && subject.filter.owner.is_some() { goal.of_pods() } else { goal }
 }
 
 impl<K> Clone for Selection<K> {
     fn clone(&self) -> Self {
-        Self { filter: self.filter.clone(), typed: PhantomData }
+        Self { choice: self.choice.clone(), typed: PhantomData }
     }
 }
 
 impl<K> fmt::Debug for Selection<K> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "Selection({}, {:?})", self.filter.kind.name, self.filter.labels)
+        write!(out, "Selection({})", self.choice.subject.label())
     }
 }

@@ -10,6 +10,7 @@ use crate::Wait;
 use crate::api::{Collection, Removal};
 use crate::kinds::statefulset;
 use crate::timeline::{Fields, Object, POD};
+use crate::together::{self, ALL};
 use crate::waiting::subject::{Subject, Target};
 use crate::waiting::waiter;
 use crate::writing::delete;
@@ -111,9 +112,8 @@ impl Handle<StatefulSet> {
         self.wait(async move |subject, terms| {
             delete::delete(&subject, &terms).await?;
             if dependents.contains(&Dependent::Claims) {
-                let deletions: Vec<_> =
-                    claims.on(&terms).await?.iter().map(|claim| claim.delete().on(&terms)).collect();
-                futures::future::try_join_all(deletions).await?;
+                let claims = claims.on(&terms).await?;
+                together::try_all(ALL, claims.iter().map(|claim| claim.delete().on(&terms))).await?;
             }
             let latest = waiter::latest(&subject, &terms).await?;
             let service = latest["spec"]["serviceName"].text();

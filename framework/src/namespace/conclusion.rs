@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
 use serde_json::json;
 
 use super::environment::Environment;
@@ -17,6 +16,7 @@ use crate::panics::{self, Panic};
 use crate::report::{Finding, Report, github};
 use crate::sync::locked;
 use crate::timeline::{EVENT, Kind, Object, POD};
+use crate::together::{self, ALL};
 use crate::waiting::GATHERING;
 use crate::{Context, Error, ErrorKind, Result, When, explain, kinds, text};
 
@@ -167,7 +167,7 @@ async fn gather_evidence(environment: &Environment) {
         drop(recorder.catch_up(context, &Collection::of(&kind.name, &recorder.namespace).all()).await);
     };
     let kinds = kinds::TABLE.iter().map(|entry| entry.kind).chain([&EVENT]);
-    tokio::join!(join_all(kinds.map(catch_up).collect::<Vec<_>>()), environment.scope.learn_secrets(context));
+    tokio::join!(together::all(ALL, kinds.map(catch_up)), environment.scope.learn_secrets(context));
     let pods: Vec<_> = recorder.timeline().of_kind(&POD).map(|pod| pod.id).collect();
     drop(recorder.await_logs(context, &pods).await);
 }

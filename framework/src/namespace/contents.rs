@@ -2,14 +2,13 @@
 
 use std::collections::HashSet;
 
-use futures::{StreamExt, stream};
-
 use super::environment::Environment;
 use crate::api::{AT_ONCE, Api, Collection};
 use crate::kinds;
 use crate::ownership::Located;
 use crate::sync::locked;
 use crate::timeline::{Object, POD};
+use crate::together;
 use crate::waiting::Created;
 
 /// What the test has made, and with `has_other_writers` all else but the pods. What cannot be read is left out.
@@ -57,8 +56,6 @@ pub(super) async fn list(
             .map(|object| Located { collection: collection.clone(), object })
             .collect::<Vec<_>>()
     };
-    found.extend(
-        stream::iter(unread.into_iter().map(read).collect::<Vec<_>>()).buffered(AT_ONCE).concat().await,
-    );
+    found.extend(together::all(AT_ONCE, unread.into_iter().map(read)).await.into_iter().flatten());
     found
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::labels::{MANAGED, OWNER};
@@ -15,6 +14,7 @@ use crate::ownership::{Owner, Party, Role};
 use crate::recorder::{Logs, Recorder};
 use crate::simulation::{self, Adaptation, Simulation};
 use crate::timeline::{EVENT, Fields, Kind, Object, POD};
+use crate::together::{self, ALL};
 use crate::tools::Toolbox;
 use crate::waiting::{Scope, TestState};
 use crate::{Cluster, Context, ErrorKind, Result, kinds, operator, settings, signals};
@@ -166,7 +166,6 @@ async fn create(
         Err(error) if error.kind() == ErrorKind::Forbidden => Ok(()),
         outcome => outcome,
     };
-    let watches: Vec<_> =
-        kinds::ALWAYS_RECORDED.iter().map(|entry| entry.kind).chain([&EVENT]).map(record).collect();
-    Ok(tokio::try_join!(create, try_join_all(watches))?.0)
+    let watches = kinds::ALWAYS_RECORDED.iter().map(|entry| entry.kind).chain([&EVENT]).map(record);
+    Ok(tokio::try_join!(create, together::try_all(ALL, watches))?.0)
 }

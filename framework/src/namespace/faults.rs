@@ -1,12 +1,12 @@
 //! Things that go wrong in production, on demand.
 
-use futures::future::try_join_all;
 use serde_json::json;
 
 use super::test_namespace::TestNamespace;
 use crate::cluster::Access;
 use crate::kinds::daemonset::DAEMONSET;
 use crate::timeline::{Kind, Object};
+use crate::together::{self, ALL};
 use crate::verdict::goal::{Goal, Needs};
 use crate::verdict::pod;
 use crate::waiting::{Waiter, waiter};
@@ -28,7 +28,8 @@ impl TestNamespace {
             let (node, ids) = running
                 .on_object(|_, it, _| pod::runtime_ids(it).map(|ids| (it.node().to_owned(), ids)))
                 .await?;
-            try_join_all(ids.iter().map(|id| cluster.kill_container(&terms.context, &node, id))).await?;
+            together::try_all(ALL, ids.iter().map(|id| cluster.kill_container(&terms.context, &node, id)))
+                .await?;
             Waiter::new(&subject, &terms, Goal::past("to die"))
                 .on_object(|_, it, _| pod::have_exited(it, &ids))
                 .await
@@ -60,7 +61,7 @@ impl TestNamespace {
                     evictions.push(pod.evict().on(&terms));
                 }
             }
-            try_join_all(evictions).await.map(drop)
+            together::try_all(ALL, evictions).await.map(drop)
         })
     }
 }

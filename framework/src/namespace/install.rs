@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt};
-
 use super::environment::Environment;
 use super::test_namespace::TestNamespace;
 use crate::api::{AT_ONCE, Api};
@@ -13,6 +11,7 @@ use crate::kinds::operators::{self, Origin};
 use crate::manifest::{Document, Elsewhere};
 use crate::ownership::{Owner, Party};
 use crate::timeline::Object;
+use crate::together;
 use crate::wait::{Defaults, Terms};
 use crate::waiting::{Scope, Subject, waiter};
 use crate::writing::{Mode, delete};
@@ -87,12 +86,8 @@ impl Cluster {
             !it.body.name().is_empty()
                 && !kinds::rules(&it.kind()).possible_stages().contains(&crate::Stage::Completed)
         });
-        let checks: Vec<_> = lasting.map(|document| outlasts_deletion(&api, document)).collect();
-        if futures::stream::iter(checks)
-            .buffer_unordered(AT_ONCE)
-            .try_fold(true, async |all, it| Ok(all && it))
-            .await?
-        {
+        let checks = lasting.map(|document| outlasts_deletion(&api, document));
+        if !together::try_all(AT_ONCE, checks).await?.contains(&false) {
             return Ok(false);
         }
         self.forget_installed(documents);

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::join_all;
-
 use super::labels::{KEPT, MANAGED, OWNER};
 use crate::api::{Api, Collection};
 use crate::cluster::NamespaceLock;
@@ -12,6 +10,7 @@ use crate::ownership::leftovers::is_held;
 use crate::ownership::{Estate, Finalizers, Journal, Located, OUTER_LIMIT, Party, Remover, Search};
 use crate::recorder::{Logs, Recorder};
 use crate::timeline::Object;
+use crate::together::{self, ALL};
 use crate::{Cluster, Result, Wait, ownership, simulation, tools};
 
 /// How far [`Cluster::sweep`] goes. By default, to the namespaces of dead tests.
@@ -73,7 +72,7 @@ async fn everything(cluster: &Cluster, api: &Api, sweep: Sweep) -> Result<Vec<St
     }
     let finalizers = if sweep.force { Finalizers::Strip } else { Finalizers::Await };
     let removals = locks.into_iter().map(|(name, lock)| remove(cluster, api, name, lock, sweep, finalizers));
-    let mut outcomes = join_all(removals.collect::<Vec<_>>()).await;
+    let mut outcomes = together::all(ALL, removals).await;
     if sweep.force && cluster.is_own() {
         let remover = Remover::new(cluster, api, finalizers);
         remover.remove_with_pods(remover.go_on(ownership::orphans(api).await)).await;
@@ -108,7 +107,7 @@ pub(super) async fn abandoned(cluster: Cluster, api: Api) {
     let locks = NamespaceLock::abandoned(cluster.folder());
     if !locks.is_empty() {
         drop(ownership::disarm_dead(&cluster, &api).await);
-        join_all(locks.into_iter().map(sweep).collect::<Vec<_>>()).await;
+        together::all(ALL, locks.into_iter().map(sweep)).await;
     }
 }
 

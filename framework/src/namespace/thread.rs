@@ -144,7 +144,7 @@ async fn live(
         sweep::abandoned(environment.cluster.clone(), environment.scope.api.clone()),
         environment.toolbox.swept.clone(),
     );
-    let sweeping = tokio::spawn(sweep.map(move |()| swept.cancel()).in_current_span());
+    let sweeping = tokio::spawn(sweep.map(move |()| swept.cancel()).in_current_span().boxed());
     ready(Ok(environment.clone()));
     let ending = tokio::select! {
         ending = ending => ending.unwrap_or_default(),

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
@@ -10,6 +9,7 @@ use super::environment::Environment;
 use crate::api::AT_ONCE;
 use crate::text::secrets;
 use crate::timeline::{Fields, Kind, Object, SECRET, Timeline, Via};
+use crate::together;
 use crate::{Context, kinds};
 
 /// The most time spent on finding which kinds have objects, and again on reading those.
@@ -26,7 +26,7 @@ pub(super) async fn read(Environment { scope, test, .. }: &Environment) -> Timel
     let lists = listed.into_iter().map(|(collection, _)| async move {
         (collection.kind.clone(), api.list(&collection.all()).await.unwrap_or_default())
     });
-    let lists: Vec<_> = futures::stream::iter(lists.collect::<Vec<_>>()).buffered(AT_ONCE).collect().await;
+    let lists = together::all(AT_ONCE, lists).await;
 
     let mut unwatched = Timeline::new(kinds::new_stages, usize::MAX);
     for (kind, objects) in lists {

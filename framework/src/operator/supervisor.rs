@@ -74,7 +74,7 @@ impl Supervisor {
             }
             drop(stopped);
         };
-        tokio::spawn(secrets.over(watch).in_current_span());
+        tokio::spawn(secrets.over(watch).in_current_span().boxed());
         Ok(task)
     }
 

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::join_all;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
 use crate::cluster::announce;
 use crate::sync::locked;
+use crate::together::{self, ALL};
 use crate::waiting::TestState;
 use crate::{Context, panics};
 
@@ -90,9 +90,7 @@ impl Tasks {
 
     pub async fn stop(&self) {
         let tasks = locked(&self.0).clone();
-        drop(
-            tokio::time::timeout(STOPPING, join_all(tasks.iter().map(Task::stop).collect::<Vec<_>>())).await,
-        );
+        drop(tokio::time::timeout(STOPPING, together::all(ALL, tasks.iter().map(Task::stop))).await);
     }
 }
 

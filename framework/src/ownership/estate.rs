@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-use futures::future::join_all;
-use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::doomed;
@@ -22,6 +20,7 @@ use crate::manifest::Document;
 use crate::names::{HELM_NAMESPACE, KEPT, MANAGED, SIMULATED, WEBHOOKS_OF};
 use crate::recorder::{Logs, Recorder};
 use crate::timeline::{Fields, Object};
+use crate::together::{self, ALL};
 use crate::{Cluster, Result, kinds};
 
 pub(crate) struct Estate {
@@ -128,8 +127,8 @@ impl Estate {
                 read => remover.go_on(read),
             }
         };
-        let reads: Vec<_> = self.journal.objects.values().filter(|it| is_wanted(it)).map(read).collect();
-        let objects: Vec<_> = stream::iter(reads).buffered(AT_ONCE).collect().await;
+        let objects =
+            together::all(AT_ONCE, self.journal.objects.values().filter(|it| is_wanted(it)).map(read)).await;
         objects.into_iter().flatten().filter(|it| self.has_made(it)).collect()
     }
 
@@ -154,7 +153,7 @@ impl Estate {
                 .collect::<Vec<_>>()
         };
         let [mutating, validating] = WEBHOOKS;
-        let lists = join_all([mutating, validating, "APIService"].map(list));
+        let lists = together::all(ALL, [mutating, validating, "APIService"].map(list));
         let is_policy = |entry: &Entry| [POLICIES, BINDINGS].concat().contains(&&*entry.name.kind.name);
         let (lists, mut doomed) = tokio::join!(lists, self.read(remover, is_policy));
         let (had_policies, mut had_registered) = (!doomed.is_empty(), false);
@@ -292,10 +291,7 @@ pub(crate) async fn disarm_dead(cluster: &Cluster, api: &Api) -> Result {
             seats::remove_dead(folder, &name);
         }
     };
-    stream::iter(seats::dead(folder).into_iter().map(disarm).collect::<Vec<_>>())
-        .buffer_unordered(AT_ONCE)
-        .count()
-        .await;
+    together::all(AT_ONCE, seats::dead(folder).into_iter().map(disarm)).await;
     Ok(())
 }
 

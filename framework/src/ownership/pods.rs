@@ -3,14 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use futures::future::join_all;
-
 use super::leftovers::is_held;
 use super::seats;
 use crate::api::{Api, Collection, Removal};
 use crate::names::SIMULATED;
 use crate::recorder::Recorder;
 use crate::timeline::{Fields, Object, POD, Record, Timeline};
+use crate::together::{self, ALL};
 use crate::{Cluster, Context, Result, kinds};
 
 const FEW_PODS: usize = 8;
@@ -123,7 +122,7 @@ async fn kill_stragglers(
             drop(cluster.await_container_end(context, node, id).await);
         }
     };
-    join_all(containers.iter().map(kill).collect::<Vec<_>>()).await;
+    together::all(ALL, containers.iter().map(kill)).await;
     Duration::ZERO
 }
 

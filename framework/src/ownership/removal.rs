@@ -5,8 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures::future::join_all;
-use futures::{StreamExt, stream};
+use futures::FutureExt;
 use tokio::time::Instant;
 
 use super::doomed::{self, Doomed, State};
@@ -19,6 +18,7 @@ use crate::api::{AT_ONCE, Api, Collection, Removal};
 use crate::recorder::{Logs, Recorder};
 use crate::sync::locked;
 use crate::timeline::{Fields, Object, POD};
+use crate::together::{self, ALL};
 use crate::wait::Terms;
 use crate::waiting::{Scope, Subject};
 use crate::writing::delete;
@@ -184,8 +184,8 @@ impl Remover {
         homes.extend(namespaces.iter().map(|it| it.it.name().to_owned()));
         let removals = async {
             tokio::join!(
-                join_all(namespaces.into_iter().map(remove_namespace).collect::<Vec<_>>()),
-                join_all(workloads.into_iter().map(remove_workload).collect::<Vec<_>>()),
+                together::all(ALL, namespaces.into_iter().map(remove_namespace)),
+                together::all(ALL, workloads.into_iter().map(remove_workload)),
                 self.remove(others)
             );
         };
@@ -290,7 +290,7 @@ impl Remover {
         let is_due = |it: &&mut Doomed| {
             it.state == State::Untouched && (order == Order::AllAtOnce || !has_to_wait(&it.it))
         };
-        all(pending.iter_mut().filter(is_due).map(|it| self.delete(it)).collect()).await
+        all_steps(pending.iter_mut().filter(is_due).map(|it| self.delete(it))).await
     }
 
     /// The object as it is now, unless it is gone or stays for another test.
@@ -383,7 +383,7 @@ impl Remover {
             }
             Ok(())
         };
-        all(by_collection.into_iter().map(read).collect()).await
+        all_steps(by_collection.into_iter().map(read)).await
     }
 
     /// Finds what holds a CRD or a namespace from inside, and strips it where that is allowed.
@@ -404,7 +404,7 @@ impl Remover {
             self.strip(abandoned, false).await.and(self.strip(own, true).await)
         };
         let is_due = |it: &&mut Doomed| it.state == State::Deleted && (strips || it.is_overdue(waited));
-        all(pending.iter_mut().filter(is_due).map(free).collect()).await
+        all_steps(pending.iter_mut().filter(is_due).map(free)).await
     }
 
     /// The namespace of another test that has left this object in a CRD that they have shared.
@@ -424,11 +424,13 @@ impl Remover {
                 .extend(stripped.filter(|_| is_reported && it.collection.kind != POD));
             Ok(())
         };
-        all(objects.into_iter().map(strip).collect()).await
+        all_steps(objects.into_iter().map(strip)).await
     }
 }
 
 /// Runs them all, a few at a time, and returns the first error.
-async fn all(steps: Vec<impl Future<Output = Result>>) -> Result {
-    stream::iter(steps).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+fn all_steps<'a>(
+    steps: impl Iterator<Item = impl Future<Output = Result> + Send + 'a>,
+) -> impl Future<Output = Result> {
+    together::all(AT_ONCE, steps).map(Result::from_iter)
 }

@@ -19,7 +19,6 @@ use std::time::{Duration, SystemTime};
 use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
-use tracing::Instrument;
 
 use crate::api::{Api, Collection, Query};
 use crate::sync::locked;
@@ -108,9 +107,7 @@ impl Shared {
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let context = self.api.context.clone();
-        let task = self.secrets.over(task);
-        tokio::spawn(async move { drop(context.bound("the recorder", task).await) }.in_current_span());
+        self.api.context.spawn(Box::pin(self.secrets.over(task)));
     }
 
     pub fn record(self: &Arc<Self>, kind: &Kind, object: Value, via: Via) -> RecordId {

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::Shared;
@@ -12,6 +11,7 @@ use crate::api::{Collection, Query};
 use crate::kinds::{self, Pods};
 use crate::sync::locked;
 use crate::timeline::{EVENT, Kind, Object, POD, Record, RecordId, Timeline};
+use crate::together::{self, ALL};
 use crate::{Context, Result};
 
 impl Shared {
@@ -58,9 +58,7 @@ impl Shared {
         if pods == Pods::Unknown && self.whole {
             return self.catch_up_on_all_pods(context).await;
         }
-        try_join_all(queries.iter().map(|query| self.catch_up(context, query)).collect::<Vec<_>>())
-            .await
-            .map(drop)
+        together::try_all(ALL, queries.iter().map(|query| self.catch_up(context, query))).await.map(drop)
     }
 
     /// Brings every pod of the namespace up to date, and follows their owners from now on.

@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use futures::FutureExt;
 use rstest::rstest;
 
-use super::stream::Stream;
+use super::stream::{Replayed, Stream};
 use crate::kinds::job::{self, JOB};
-use crate::kinds::{Selected, staying_ready};
+use crate::kinds::judging;
 use crate::timeline::{Object, Record};
-use crate::verdict::goal::Goal;
+
 use crate::verdict::{Verdict, lifecycle};
 use crate::{Error, ErrorKind, Result, Stage, kinds, names};
 
@@ -26,7 +27,7 @@ fn expected(name: &str) -> Vec<String> {
     row.unwrap().split('\t').map(str::to_owned).collect()
 }
 
-/// Judges each workload as `kindtest run` does: what is ready must still be so at the end.
+/// Asks each workload for its goal. One that is ready gets the last look at the stream's end, or is held at once.
 fn judge(stream: &Stream, holds: bool) -> Vec<(String, Result<Stage>)> {
     let all = stream.played().timeline;
     let is_own = |record: &&Record| record.controller().is_none_or(|owner| owner["kind"] == "CronJob");
@@ -34,17 +35,13 @@ fn judge(stream: &Stream, holds: bool) -> Vec<(String, Result<Stage>)> {
         let (stage, question) = kinds::goal(workload)?;
         let mut player = stream.player();
         let mut outcome = player.wait(workload, &question.goal, question.judge);
-        if holds && outcome.is_ok() {
-            let hold = Duration::from_secs(30);
-            let begun =
-                staying_ready::begin(&player.timeline, player.timeline.get(workload.id), player.now, hold);
-            let Verdict::Met(stays) = begun else { panic!("it has just been ready") };
-            outcome = player.wait(workload, &Goal::readiness("to stay ready"), |timeline, it, now| {
-                staying_ready::judge(&stays, &Selected::object(timeline, Some(it)), now)
-            });
-        } else if stage == Stage::Ready && outcome.is_ok() {
-            player.play_until(stream.end());
-            outcome = player.wait(workload, &question.goal, question.judge);
+        if stage == Stage::Ready && outcome.is_ok() {
+            if !holds {
+                player.play_until(stream.end());
+            }
+            let hold = holds.then_some(Duration::from_secs(30));
+            outcome =
+                judging::confirm(&mut Replayed(player, workload), hold).now_or_never().unwrap().map(drop);
         }
         Some((workload.label(), outcome.map(|()| stage)))
     };

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::explain::Outcome;
+use crate::kinds::judging::Asked;
 use crate::kinds::{self, Selected};
 use crate::timeline::{Fields, Kind, LogEnd, Record, Timeline, Via};
 use crate::verdict::decision::{Decision, Step};
@@ -165,5 +166,25 @@ impl Player {
             Some(Answer::Stuck(obstacle)) => outcome.stuck(&obstacle),
             _ => outcome.timed_out(),
         }
+    }
+}
+
+/// One workload of a stream that is being played.
+pub struct Replayed<'a>(pub Player, pub &'a Record);
+
+impl Asked for Replayed<'_> {
+    async fn ask<T: Send>(
+        &mut self,
+        goal: Goal,
+        mut judge: impl FnMut(&Timeline, &Record, Duration) -> Verdict<T> + Send,
+    ) -> Result<T> {
+        let mut value = None;
+        self.0
+            .wait(self.1, &goal, |timeline, it, now| judge(timeline, it, now).map(|met| value = Some(met)))?;
+        Ok(value.unwrap())
+    }
+
+    async fn flush_pods(&mut self) -> Result {
+        Ok(())
     }
 }

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
-use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::Patch;
 use serde_json::{Value, json};
@@ -15,6 +13,7 @@ use super::state::{Command, Message, Node, Simulation};
 use crate::api::{AT_ONCE, Api, Call, Collection, Removal};
 use crate::sync::locked;
 use crate::timeline::{Fields, Object, POD, Record, Timeline};
+use crate::together::{self, ALL};
 use crate::{Context, Error, ErrorKind, Result};
 
 /// Kubernetes gives a node up after 40 s without a sign of life.
@@ -71,11 +70,7 @@ impl Simulation {
             };
             Ok(name)
         };
-        let names = futures::stream::iter(first..first + wanted.count)
-            .map(create)
-            .buffered(AT_ONCE)
-            .try_collect()
-            .await?;
+        let names = together::try_all(AT_ONCE, (first..first + wanted.count).map(create)).await?;
         let default = locked(&self.nodes).default.take();
         if let Some(name) = default {
             self.recorder.catch_up(context, &Collection::of("Pod", namespace).all()).await?;
@@ -111,8 +106,8 @@ impl Simulation {
                 let alive = nodes.by_name.iter().filter(|(_, node)| !node.is_lost && !node.uid.is_empty());
                 alive.map(|(name, node)| (name.clone(), node.uid.clone())).collect()
             };
-            let renewals = futures::stream::iter(alive).map(renew).buffer_unordered(AT_ONCE);
-            if let Err(error) = renewals.try_collect::<()>().await.and(self.repair_nodes().await) {
+            let renewed = together::try_all(AT_ONCE, alive.into_iter().map(renew)).await;
+            if let Err(error) = renewed.and(self.repair_nodes().await) {
                 self.fault(format!("a simulated node could not be kept alive: {}", error.headline()));
             }
         }
@@ -161,7 +156,7 @@ impl Simulation {
                     replies.push(answer);
                 }
             }
-            context.bound("the node's pods to turn unready", join_all(replies)).await?;
+            context.bound("the node's pods to turn unready", together::all(ALL, replies)).await?;
         }
         set_unreachable(&api, name, is_lost).await?;
         self.wake_players();

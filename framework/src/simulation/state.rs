@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 
 use tokio::sync::{Semaphore, mpsc, oneshot};
-use tracing::Instrument;
 
 use super::adapting::Adaptation;
 use super::assumptions::Assumptions;
@@ -148,8 +147,7 @@ impl Simulation {
     }
 
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let (context, task) = (self.api.context.clone(), self.recorder.secrets.over(task));
-        tokio::spawn(async move { drop(context.bound("the simulation", task).await) }.in_current_span());
+        self.api.context.spawn(Box::pin(self.recorder.secrets.over(task)));
     }
 
     pub(super) fn fault(&self, what: String) {

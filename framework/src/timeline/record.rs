@@ -179,6 +179,11 @@ impl Record {
         self.first(Stage::Completed).or_else(|| self.first(Stage::Failed))
     }
 
+    /// Whether its deletion, if any, began only after that end.
+    pub fn was_undeleted_at(&self, end: Moment) -> bool {
+        self.terminating.is_none_or(|deletion| end.version < deletion.version)
+    }
+
     /// The moment of its first recorded state.
     pub fn appeared(&self) -> Moment {
         self.history[0].moment

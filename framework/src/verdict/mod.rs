@@ -102,9 +102,9 @@ impl<T> Verdict<T> {
 
     /// An object that is gone can settle nothing that is still open.
     pub fn unless_deleted(self, timeline: &Timeline, record: &Record) -> Self {
-        match (self, deletion::ending(timeline, record)) {
-            (Self::Pending | Self::PendingUntil(_), Some((kind, happened))) => Self::never(kind, happened),
-            (verdict, _) => verdict,
+        match deletion::ending(timeline, record) {
+            Some((kind, happened)) if self.is_pending() => Self::never(kind, happened),
+            _ => self,
         }
     }
 }

@@ -98,7 +98,5 @@ impl Stays {
 
 /// A pod that is deleted gets a final phase too, so only one that came before the deletion counts as an end.
 fn was_cut_short(record: &Record) -> bool {
-    let has_ended_first =
-        record.finished().is_some_and(|end| record.terminating.is_none_or(|it| end.version < it.version));
-    !record.exists() && !has_ended_first
+    !record.exists() && !record.finished().is_some_and(|end| record.was_undeleted_at(end))
 }

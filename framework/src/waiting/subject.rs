@@ -20,6 +20,7 @@ pub(crate) struct Subject {
     pub scope: Scope,
     pub kind: Kind,
     pub target: Target,
+    pub filter: Filter,
     source: OnceCell<Source>,
     /// Once it has seen an object, a handle stays with that UID.
     binding: OnceLock<RecordId>,
@@ -27,21 +28,50 @@ pub(crate) struct Subject {
     pub(crate) has_all_attempts: AtomicBool,
 }
 
+#[derive(Clone)]
 pub(crate) enum Target {
     Named(String),
     /// A pod whose name passes to its successor.
     Replica(String),
     /// The next object to have that one's name.
     Successor(Arc<Subject>),
-    /// Objects of any kind with these labels, and perhaps with an owner of that name and UID.
-    Filtered(Labels, Option<(String, String)>),
-    Labelled(Labels),
+    /// Every object of the kind.
+    All,
     PodsOf(Arc<Subject>),
     /// The pods that an object owns directly, where only its name and UID are known.
     OwnedBy {
         name: String,
         uid: String,
     },
+}
+
+/// Which of its target's objects a selection keeps.
+#[derive(Clone, Default)]
+pub(crate) struct Filter {
+    pub labels: Labels,
+    /// The name and UID of a direct owner.
+    pub owner: Option<(String, String)>,
+}
+
+impl Filter {
+    pub fn labelled(labels: Labels) -> Self {
+        Self { labels, owner: None }
+    }
+
+    fn keeps(&self, object: &Record) -> bool {
+        // `delete` orphans a workload's pods before it deletes them.
+        let was_owned = |uid| object.terminating.is_some() && object.owners.iter().any(|it| it.uid == uid);
+        object.has_labels(self.labels.iter())
+            && self.owner.as_ref().is_none_or(|(_, uid)| object.is_owned_by(uid) || was_owned(uid.as_str()))
+    }
+
+    /// Such as ` labelled app=web of web-1`.
+    fn describe(&self) -> String {
+        let terms: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let labelled = (!terms.is_empty()).then(|| format!(" labelled {}", terms.join(",")));
+        let of = self.owner.as_ref().map(|(name, _)| crate::text::name(" of", name));
+        labelled.unwrap_or_default() + &of.unwrap_or_default()
+    }
 }
 
 /// Where a subject lives, and who records it.
@@ -53,8 +83,12 @@ pub(crate) struct Source {
 
 impl Subject {
     pub fn new(scope: Scope, kind: Kind, target: Target) -> Arc<Self> {
-        let (source, binding) = (OnceCell::new(), OnceLock::new());
-        Arc::new(Self { scope, kind, target, source, binding, has_all_attempts: AtomicBool::new(false) })
+        Self::filtered(scope, kind, target, Filter::default())
+    }
+
+    pub fn filtered(scope: Scope, kind: Kind, target: Target, filter: Filter) -> Arc<Self> {
+        let (source, binding, has_all_attempts) = (OnceCell::new(), OnceLock::new(), AtomicBool::new(false));
+        Arc::new(Self { scope, kind, target, filter, source, binding, has_all_attempts })
     }
 
     pub fn named(scope: Scope, kind: Kind, name: &str) -> Arc<Self> {
@@ -76,7 +110,7 @@ impl Subject {
 
     /// Pods in the recording of another subject, so that one question can be about both.
     pub fn pods_beside(scope: &Scope, recorder: &Arc<Recorder>, labels: Labels) -> Arc<Self> {
-        let subject = Self::new(scope.clone(), POD.clone(), Target::Labelled(labels));
+        let subject = Self::filtered(scope.clone(), POD.clone(), Target::All, Filter::labelled(labels));
         drop(subject.source.set(Source {
             collection: Collection::of("Pod", &recorder.namespace),
             recorder: recorder.clone(),
@@ -98,7 +132,7 @@ impl Subject {
     }
 
     /// Makes the error about this, unless it is about something already, and keeps this for the report.
-    fn blame(&self, error: Error) -> Error {
+    pub fn blame(&self, error: Error) -> Error {
         if let Some((test, Source { recorder, .. })) = self.scope.test.as_ref().zip(self.known_source()) {
             let mut others = crate::sync::locked(&test.other_recorders);
             if !others.iter().chain([&test.recorder]).any(|known| Arc::ptr_eq(known, recorder)) {
@@ -108,12 +142,15 @@ impl Subject {
         error.about(self.uid().map(Topic::Object))
     }
 
-    /// That of the object, or of a selection's owner or else its first pod. This binds no name.
+    /// That of the object, or of a selection's owner or else its first object. This binds no name.
     pub fn uid(&self) -> Option<String> {
         let timeline = self.known_source()?.recorder.timeline();
         match &self.target {
             Target::OwnedBy { uid, .. } => Some(uid.clone()),
-            Target::Labelled(_) => self.select(&timeline).undeleted().first().map(|it| it.uid.clone()),
+            Target::All => {
+                let selected = self.select(&timeline);
+                selected.workload.or_else(|| selected.undeleted().first().copied()).map(|it| it.uid.clone())
+            }
             _ => self.root().bound().map(|id| timeline.get(id).uid.clone()),
         }
     }
@@ -140,28 +177,15 @@ impl Subject {
     }
 
     pub fn label(&self) -> String {
-        match &self.target {
+        let target = match &self.target {
             Target::Named(name) | Target::Replica(name) => self.kind.label(name),
             Target::Successor(earlier) => format!("the successor of {}", earlier.label()),
-            Target::Filtered(labels, owner) => {
-                let terms: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-                let labelled = (!terms.is_empty()).then(|| format!(" labelled {}", terms.join(",")));
-                let of = owner.as_ref().map(|(name, _)| crate::text::name(" of", name));
-                format!(
-                    "the {} objects{}{}",
-                    self.kind.name,
-                    labelled.unwrap_or_default(),
-                    of.unwrap_or_default()
-                )
-            }
+            Target::All if self.kind == POD => "the pods".to_owned(),
+            Target::All => format!("the {} objects", self.kind.name),
             Target::PodsOf(owner) => format!("the pods of {}", owner.label()),
             Target::OwnedBy { name, .. } => crate::text::name("the pods of", name),
-            Target::Labelled(labels) if labels.is_empty() => "the pods".to_owned(),
-            Target::Labelled(labels) => {
-                let terms: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-                format!("the pods labelled {}", terms.join(","))
-            }
-        }
+        };
+        target + &self.filter.describe()
     }
 
     /// A workload's pods are recorded along with the workload.
@@ -176,10 +200,9 @@ impl Subject {
         match &self.target {
             Target::Named(name) | Target::Replica(name) => collection.clone().all().named(name),
             Target::Successor(earlier) => earlier.query(collection),
-            Target::Labelled(labels) | Target::Filtered(labels, _) => {
-                collection.clone().all().labelled(labels.clone())
+            Target::All | Target::PodsOf(_) | Target::OwnedBy { .. } => {
+                collection.clone().all().labelled(self.filter.labels.clone())
             }
-            Target::PodsOf(_) | Target::OwnedBy { .. } => collection.clone().all(),
         }
     }
 
@@ -189,11 +212,12 @@ impl Subject {
 
     /// Finds its collection and recorder, without starting to watch.
     pub async fn locate(&self, context: &Context) -> Result<&Source> {
+        check_labels(&self.filter.labels)?;
         let Self { scope, kind, target, source, .. } = self.root();
         let locate = async || {
             match target {
                 Target::Successor(earlier) => return earlier.located(context).await,
-                Target::Labelled(labels) | Target::Filtered(labels, _) => check_labels(labels)?,
+
                 Target::OwnedBy { name, uid } if uid.is_empty() => {
                     let error = Error::new(ErrorKind::Usage, format!("the owner {name} has no UID"));
                     return Err(error.advise("pass the object as the server returned it"));
@@ -242,7 +266,8 @@ impl Subject {
         let recorder = &self.source(context).await?.recorder;
         let id = self.root().record(&recorder.timeline()).map(|record| record.id);
         let (outcome, is_optional) = match (&self.target, id) {
-            (Target::OwnedBy { .. } | Target::Filtered(_, Some(_)), _) => {
+            (Target::OwnedBy { .. }, _) => (recorder.catch_up_on_owners(context).await, true),
+            (Target::All, _) if self.filter.owner.is_some() => {
                 (recorder.catch_up_on_owners(context).await, true)
             }
             (Target::PodsOf(owner), _) if !kinds::is_workload(&owner.kind) => {
@@ -286,27 +311,16 @@ impl Subject {
 
     pub fn select<'a>(&self, timeline: &'a Timeline) -> Selected<'a> {
         let selection = |records, workload| Selected { timeline, records, workload, is_selection: true };
-        match &self.target {
-            Target::Filtered(labels, owner) => {
-                let is_owned = |it: &Record| {
-                    owner.as_ref().is_none_or(|(_, uid)| {
-                        it.is_owned_by(uid) || (!it.exists() && it.owners.iter().any(|it| it.uid == *uid))
-                    })
-                };
-                let records =
-                    timeline.of_kind(&self.kind).filter(|it| it.has_labels(labels.iter()) && is_owned(it));
-                selection(
-                    records.collect(),
-                    owner.as_ref().and_then(|(name, uid)| timeline.with_uid(name, uid)),
-                )
+        let mut selected = match &self.target {
+            Target::All => {
+                let owner = self.filter.owner.as_ref().and_then(|(name, uid)| timeline.with_uid(name, uid));
+                selection(timeline.of_kind(&self.kind).collect(), owner)
             }
             Target::Named(_) | Target::Replica(_) | Target::Successor(_) => {
                 Selected::object(timeline, self.record(timeline))
             }
             Target::PodsOf(owner) => Selected::pods_of(timeline, owner.record(timeline)),
-            Target::Labelled(labels) => {
-                selection(timeline.of_kind(&POD).filter(|pod| pod.has_labels(labels.iter())).collect(), None)
-            }
+
             Target::OwnedBy { name, uid } => {
                 let is_owned =
                     |it: &&Record| it.kind == POD && (it.is_owned_by(uid) || it.terminating.is_some());
@@ -314,6 +328,8 @@ impl Subject {
                     timeline.with_uid(name, uid).filter(|owner| kinds::pods(owner) == kinds::Pods::Direct);
                 selection(timeline.dependents(uid).filter(is_owned).collect(), owner)
             }
-        }
+        };
+        selected.records.retain(|it| self.filter.keeps(it));
+        selected
     }
 }

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
@@ -66,10 +67,10 @@ impl Proxy {
             let mut connections = JoinSet::new();
             while let Ok((socket, _)) = listener.accept().await {
                 while connections.try_join_next().is_some() {}
-                connections.spawn(proxy.clone().serve(life.clone(), prefix.clone(), socket));
+                connections.spawn(proxy.clone().serve(life.clone(), prefix.clone(), socket).boxed());
             }
         };
-        Ok(Door { kubeconfig, _serving: AbortOnDropHandle::new(tokio::spawn(serve)) })
+        Ok(Door { kubeconfig, _serving: AbortOnDropHandle::new(tokio::spawn(serve.boxed())) })
     }
 
     async fn serve(self: Arc<Self>, life: Arc<Life>, prefix: Arc<str>, socket: TcpStream) {
@@ -110,7 +111,7 @@ impl Proxy {
                 let (one, other) = tokio::try_join!(operators_end, servers_end).ok()?;
                 tokio::io::copy_bidirectional(&mut TokioIo::new(one), &mut TokioIo::new(other)).await.ok()
             };
-            tokio::spawn(life.ended.clone().run_until_cancelled_owned(tunnel));
+            tokio::spawn(life.ended.clone().run_until_cancelled_owned(tunnel).map(drop).boxed());
         }
         Ok(reply)
     }

@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::operation::Helm;
@@ -13,6 +12,7 @@ use crate::kinds::operators::{self, Origin};
 use crate::manifest::Document;
 use crate::ownership::Owner;
 use crate::timeline::Object;
+use crate::together::{self, ALL};
 use crate::tools::LocalChart;
 use crate::wait::Terms;
 use crate::waiting::Scope;
@@ -97,5 +97,5 @@ async fn are_there(api: &Api, objects: &[Document]) -> Result<bool> {
     };
     let lasting =
         objects.iter().filter(|it| !kinds::rules(&it.kind()).possible_stages().contains(&Stage::Completed));
-    Ok(try_join_all(lasting.map(is_there).collect::<Vec<_>>()).await?.into_iter().all(|it| it))
+    Ok(together::try_all(ALL, lasting.map(is_there)).await?.into_iter().all(|it| it))
 }

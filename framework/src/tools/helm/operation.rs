@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::FutureExt;
-use futures::future::{join_all, try_join_all};
 
 use super::watch::{Trouble, Watch};
 use super::{Hook, delay, unfinished};
 use crate::managers::reach_together;
 use crate::manifest::Document;
 use crate::timeline::Object;
+use crate::together::{self, ALL};
 use crate::tools::{Program, Toolbox};
 use crate::wait::Terms;
 use crate::waiting::GATHERING;
@@ -96,9 +96,7 @@ impl Helm {
         let hooks = self.get(&terms.context, "hooks").await?;
         self.watched(terms, Change::new("uninstall", &hooks)).await?;
         let existed = workloads.iter().filter(|workload| workload.bound().is_some());
-        try_join_all(existed.map(|workload| delete::gone(workload, terms)).collect::<Vec<_>>())
-            .await
-            .map(drop)
+        together::try_all(ALL, existed.map(|workload| delete::gone(workload, terms))).await.map(drop)
     }
 
     /// Runs a command that changes the release, and stops it as soon as a workload cannot reach its goal.
@@ -142,8 +140,8 @@ impl Helm {
         }
         let error = match ended {
             Ok(output) if output.exit_code() == 0 => {
-                let checks: Vec<_> = watches.iter().map(|it| it.check_hooks(hooks.as_deref())).collect();
-                let checked = try_join_all(checks).await.and_then(|_| {
+                let checks = watches.iter().map(|it| it.check_hooks(hooks.as_deref()));
+                let checked = together::try_all(ALL, checks).await.and_then(|_| {
                     let due = hooks.as_deref().filter(|_| runs_hooks).unwrap_or_default();
                     watches.iter().try_for_each(|it| it.check_that_hooks_ran(verb, due))
                 });
@@ -156,7 +154,7 @@ impl Helm {
                 let has_given_up =
                     ["not ready", "progress deadline"].iter().any(|sign| output.stderr().contains(sign));
                 let culprits = watches.iter().map(|it| it.culprit(hooks.as_deref(), has_given_up));
-                match join_all(culprits.collect::<Vec<_>>()).await.into_iter().flatten().next() {
+                match together::all(ALL, culprits).await.into_iter().flatten().next() {
                     Some(error) => error,
                     None => {
                         return Err(helm

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, try_join_all};
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
@@ -17,6 +17,7 @@ use crate::names::HELM_NAMESPACE;
 use crate::recorder::Recorder;
 use crate::sync::locked;
 use crate::timeline::{Fields, Object, Record, RecordId, Timeline};
+use crate::together::{self, ALL};
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::wait::Terms;
@@ -312,5 +313,5 @@ async fn catch_up(recorder: &Recorder, context: &Context, queries: &[Query]) -> 
         Err(error) if error.kind() == ErrorKind::Forbidden => Ok(()),
         outcome => outcome,
     };
-    try_join_all(queries.iter().map(catch_up).collect::<Vec<_>>()).await.map(drop)
+    together::try_all(ALL, queries.iter().map(catch_up)).await.map(drop)
 }

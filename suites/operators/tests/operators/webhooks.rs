@@ -258,3 +258,20 @@ async fn a_policy_is_in_force_though_its_canary_is_forbidden(
     proxy.heal();
     assert_in_force(&limited).await
 }
+
+#[tokio::test]
+#[tracing_test::traced_test]
+async fn a_call_that_does_nothing_warns_once() -> kindtest::Result {
+    let ns = TestNamespace::builder().simulated().create().await?;
+    let applied = ns.apply(config_map("settings")).await?;
+    for _ in 0..2 {
+        drop(Webhook::conversion("gadgets.example.com", |it, _| Ok(it)).operations([Operation::Delete]));
+        assert!(applied.trigger_cronjobs().await?.all().is_empty());
+    }
+    logs_assert(|lines: &[&str]| {
+        let count = |text| lines.iter().filter(|line| line.contains(text)).count();
+        let counts = ["`operations` does nothing", "has no CronJob to trigger"].map(count);
+        if counts == [1, 1] { Ok(()) } else { Err(format!("{counts:?}")) }
+    });
+    Ok(())
+}

@@ -69,6 +69,31 @@ async fn both_selections_of_pods_have_the_same_waits(ns: TestNamespace) -> kindt
 
 #[rstest]
 #[tokio::test]
+async fn any_selection_of_pods_is_narrowed_by_labels_and_by_owner(sim: TestNamespace) -> kindtest::Result {
+    let index = |index| [("batch.kubernetes.io/job-completion-index", index)];
+    sim.script(index("0"), PodScript::new().exit(0));
+    sim.script(index("1"), PodScript::new().exit(3));
+    let create = |name| sim.jobs().create(JobBuilder::new(name).indexed(2).parallelism(1));
+    let (job, other) = (create("job").await?, create("other").await?);
+    job.failed().await?;
+    other.failed().await?;
+
+    assert_eq!(sim.pods().all().labelled(index("0")).list().await?.len(), 2);
+    let by_object = sim.pods().owned_by(&other.object().await?);
+    for pods in [job.pods(), sim.pods().all().owned_by(&job), by_object.owned_by(&job)] {
+        let first = pods.labelled(index("0")).count(1).await?.remove(0);
+        assert!(first.name().starts_with("job-0-"), "{first:?}");
+        pods.labelled(index("1")).failed().await?;
+        assert_eq!(pods.labelled(index("1")).succeeded().await.unwrap_err().kind(), ErrorKind::Failed);
+        let error = pods.labelled(index("2")).succeeded().await.unwrap_err();
+        assert_says(&error, &["job-completion-index=2"]);
+        assert_eq!(pods.labelled([("a b", "")]).absent().await.unwrap_err().kind(), ErrorKind::Usage);
+    }
+    job.pods().owned_by(&other).absent().await
+}
+
+#[rstest]
+#[tokio::test]
 async fn a_jobs_pods_do_not_match_while_more_are_to_come(ns: TestNamespace) -> kindtest::Result {
     let job = JobBuilder::new("job").indexed(2).parallelism(1).shell("exit $JOB_COMPLETION_INDEX");
     let (job, done) = (ns.jobs().create(job).await?, "status: {phase: Succeeded}");

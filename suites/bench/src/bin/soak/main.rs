@@ -157,7 +157,9 @@ fn soak(total: u64, seed: u64) -> ExitCode {
     let cluster = block_on(false, Cluster::shared().into_future()).unwrap();
     let sweep = |sweep| block_on(false, cluster.sweep(sweep).into_future());
     sweep(Sweep::default().force()).unwrap();
-    let before = inventory::objects(&cluster);
+    let mut before = inventory::objects(&cluster);
+    // A new cluster's proving pod has been deleted, and is about to go.
+    before.remove("Pod kube-system/kindtest-probe");
     assert!(before.contains("Namespace /default"), "{before:?}");
     // First, since it looks at the most memory that this process has ever held.
     println!("{}", block_on(false, flood::run()).unwrap());

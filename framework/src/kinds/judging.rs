@@ -1,0 +1,62 @@
+//! The questions by which a workload of any kind is judged, and their order.
+
+use std::time::Duration;
+
+use super::{Selected, rules};
+use crate::text::seconds;
+use crate::timeline::{Record, Timeline};
+use crate::verdict::Verdict;
+use crate::verdict::goal::Goal;
+use crate::verdict::steadiness::StaysReady;
+use crate::{ErrorKind, Result};
+
+/// Where the questions about one workload are answered: on a cluster, or in a recorded stream.
+pub(crate) trait Asked {
+    /// Waits until `judge` has an answer. Any but yes is an error.
+    fn ask<T: Send>(
+        &mut self,
+        goal: Goal,
+        judge: impl FnMut(&Timeline, &Record, Duration) -> Verdict<T> + Send,
+    ) -> impl Future<Output = Result<T>> + Send;
+
+    /// Returns once every change of a pod until now has been recorded.
+    fn flush_pods(&mut self) -> impl Future<Output = Result> + Send;
+}
+
+/// The last look that `kindtest run` takes at a workload which has been ready. Returns what to say of it.
+pub(crate) async fn confirm(asked: &mut impl Asked, hold: Option<Duration>) -> Result<&'static str> {
+    let goal = |_: &Timeline, it: &Record, _| Verdict::on(super::goal(it));
+    let (_, question) = asked.ask(Goal::past("to be created").unreported(), goal).await?;
+    let has_no_replicas = |timeline: &Timeline, it: &Record, now| {
+        (question.judge)(timeline, it, now).map(|()| it.latest["spec"]["replicas"] == 0)
+    };
+    match (asked.ask(question.goal, has_no_replicas).await?, hold) {
+        (true, _) => Ok("has no replicas, so no pod ran; it is ready"),
+        (false, None) => Ok("is ready"),
+        (false, Some(hold)) => stay_ready(asked, hold).await.map(|()| "has stayed ready"),
+    }
+}
+
+pub(crate) async fn stay_ready(asked: &mut impl Asked, duration: Duration) -> Result {
+    let begin = |timeline: &Timeline, workload: &Record, now| {
+        let rules = rules(&workload.kind);
+        let pods = rules.current_pods(timeline, workload, rules.pods_are().active(timeline, workload));
+        rules.readiness(timeline, workload, now).map(|()| StaysReady::begin(timeline, &pods, now, duration))
+    };
+    let stays = asked.ask(Goal::readiness("to be ready").unreported(), begin).await?;
+    let goal = Goal::readiness(&format!("to stay ready for {}", seconds(duration)));
+    let judge = |timeline: &Timeline, workload: &Record, now| has_stayed(&stays, timeline, workload, now);
+    asked.ask(goal.clone(), judge).await?;
+    asked.flush_pods().await?;
+    asked.ask(goal.unreported(), judge).await
+}
+
+fn has_stayed(stays: &StaysReady, timeline: &Timeline, workload: &Record, now: Duration) -> Verdict {
+    match stays.judge(timeline, &Selected::object(timeline, Some(workload)).pods(), now) {
+        never @ Verdict::Never(..) => never,
+        _ if workload.terminating.is_some() => Verdict::never(ErrorKind::Mismatch, "was deleted"),
+        // It may have been scaled meanwhile, and then the new pods must get ready too.
+        Verdict::Met(()) => rules(&workload.kind).readiness(timeline, workload, now),
+        pending => pending,
+    }
+}
