@@ -4,7 +4,7 @@
 //! type, so they are compiled once, which a user's clean build feels.
 
 use futures::future::BoxFuture;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use crate::Result;
 
@@ -20,7 +20,7 @@ pub(crate) fn all<'a, T: Send + 'a>(
     for future in work {
         boxed.push(Box::pin(async { Ok(future.await) }));
     }
-    infallible(at_once, boxed)
+    Box::pin(gather(at_once, boxed).map(Result::unwrap_or_default))
 }
 
 /// As `all`, but the first error to occur ends the rest.
@@ -33,13 +33,6 @@ pub(crate) fn try_all<'a, T: Send + 'a>(
         boxed.push(Box::pin(future));
     }
     Box::pin(gather(at_once, boxed))
-}
-
-fn infallible<'a, T: Send + 'a>(
-    at_once: usize,
-    work: Vec<BoxFuture<'a, Result<T>>>,
-) -> BoxFuture<'a, Vec<T>> {
-    Box::pin(async move { gather(at_once, work).await.unwrap_or_default() })
 }
 
 async fn gather<T: Send>(at_once: usize, work: Vec<BoxFuture<'_, Result<T>>>) -> Result<Vec<T>> {

@@ -30,8 +30,8 @@ pub struct Judge<'a> {
     activity: RefCell<Activity>,
     verdicts: RefCell<Vec<Verdict>>,
     pub(super) not_judged: RefCell<Vec<NotJudged>>,
-    /// Those that have become ready, and when the wait for each began. They are judged again at the end.
-    pub(super) ready: RefCell<Vec<(Workload, Instant)>>,
+    /// They are judged again at the end.
+    pub(super) ready: RefCell<Vec<Ready>>,
     /// The objects whose turn has not come yet.
     unreached: RefCell<Vec<Object>>,
     has_judged: Cell<bool>,
@@ -47,6 +47,12 @@ enum Role {
     Whole,
     /// The crash test itself waits for the operator to settle.
     Round,
+}
+
+pub(super) struct Ready {
+    pub workload: Workload,
+    awaited_from: Instant,
+    since: Instant,
 }
 
 /// A step has failed, and has its verdict. No later step is run.
@@ -325,7 +331,11 @@ impl<'a> Judge<'a> {
         let await_goal = async |workload: Workload| {
             let began = self.begin(&workload);
             match self.options.limits.on(workload.reached_goal()).await {
-                Ok(Stage::Ready) => self.ready.borrow_mut().push((workload, began)),
+                Ok(Stage::Ready) => self.ready.borrow_mut().push(Ready {
+                    workload,
+                    awaited_from: began,
+                    since: Instant::now(),
+                }),
                 outcome => return self.conclude(&workload, began, outcome.map(|_| success(&workload))),
             }
             Ok(())
@@ -336,9 +346,10 @@ impl<'a> Judge<'a> {
     /// What became ready and has broken again by the end has not passed.
     async fn judge_again(&self) {
         let (Run { limits, hold, .. }, ready) = (self.options, self.ready.take());
-        let judge = async |(workload, began): &(Workload, Instant)| {
-            let outcome = limits.allowing(hold.unwrap_or_default()).on(workload.confirmed_ready(*hold)).await;
-            drop(self.conclude(workload, *began, outcome));
+        let judge = async |Ready { workload, awaited_from, since }: &Ready| {
+            let confirmed = workload.confirmed_ready(*since, *hold);
+            let outcome = limits.allowing(hold.unwrap_or_default()).on(confirmed).await;
+            drop(self.conclude(workload, *awaited_from, outcome));
         };
         join_all(ready.iter().map(judge)).await;
     }

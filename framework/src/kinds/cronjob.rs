@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use super::job::JOB;
+use super::other::Other;
 use super::{Deletion, Entry, Labels, Pods, Rules};
 use crate::timeline::{Event, Fields, Kind, Object, Record, Stage, Timeline};
+use crate::verdict::goal::Aim;
 use crate::verdict::pending::Cause;
 
 pub(crate) static CRONJOB: Kind = Kind::known("batch/v1", "CronJob");
@@ -42,6 +44,10 @@ impl Rules for CronJob {
         Some(
             json!({"apiVersion": JOB.api_version, "kind": JOB.name, "metadata": metadata, "spec": template["spec"]}),
         )
+    }
+
+    fn wants_more_pods(&self, timeline: &Timeline, cronjob: &Record, aim: Aim) -> bool {
+        Other.wants_more_pods(timeline, cronjob, aim)
     }
 
     fn why_pending(&self, _: &Timeline, cronjob: &Record) -> Option<Cause> {

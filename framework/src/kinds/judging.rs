@@ -23,8 +23,12 @@ pub(crate) trait Asked {
     fn flush_pods(&mut self) -> impl Future<Output = Result> + Send;
 }
 
-/// The last look that `kindtest run` takes at a workload which has been ready. Returns what to say of it.
-pub(crate) async fn confirm(asked: &mut impl Asked, hold: Option<Duration>) -> Result<&'static str> {
+/// The last look that `kindtest run` takes at a workload which became ready at `ready_at`. Returns what to say of it.
+pub(crate) async fn confirm(
+    asked: &mut impl Asked,
+    ready_at: Duration,
+    hold: Option<Duration>,
+) -> Result<&'static str> {
     let goal = |_: &Timeline, it: &Record, _| Verdict::on(super::goal(it));
     let (_, question) = asked.ask(Goal::past("to be created").unreported(), goal).await?;
     let has_no_replicas = |timeline: &Timeline, it: &Record, now| {
@@ -33,15 +37,22 @@ pub(crate) async fn confirm(asked: &mut impl Asked, hold: Option<Duration>) -> R
     match (asked.ask(question.goal, has_no_replicas).await?, hold) {
         (true, _) => Ok("has no replicas, so no pod ran; it is ready"),
         (false, None) => Ok("is ready"),
-        (false, Some(hold)) => stay_ready(asked, hold).await.map(|()| "has stayed ready"),
+        (false, Some(hold)) => stay_ready(asked, Some(ready_at), hold).await.map(|()| "has stayed ready"),
     }
 }
 
-pub(crate) async fn stay_ready(asked: &mut impl Asked, duration: Duration) -> Result {
+/// It must stay ready for `duration` from now on, and must have been so ever since `ready_at`.
+pub(crate) async fn stay_ready(
+    asked: &mut impl Asked,
+    ready_at: Option<Duration>,
+    duration: Duration,
+) -> Result {
     let begin = |timeline: &Timeline, workload: &Record, now| {
         let rules = rules(&workload.kind);
         let pods = rules.current_pods(timeline, workload, rules.pods_are().active(timeline, workload));
-        rules.readiness(timeline, workload, now).map(|()| StaysReady::begin(timeline, &pods, now, duration))
+        let stays =
+            StaysReady::begin(timeline, &pods, now, duration).reaching_back_to(ready_at.unwrap_or(now));
+        rules.readiness(timeline, workload, now).map(|()| stays)
     };
     let stays = asked.ask(Goal::readiness("to be ready").unreported(), begin).await?;
     let goal = Goal::readiness(&format!("to stay ready for {}", seconds(duration)));

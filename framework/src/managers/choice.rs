@@ -8,7 +8,7 @@ use crate::verdict::goal::Goal;
 use crate::wait::Terms;
 use crate::waiting::subject::{Filter, Target};
 use crate::waiting::{Subject, Waiter};
-use crate::{Result, Wait};
+use crate::{Error, ErrorKind, Result, Wait};
 
 /// A selection's subject, and an owner to narrow it by, whose UID is not known until it exists.
 #[derive(Clone)]
@@ -44,6 +44,12 @@ impl Choice {
 
     async fn with_owner(&self, terms: &Terms) -> Result<Arc<Subject>> {
         let Some(owner) = &self.owner else { return Ok(self.subject.clone()) };
+        let home = &owner.locate(&terms.context).await?.collection.namespace;
+        if let Some(home) = home.as_ref().filter(|it| **it != self.subject.scope.namespace) {
+            let headline =
+                format!("{} is in namespace {home}, and can own nothing outside it", owner.label());
+            return Err(Error::new(ErrorKind::Usage, headline));
+        }
         let read = |_: &Timeline, it: &Record, _| Verdict::Met((it.name.clone(), it.uid.clone()));
         let owner =
             Waiter::new(owner, terms, Goal::past("to be created").unreported()).on_object(read).await?;

@@ -1,7 +1,7 @@
 //! Each workload's own goal, for callers that do not know its kind.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::DynamicObject;
@@ -94,12 +94,17 @@ impl Handle<DynamicObject> {
         self.wait(async |subject, terms| reach(&subject, &terms).await)
     }
 
-    /// Checks that what has been ready still is, and stays so for `hold`. Returns what to say of it. For the CLI.
+    /// Checks that what became ready at that time still is. With `hold`, it must have been so ever since, and
+    /// must stay so for that long. Returns what to say of it. For the CLI.
     #[doc(hidden)]
     #[track_caller]
-    pub fn confirmed_ready(&self, hold: Option<Duration>) -> Wait<&'static str> {
-        self.wait(async move |subject, terms| judging::confirm(&mut OnCluster(&subject, &terms), hold).await)
-            .allowing(hold.unwrap_or_default())
+    pub fn confirmed_ready(&self, ready_at: Instant, hold: Option<Duration>) -> Wait<&'static str> {
+        let wait = self.wait(async move |subject, terms| {
+            let ready_at =
+                subject.source(&terms.context).await?.recorder.now().saturating_sub(ready_at.elapsed());
+            judging::confirm(&mut OnCluster(&subject, &terms), ready_at, hold).await
+        });
+        wait.allowing(hold.unwrap_or_default())
     }
 
     /// Waits for a Job or a pod as Helm does for a hook. For the CLI.
@@ -175,7 +180,7 @@ pub(super) fn stays_ready(subject: &Arc<Subject>, duration: Duration) -> Wait {
                 format!("{} is of a kind that is never ready", subject.label()),
             ));
         }
-        judging::stay_ready(&mut OnCluster(&subject, &terms), duration).await
+        judging::stay_ready(&mut OnCluster(&subject, &terms), None, duration).await
     });
     wait.allowing(duration)
 }

@@ -8,7 +8,7 @@ use super::choice::Choice;
 use super::expectation::{self, Expectation};
 use super::handle::Handle;
 use super::logs;
-use crate::kinds::Selected;
+use crate::kinds::{self, Pods, Selected};
 use crate::timeline::{POD, Record, Stage};
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::{Verdict, deletion, matching, pod, selection};
@@ -48,7 +48,7 @@ impl PodSelection {
         Self::new(owner.scope.clone(), Target::PodsOf(owner.clone()))
     }
 
-    /// Only those with these labels.
+    /// Only those with these labels. A value takes the place of an earlier one for its key.
     #[must_use]
     pub fn labelled<'a>(&self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         Self(self.0.labelled(labels))
@@ -193,6 +193,7 @@ impl PodSelection {
     #[track_caller]
     pub fn absent(&self) -> Wait {
         self.0.wait(async |subject, terms| {
+            subject.root().check_name()?;
             let waiter = Waiter::new(
                 &subject,
                 &terms,
@@ -250,9 +251,17 @@ async fn until<T: Send>(
     mut judge: impl FnMut(&Selected<'_>, &[&Record], Duration) -> Verdict<T> + Send,
 ) -> Result<T> {
     let aim = goal.aim;
-    Waiter::new(subject, terms, goal.of_pods())
-        .until(|it, now| it.unless_owner_ended(judge(it, &it.awaited_pods(aim), now), now))
-        .await
+    let ask = |it: &Selected<'_>, now| {
+        // A Deployment or a CronJob will never own a pod directly, while a custom resource yet may.
+        let owner = subject.direct_owner().and_then(|(name, uid)| it.timeline.with_uid(name, uid));
+        if owner.is_some_and(|owner| matches!(kinds::pods(owner), Pods::Through(_)))
+            && let Verdict::Never(kind, happened) = direct_ownership(subject, it)
+        {
+            return Verdict::Never(kind, happened);
+        }
+        it.unless_owner_ended(judge(it, &it.awaited_pods(aim), now), now)
+    };
+    Waiter::new(subject, terms, goal.of_pods()).until(ask).await
 }
 
 /// Met when these are gone, unless the selection is empty for a wrong reason.
@@ -267,8 +276,8 @@ pub(super) fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Recor
 }
 
 fn direct_ownership(subject: &Subject, selected: &Selected<'_>) -> Verdict {
-    match (&subject.target, &subject.filter.owner) {
-        (Target::OwnedBy { uid, .. }, _) | (_, Some((_, uid))) if selected.records.is_empty() => {
+    match subject.direct_owner() {
+        Some((_, uid)) if selected.records.is_empty() => {
             let is_wanted =
                 |it: &Record| it.kind == subject.kind && it.has_labels(subject.filter.labels.iter());
             selection::owns_none_indirectly(selected.timeline, uid, is_wanted)

@@ -46,7 +46,7 @@ impl<K> Manager<K> {
 }
 
 impl<K: 'static> Selection<K> {
-    /// Only those with these labels.
+    /// Only those with these labels. A value takes the place of an earlier one for its key.
     pub fn labelled<'a>(self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         Self { choice: self.choice.labelled(labels), ..self }
     }

@@ -21,10 +21,15 @@ impl StaysReady {
         Self { first_pods: pods.iter().map(|pod| pod.id).collect(), since: timeline.seq(), from: now, end }
     }
 
+    /// Also holds the pods that it has now to what they have done since that earlier time.
+    pub fn reaching_back_to(self, from: Duration) -> Self {
+        Self { from, ..self }
+    }
+
     /// `pods` are all that the workload has had. This does not ask whether the later ones have become ready.
     pub fn judge(&self, timeline: &Timeline, pods: &[&Record], now: Duration) -> Verdict {
         let mut watched =
-            pods.iter().filter(|pod| self.first_pods.contains(&pod.id) || self.is_new(pod.appeared()));
+            pods.iter().filter(|pod| self.first_pods.contains(&pod.id) || pod.appeared().seq > self.since);
         if let Some((pod, lapse)) = watched.find_map(|pod| Some((pod, self.lapse(pod)?))) {
             Verdict::Never(ErrorKind::Mismatch, format!("has {}, which {lapse}", pod.label()))
         } else if timeline.gap_since(&POD, self.from).is_some() {
@@ -37,7 +42,7 @@ impl StaysReady {
     }
 
     fn is_new(&self, moment: Moment) -> bool {
-        moment.seq > self.since
+        moment.seq > self.since || moment.at > self.from
     }
 
     fn lapse(&self, pod: &Record) -> Option<&'static str> {

@@ -172,8 +172,26 @@ impl Subject {
         }
     }
 
+    /// The name and UID of the object that must own a selection's objects directly.
+    pub fn direct_owner(&self) -> Option<(&str, &str)> {
+        match (&self.target, &self.filter.owner) {
+            (Target::OwnedBy { name, uid }, _) | (_, Some((name, uid))) => Some((name, uid)),
+            _ => None,
+        }
+    }
+
     pub fn is_selection(&self) -> bool {
         !matches!(self.target, Target::Named(_) | Target::Replica(_) | Target::Successor(_))
+    }
+
+    /// For a wait that would pass on any name which cannot exist.
+    pub fn check_name(&self) -> Result {
+        if self.is_selection() || self.kind.allows_name(self.name()) {
+            return Ok(());
+        }
+        let headline = format!("no {} can have the name {:?}", self.kind.name, self.name());
+        Err(Error::new(ErrorKind::Usage, headline)
+            .advise("give the name alone, without its kind or namespace"))
     }
 
     pub fn label(&self) -> String {
@@ -266,8 +284,7 @@ impl Subject {
         let recorder = &self.source(context).await?.recorder;
         let id = self.root().record(&recorder.timeline()).map(|record| record.id);
         let (outcome, is_optional) = match (&self.target, id) {
-            (Target::OwnedBy { .. }, _) => (recorder.catch_up_on_owners(context).await, true),
-            (Target::All, _) if self.filter.owner.is_some() => {
+            (Target::OwnedBy { .. } | Target::All, _) if self.direct_owner().is_some() => {
                 (recorder.catch_up_on_owners(context).await, true)
             }
             (Target::PodsOf(owner), _) if !kinds::is_workload(&owner.kind) => {
@@ -311,15 +328,17 @@ impl Subject {
 
     pub fn select<'a>(&self, timeline: &'a Timeline) -> Selected<'a> {
         let selection = |records, workload| Selected { timeline, records, workload, is_selection: true };
+        let owner = self.filter.owner.as_ref().and_then(|(name, uid)| timeline.with_uid(name, uid));
         let mut selected = match &self.target {
-            Target::All => {
-                let owner = self.filter.owner.as_ref().and_then(|(name, uid)| timeline.with_uid(name, uid));
-                selection(timeline.of_kind(&self.kind).collect(), owner)
-            }
+            Target::All => selection(timeline.of_kind(&self.kind).collect(), owner),
             Target::Named(_) | Target::Replica(_) | Target::Successor(_) => {
                 Selected::object(timeline, self.record(timeline))
             }
-            Target::PodsOf(owner) => Selected::pods_of(timeline, owner.record(timeline)),
+            Target::PodsOf(workload) => {
+                let all = Selected::pods_of(timeline, workload.record(timeline));
+                // Of a CronJob's Jobs, say, only the chosen one tells which pods are still to come.
+                Selected { workload: all.workload.map(|workload| owner.unwrap_or(workload)), ..all }
+            }
 
             Target::OwnedBy { name, uid } => {
                 let is_owned =

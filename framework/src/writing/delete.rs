@@ -9,7 +9,7 @@ use crate::verdict::goal::{Aim, Goal, Reads};
 use crate::verdict::{Verdict, deletion};
 use crate::wait::Terms;
 use crate::waiting::{Subject, Waiter};
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 /// Deletes the object, and returns when it and its pods are gone. Those get one second.
 pub(crate) async fn delete(subject: &Subject, terms: &Terms) -> Result {
@@ -160,13 +160,7 @@ pub(crate) async fn gone(subject: &Subject, terms: &Terms) -> Result {
 }
 
 pub(crate) async fn absent(subject: &Subject, terms: &Terms) -> Result {
-    if !subject.kind.allows_name(subject.name()) {
-        let error = Error::new(
-            ErrorKind::Usage,
-            format!("no {} can have the name {:?}", subject.kind.name, subject.name()),
-        );
-        return Err(error.advise("give the name alone, without its kind or namespace"));
-    }
+    subject.check_name()?;
     awaiting_end(subject, terms, "to be absent").await?.until(|it, _| it.is_gone()).await
 }
 

@@ -94,6 +94,39 @@ async fn any_selection_of_pods_is_narrowed_by_labels_and_by_owner(sim: TestNames
 
 #[rstest]
 #[tokio::test]
+async fn a_cronjobs_pods_have_not_succeeded_halfway_through_a_job(sim: TestNamespace) -> kindtest::Result {
+    sim.script([("batch.kubernetes.io/job-completion-index", "0")], PodScript::new().exit(0));
+    sim.script([("batch.kubernetes.io/job-completion-index", "1")], PodScript::new().exit(3));
+    let job = Manifest::from(JobBuilder::new("job").indexed(2).parallelism(1)).objects()?.remove(0);
+    let spec = json!({"schedule": "@yearly", "suspend": true, "jobTemplate": {"spec": job.data["spec"]}});
+    let cronjob =
+        json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "cron"}, "spec": spec});
+    let cronjob = sim.cronjobs().create(cronjob).await?;
+    let job = cronjob.trigger().await?;
+    let outcomes = tokio::join!(cronjob.pods().succeeded(), cronjob.pods().owned_by(&job).succeeded());
+    assert_eq!([outcomes.0, outcomes.1].map(|it| it.unwrap_err().kind()), [ErrorKind::Failed; 2]);
+    assert_says(&sim.pods().all().owned_by(&cronjob).started().await.unwrap_err(), &["owns only indirectly"]);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn pods_are_not_absent_for_an_owner_that_can_have_none(
+    sim: TestNamespace,
+    #[from(sim)] other: TestNamespace,
+) -> kindtest::Result {
+    let error = sim.jobs().named("job/migrate").pods().absent().await.unwrap_err();
+    assert_says(&error, &["no Job can have the name"]);
+    let job = other.jobs().create(JobBuilder::new("migrate")).await?;
+    assert_says(
+        &sim.pods().all().owned_by(&job).absent().await.unwrap_err(),
+        &["can own nothing outside it"],
+    );
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
 async fn a_jobs_pods_do_not_match_while_more_are_to_come(ns: TestNamespace) -> kindtest::Result {
     let job = JobBuilder::new("job").indexed(2).parallelism(1).shell("exit $JOB_COMPLETION_INDEX");
     let (job, done) = (ns.jobs().create(job).await?, "status: {phase: Succeeded}");
