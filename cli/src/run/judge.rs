@@ -30,8 +30,10 @@ pub struct Judge<'a> {
     activity: RefCell<Activity>,
     verdicts: RefCell<Vec<Verdict>>,
     pub(super) not_judged: RefCell<Vec<NotJudged>>,
-    /// They are judged again at the end.
-    pub(super) ready: RefCell<Vec<Ready>>,
+    /// Those that have become ready, and when the wait for each began. They are judged again at the end.
+    pub(super) ready: RefCell<Vec<(Workload, Instant)>>,
+    /// The start of the run, or the end of its upgrade, which may well disturb a workload for a while.
+    pub(super) steady_since: Cell<Instant>,
     /// The objects whose turn has not come yet.
     unreached: RefCell<Vec<Object>>,
     has_judged: Cell<bool>,
@@ -47,12 +49,6 @@ enum Role {
     Whole,
     /// The crash test itself waits for the operator to settle.
     Round,
-}
-
-pub(super) struct Ready {
-    pub workload: Workload,
-    awaited_from: Instant,
-    since: Instant,
 }
 
 /// A step has failed, and has its verdict. No later step is run.
@@ -99,6 +95,7 @@ impl<'a> Judge<'a> {
             verdicts: RefCell::default(),
             not_judged,
             ready: RefCell::default(),
+            steady_since: Cell::new(Instant::now()),
             unreached,
             has_judged: Cell::new(input.expected.is_some() || options.operator.command.is_some()),
             has_triggered: Cell::new(false),
@@ -331,11 +328,7 @@ impl<'a> Judge<'a> {
         let await_goal = async |workload: Workload| {
             let began = self.begin(&workload);
             match self.options.limits.on(workload.reached_goal()).await {
-                Ok(Stage::Ready) => self.ready.borrow_mut().push(Ready {
-                    workload,
-                    awaited_from: began,
-                    since: Instant::now(),
-                }),
+                Ok(Stage::Ready) => self.ready.borrow_mut().push((workload, began)),
                 outcome => return self.conclude(&workload, began, outcome.map(|_| success(&workload))),
             }
             Ok(())
@@ -346,10 +339,10 @@ impl<'a> Judge<'a> {
     /// What became ready and has broken again by the end has not passed.
     async fn judge_again(&self) {
         let (Run { limits, hold, .. }, ready) = (self.options, self.ready.take());
-        let judge = async |Ready { workload, awaited_from, since }: &Ready| {
-            let confirmed = workload.confirmed_ready(*since, *hold);
+        let judge = async |(workload, began): &(Workload, Instant)| {
+            let confirmed = workload.confirmed_ready(self.steady_since.get(), *hold);
             let outcome = limits.allowing(hold.unwrap_or_default()).on(confirmed).await;
-            drop(self.conclude(workload, *awaited_from, outcome));
+            drop(self.conclude(workload, *began, outcome));
         };
         join_all(ready.iter().map(judge)).await;
     }

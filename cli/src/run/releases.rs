@@ -71,6 +71,7 @@ impl Judge<'_> {
                 .install(&format!("the earlier version of release {name}"), earlier, &name, &values_then)
                 .await?;
             self.upgrade(&release, &chart.local, &values).await?;
+            self.steady_since.set(Instant::now());
             release
         } else {
             self.install(&format!("release {name}"), &chart.local, &name, &values).await?

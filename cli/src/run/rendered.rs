@@ -51,7 +51,7 @@ impl Judge<'_> {
         // Helm never deletes a definition, since all its objects would go with it.
         for hook in applied.iter().flat_map(Applied::all).filter(|it| it.kind() != "CustomResourceDefinition")
         {
-            self.ready.borrow_mut().retain(|it| it.workload.to_string() != hook.to_string());
+            self.ready.borrow_mut().retain(|(workload, _)| workload.to_string() != hook.to_string());
             self.step("apply", self.options.limits.on(hook.delete())).await?;
         }
         Ok(())
@@ -60,9 +60,8 @@ impl Judge<'_> {
     /// Helm does not wait for a hook such as a Deployment, so that is judged once the others have run.
     pub(super) async fn await_lasting_hooks(&self) -> Result<(), Stop> {
         let mut lasting: Vec<_> = self.hooks.borrow().values().flat_map(Applied::workloads).collect();
-        let is_ready = |hook: &Workload| {
-            self.ready.borrow().iter().any(|it| it.workload.to_string() == hook.to_string())
-        };
+        let is_ready =
+            |hook: &Workload| self.ready.borrow().iter().any(|(it, _)| it.to_string() == hook.to_string());
         lasting.retain(|hook| !matches!(hook.kind(), "Job" | "Pod") && !is_ready(hook));
         self.await_goals(lasting).await
     }

@@ -24,7 +24,7 @@ use crate::{exits, kindtest};
 #[case("scaled-to-zero --timeout 15s --expect expect/zero-available.yaml")]
 #[case("service-selects-nothing --simulate")]
 #[case("zero-replicas")]
-#[case("job-crashes-server-once --trigger-cronjobs --hold 1s")]
+#[case("hook-crashes-server-chart --hold 1s")]
 #[tokio::test]
 async fn is_judged_rightly(#[case] case: &str) {
     check("verdicts", case).await;

@@ -8,7 +8,7 @@ use crate::timeline::{Record, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::verdict::steadiness::StaysReady;
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Result, Stage};
 
 /// Where the questions about one workload are answered: on a cluster, or in a recorded stream.
 pub(crate) trait Asked {
@@ -23,10 +23,10 @@ pub(crate) trait Asked {
     fn flush_pods(&mut self) -> impl Future<Output = Result> + Send;
 }
 
-/// The last look that `kindtest run` takes at a workload which became ready at `ready_at`. Returns what to say of it.
+/// The last look that `kindtest run` takes at a workload which has been ready. Returns what to say of it.
 pub(crate) async fn confirm(
     asked: &mut impl Asked,
-    ready_at: Duration,
+    since: Duration,
     hold: Option<Duration>,
 ) -> Result<&'static str> {
     let goal = |_: &Timeline, it: &Record, _| Verdict::on(super::goal(it));
@@ -37,22 +37,22 @@ pub(crate) async fn confirm(
     match (asked.ask(question.goal, has_no_replicas).await?, hold) {
         (true, _) => Ok("has no replicas, so no pod ran; it is ready"),
         (false, None) => Ok("is ready"),
-        (false, Some(hold)) => stay_ready(asked, Some(ready_at), hold).await.map(|()| "has stayed ready"),
+        (false, Some(hold)) => stay_ready(asked, Some(since), hold).await.map(|()| "has stayed ready"),
     }
 }
 
-/// It must stay ready for `duration` from now on, and must have been so ever since `ready_at`.
+/// It must stay ready for `duration` from now on. With `since`, it must not have lapsed after that time either.
 pub(crate) async fn stay_ready(
     asked: &mut impl Asked,
-    ready_at: Option<Duration>,
+    since: Option<Duration>,
     duration: Duration,
 ) -> Result {
     let begin = |timeline: &Timeline, workload: &Record, now| {
         let rules = rules(&workload.kind);
         let pods = rules.current_pods(timeline, workload, rules.pods_are().active(timeline, workload));
-        let stays =
-            StaysReady::begin(timeline, &pods, now, duration).reaching_back_to(ready_at.unwrap_or(now));
-        rules.readiness(timeline, workload, now).map(|()| stays)
+        let past = since.zip(workload.first(Stage::Ready)).map(|(since, ready)| since.max(ready.at));
+        let begin = |()| StaysReady::begin(timeline, &pods, past.unwrap_or(now), now, duration);
+        rules.readiness(timeline, workload, now).map(begin)
     };
     let stays = asked.ask(Goal::readiness("to be ready").unreported(), begin).await?;
     let goal = Goal::readiness(&format!("to stay ready for {}", seconds(duration)));

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::job::JOB;
 use super::{Pods, pods, rules};
 use crate::ErrorKind;
-use crate::timeline::{Fields, Moment, Object, Record, Stage, Timeline};
+use crate::timeline::{Fields, Moment, Object, POD, Record, Stage, Timeline};
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::pending::{self, Cause};
 use crate::verdict::stuck::{self, Obstacle};
@@ -85,6 +86,21 @@ impl<'a> Selected<'a> {
         self.workload.is_some_and(|it| {
             it.terminating.is_none() && rules(&it.kind).wants_more_pods(self.timeline, it, aim)
         })
+    }
+
+    /// Never met if a Job between the workload and its pods has failed, though no pod may be left to show that.
+    /// A deleted Job counts until another has followed it.
+    pub fn no_job_has_failed(&self) -> Verdict {
+        let Some(workload) = self.workload else { return Verdict::Met(()) };
+        let mut jobs = self.timeline.descendants(&workload.uid, |_, it| it.kind != POD);
+        jobs.retain(|it| it.kind == JOB);
+        let is_newest = |job: &Record| jobs.last().is_some_and(|newest| newest.id == job.id);
+        match jobs.iter().find(|job| job.reached(Stage::Failed) && (job.exists() || is_newest(job))) {
+            Some(job) => {
+                Verdict::Never(ErrorKind::Failed, format!("include those of {}, which failed,", job.label()))
+            }
+            None => Verdict::Met(()),
+        }
     }
 
     /// How its workload has ended, is sure to end, or was deleted.

@@ -94,15 +94,14 @@ impl Handle<DynamicObject> {
         self.wait(async |subject, terms| reach(&subject, &terms).await)
     }
 
-    /// Checks that what became ready at that time still is. With `hold`, it must have been so ever since, and
-    /// must stay so for that long. Returns what to say of it. For the CLI.
+    /// Checks that what has been ready still is. With `hold`, it must not have lapsed after `since`, and
+    /// must stay ready for that long. Returns what to say of it. For the CLI.
     #[doc(hidden)]
     #[track_caller]
-    pub fn confirmed_ready(&self, ready_at: Instant, hold: Option<Duration>) -> Wait<&'static str> {
+    pub fn confirmed_ready(&self, since: Instant, hold: Option<Duration>) -> Wait<&'static str> {
         let wait = self.wait(async move |subject, terms| {
-            let ready_at =
-                subject.source(&terms.context).await?.recorder.now().saturating_sub(ready_at.elapsed());
-            judging::confirm(&mut OnCluster(&subject, &terms), ready_at, hold).await
+            let since = subject.source(&terms.context).await?.recorder.now().saturating_sub(since.elapsed());
+            judging::confirm(&mut OnCluster(&subject, &terms), since, hold).await
         });
         wait.allowing(hold.unwrap_or_default())
     }

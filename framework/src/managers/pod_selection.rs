@@ -107,7 +107,8 @@ impl PodSelection {
         self.0.wait(async move |subject, terms| {
             let aim = goal.aim;
             until(&subject, &terms, goal, |it, pods, now| {
-                selection::each(pods, !it.wants_more_pods(aim), judge, now)
+                let of_jobs = if aim == Aim::Success { it.no_job_has_failed() } else { Verdict::Met(()) };
+                Verdict::all([selection::each(pods, !it.wants_more_pods(aim), judge, now), of_jobs])
             })
             .await
         })

@@ -36,12 +36,11 @@ fn judge(stream: &Stream, holds: bool) -> Vec<(String, Result<Stage>)> {
         let mut player = stream.player();
         let mut outcome = player.wait(workload, &question.goal, question.judge);
         if stage == Stage::Ready && outcome.is_ok() {
-            let ready_at = player.now;
             if !holds {
                 player.play_until(stream.end());
             }
             let hold = holds.then_some(Duration::from_secs(30));
-            outcome = judging::confirm(&mut Replayed(player, workload), ready_at, hold)
+            outcome = judging::confirm(&mut Replayed(player, workload), Duration::ZERO, hold)
                 .now_or_never()
                 .unwrap()
                 .map(drop);

@@ -55,17 +55,18 @@ pub(crate) fn runs_old_image(pod: &Record) -> bool {
 }
 
 pub(crate) fn was_ready(pod: &Record, now: Duration) -> Verdict {
+    first_readiness(pod, now).map(drop).unless_ended(ending(pod))
+}
+
+/// When it first became ready, and not just for the moment before a crash.
+pub(crate) fn first_readiness(pod: &Record, now: Duration) -> Verdict<Moment> {
     let stayed_up_from = |moment: Moment| {
         let ran_then = |it: &&Attempt| it.began <= moment && it.ended().is_none_or(|ended| ended > moment);
-        stayed_up(pod, pod.attempts.iter().filter(ran_then), now)
+        stayed_up(pod, pod.attempts.iter().filter(ran_then), now).map(|()| moment)
     };
-    let verdicts =
+    let mut verdicts =
         pod.readiness.iter().filter(|(_, is_ready)| *is_ready).map(|(moment, _)| stayed_up_from(*moment));
-    verdicts
-        .into_iter()
-        .find(|verdict| *verdict != Verdict::Pending)
-        .unwrap_or(Verdict::Pending)
-        .unless_ended(ending(pod))
+    verdicts.find(|verdict| *verdict != Verdict::Pending).unwrap_or(Verdict::Pending)
 }
 
 /// Whether those of the containers that have no probe ran long enough to show that they were not crashing.

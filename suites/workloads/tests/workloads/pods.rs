@@ -92,16 +92,35 @@ async fn any_selection_of_pods_is_narrowed_by_labels_and_by_owner(sim: TestNames
     job.pods().owned_by(&other).absent().await
 }
 
+fn cronjob(job: JobBuilder, failed_jobs_kept: u8) -> serde_json::Value {
+    let template = json!({"spec": Manifest::from(job).objects().unwrap()[0].data["spec"]});
+    let spec =
+        json!({"schedule": "@yearly", "jobTemplate": template, "failedJobsHistoryLimit": failed_jobs_kept});
+    json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "cron"}, "spec": spec})
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_cronjobs_pruned_failure_counts_until_the_next_run(sim: TestNamespace) -> kindtest::Result {
+    let cronjob = sim.cronjobs().create(cronjob(JobBuilder::new("job"), 0)).await?;
+    let run = async |exit_code| {
+        let job = cronjob.trigger().await?;
+        job.pods().first().await?.exit(exit_code).await?;
+        if exit_code == 0 { job.completed().await } else { job.gone().await }
+    };
+    run(0).await?;
+    run(1).await?;
+    assert_says(&cronjob.pods().succeeded().await.unwrap_err(), &["include those of job cron-"]);
+    run(0).await?;
+    cronjob.pods().succeeded().await
+}
+
 #[rstest]
 #[tokio::test]
 async fn a_cronjobs_pods_have_not_succeeded_halfway_through_a_job(sim: TestNamespace) -> kindtest::Result {
     sim.script([("batch.kubernetes.io/job-completion-index", "0")], PodScript::new().exit(0));
     sim.script([("batch.kubernetes.io/job-completion-index", "1")], PodScript::new().exit(3));
-    let job = Manifest::from(JobBuilder::new("job").indexed(2).parallelism(1)).objects()?.remove(0);
-    let spec = json!({"schedule": "@yearly", "suspend": true, "jobTemplate": {"spec": job.data["spec"]}});
-    let cronjob =
-        json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "cron"}, "spec": spec});
-    let cronjob = sim.cronjobs().create(cronjob).await?;
+    let cronjob = sim.cronjobs().create(cronjob(JobBuilder::new("job").indexed(2).parallelism(1), 1)).await?;
     let job = cronjob.trigger().await?;
     let outcomes = tokio::join!(cronjob.pods().succeeded(), cronjob.pods().owned_by(&job).succeeded());
     assert_eq!([outcomes.0, outcomes.1].map(|it| it.unwrap_err().kind()), [ErrorKind::Failed; 2]);
