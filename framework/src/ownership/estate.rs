@@ -195,7 +195,9 @@ impl Estate {
         remover.remove(doomed).await;
         if had_policies {
             // The server enforces a deleted policy for a moment. The test's namespace may be gone, so this asks in `default`.
-            remover.go_on(policy::await_in_force(api, "default", None).await);
+            remover.go_on(
+                policy::await_in_force(api, "default", Some((&self.namespace, self.namespace_uid()))).await,
+            );
         }
         had_registered
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::sharing;
-use crate::api::{Api, Removal};
+use crate::api::{Api, Collection, Removal};
 
 use crate::names::CANARY;
 use crate::timeline::{Kind, Object};
@@ -23,8 +23,8 @@ pub(crate) fn is_policy(kind: &Kind) -> bool {
 }
 
 /// It takes them up, and lets go of them, in order. So this adds one more, and returns when that refuses a dry run in
-/// the namespace. With its UID, that namespace owns the canary.
-pub(crate) async fn await_in_force(api: &Api, namespace: &str, uid: Option<&str>) -> Result {
+/// the namespace. `owner` is the name and UID of a test's namespace, with which the canary goes if this process dies.
+pub(crate) async fn await_in_force(api: &Api, namespace: &str, owner: Option<(&str, &str)>) -> Result {
     let name = format!("kindtest-canary-{}", names::random(8));
     let what = "the admission policy to be in force";
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
@@ -38,13 +38,13 @@ pub(crate) async fn await_in_force(api: &Api, namespace: &str, uid: Option<&str>
         for (kind, spec) in KINDS.into_iter().zip(specs) {
             let mut body =
                 json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec});
-            if let Some(uid) = uid {
-                sharing::add_owner(&mut body, namespace, uid, &Value::Null);
+            if let Some((owner, uid)) = owner {
+                sharing::add_owner(&mut body, owner, uid, &Value::Null);
             }
             let collection = api.locate(&Kind::new(API_VERSION, kind), "").await?;
             created.push((api.create(&collection, &body).await?, collection));
         }
-        let maps = crate::api::Collection::of("ConfigMap", namespace);
+        let maps = Collection::of("ConfigMap", namespace);
         let probe = maps.dry_run(&json!({"metadata": {"name": name, "labels": {CANARY: name}}}));
         let since = Instant::now();
         let check = async || {
@@ -52,6 +52,8 @@ pub(crate) async fn await_in_force(api: &Api, namespace: &str, uid: Option<&str>
                 Err(kube::Error::Api(it)) if it.message.contains(&format!("Policy '{name}'")) => Some(()),
                 // Another policy, a webhook or a missing right may refuse it first, and so hide the canary.
                 Err(kube::Error::Api(it)) if it.code != 429 && since.elapsed() > refreshed => Some(()),
+                // If its owner has gone, the garbage collector may remove it before the server has taken it up.
+                Ok(_) if since.elapsed() > refreshed => is_any_gone(api, &created).await?.then_some(()),
                 _ => None,
             })
         };
@@ -68,4 +70,13 @@ pub(crate) async fn await_in_force(api: &Api, namespace: &str, uid: Option<&str>
         }
         outcome => outcome,
     }
+}
+
+async fn is_any_gone(api: &Api, objects: &[(Value, Collection)]) -> Result<bool> {
+    for (object, collection) in objects {
+        if api.get(collection, object.name()).await?.is_none() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

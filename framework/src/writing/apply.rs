@@ -81,8 +81,8 @@ impl Scope {
 
     /// Returns once the admission policies that have been written are in force.
     pub async fn await_policies(&self, api: &Api) -> Result {
-        let own = self.test.as_ref().filter(|test| test.recorder.namespace == self.namespace);
-        policy::await_in_force(api, &self.namespace, own.map(|test| &*test.namespace_uid)).await
+        let owner = self.test.as_ref().map(|test| (&*test.recorder.namespace, &*test.namespace_uid));
+        policy::await_in_force(api, &self.namespace, owner).await
     }
 
     /// Gives the document the name and the namespace that it is going to have, and returns how it is to be written.

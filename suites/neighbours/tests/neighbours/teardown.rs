@@ -166,3 +166,32 @@ async fn a_selector_of_expressions_brings_in_no_other_pods_logs(stage: Stage) ->
     assert!(!error.to_string().contains("gossip"), "{error}");
     ns.close().await
 }
+
+/// An ownerless one would stay for ever if the process were killed while it waits.
+#[rstest]
+#[tokio::test]
+async fn the_canaries_of_a_policy_belong_to_the_tests_namespace(sim: TestNamespace) -> kindtest::Result {
+    use futures::{StreamExt, TryStreamExt};
+    use kindtest::k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicy;
+    use kindtest::kube::api::{Api, ListParams, ResourceExt, WatchEvent, WatchParams};
+
+    let (name, policies) =
+        (sim.name().to_owned(), Api::<ValidatingAdmissionPolicy>::all(sim.cluster().client()?));
+    let before = policies.list(&ListParams::default()).await?.metadata.resource_version.unwrap();
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
+    let spec =
+        json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "true"}]});
+    let version = "admissionregistration.k8s.io/v1";
+    sim.apply(json!({"apiVersion": version, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": name}, "spec": spec})).await?;
+    sim.close().await?;
+
+    let is_own_canary = |event: &WatchEvent<ValidatingAdmissionPolicy>| {
+        matches!(event, WatchEvent::Added(it) if it.name_any().starts_with("kindtest-canary-")
+            && it.owner_references().iter().any(|owner| owner.name == name))
+    };
+    let events = policies.watch(&WatchParams::default().timeout(30), &before).await?;
+    let canaries: Vec<_> =
+        events.try_filter(|it| std::future::ready(is_own_canary(it))).take(2).try_collect().await?;
+    assert_eq!(canaries.len(), 2, "one follows the apply, and one the removal");
+    Ok(())
+}
