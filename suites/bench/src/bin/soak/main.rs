@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Instant;
@@ -26,6 +27,9 @@ use draw::{Draw, Ending};
 /// How many tests run at once on the threads of one process, and in processes of their own.
 const ON_THREADS: usize = 5;
 const IN_PROCESSES: usize = 3;
+
+/// How long each test that got a signal took to exit. Teardown is cut off after 8 s.
+static EXITS: Mutex<Vec<Duration>> = Mutex::new(Vec::new());
 
 fn block_on<F: Future>(multi_thread: bool, future: F) -> F::Output {
     use tokio::runtime::Builder;
@@ -45,11 +49,15 @@ async fn in_own_process(seed: u64, draw: Draw) -> (String, Result<String, String
     if let Ending::Signalled(signal, delay) = draw.ending {
         tokio::time::sleep(Duration::from_secs_f64(delay)).await;
         child.signal(signal);
-        sent = Some(signal.as_raw());
+        sent = Some((signal.as_raw(), Instant::now()));
     }
-    let (status, output) = child.finish().await;
-    let is_right =
-        (status.success() || (sent.is_some() && status.signal() == sent)) && !output.contains("\nwrong=");
+    let (status, mut output) = child.finish().await;
+    if let Some((_, at)) = sent {
+        EXITS.lock().unwrap().push(at.elapsed());
+        output = format!("{output}it exited {:.1?} after the signal", at.elapsed());
+    }
+    let died_of_it = sent.is_some_and(|(signal, _)| status.signal() == Some(signal));
+    let is_right = (status.success() || died_of_it) && !output.contains("\nwrong=");
     (namespace, if is_right { Ok(output) } else { Err(format!("{status}\n{output}")) })
 }
 
@@ -174,6 +182,12 @@ fn soak(total: u64, seed: u64) -> ExitCode {
     let wrong = run_all(seed, total, true)
         + threads.wait().unwrap().code().map_or(1, |code| u64::from(code.unsigned_abs()));
     let took = began.elapsed();
+    let exits = EXITS.lock().unwrap();
+    println!(
+        "the slowest of {} exits after a signal took {:.1?}",
+        exits.len(),
+        exits.iter().max().copied().unwrap_or_default()
+    );
 
     // The last test may have been killed. The last with a finalizer has left its CRD, and has said so.
     drop(sweep(Sweep::default()));
