@@ -16,11 +16,8 @@ pub(crate) fn all<'a, T: Send + 'a>(
     at_once: usize,
     work: impl IntoIterator<Item = impl Future<Output = T> + Send + 'a>,
 ) -> BoxFuture<'a, Vec<T>> {
-    let mut boxed: Vec<BoxFuture<'a, Result<T>>> = Vec::new();
-    for future in work {
-        boxed.push(Box::pin(async { Ok(future.await) }));
-    }
-    Box::pin(gather(at_once, boxed).map(Result::unwrap_or_default))
+    let infallible = work.into_iter().map(|future| async { Ok(future.await) });
+    Box::pin(try_all(at_once, infallible).map(Result::unwrap_or_default))
 }
 
 /// As `all`, but the first error to occur ends the rest.

@@ -6,7 +6,7 @@ use super::{Selected, rules};
 use crate::text::seconds;
 use crate::timeline::{Record, Timeline};
 use crate::verdict::Verdict;
-use crate::verdict::goal::Goal;
+use crate::verdict::goal::{Goal, Question};
 use crate::verdict::steadiness::StaysReady;
 use crate::{ErrorKind, Result, Stage};
 
@@ -23,14 +23,13 @@ pub(crate) trait Asked {
     fn flush_pods(&mut self) -> impl Future<Output = Result> + Send;
 }
 
-/// The last look that `kindtest run` takes at a workload which has been ready. Returns what to say of it.
+/// The last look that `kindtest run` takes at a workload which has answered `question` with yes. Returns what to say of it.
 pub(crate) async fn confirm(
     asked: &mut impl Asked,
+    question: Question,
     since: Duration,
     hold: Option<Duration>,
 ) -> Result<&'static str> {
-    let goal = |_: &Timeline, it: &Record, _| Verdict::on(super::goal(it));
-    let (_, question) = asked.ask(Goal::past("to be created").unreported(), goal).await?;
     let has_no_replicas = |timeline: &Timeline, it: &Record, now| {
         (question.judge)(timeline, it, now).map(|()| it.latest["spec"]["replicas"] == 0)
     };

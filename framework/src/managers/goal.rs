@@ -13,7 +13,6 @@ use crate::kinds::{self, judging};
 use crate::timeline::{Kind, Object, POD, Record, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Question};
-
 use crate::wait::Terms;
 use crate::waiting::waiter::{self, Waiter};
 use crate::waiting::{Subject, evidence};
@@ -101,7 +100,8 @@ impl Handle<DynamicObject> {
     pub fn confirmed_ready(&self, since: Instant, hold: Option<Duration>) -> Wait<&'static str> {
         let wait = self.wait(async move |subject, terms| {
             let since = subject.source(&terms.context).await?.recorder.now().saturating_sub(since.elapsed());
-            judging::confirm(&mut OnCluster(&subject, &terms), since, hold).await
+            let (_, question) = goal(&subject, &terms).await?;
+            judging::confirm(&mut OnCluster(&subject, &terms), question, since, hold).await
         });
         wait.allowing(hold.unwrap_or_default())
     }

@@ -159,8 +159,7 @@ impl PodSelection {
         self.0.wait(async move |subject, terms| {
             let (expected, mut lines) = (expected.checked(&POD)?, Vec::new());
             let judge = |it: &Selected<'_>, pods: &[&Record], _| {
-                lines = matching::differences_of_each(&expected, pods);
-                Verdict::when(lines.is_empty() && !pods.is_empty() && !it.wants_more_pods(Aim::Progress))
+                each_matches(&subject, it, pods, &expected, &mut lines)
             };
             let goal = predicates::progress(&subject, &terms, Goal::present("to match"));
             until(&subject, &terms, goal, judge).await.map_err(|error| expectation::explained(error, lines))
@@ -267,13 +266,29 @@ async fn until<T: Send>(
 
 /// Met when these are gone, unless the selection is empty for a wrong reason.
 pub(super) fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Record]) -> Verdict {
-    let is_early =
-        subject.kind == POD && selected.records.is_empty() && selected.wants_more_pods(Aim::Progress);
+    let is_early = selected.records.is_empty() && expects_more(subject, selected);
     Verdict::all([
         direct_ownership(subject, selected),
         Verdict::when(!is_early),
         deletion::all_gone(pods.iter().copied()),
     ])
+}
+
+/// Met when there are some, and none differs from what is expected. `differences` gets those that do.
+pub(super) fn each_matches(
+    subject: &Subject,
+    selected: &Selected<'_>,
+    objects: &[&Record],
+    expected: &serde_json::Value,
+    differences: &mut Vec<String>,
+) -> Verdict {
+    *differences = matching::differences_of_each(expected, objects);
+    Verdict::when(differences.is_empty() && !objects.is_empty() && !expects_more(subject, selected))
+}
+
+/// Only of pods can their owner tell how many are still to come.
+fn expects_more(subject: &Subject, selected: &Selected<'_>) -> bool {
+    subject.kind == POD && selected.wants_more_pods(Aim::Progress)
 }
 
 fn direct_ownership(subject: &Subject, selected: &Selected<'_>) -> Verdict {

@@ -13,7 +13,7 @@ use crate::Wait;
 use crate::kinds::Selected;
 use crate::timeline::{POD, Record};
 use crate::verdict::goal::{Aim, Goal};
-use crate::verdict::{Verdict, deletion, matching, selection};
+use crate::verdict::{Verdict, deletion, selection};
 use crate::waiting::subject::{Subject, Target};
 use crate::waiting::{Waiter, predicates};
 
@@ -82,10 +82,7 @@ impl<K: 'static> Selection<K> {
         self.choice.wait(async move |subject, terms| {
             let (expected, mut lines) = (expected.checked(&subject.kind)?, Vec::new());
             let judge = |it: &Selected<'_>, _| {
-                let objects = it.undeleted();
-                lines = matching::differences_of_each(&expected, &objects);
-                let is_early = subject.kind == POD && it.wants_more_pods(Aim::Progress);
-                Verdict::when(lines.is_empty() && !objects.is_empty() && !is_early)
+                pod_selection::each_matches(&subject, it, &it.undeleted(), &expected, &mut lines)
             };
             let goal = predicates::progress(&subject, &terms, Goal::present("to match"));
             let outcome = Waiter::new(&subject, &terms, goal).until(judge).await;

@@ -7,10 +7,8 @@ use tokio::time::Instant;
 
 use super::sharing;
 use crate::api::{Api, Collection, Removal};
-
 use crate::names::CANARY;
 use crate::timeline::{Kind, Object};
-
 use crate::{ErrorKind, Result, names, settings};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";

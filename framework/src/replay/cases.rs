@@ -10,7 +10,6 @@ use super::stream::{Replayed, Stream};
 use crate::kinds::job::{self, JOB};
 use crate::kinds::judging;
 use crate::timeline::{Object, Record};
-
 use crate::verdict::{Verdict, lifecycle};
 use crate::{Error, ErrorKind, Result, Stage, kinds, names};
 
@@ -40,7 +39,7 @@ fn judge(stream: &Stream, holds: bool) -> Vec<(String, Result<Stage>)> {
                 player.play_until(stream.end());
             }
             let hold = holds.then_some(Duration::from_secs(30));
-            outcome = judging::confirm(&mut Replayed(player, workload), Duration::ZERO, hold)
+            outcome = judging::confirm(&mut Replayed(player, workload), question, Duration::ZERO, hold)
                 .now_or_never()
                 .unwrap()
                 .map(drop);

@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering;
 use tokio::sync::{mpsc, oneshot};
 
 use super::adapting::Adaptation;
-
 use super::fleet;
 use super::nodes::SimulatedNodes;
 use super::player::Player;

@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use super::pending::Cause;
 use super::{Verdict, autoscaler, pod, quantity};
-
 use crate::timeline::{Dropped, Fields, Moment, Object, Record, Timeline};
 
 /// A workload's status, whatever its kind calls the fields.

@@ -235,7 +235,6 @@ impl Subject {
         let locate = async || {
             match target {
                 Target::Successor(earlier) => return earlier.located(context).await,
-
                 Target::OwnedBy { name, uid } if uid.is_empty() => {
                     let error = Error::new(ErrorKind::Usage, format!("the owner {name} has no UID"));
                     return Err(error.advise("pass the object as the server returned it"));
@@ -339,7 +338,6 @@ impl Subject {
                 // Of a CronJob's Jobs, say, only the chosen one tells which pods are still to come.
                 Selected { workload: all.workload.map(|workload| owner.unwrap_or(workload)), ..all }
             }
-
             Target::OwnedBy { name, uid } => {
                 let is_owned =
                     |it: &&Record| it.kind == POD && (it.is_owned_by(uid) || it.terminating.is_some());

@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use crate::api::Collection;
 use crate::error::{Footer, Unhandled};
-
 use crate::recorder::Recorder;
 use crate::simulation::Simulation;
 use crate::sync::{Flag, locked};

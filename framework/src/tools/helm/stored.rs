@@ -9,7 +9,6 @@ use super::operation::Helm;
 use super::printed;
 use crate::api::{Collection, Removal};
 use crate::manifest::Document;
-
 use crate::timeline::{Fields, Object};
 use crate::tools::Program;
 use crate::waiting::GATHERING;
