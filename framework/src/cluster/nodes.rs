@@ -122,7 +122,8 @@ impl Cluster {
         self.kind_cluster("serve a webhook")?.gateway(context).await
     }
 
-    pub(crate) async fn kill_sandbox(&self, context: &Context, node: &str, pod_uid: &str) -> Result {
+    pub(crate) async fn kill_sandbox(&self, context: &Context, node: &str, pod_uid: &str) -> Result<bool> {
+        self.check_is_own(node)?;
         self.kind_cluster("kill a pod")?.kill_sandbox(context, node, pod_uid).await
     }
 
@@ -182,13 +183,19 @@ impl Cluster {
 
     /// Sends SIGKILL to every process of a container, without the kubelet's knowledge.
     pub(crate) async fn kill_container(&self, context: &Context, node: &str, runtime_id: &str) -> Result {
-        if !node.starts_with(self.name()) {
-            return Err(Error::new(
-                ErrorKind::Usage,
-                format!("cannot kill a container on {node}, which kindtest did not make"),
-            ));
-        }
+        self.check_is_own(node)?;
         self.kind_cluster("kill a container")?.kill_container(context, node, runtime_id).await
+    }
+
+    /// A node's name is also that of its container, and a pod can name any node.
+    fn check_is_own(&self, node: &str) -> Result {
+        if node.starts_with(self.name()) {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Usage,
+            format!("cannot kill a container on {node}, which kindtest did not make"),
+        ))
     }
 
     /// For a container that has been killed, and whose pod is no longer there to tell.

@@ -11,7 +11,7 @@
 //! | `undo`, `journal` | what a test has overwritten and made, in a file that outlives it |
 //! | `sharing` | the tests that own an object |
 //! | `reach`, `needs` | pure rules: how far an object affects other tests, how it is confined, and what it needs |
-//! | `progress`, `leftovers`, `pods` | how long removing may take; what stays; emptying a namespace of pods |
+//! | `progress`, `leftovers`, `killing`, `pods` | how long removing may take; what stays; ending pods through their nodes; emptying a namespace of pods |
 //! | `policy`, `conversions` | waiting for admission policies; taking conversion webhooks away |
 //! | `doomed`, `removal` | deleting objects, owners first, and stripping finalizers |
 //! | `estate` | all that one test has outside its namespace, found and removed in order |
@@ -23,6 +23,7 @@ pub(crate) mod conversions;
 mod doomed;
 mod estate;
 mod journal;
+mod killing;
 pub(crate) mod leftovers;
 mod name;
 mod needs;

@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use super::killing::{self, Placed, is_in_grace};
 use super::leftovers::is_held;
 use super::seats;
 use crate::api::{Api, Collection, Removal};
 use crate::names::SIMULATED;
 use crate::recorder::Recorder;
-use crate::timeline::{Fields, Object, POD, Record, Timeline};
+use crate::timeline::{Object, POD, Record, Timeline};
 use crate::together::{self, ALL};
 use crate::{Cluster, Context, Result, kinds};
 
@@ -56,8 +57,6 @@ pub(super) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
                 Some(Pods::Gone)
             } else {
                 // Nobody ends the grace period of a played pod that its controller has deleted meanwhile.
-                let is_in_grace =
-                    |pod: &Record| pod.latest["metadata"]["deletionGracePeriodSeconds"].count() > 0;
                 alive
                     .any(|pod| pod.terminating.is_none() || (recorder.is_played() && is_in_grace(pod)))
                     .then_some(Pods::NeedAnotherDelete)
@@ -133,19 +132,8 @@ async fn end_pre_stop_hooks(cluster: &Cluster, api: &Api, recorder: &Recorder) -
             && pod.grace_period.is_some_and(|grace| grace > 1)
             && pod.containers().any(|it| it["lifecycle"]["preStop"].is_object())
     };
-    let pods: Vec<_> = recorder
-        .timeline()
-        .of_kind(&POD)
-        .filter(is_in_hook)
-        .map(|pod| [pod.node(), &pod.name, &pod.uid].map(str::to_owned))
-        .collect();
-    for [node, name, uid] in &pods {
-        if cluster.kill_sandbox(&api.context, node, uid).await.is_ok() {
-            api.delete(&Collection::of("Pod", &recorder.namespace), name, Some(uid), Removal::Immediate)
-                .await?;
-        }
-    }
-    Ok(())
+    let pods = recorder.timeline().of_kind(&POD).filter(is_in_hook).map(Placed::of).collect();
+    killing::kill(cluster, api, pods).await
 }
 
 /// A pod that names a node which does not exist has no kubelet to confirm that it has stopped.

@@ -4,6 +4,7 @@
 
 mod handler;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, Once};
 use std::time::Duration;
 
@@ -14,11 +15,14 @@ use crate::{Context, Error, ErrorKind, Result, settings};
 
 /// nextest follows SIGTERM with SIGKILL after ten seconds.
 const CLEANUP: Duration = Duration::from_millis(7800);
+/// With this much of that time left, teardown stops waiting for the kubelet.
+const LAST_RESORT: Duration = Duration::from_millis(3500);
 /// The same signal again within this time is the same request. GNU `timeout` signals its child, and then
 /// the child's process group.
 const REPEAT: Duration = Duration::from_millis(100);
 
 static SHUTDOWN: LazyLock<Context> = LazyLock::new(Context::new);
+static RUNNING_OUT: AtomicBool = AtomicBool::new(false);
 static STATE: Mutex<State> = Mutex::new(State { guards: 0, first: None });
 
 struct State {
@@ -33,6 +37,11 @@ pub(crate) struct Guard(());
 /// Returns once a signal has arrived.
 pub(crate) async fn received() {
     SHUTDOWN.done().await;
+}
+
+/// Whether most of the time after a signal has passed.
+pub(crate) fn is_time_running_out() -> bool {
+    RUNNING_OUT.load(Ordering::Relaxed)
 }
 
 pub(crate) fn interrupted() -> Error {
@@ -99,7 +108,9 @@ fn listen(arrivals: Arrivals) {
                 drop(state);
                 SHUTDOWN.cancel();
                 std::thread::spawn(move || {
-                    std::thread::sleep(CLEANUP);
+                    std::thread::sleep(CLEANUP.saturating_sub(LAST_RESORT));
+                    RUNNING_OUT.store(true, Ordering::Relaxed);
+                    std::thread::sleep(LAST_RESORT);
                     die(arrival.signal)
                 });
             }

@@ -76,15 +76,12 @@ impl KindCluster {
         context.poll("a killed container to end", std::time::Duration::from_millis(20), has_ended).await
     }
 
-    /// As `kill_container`, for all that is left of a pod: its sandbox above all.
-    pub async fn kill_sandbox(&self, context: &Context, node: &str, pod_uid: &str) -> Result {
-        let filter = format!(r#"labels."io.kubernetes.pod.uid"=={pod_uid}"#);
-        for id in self.ctr(node).args(["containers", "list", "--quiet", &filter]).run(context).await?.lines()
-        {
-            // It fails for one that has stopped.
-            drop(self.kill_container(context, node, id).await);
-        }
-        Ok(())
+    /// Kills all that is left of a pod. Without its sandbox, no container of it can start. Returns whether it has ended,
+    /// which it has not while the kubelet is yet to make the sandbox.
+    pub async fn kill_sandbox(&self, context: &Context, node: &str, pod_uid: &str) -> Result<bool> {
+        // It is one script because each `exec` takes a quarter of a second, and after a signal there are few to spare.
+        let script = ["exec", node, "sh", "-c", include_str!("kill_pod.sh"), "sh", pod_uid];
+        Ok(self.engine.command().args(script).run(context).await?.trim() == "ended")
     }
 
     /// The gateway of its nodes' network, and the engine's name for the machine where that is not one of its addresses.

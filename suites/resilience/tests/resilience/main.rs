@@ -19,7 +19,9 @@ mod victims;
 use std::process::Command;
 use std::time::Duration;
 
-use kindtest::{Cluster, Context};
+use k8s_openapi::api::core::v1::Event;
+use kindtest::prelude::*;
+use kube::api::ListParams;
 use support::child;
 
 fn victim(name: &str) -> Command {
@@ -85,4 +87,23 @@ async fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let check = || std::future::ready(Ok(holds().then_some(())));
     let context = Context::new().with_timeout(Duration::from_mins(2));
     context.poll_until(what, Duration::from_millis(10), check).await.unwrap();
+}
+
+/// Starts a pod with a long grace period, and returns once it has had an Event with that reason.
+async fn hold_up_the_kubelet(
+    ns: &TestNamespace,
+    container: serde_json::Value,
+    reason: &str,
+) -> kindtest::Result {
+    let pod = PodBuilder::new("pod").shell(support::FOREVER).container(container);
+    ns.pods()
+        .create(pod.pod_spec(json!({"terminationGracePeriodSeconds": 600, "restartPolicy": "Always"})))
+        .await?;
+    await_event(ns, &format!("reason={reason}")).await
+}
+
+async fn await_event(ns: &TestNamespace, fields: &str) -> kindtest::Result {
+    let (events, wanted) = (support::raw::<Event>(ns), ListParams::default().fields(fields));
+    let has_happened = async || Ok(events.list(&wanted).await?.items.pop());
+    ns.context().poll_until(fields, Duration::from_millis(100), has_happened).await.map(drop)
 }

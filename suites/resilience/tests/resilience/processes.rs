@@ -42,6 +42,8 @@ async fn a_signal_tears_down_every_namespace_and_is_raised_again() {
     tokio::join!(
         blocked(victim("blocks"), &[Signal::HUP]).then(emptied),
         blocked(under(&["nohup"], &victim("blocks")), &[Signal::HUP, Signal::INT]).then(emptied),
+        // Its kubelet does not act on the deletion.
+        blocked(victim("blocks_in_a_hook"), &[Signal::TERM]).then(emptied),
         // It passes a signal on twice: to its child, and to their process group.
         blocked(under(&["timeout", "600"], &victim("blocks")), &[Signal::TERM]).then(emptied),
         waiting.then(emptied),

@@ -1,10 +1,10 @@
 //! What could hold a namespace up, or outlive its test.
 
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kindtest::prelude::*;
 use kube::Api;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use rstest::rstest;
 use support::child::{Child, Signal, told};
 use support::{FOREVER, assert_emptied, assert_says};
@@ -42,6 +42,42 @@ async fn a_pod_in_the_middle_of_a_pre_stop_sleep_is_torn_down(ns: TestNamespace)
         ErrorKind::TimedOut
     );
     ns.close().await
+}
+
+#[rstest]
+#[case::in_a_post_start_hook(json!({"lifecycle": {"postStart": {"exec": {"command": ["sleep", "600"]}}}}), "Started")]
+#[case::after_a_failed_probe(json!({"livenessProbe": {"exec": {"command": ["false"]}, "periodSeconds": 1}}), "Killing")]
+#[tokio::test]
+async fn a_pod_that_holds_up_its_kubelet_is_torn_down(
+    ns: TestNamespace,
+    #[case] container: serde_json::Value,
+    #[case] reason: &str,
+) -> kindtest::Result {
+    let (cluster, name) = (ns.cluster().clone(), ns.name().to_owned());
+    crate::hold_up_the_kubelet(&ns, container, reason).await?;
+    ns.close().await?;
+    assert_emptied(&cluster, &name).await;
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn in_another_tests_namespace_only_its_own_pod_is_killed(ns: TestNamespace) -> kindtest::Result {
+    let host = TestNamespace::create().await?;
+    let patient =
+        PodBuilder::new("patient").shell(FOREVER).pod_spec(json!({"terminationGracePeriodSeconds": 300}));
+    host.pods().create(patient).await?.started().await?;
+    support::raw::<Pod>(&host).delete("patient", &DeleteParams::default()).await?;
+
+    let hook = json!({"lifecycle": {"postStart": {"exec": {"command": ["sleep", "600"]}}}});
+    let mut guest = support::server("Deployment", "guest", "sleep 600", &hook);
+    guest["metadata"]["namespace"] = host.name().into();
+    ns.apply(Manifest::from(guest).allow_other_namespaces()).await?;
+    crate::await_event(&host, "reason=Started,involvedObject.name!=patient").await?;
+    ns.close().await?;
+    assert_eq!(support::pod_names(host.cluster(), host.name()).await, ["patient"]);
+    assert_eq!(support::node::containers(host.cluster(), host.name()).len(), 2);
+    Ok(())
 }
 
 #[rstest]

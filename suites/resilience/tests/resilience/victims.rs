@@ -54,6 +54,16 @@ async fn blocks(ns: TestNamespace) {
 #[rstest]
 #[tokio::test]
 #[ignore = "a child process"]
+async fn blocks_in_a_hook(ns: TestNamespace) {
+    let hook = json!({"lifecycle": {"postStart": {"exec": {"command": ["sleep", "600"]}}}});
+    crate::hold_up_the_kubelet(&ns, hook, "Started").await.unwrap();
+    tell("namespace", ns.name());
+    block();
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
 async fn blocks_after_handing_out_its_kubeconfig(ns: TestNamespace) {
     ns.kubeconfig().unwrap();
     run_a_pod(&ns).await.unwrap();

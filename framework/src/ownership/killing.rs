@@ -1,0 +1,70 @@
+//! Ends deleted pods through their nodes, where the kubelet does not.
+//!
+//! The kubelet acts on a deletion only after what it is doing to that pod: starting it, running a hook, or sitting
+//! out the grace period after a failed probe.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use super::progress::Progress;
+use crate::api::{Api, Collection, Removal};
+use crate::timeline::{Fields, Object, Record};
+use crate::{Cluster, Result, signals, together};
+
+/// A kubelet that is not held up stops a deleted pod's containers in about three seconds.
+const OVERDUE: Duration = Duration::from_secs(6);
+const LOOKING: Duration = Duration::from_millis(250);
+/// Each runs the engine.
+const AT_ONCE: usize = 8;
+
+/// A pod, and its node.
+pub(super) struct Placed {
+    node: String,
+    namespace: String,
+    name: String,
+    uid: String,
+}
+
+impl Placed {
+    pub fn of(pod: &Record) -> Self {
+        let (node, namespace) = (pod.node().to_owned(), pod.namespace().to_owned());
+        Self { node, namespace, name: pod.name.clone(), uid: pod.uid.clone() }
+    }
+}
+
+/// Whether it has been deleted, and waits for its kubelet's word.
+pub(super) fn is_in_grace(pod: &Record) -> bool {
+    pod.exists() && pod.latest["metadata"]["deletionGracePeriodSeconds"].count() > 0
+}
+
+/// Those of the pods that are in their grace period.
+pub(super) fn lingering<'a>(pods: impl IntoIterator<Item = &'a Record>) -> Vec<Placed> {
+    pods.into_iter().filter(|pod| is_in_grace(pod)).map(Placed::of).collect()
+}
+
+/// For as long as it is polled, kills the lingering pods once teardown has stalled, or is running out of time.
+pub(super) async fn end_overdue(
+    cluster: &Cluster,
+    api: &Api,
+    progress: &Progress,
+    lingering: &(dyn Fn() -> Vec<Placed> + Sync),
+) -> Infallible {
+    loop {
+        tokio::time::sleep(LOOKING).await;
+        if progress.has_stalled_for(OVERDUE) || signals::is_time_running_out() {
+            drop(kill(cluster, api, lingering()).await);
+        }
+    }
+}
+
+/// Once nothing of a pod runs, its object can go without the kubelet's word. A pod on a node that kindtest did not
+/// make, or cannot reach, is left to its kubelet.
+pub(super) async fn kill(cluster: &Cluster, api: &Api, pods: Vec<Placed>) -> Result {
+    let kill = async |Placed { node, namespace, name, uid }: Placed| {
+        if cluster.kill_sandbox(&api.context, &node, &uid).await.unwrap_or(false) {
+            api.delete(&Collection::of("Pod", &namespace), &name, Some(&uid), Removal::Immediate).await?;
+        }
+        Ok(())
+    };
+    together::try_all(AT_ONCE, pods.into_iter().map(kill)).await.map(drop)
+}
