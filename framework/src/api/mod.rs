@@ -5,6 +5,7 @@ mod collection;
 pub(crate) mod connect;
 mod credentials;
 mod discovery;
+mod nudging;
 pub(crate) mod refusal;
 mod write;
 mod written;
@@ -246,8 +247,8 @@ impl Api {
     }
 
     pub async fn await_gone(&self, collection: &Collection, name: &str, uid: &str) -> Result {
-        self.poll(collection, name, "to be gone", |object| object.is_none_or(|object| object.uid() != uid))
-            .await
+        let gone = self.poll(collection, name, "to be gone", |it| it.is_none_or(|it| it.uid() != uid));
+        self.nudging(collection, name, uid, Box::pin(gone)).await
     }
 
     /// Polls an object, or its absence, where a watch would cost more than it saves.

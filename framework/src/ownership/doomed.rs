@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::leftovers::{Leftover, is_built_in, is_held};
 use super::name::{DEFINITION, Located};
+use crate::Result;
 use crate::api::{Api, Collection, found};
 use crate::timeline::{Fields, Kind, Object};
-use crate::{Result, names};
 
 /// Kubernetes begins to empty a namespace 5 s after its deletion.
 const EMPTYING: Duration = Duration::from_secs(8);
@@ -62,17 +62,15 @@ impl Doomed {
             contents = list(api, instances).await?;
         } else if self.it.is_a("Namespace") {
             contents.extend(api.everything(self.it.name()).await?.into_iter().map(Located::from));
-            self.nudge(api).await;
         }
+        self.nudge(api).await;
         contents.retain(is_held);
         self.held_contents = contents;
         Ok(())
     }
 
-    /// If the namespace controller has met a pod or a fault, it looks again only much later, or after a change.
     pub async fn nudge(&self, api: &Api) {
-        let change = json!({"metadata": {"annotations": {"kindtest/emptied": names::random(6)}}});
-        drop(api.patch(&self.it.collection, self.it.name(), "", &change).await);
+        api.nudge(&self.it.collection, self.it.name(), self.it.uid()).await;
     }
 }
 

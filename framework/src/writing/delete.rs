@@ -68,8 +68,9 @@ async fn uid(subject: &Subject, terms: &Terms) -> Result<String> {
 
 async fn remove(subject: &Subject, terms: &Terms, uid: &str, how: Removal) -> Result {
     let collection = &subject.source(&terms.context).await?.collection;
-    subject.scope.api.under(&terms.context).delete(collection, subject.name(), Some(uid), how).await?;
-    gone(subject, terms).await
+    let api = subject.scope.api.under(&terms.context);
+    api.delete(collection, subject.name(), Some(uid), how).await?;
+    api.nudging(collection, subject.name(), uid, Box::pin(gone(subject, terms))).await
 }
 
 fn is_sole_owner(uid: &str, dependent: &Value) -> bool {

@@ -2,9 +2,10 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use k8s_openapi::api::rbac::v1::ClusterRole;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kindtest::prelude::*;
-use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
 use rstest::rstest;
 use support::child::{Child, Signal, told};
 use support::{FOREVER, assert_emptied, assert_says};
@@ -77,6 +78,39 @@ async fn in_another_tests_namespace_only_its_own_pod_is_killed(ns: TestNamespace
     ns.close().await?;
     assert_eq!(support::pod_names(host.cluster(), host.name()).await, ["patient"]);
     assert_eq!(support::node::containers(host.cluster(), host.name()).len(), 2);
+    Ok(())
+}
+
+/// Kubernetes' own controller cannot be made to miss a deletion, so one that acts only after a change stands in for it.
+#[rstest]
+#[tokio::test]
+async fn a_crd_goes_though_its_controller_has_missed_the_deletion(
+    ns: TestNamespace,
+    #[values(true, false)] by_teardown: bool,
+) -> kindtest::Result {
+    let group = format!("{}.example.com", ns.name());
+    let name = format!("naps.{group}");
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    ns.apply(json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": name, "finalizers": ["example.com/asleep"]},
+        "spec": {"group": group, "scope": "Namespaced", "names": {"plural": "naps", "kind": "Nap"}, "versions": [version]},
+    }))
+    .await?;
+    let (definition, all) = (
+        ns.objects::<CustomResourceDefinition>().named(&name),
+        Api::<CustomResourceDefinition>::all(ns.cluster().client()?),
+    );
+    let controller = async {
+        let has_changed = async || Ok(all.get(&name).await?.annotations().get("kindtest/emptied").map(drop));
+        Context::new().poll_until("a change", Duration::from_millis(100), has_changed).await?;
+        all.patch(&name, &PatchParams::default(), &Patch::Merge(json!({"metadata": {"finalizers": null}})))
+            .await?;
+        Ok(())
+    };
+    let removal = async { if by_teardown { ns.close().await } else { definition.delete().await } };
+    tokio::try_join!(removal, controller)?;
+    assert!(all.get_opt(&name).await?.is_none());
     Ok(())
 }
 
