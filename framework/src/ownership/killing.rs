@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::progress::Progress;
 use crate::api::{Api, Collection, Removal};
-use crate::timeline::{Fields, Object, Record};
+use crate::timeline::{Fields, Object, Record, Stage, Timeline};
 use crate::{Cluster, Result, signals, together};
 
 /// A kubelet that is not held up stops a deleted pod's containers in about three seconds.
@@ -37,23 +37,40 @@ pub(super) fn is_in_grace(pod: &Record) -> bool {
     pod.exists() && pod.latest["metadata"]["deletionGracePeriodSeconds"].count() > 0
 }
 
-/// Those of the pods that are in their grace period.
-pub(super) fn lingering<'a>(pods: impl IntoIterator<Item = &'a Record>) -> Vec<Placed> {
-    pods.into_iter().filter(|pod| is_in_grace(pod)).map(Placed::of).collect()
+/// Whether it was still starting, or had been stopped for a failed probe, when it was deleted.
+fn may_hold_up_its_kubelet(timeline: &Timeline, pod: &Record) -> bool {
+    let had_started = pod
+        .first(Stage::Started)
+        .zip(pod.terminating)
+        .is_some_and(|(start, deletion)| start.seq < deletion.seq);
+    !had_started
+        || timeline.events_about(pod).any(|it| it.reason() == "Killing" && it.message().contains("probe"))
 }
 
-/// For as long as it is polled, kills the lingering pods once teardown has stalled, or is running out of time.
+/// Those of the pods that are to be killed now.
+pub(super) fn overdue<'a>(
+    progress: &Progress,
+    timeline: &Timeline,
+    pods: impl IntoIterator<Item = &'a Record>,
+) -> Vec<Placed> {
+    let has_stalled = progress.has_stalled_for(OVERDUE);
+    // Killing takes CPU time from the kubelet, so after a signal it would only delay the pods that are stopping anyway.
+    let is_urgent = |pod: &Record| signals::is_time_running_out() && may_hold_up_its_kubelet(timeline, pod);
+    pods.into_iter()
+        .filter(|pod| is_in_grace(pod) && (has_stalled || is_urgent(pod)))
+        .map(Placed::of)
+        .collect()
+}
+
+/// For as long as it is polled, kills the pods that are overdue.
 pub(super) async fn end_overdue(
     cluster: &Cluster,
     api: &Api,
-    progress: &Progress,
-    lingering: &(dyn Fn() -> Vec<Placed> + Sync),
+    overdue: &(dyn Fn() -> Vec<Placed> + Sync),
 ) -> Infallible {
     loop {
         tokio::time::sleep(LOOKING).await;
-        if progress.has_stalled_for(OVERDUE) || signals::is_time_running_out() {
-            drop(kill(cluster, api, lingering()).await);
-        }
+        drop(kill(cluster, api, overdue()).await);
     }
 }
 

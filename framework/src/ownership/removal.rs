@@ -20,7 +20,6 @@ use crate::sync::locked;
 use crate::timeline::{Fields, Object, POD};
 use crate::together::{self, ALL};
 use crate::wait::Terms;
-use crate::waiting::subject::Source;
 use crate::waiting::{Scope, Subject};
 use crate::writing::delete;
 use crate::{Cluster, Error, ErrorKind, Result, kinds};
@@ -125,8 +124,11 @@ impl Remover {
     /// Deletes the recorder's namespace and its pods. It does not wait for the namespace object.
     pub async fn empty(&self, recorder: &Recorder, creates_pods: bool) {
         let emptying = Box::pin(pods::empty(&self.cluster, &self.api, recorder, creates_pods));
-        let lingering = || killing::lingering(recorder.timeline().of_kind(&POD));
-        let emptied = self.ending_overdue(&lingering, self.progress.following(recorder, emptying)).await;
+        let overdue = || {
+            let timeline = recorder.timeline();
+            killing::overdue(&self.progress, &timeline, timeline.of_kind(&POD))
+        };
+        let emptied = self.ending_overdue(&overdue, self.progress.following(recorder, emptying)).await;
         let collection = Collection::of("Pod", &recorder.namespace);
         let pods: Vec<_> = (recorder.timeline().of_kind(&POD).filter(|pod| pod.exists()))
             .map(|pod| Located { collection: collection.clone(), object: pod.latest.clone() })
@@ -211,26 +213,27 @@ impl Remover {
         }
         let scope = Scope::on(self.api.clone(), it.namespace()).without_logs();
         let subject = Subject::named(scope, it.collection.kind.clone(), it.name());
-        let lingering = || {
-            let of = |source: &Source| killing::lingering(subject.select(&source.recorder.timeline()).pods());
-            subject.known_source().map(of).unwrap_or_default()
+        let overdue = || {
+            let Some(source) = subject.known_source() else { return Vec::new() };
+            let timeline = source.recorder.timeline();
+            killing::overdue(&self.progress, &timeline, subject.select(&timeline).pods())
         };
         let terms = Terms::background(self.api.context.clone());
-        match self.ending_overdue(&lingering, delete::delete(&subject, &terms)).await {
+        match self.ending_overdue(&overdue, delete::delete(&subject, &terms)).await {
             Err(error) if error.kind() == ErrorKind::NeverSeen => Ok(()),
             deleted => deleted.inspect(|()| self.progress.note()),
         }
     }
 
-    /// Runs `work`, which waits for those pods to go.
+    /// Runs `work`, which waits for pods to go, and kills those that are overdue meanwhile.
     async fn ending_overdue(
         &self,
-        lingering: &(dyn Fn() -> Vec<killing::Placed> + Sync),
+        overdue: &(dyn Fn() -> Vec<killing::Placed> + Sync),
         work: impl Future<Output = Result>,
     ) -> Result {
         tokio::select! {
             outcome = work => outcome,
-            never = Box::pin(killing::end_overdue(&self.cluster, &self.api, &self.progress, lingering)) => match never {},
+            never = Box::pin(killing::end_overdue(&self.cluster, &self.api, overdue)) => match never {},
         }
     }
 

@@ -42,8 +42,6 @@ async fn a_signal_tears_down_every_namespace_and_is_raised_again() {
     tokio::join!(
         blocked(victim("blocks"), &[Signal::HUP]).then(emptied),
         blocked(under(&["nohup"], &victim("blocks")), &[Signal::HUP, Signal::INT]).then(emptied),
-        // Its kubelet does not act on the deletion.
-        blocked(victim("blocks_in_a_hook"), &[Signal::TERM]).then(emptied),
         // It passes a signal on twice: to its child, and to their process group.
         blocked(under(&["timeout", "600"], &victim("blocks")), &[Signal::TERM]).then(emptied),
         waiting.then(emptied),
@@ -83,6 +81,16 @@ async fn a_signal_ends_even_a_blocked_teardown_before_nextest_would() {
     let before_sigkill = Context::new().with_deadline(std::time::Instant::now() + Duration::from_secs(10));
     assert_eq!(before_sigkill.run("its end", child.finish()).await.unwrap().0.signal(), Some(15));
     passes(machine.victim("sweeps").env("ALL", "1")).await;
+}
+
+#[tokio::test]
+async fn after_a_signal_pods_do_not_wait_for_a_hook() {
+    let (_alone, cluster) = (support::alone(), Cluster::shared().await.unwrap());
+    let mut child = Child::start(&mut victim("blocks_in_a_hook"));
+    let namespace = child.says("namespace=").await;
+    child.signal(Signal::TERM);
+    assert_eq!(child.finish().await.0.signal(), Some(15));
+    assert_emptied(&cluster, &namespace).await;
 }
 
 #[tokio::test]
