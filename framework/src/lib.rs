@@ -1,50 +1,42 @@
 #![doc = include_str!("guide.md")]
 
 mod api;
+mod base;
 mod cluster;
 #[cfg(feature = "exec")]
 mod connect;
-mod context;
-mod descriptors;
-mod error;
+mod difference;
 mod explain;
+mod host;
 mod kinds;
 #[cfg(feature = "macros")]
 pub mod macros;
 mod managers;
 mod manifest;
-mod names;
 mod namespace;
 mod operator;
 mod ownership;
-mod panics;
 pub mod patterns;
-mod ports;
-mod process;
 mod recorder;
 #[cfg(test)]
 mod replay;
 mod report;
-mod settings;
-mod signals;
 mod simulation;
-mod sync;
-mod text;
 mod timeline;
-mod together;
 mod tools;
 mod verdict;
 mod wait;
 mod waiting;
 mod writing;
 
+pub use base::context::Context;
+pub use base::error::{Error, ErrorKind, Remedy, Result};
+pub use base::settings::When;
 pub use cluster::{Check, Cluster, ClusterBuilder, ClusterStatus, doctor};
 #[cfg(feature = "exec")]
 pub use connect::{Exec, ExecOutput, HttpRequest, HttpResponse, PortForward};
 #[cfg(feature = "metrics")]
 pub use connect::{Metrics, Sample};
-pub use context::Context;
-pub use error::{Error, ErrorKind, Remedy, Result};
 pub use managers::{
     Applied, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager, Dependent, DeploymentHandle,
     DeploymentManager, Expectation, Failure, Handle, IndexResult, JobHandle, JobManager, Judgement,
@@ -60,7 +52,6 @@ pub use namespace::{ns, sim};
 #[cfg(feature = "webhooks")]
 pub use operator::webhooks::{Webhook, WebhookServer};
 pub use operator::{InjectedFault, Operator, RequestFault, Task};
-pub use settings::When;
 pub use simulation::{PodScript, SimulatedNodes};
 pub use timeline::Stage;
 #[doc(hidden)]

@@ -11,9 +11,11 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::context::Clock;
-use crate::text::secrets::Secrets;
-use crate::{Context, Error, Result, descriptors, panics, settings};
+use crate::base::context::Clock;
+use crate::base::settings;
+use crate::base::text::secrets::Secrets;
+use crate::host::{descriptors, panics};
+use crate::{Context, Error, Result};
 
 /// Something that starts when awaited, and whose deadline and patience can be set first.
 ///
@@ -235,7 +237,7 @@ mod tests {
             tokio::time::sleep(Duration::from_secs(9)).await;
             terms.context.bound("the last step", std::future::pending::<()>()).await
         });
-        let limit = crate::text::seconds(settings::scaled(Duration::from_secs(10)));
+        let limit = crate::base::text::seconds(settings::scaled(Duration::from_secs(10)));
         let error = wait.within(Duration::from_secs(10)).await.unwrap_err();
         assert_eq!(error.headline(), format!("timed out after {limit} waiting for the last step"));
     }

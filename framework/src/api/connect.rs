@@ -10,7 +10,7 @@ use tower::util::{BoxService, MapRequestLayer};
 
 use super::credentials::{self, Plugin};
 use super::{Api, Written};
-use crate::error::causes;
+use crate::base::error::causes;
 use crate::{Context, Error, ErrorKind, Result};
 
 /// Reads `path`, or else kubectl's own files.

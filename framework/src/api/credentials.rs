@@ -11,10 +11,11 @@ use kube::client::{AuthError, Body};
 use kube::config::{AuthInfo, ExecConfig, ExecInteractiveMode};
 use serde_json::{Value, json};
 
-use crate::sync::locked;
-use crate::text::last_lines;
+use crate::base::settings;
+use crate::base::sync::locked;
+use crate::base::text::last_lines;
 use crate::timeline::Fields;
-use crate::{Error, ErrorKind, Result, settings};
+use crate::{Error, ErrorKind, Result};
 
 /// A token must still be valid when its request arrives.
 const MARGIN: SignedDuration = SignedDuration::from_secs(10);
@@ -172,7 +173,7 @@ fn run(program: &str, config: &ExecConfig) -> Result<Vec<u8>, String> {
     let Some(output) = running.wait_timeout(limit).map_err(|error| format!("cannot be awaited: {error}"))?
     else {
         let _ = running.kill();
-        return Err(format!("gave no answer in {}", crate::text::seconds(limit)));
+        return Err(format!("gave no answer in {}", crate::base::text::seconds(limit)));
     };
     if output.status.success() {
         return Ok(output.stdout.clone());

@@ -9,10 +9,10 @@ use kube::error::DiscoveryError;
 use serde_json::Value;
 
 use super::{AT_ONCE, Api, Call, Collection, Query, Written, found};
+use crate::base::sync::locked;
+use crate::base::together;
 use crate::kinds::Labels;
-use crate::sync::locked;
 use crate::timeline::{Fields, Kind, Object};
-use crate::together;
 use crate::{Error, ErrorKind, Result};
 
 /// Asks for all groups in one reply. The second form is that of Kubernetes before 1.30.

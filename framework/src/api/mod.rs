@@ -23,15 +23,15 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use crate::base::error::causes;
+use crate::base::settings;
+use crate::base::sync::locked;
+use crate::timeline::{Kind, Object};
+use crate::{Context, Error, ErrorKind, Result};
 pub(crate) use collection::{Collection, Query};
 pub(crate) use discovery::Resource;
-pub(crate) use write::{Removal, merge_patch};
+pub(crate) use write::Removal;
 pub(crate) use written::Written;
-
-use crate::error::causes;
-use crate::sync::locked;
-use crate::timeline::{Kind, Object};
-use crate::{Context, Error, ErrorKind, Result, settings};
 
 /// How many requests of one kind are sent at once. Each takes a connection, and so a file descriptor.
 pub(crate) const AT_ONCE: usize = 8;
@@ -170,7 +170,7 @@ impl Api {
                         self.note_outage("it did not answer".to_owned())
                     }
                 };
-                tracing::debug!(call = what, why = crate::text::line(&why), "retrying");
+                tracing::debug!(call = what, why = crate::base::text::line(&why), "retrying");
                 last = Some(why);
                 tokio::time::sleep(pause).await;
                 pause = (pause * 2).min(Duration::from_secs(1));

@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Api, Collection};
-use crate::{Result, names};
+use crate::Result;
+use crate::base::names;
 
 const BETWEEN_NUDGES: Duration = Duration::from_secs(3);
 

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::request;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{AT_ONCE, Api, Call, Collection, Query, found};
+use crate::Result;
+use crate::base::{names, together};
 use crate::timeline::{Fields, Object, SECRET};
-use crate::together;
-use crate::{Result, names};
 
 const MANAGER: &str = "kindtest";
 
@@ -38,16 +38,6 @@ impl Removal {
             uid.map(|uid| Preconditions { uid: Some(uid.to_owned()), resource_version: None });
         DeleteParams { preconditions, ..options }
     }
-}
-
-/// The merge patch that turns one value into the other, and leaves fields that neither has alone.
-pub(crate) fn merge_patch(from: &Value, to: &Value) -> Value {
-    let (Value::Object(from), Value::Object(to)) = (from, to) else { return to.clone() };
-    let removed = from.keys().filter(|key| !to.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = to.iter().filter(|(key, value)| from.get(*key) != Some(value));
-    let changed =
-        changed.map(|(key, value)| (key.clone(), merge_patch(from.get(key).unwrap_or(&Value::Null), value)));
-    removed.chain(changed).collect::<Map<_, _>>().into()
 }
 
 /// Has the server refuse unknown fields in a create. kube has this option only for patches.
@@ -143,7 +133,7 @@ impl Api {
         patch: &Value,
     ) -> Result<Value> {
         if collection.kind == SECRET {
-            crate::text::secrets::learn(patch);
+            crate::base::text::secrets::learn(patch);
         }
         self.send_patch(collection, name, subresource, &Patch::Merge(patch)).await
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use crate::sync::{Flag, locked};
+use crate::base::sync::{Flag, locked};
 
 #[derive(Default)]
 pub(crate) struct Written {

@@ -9,8 +9,9 @@ use super::kind::spec::Spec;
 use super::sharing::admission::Test;
 use super::sharing::folder::Folder;
 use super::start;
+use crate::base::settings;
 use crate::wait::Defaults;
-use crate::{Error, ErrorKind, Result, Wait, settings};
+use crate::{Error, ErrorKind, Result, Wait};
 
 /// Describes a cluster. The same description gives the same cluster, in every process of a user.
 ///

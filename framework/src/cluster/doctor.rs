@@ -4,10 +4,12 @@ use std::path::Path;
 
 use super::handle::Cluster;
 use super::kind::engine::{Engine, kind_command, unsupported_provider};
-use super::messages::unusable;
-use super::{files, limits};
+use super::limits;
+use crate::base::settings;
+use crate::host::files;
+use crate::host::messages::unusable;
 use crate::wait::Defaults;
-use crate::{Context, Error, Result, Wait, settings};
+use crate::{Context, Error, Result, Wait};
 
 const MIB: u64 = 1 << 20;
 

@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex};
 use super::builder::ClusterBuilder;
 use super::handle::Cluster;
 use super::sharing::admission::{Test, Turn};
-use super::sharing::lock::Access;
-use crate::sync::locked;
-use crate::{Context, Result, settings, signals};
+use crate::base::settings;
+use crate::base::sync::locked;
+use crate::host::lock::Access;
+use crate::host::signals;
+use crate::{Context, Result};
 
 /// One namespace's share in its test's turn on a cluster.
 pub(crate) struct Admission {

@@ -4,13 +4,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::files;
 use super::kind::cluster::KindCluster;
 use super::kind::engine::Engine;
 use super::sharing::folder::Folder;
-use super::sharing::json;
 use super::sharing::use_lock::UseLock;
 use crate::api::{Api, connect};
+use crate::host::{files, state_file};
 use crate::wait::Defaults;
 use crate::{Context, Error, ErrorKind, Result, Wait};
 
@@ -114,7 +113,7 @@ impl Cluster {
 
     /// Keeps the watchdog from deleting the cluster while the namespace is kept, for a day at most.
     pub(crate) fn mark_kept(&self, namespace: &str) -> Result {
-        json::write(&self.folder().file("kept").join(namespace), &serde_json::json!({}))
+        state_file::write(&self.folder().file("kept").join(namespace), &serde_json::json!({}))
     }
 
     pub(crate) fn unmark_kept(&self, namespace: &str) {

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::files;
 use super::handle::Cluster;
 use super::kind::archive;
-use super::sharing::json;
-use super::sharing::lock::{self, Access};
+use crate::base::names;
+use crate::host::lock::{self, Access};
+use crate::host::{files, state_file};
 use crate::timeline::{Fields, Object};
 use crate::wait::Terms;
 use crate::waiting::Scope;
-use crate::{Context, Error, ErrorKind, Manager, Result, Wait, names};
+use crate::{Context, Error, ErrorKind, Manager, Result, Wait};
 
 /// `images.json`: the digest that each name has in the nodes now. Going back to an earlier content
 /// changes that digest, so it is loaded again.
@@ -73,18 +73,18 @@ impl Cluster {
             lock::acquire(context, "another image to load", &self.folder().lock("images"), Access::Exclusive)
                 .await?;
         let path = self.folder().file("images.json");
-        let mut loaded: Loaded = json::read(&path)?.unwrap_or_default();
+        let mut loaded: Loaded = state_file::read(&path)?.unwrap_or_default();
         let names: Vec<_> = tags.iter().map(|tag| stored_name(tag)).collect();
         if names.iter().all(|name| loaded.images.get(name).is_some_and(|it| it == digest)) {
             return Ok(false);
         }
         // A load that is cut short leaves the nodes with either content.
         loaded.images.retain(|name, _| !names.contains(name));
-        json::write(&path, &loaded)?;
+        state_file::write(&path, &loaded)?;
         load.await?;
         Box::pin(self.restart_installed(context, &names)).await?;
         loaded.images.extend(names.into_iter().map(|name| (name, digest.to_owned())));
-        json::write(&path, &loaded)?;
+        state_file::write(&path, &loaded)?;
         Ok(true)
     }
 

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::handle::Cluster;
 use super::kind::engine::Engine;
-use super::messages::unusable;
 use super::sharing::folder::Folder;
-use super::sharing::lock::{self, Access};
 use super::start;
 use crate::Wait;
+use crate::host::lock::{self, Access};
+use crate::host::messages::unusable;
 use crate::wait::Defaults;
 
 /// One of the clusters that kindtest has made, running or not.

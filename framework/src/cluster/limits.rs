@@ -2,8 +2,9 @@
 
 use rustix::process::{Resource, getrlimit};
 
-use super::messages::unusable;
-use crate::{Result, descriptors};
+use crate::Result;
+use crate::host::descriptors;
+use crate::host::messages::unusable;
 
 /// Each watch and each followed log takes a file.
 const FEWEST_FILES: u64 = 256;

@@ -4,7 +4,6 @@
 //!
 //! | module | its job |
 //! | --- | --- |
-//! | `messages`, `files` | errors and progress lines; private files |
 //! | `kind` | the only code that runs kind or the engine |
 //! | `sharing` | the state folder, locks, admission, set-up that is done once, the watchdog |
 //! | `handle` | the type [`Cluster`] |
@@ -16,13 +15,11 @@
 mod builder;
 mod doctor;
 mod enter;
-mod files;
 mod handle;
 mod images;
 mod inventory;
 mod kind;
 mod limits;
-mod messages;
 mod nodes;
 mod once;
 mod sharing;
@@ -33,11 +30,7 @@ pub use doctor::{Check, doctor};
 pub(crate) use enter::Admission;
 pub use handle::Cluster;
 pub use inventory::ClusterStatus;
-pub(crate) use messages::{announce, warn_once};
 pub(crate) use sharing::admission::Test;
 pub(crate) use sharing::folder::Folder;
-pub(crate) use sharing::lock::Access;
 pub(crate) use sharing::namespace_lock::NamespaceLock;
 pub(crate) use sharing::once::{digest, installed_digest};
-pub(crate) use sharing::owner::owner_id;
-pub(crate) use sharing::{json, lock};

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::handle::Cluster;
-use super::sharing::json;
-use super::sharing::lock::{self, Access};
 use crate::api::{Api, Collection, found};
+use crate::host::lock::{self, Access};
+use crate::host::state_file;
 use crate::timeline::{Fields, Object};
 use crate::{Context, Error, ErrorKind, Result};
 
@@ -133,7 +133,7 @@ impl Cluster {
             // Nobody knows how long ago that test was killed, or who has relied on its changes since.
             let _ = std::fs::remove_file(self.folder().file(CHANGES));
             return match access {
-                Access::Exclusive => json::write(&self.folder().file(CHANGES), &Changes::default()),
+                Access::Exclusive => state_file::write(&self.folder().file(CHANGES), &Changes::default()),
                 Access::Shared => Ok(()),
             };
         }
@@ -143,7 +143,10 @@ impl Cluster {
         }
         let nodes =
             self.api(&context.with_timeout(RESTORING))?.list(&Collection::of("Node", "").all()).await?;
-        json::write(&self.folder().file(SNAPSHOT), &Snapshot { nodes: nodes.iter().map(Node::of).collect() })
+        state_file::write(
+            &self.folder().file(SNAPSHOT),
+            &Snapshot { nodes: nodes.iter().map(Node::of).collect() },
+        )
     }
 
     /// Sends a JSON merge patch, which is undone when the exclusive test ends.
@@ -152,11 +155,11 @@ impl Cluster {
         let (record, lock) = (self.folder().file(CHANGES), self.folder().lock("nodes"));
         let _lock = lock::acquire(context, "another change to a node", &lock, Access::Exclusive).await?;
         // Noted before it is sent, in case the reply is lost.
-        if let Some(Changes { mut changes }) = json::read(&record)?
+        if let Some(Changes { mut changes }) = state_file::read(&record)?
             && let Some(node) = api.get(&nodes, name).await?
         {
             changes.push(Change { before: Node::of(&node), after: Node::of(&node).patched(patch) });
-            json::write(&record, &Changes { changes })?;
+            state_file::write(&record, &Changes { changes })?;
         }
         api.patch(&nodes, name, "", patch).await
     }
@@ -169,11 +172,11 @@ impl Cluster {
         }
         let api = self.api(&context.with_timeout(RESTORING))?;
         if self.is_own() {
-            for before in json::read::<Snapshot>(&path)?.map(|it| it.nodes).unwrap_or_default() {
+            for before in state_file::read::<Snapshot>(&path)?.map(|it| it.nodes).unwrap_or_default() {
                 put_back(&api, &before, None).await?;
             }
         } else {
-            for change in json::read::<Changes>(&path)?.unwrap_or_default().changes.iter().rev() {
+            for change in state_file::read::<Changes>(&path)?.unwrap_or_default().changes.iter().rev() {
                 put_back(&api, &change.before, Some(&change.after)).await?;
             }
         }

@@ -7,8 +7,9 @@ use serde::Serialize;
 use super::handle::Cluster;
 use super::sharing::once;
 use crate::api::Collection;
+use crate::base::names;
 use crate::manifest::Document;
-use crate::{Context, Result, kinds, names};
+use crate::{Context, Result, kinds};
 
 impl Cluster {
     /// Runs `setup` unless it has succeeded on this cluster with this `key` and `input`, and returns

@@ -12,14 +12,16 @@ use super::kind::create::create;
 use super::kind::engine::{Engine, kind_command};
 use super::kind::readiness;
 use super::kind::spec::Spec;
-use super::messages::{announce, unusable};
 use super::sharing::folder::{Folder, State};
-use super::sharing::lock::{self, Access};
 use super::sharing::namespace_lock::NamespaceLock;
 use super::sharing::use_lock::UseLock;
 use crate::api::{Call, connect};
-use crate::text::seconds;
-use crate::{Context, ErrorKind, Result, names, signals};
+use crate::base::names;
+use crate::base::text::seconds;
+use crate::host::lock::{self, Access};
+use crate::host::messages::{announce, unusable};
+use crate::host::signals;
+use crate::{Context, ErrorKind, Result};
 
 /// How long running nodes may go without an answer, as when the API server restarts.
 const RECOVERY: Duration = Duration::from_secs(90);

@@ -9,8 +9,8 @@ use kube::api::AttachParams;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::forward::{self, PortForward};
-use crate::text::secrets::Secrets;
-use crate::text::{command_line, last_lines};
+use crate::base::text::secrets::Secrets;
+use crate::base::text::{command_line, last_lines};
 use crate::timeline::Fields;
 use crate::verdict::goal::{Goal, Needs};
 use crate::verdict::pod;
@@ -78,7 +78,7 @@ pub struct ExecOutput {
 impl std::fmt::Debug for ExecOutput {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let hidden =
-            |text: Cow<'_, str>| self.secrets.within(|| crate::text::secrets::hide(&text).into_owned());
+            |text: Cow<'_, str>| self.secrets.within(|| crate::base::text::secrets::hide(&text).into_owned());
         let (stdout, stderr) = (hidden(self.stdout()), hidden(self.stderr()));
         write!(out, "ExecOutput {{ stdout: {stdout:?}, stderr: {stderr:?}, exit_code: {} }}", self.exit_code)
     }

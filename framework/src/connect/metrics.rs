@@ -13,10 +13,11 @@ use prometheus_scraper::{Format, TextFormat, parse_payload};
 use tower::BoxError;
 
 use super::{HttpRequest, HttpResponse};
-use crate::error::causes;
+use crate::base::error::causes;
+use crate::base::text;
 use crate::wait::Terms;
 use crate::waiting::Scope;
-use crate::{ErrorKind, Handle, Result, Wait, text};
+use crate::{ErrorKind, Handle, Result, Wait};
 
 const BETWEEN_READS: Duration = Duration::from_millis(200);
 const MOST_BYTES: usize = 64 << 20;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::text;
+use crate::base::text;
 use crate::timeline::{Attempt, Record, Role};
 
 const LOG_LINES: usize = 10;

@@ -1,7 +1,7 @@
 //! Which object a reader should look at first.
 
 use super::is_unhealthy;
-use crate::error::Topic;
+use crate::base::error::Topic;
 use crate::kinds::Selected;
 use crate::timeline::{Attempt, Record, Role, Stage};
 use crate::verdict::goal::Aim;

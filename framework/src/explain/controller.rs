@@ -1,4 +1,4 @@
-use crate::text;
+use crate::base::text;
 use crate::timeline::ControllerRecord;
 
 /// Denials come first, since they explain the most.

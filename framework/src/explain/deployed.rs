@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use k8s_openapi::jiff::Timestamp;
 
 use super::attempts::{attempt_name, ending};
-use crate::text;
+use crate::base::text;
 use crate::timeline::{Attempt, Record};
 
 const LOG_LINES: usize = 10;

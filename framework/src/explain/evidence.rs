@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use super::attempts;
 use super::warnings::warnings;
-use crate::kinds::{self, Owned, Selected};
-use crate::text::abridged;
+use crate::base::text::abridged;
+use crate::kinds;
+use crate::kinds::{Owned, Selected};
 use crate::timeline::{Event, Fields, Object, POD, Record, Stage, Timeline};
 use crate::verdict::stuck::Obstacle;
 

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::{elsewhere, evidence, obstacle};
-use crate::error::{Advice, Topic};
-use crate::kinds::{self, Selected};
-use crate::text::{abridged, seconds};
+use crate::base::error::{Advice, Topic};
+use crate::base::text::{abridged, seconds};
+use crate::kinds::Selected;
 use crate::timeline::{Kind, Record};
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::pending::{Cause, Nature};
 use crate::verdict::stuck::Obstacle;
-use crate::{Error, ErrorKind, Remedy};
+use crate::{Error, ErrorKind, Remedy, kinds};
 
 pub(crate) struct Outcome<'a> {
     /// Such as `job migrate`.

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::base::text;
+use crate::kinds;
 use crate::timeline::{Event, Fields, Kind, Object, POD, Record, Stage, Timeline};
 use crate::verdict::stuck;
-use crate::{kinds, text};
 
 const MOST: usize = 6;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Deletion, Entry, Pods, Rules};
-use crate::names::SIMULATED;
+use crate::base::names::SIMULATED;
 use crate::timeline::{Fields, Kind, Object, Record, Stage, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Aim, Goal, Question};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Selected, rules};
-use crate::text::seconds;
+use crate::base::text::seconds;
 use crate::timeline::{Record, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Question};

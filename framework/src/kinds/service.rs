@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::text::abridged;
+use crate::base::text::abridged;
 use crate::timeline::{Fields, Kind, Object, POD, Record, Timeline};
 use crate::verdict::pending::Cause;
 use crate::verdict::{Verdict, pod};

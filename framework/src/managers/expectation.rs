@@ -5,18 +5,18 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::handle::Handle;
+use crate::base::text::abridged;
+use crate::base::together::{self, ALL};
 use crate::kinds::{Labels, Selected};
-use crate::manifest::{self, Document, Elsewhere};
+use crate::manifest::{Document, Elsewhere};
 use crate::ownership::Sight;
-use crate::text::abridged;
 use crate::timeline::{Kind, Object, Record, SECRET};
-use crate::together::{self, ALL};
 use crate::verdict::goal::Goal;
 use crate::verdict::{Verdict, matching};
 use crate::wait::Terms;
 use crate::waiting::subject::{Filter, Subject, Target};
 use crate::waiting::{Scope, Waiter, predicates};
-use crate::{Error, ErrorKind, Result, Wait};
+use crate::{Error, ErrorKind, Result, Wait, manifest};
 
 /// What an object must contain. A `json!` value converts to one, and so does YAML text.
 ///

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::lifecycle::Lifecycle;
+use crate::base::text;
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Question};
 use crate::wait::Terms;
@@ -16,7 +17,7 @@ use crate::waiting::predicates::{self, typed};
 use crate::waiting::{Subject, waiter};
 use crate::writing::delete;
 use crate::writing::patch::patch as send_patch;
-use crate::{Condition, Result, Wait, explain, text};
+use crate::{Condition, Result, Wait, explain};
 
 /// One object. It stays with the first UID that it sees, and still answers after that is deleted.
 ///

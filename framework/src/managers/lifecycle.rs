@@ -1,13 +1,13 @@
 use std::fmt::{self, Debug};
 
-use crate::kinds::{self, Owned, Pods, Selected};
+use crate::kinds::{Owned, Pods, Selected};
 use crate::timeline::{Dropped, EVENT, POD, Record, Stage, Timeline};
 use crate::verdict::goal::{Goal, Reads};
 use crate::verdict::lifecycle::{self, History};
 use crate::verdict::{Verdict, replicas};
 use crate::wait::{Defaults, Terms};
 use crate::waiting::{Subject, Waiter};
-use crate::{Error, ErrorKind, Result, explain};
+use crate::{Error, ErrorKind, Result, explain, kinds};
 
 /// What has happened to an object and its pods, in terms that are the same on every run.
 ///
@@ -306,7 +306,7 @@ impl Lifecycle {
             Error::new(ErrorKind::Mismatch, format!("{}: {what} not as expected", self.label))
                 .details([format!("expected: {expected}"), format!("    seen: {seen}")])
                 .details(&self.evidence)
-                .about(crate::error::Topic::Object(self.uid.clone()))
+                .about(crate::base::error::Topic::Object(self.uid.clone()))
                 .advise("await the verdict before taking the lifecycle, then compare")
         }))
     }

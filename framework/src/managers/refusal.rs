@@ -5,13 +5,14 @@ use serde_json::Value;
 
 use super::handle::Handle;
 use crate::api::refusal;
+use crate::base::text;
 use crate::manifest::Document;
 use crate::timeline::{Kind, Object};
 use crate::wait::Terms;
 use crate::waiting::Scope;
 use crate::writing::Mode;
 use crate::writing::patch::patch as send_patch;
-use crate::{Error, ErrorKind, Result, Wait, text};
+use crate::{Error, ErrorKind, Result, Wait};
 
 /// Why validation, a policy or a webhook has refused an object.
 ///

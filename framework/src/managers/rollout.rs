@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use crate::Result;
-use crate::api::merge_patch;
+use crate::difference::merge_patch;
 use crate::wait::Terms;
 use crate::waiting::predicates::typed;
 use crate::waiting::{Subject, waiter};

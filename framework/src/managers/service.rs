@@ -6,9 +6,9 @@ use k8s_openapi::api::core::v1::Service;
 use super::handle::Handle;
 use super::manager::Manager;
 use crate::api::Collection;
+use crate::base::text::seconds;
 use crate::kinds::Selected;
 use crate::kinds::service::{self, SERVICE_NAME, SLICE};
-use crate::text::seconds;
 use crate::timeline::{Fields, Record, RecordId, Timeline};
 use crate::verdict::goal::{Goal, Needs};
 use crate::verdict::pending::Cause;
@@ -63,7 +63,7 @@ impl Handle<Service> {
             let recorder = &subject.source(&terms.context).await?.recorder;
             recorder.catch_up(&terms.context, &Collection::of("Pod", &recorder.namespace).all()).await?;
             let read = |timeline: &Timeline, it: &Record| {
-                service::lasting_fault(timeline, it).map(|cause| crate::text::line(&cause.text))
+                service::lasting_fault(timeline, it).map(|cause| crate::base::text::line(&cause.text))
             };
             Waiter::new(&subject, &terms, Goal::past("to exist")).read(read).await
         })

@@ -10,6 +10,7 @@ use kube::api::DynamicObject;
 
 use super::handle::Handle;
 use super::logs;
+use crate::base::text;
 use crate::explain::Outcome;
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::stuck::Obstacle;
@@ -17,7 +18,7 @@ use crate::verdict::{Answer, lifecycle};
 use crate::wait::Terms;
 use crate::waiting::evidence::{self, Detail, GATHERING};
 use crate::waiting::{Subject, Waiter};
-use crate::{Result, Wait, kinds, text};
+use crate::{Result, Wait, kinds};
 
 /// The kinds that run containers: `Pod`, `Job`, `CronJob`, `StatefulSet`, `Deployment`, `ReplicaSet`
 /// and `DaemonSet`.

@@ -7,7 +7,7 @@ use super::variables::Variables;
 use super::yaml::{self, MOST_LEVELS, Parsed, TOO_DEEP};
 use super::{Content, Elsewhere, Part, invalid, scalar};
 use crate::Result;
-use crate::text::secrets;
+use crate::base::text::secrets;
 use crate::timeline::{Fields, Kind, SECRET};
 
 #[derive(Clone)]

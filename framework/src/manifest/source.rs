@@ -9,7 +9,7 @@ use rlsp_yaml_parser::encoding::{EncodingError, decode};
 
 use super::invalid;
 use crate::Result;
-use crate::text::{command_line, last_lines};
+use crate::base::text::{command_line, last_lines};
 
 pub(super) const MOST_BYTES: usize = 32 << 20;
 

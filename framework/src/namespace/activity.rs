@@ -5,10 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::test_namespace::TestNamespace;
-use crate::Context;
+use crate::base::text;
 use crate::recorder::Recorder;
 use crate::timeline::{EVENT, Event, Record, RecordId, Timeline};
-use crate::{explain, text};
+use crate::{Context, explain};
 
 /// Something that happened in a namespace. All text is safe to print to a terminal.
 ///

@@ -5,11 +5,13 @@ use super::labels::Metadata;
 use super::options::{self, Options, Pods};
 use super::test_namespace::TestNamespace;
 use super::thread::{Deferral, Thread};
-use crate::cluster::{Access, Test};
-use crate::error::Footer;
+use crate::base::error::Footer;
+use crate::base::settings;
+use crate::cluster::Test;
+use crate::host::{Access, descriptors};
 use crate::simulation::Choices;
 use crate::wait::{Defaults, Limit};
-use crate::{ClusterBuilder, Context, Error, ErrorKind, Result, Wait, When, descriptors, report, settings};
+use crate::{ClusterBuilder, Context, Error, ErrorKind, Result, Wait, When, report};
 
 /// Describes a [`TestNamespace`].
 ///
@@ -140,7 +142,7 @@ impl NamespaceBuilder {
     /// Makes it a test of its own, even in a child process of a test. For the CLI.
     #[doc(hidden)]
     pub fn apart(self) -> Self {
-        Self { round: Some(crate::names::random(12)), ..self }
+        Self { round: Some(crate::base::names::random(12)), ..self }
     }
 
     /// For a program rather than a test: errors name no source line and no cargo command.
@@ -200,7 +202,7 @@ impl NamespaceBuilder {
         if let Some(folder) = self.report_dir.as_mut().filter(|_| self.standalone) {
             folder.push(name);
         }
-        Self { is_judged: true, round: Some(crate::names::random(12)), ..self.name(name) }
+        Self { is_judged: true, round: Some(crate::base::names::random(12)), ..self.name(name) }
     }
 
     fn options(self) -> Result<Options> {

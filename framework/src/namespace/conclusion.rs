@@ -6,19 +6,20 @@ use serde_json::json;
 
 use super::environment::Environment;
 use super::labels::KEPT;
-use super::teardown;
-use super::unwatched;
+use super::{teardown, unwatched};
 use crate::api::Collection;
-use crate::cluster::{NamespaceLock, announce};
-use crate::error::Unhandled;
+use crate::base::error::Unhandled;
+use crate::base::sync::locked;
+use crate::base::text;
+use crate::base::together::{self, ALL};
+use crate::cluster::NamespaceLock;
+use crate::host::announce;
+use crate::host::panics::{self, Panic};
 use crate::ownership::Finalizers;
-use crate::panics::{self, Panic};
 use crate::report::{Finding, Report, github};
-use crate::sync::locked;
 use crate::timeline::{EVENT, Kind, Object, POD};
-use crate::together::{self, ALL};
 use crate::waiting::GATHERING;
-use crate::{Context, Error, ErrorKind, Result, When, explain, kinds, text};
+use crate::{Context, Error, ErrorKind, Result, When, explain, kinds};
 
 /// How the test ended, as far as its own thread can tell.
 #[derive(Default)]

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use super::environment::Environment;
 use crate::api::{AT_ONCE, Api, Collection};
+use crate::base::sync::locked;
+use crate::base::together;
 use crate::kinds;
 use crate::ownership::Located;
-use crate::sync::locked;
 use crate::timeline::{Object, POD};
-use crate::together;
 use crate::waiting::Created;
 
 /// What the test has made, and with `has_other_writers` all else but the pods. What cannot be read is left out.

@@ -8,16 +8,18 @@ use serde_json::{Value, json};
 use super::labels::{MANAGED, OWNER};
 use super::options::{Options, Pods};
 use crate::api::{Api, Collection, Removal};
-use crate::cluster::{Access, Admission, NamespaceLock, owner_id};
+use crate::base::settings;
+use crate::base::together::{self, ALL};
+use crate::cluster::{Admission, NamespaceLock};
+use crate::host::{Access, signals, user_id};
 use crate::kinds::job::JOB;
 use crate::ownership::{Owner, Party, Role};
 use crate::recorder::{Logs, Recorder};
-use crate::simulation::{self, Adaptation, Simulation};
+use crate::simulation::{Adaptation, Simulation};
 use crate::timeline::{EVENT, Fields, Kind, Object, POD};
-use crate::together::{self, ALL};
 use crate::tools::Toolbox;
 use crate::waiting::{Scope, TestState};
-use crate::{Cluster, Context, ErrorKind, Result, kinds, operator, settings, signals};
+use crate::{Cluster, Context, ErrorKind, Result, kinds, operator, simulation};
 
 pub(super) struct Environment {
     pub options: Options,
@@ -119,7 +121,7 @@ async fn create(
 ) -> Result<(String, Option<Arc<Simulation>>)> {
     let (name, title) = (&recorder.namespace, &options.title);
     let mut labels: Value = owner.party.labels().map(|(key, mark)| (key, mark.to_string())).collect();
-    (labels[MANAGED.0], labels[OWNER]) = (MANAGED.1.into(), owner_id()?.into());
+    (labels[MANAGED.0], labels[OWNER]) = (MANAGED.1.into(), user_id()?.into());
     let mut metadata = json!({"name": name, "labels": labels, "annotations": {"kindtest/test": title}});
     options.metadata.add_to(&mut metadata);
     if options.pods != Pods::Real {

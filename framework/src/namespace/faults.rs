@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::test_namespace::TestNamespace;
-use crate::cluster::Access;
+use crate::base::together::{self, ALL};
+use crate::host::Access;
 use crate::kinds::daemonset::DAEMONSET;
 use crate::timeline::{Kind, Object};
-use crate::together::{self, ALL};
 use crate::verdict::goal::{Goal, Needs};
 use crate::verdict::pod;
 use crate::waiting::{Waiter, waiter};

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-pub(super) use crate::names::{KEPT, MANAGED, OWNER};
-use crate::settings::{Pairs, Settings};
+pub(super) use crate::base::names::{KEPT, MANAGED, OWNER};
+use crate::base::settings::{Pairs, Settings};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Debug, Default)]

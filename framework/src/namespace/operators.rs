@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::test_namespace::TestNamespace;
+use crate::base::sync::locked;
+use crate::host::ports;
 use crate::operator::QUIET;
-use crate::sync::locked;
-use crate::{Error, ErrorKind, InjectedFault, Operator, RequestFault, Result, Task, Wait, ports};
+use crate::{Error, ErrorKind, InjectedFault, Operator, RequestFault, Result, Task, Wait};
 #[cfg(feature = "webhooks")]
 use crate::{Webhook, WebhookServer};
 

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::labels::Metadata;
-use crate::cluster::{Access, Test};
-use crate::context::Clock;
-use crate::error::Footer;
+use crate::base::context::Clock;
+use crate::base::error::Footer;
+use crate::base::names;
+use crate::cluster::Test;
+use crate::host::Access;
 use crate::simulation::Choices;
-use crate::{ClusterBuilder, Context, When, names};
+use crate::{ClusterBuilder, Context, When};
 
 /// Whether a namespace's pods are real.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use super::labels::{KEPT, MANAGED, OWNER};
 use crate::api::{Api, Collection};
+use crate::base::together::{self, ALL};
 use crate::cluster::NamespaceLock;
-use crate::cluster::{announce, owner_id};
+use crate::host::{announce, user_id};
 use crate::ownership::leftovers::is_held;
 use crate::ownership::{Estate, Finalizers, Journal, Located, OUTER_LIMIT, Party, Remover, Search};
 use crate::recorder::{Logs, Recorder};
 use crate::timeline::Object;
-use crate::together::{self, ALL};
 use crate::{Cluster, Result, Wait, ownership, simulation, tools};
 
 /// How far [`Cluster::sweep`] goes. By default, to the namespaces of dead tests.
@@ -61,7 +61,7 @@ async fn everything(cluster: &Cluster, api: &Api, sweep: Sweep) -> Result<Vec<St
     let folder = cluster.folder();
     let mut locks: BTreeMap<_, _> =
         NamespaceLock::abandoned(folder).into_iter().map(|it| (it.namespace(), Some(it))).collect();
-    let labels = [MANAGED, (OWNER, &owner_id()?)].map(|(key, value)| (key.to_owned(), value.to_owned()));
+    let labels = [MANAGED, (OWNER, &user_id()?)].map(|(key, value)| (key.to_owned(), value.to_owned()));
     let namespaces =
         api.list_metadata(&Collection::of("Namespace", "").all().labelled(labels.into())).await?;
     for name in namespaces.iter().map(|it| it.name().to_owned()).chain(Journal::namespaces(folder)) {
@@ -125,7 +125,7 @@ async fn remove(
     let namespace = remover.api.get(&Collection::of("Namespace", ""), &name).await?.unwrap_or_default();
     let (exists, labels) = (!namespace.is_null(), &namespace["metadata"]["labels"]);
     let is_kept = labels[KEPT] == "true" && !sweep.kept && !namespace.is_terminating();
-    if exists && (labels[OWNER] != owner_id()? || is_kept) {
+    if exists && (labels[OWNER] != user_id()? || is_kept) {
         lock.into_iter().for_each(NamespaceLock::release);
         return Ok(None);
     }

@@ -11,12 +11,13 @@ use tokio::sync::OnceCell;
 
 use super::contents;
 use super::environment::Environment;
+use crate::base::sync::locked;
 use crate::cluster::NamespaceLock;
+use crate::host::signals;
 use crate::ownership::leftovers::{self, is_held};
 use crate::ownership::{Estate, Finalizers, HURRY, Located, Remover, Search};
-use crate::sync::locked;
 use crate::timeline::{Fields, Object, POD};
-use crate::{Result, kinds, signals, tools};
+use crate::{Result, kinds, tools};
 
 /// An operator may make an object again just as its owner goes, so teardown looks again, up to this many times.
 const MOST_PASSES: usize = 3;

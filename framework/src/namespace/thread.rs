@@ -13,9 +13,9 @@ use super::conclusion::{self, Ending};
 use super::environment::Environment;
 use super::options::Options;
 use super::sweep;
-use crate::operator::on_own_thread;
-use crate::text::secrets::Secrets;
-use crate::{Context, Error, ErrorKind, Result, descriptors, panics, signals};
+use crate::base::text::secrets::Secrets;
+use crate::host::{descriptors, on_own_thread, panics, signals};
+use crate::{Context, Error, ErrorKind, Result};
 
 /// Ends the thread, and waits for it, when dropped.
 pub(super) struct Thread {
@@ -118,7 +118,7 @@ impl Drop for Thread {
             return;
         }
         // The panic takes the place of any error that the test is returning.
-        for unhandled in crate::error::Unhandled::on_this_thread() {
+        for unhandled in crate::base::error::Unhandled::on_this_thread() {
             eprintln!("Error: {unhandled}");
         }
         panic!("{error}");

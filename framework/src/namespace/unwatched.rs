@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::environment::Environment;
 use crate::api::AT_ONCE;
-use crate::text::secrets;
+use crate::base::text::secrets;
+use crate::base::together;
 use crate::timeline::{Fields, Kind, Object, SECRET, Timeline, Via};
-use crate::together;
 use crate::{Context, kinds};
 
 /// The most time spent on finding which kinds have objects, and again on reading those.

@@ -7,9 +7,10 @@ use super::identity::Account;
 use super::proxy::Proxy;
 use super::supervisor::{Code, Function, Supervisor};
 use super::tasks::Task;
+use crate::base::sync::locked;
+use crate::base::text;
 use crate::ownership::StandIn;
-use crate::sync::locked;
-use crate::{Error, ErrorKind, Program, Result, Wait, text};
+use crate::{Error, ErrorKind, Program, Result, Wait};
 
 /// An operator that is to run beside the test. From [`TestNamespace::operator`](crate::TestNamespace::operator).
 ///

@@ -8,8 +8,8 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::faults::Written;
-use super::shape::{self, Departure, Shape};
-use crate::text;
+use crate::base::text;
+use crate::difference::shape::{self, Departure, Shape};
 use crate::timeline::{Fields, Kind, Object};
 
 /// Two clean rounds may have the same time by chance, so these are not left to be learned.

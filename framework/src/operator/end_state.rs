@@ -6,8 +6,8 @@ use super::comparison::EndState;
 use super::faults::{Faults, Written};
 use super::host::Host;
 use crate::api::{Api, Call, found};
+use crate::base::sync::locked;
 use crate::ownership::leftovers::is_held;
-use crate::sync::locked;
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Context, Result};
 
@@ -43,7 +43,7 @@ impl Host {
         let mut objects = Vec::new();
         all.iter()
             .filter(|(resource, _)| resource == "secrets")
-            .for_each(|(_, it)| crate::text::secrets::learn(it));
+            .for_each(|(_, it)| crate::base::text::secrets::learn(it));
         for (resource, object) in all {
             if !is_on_its_way_out(&api, &object).await? {
                 objects.push((resource, object));

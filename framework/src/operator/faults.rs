@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::request::Request;
 use super::round::{Fault, Round, Step};
-use crate::sync::locked;
+use crate::base::sync::locked;
 use crate::timeline::{Fields, Object};
 
 /// What a crash test has been asked for, beyond its four faults.

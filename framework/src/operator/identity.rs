@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::host::Host;
 use crate::api::{Collection, found, if_allowed};
-use crate::text::secrets;
+use crate::base::text::secrets;
 use crate::timeline::Fields;
 use crate::{Context, Error, ErrorKind, Result};
 

@@ -8,8 +8,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::host::Host;
 use super::request::Request;
-use crate::sync::locked;
-use crate::{Error, ErrorKind, Result, Wait, text};
+use crate::base::sync::locked;
+use crate::base::text;
+use crate::{Error, ErrorKind, Result, Wait};
 
 const VERBS: [&str; 8] = ["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"];
 

@@ -20,7 +20,7 @@ mod request;
 mod rest;
 mod rivals;
 pub(crate) mod round;
-mod shape;
+
 mod supervisor;
 mod tasks;
 mod tracing_tee;
@@ -33,4 +33,3 @@ pub(crate) use host::Host;
 pub use injection::{InjectedFault, RequestFault};
 pub(crate) use rest::QUIET;
 pub use tasks::Task;
-pub(crate) use tasks::on_own_thread;

@@ -10,12 +10,13 @@ use tokio::time::Instant;
 
 use super::host::Host;
 use super::request::Request;
-use super::shape;
-use crate::sync::locked;
+use crate::base::sync::locked;
+use crate::base::text;
+use crate::difference::shape;
 use crate::timeline::Fields;
 use crate::verdict::patience;
 use crate::wait::Terms;
-use crate::{Error, ErrorKind, Result, text};
+use crate::{Error, ErrorKind, Result};
 
 /// For how long an operator that has settled has changed nothing, unless the test says otherwise.
 pub(crate) const QUIET: Duration = Duration::from_secs(2);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::host::Host;
 use super::request::Request;
 use crate::api::Collection;
-use crate::sync::locked;
+use crate::base::sync::locked;
 use crate::timeline::{Kind, Object};
 use crate::{Cluster, Context};
 

@@ -14,11 +14,13 @@ use tracing::{Dispatch, Instrument};
 
 use super::host::Host;
 use super::proxy::{Door, Life, Proxy};
-use super::tasks::{Task, on_own_thread};
+use super::tasks::Task;
 use super::tracing_tee::Tee;
-use crate::process::Running;
-use crate::sync::locked;
-use crate::{Context, Program, Result, explain, panics, text};
+use crate::base::sync::locked;
+use crate::base::text;
+use crate::host::process::Running;
+use crate::host::{on_own_thread, panics};
+use crate::{Context, Program, Result, explain};
 
 /// Its output is what it has returned, as text.
 pub(super) type Function<T> = Arc<dyn Fn(T) -> BoxFuture<'static, String> + Send + Sync>;

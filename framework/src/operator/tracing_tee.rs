@@ -8,7 +8,7 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::Interest;
 use tracing::{Dispatch, Event, Level, Metadata, Subscriber};
 
-use crate::sync::locked;
+use crate::base::sync::locked;
 use crate::timeline::ControllerRecord;
 
 /// Below `INFO`, these only tell of connections and watches.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::name::DEFINITION;
 use crate::Result;
 use crate::api::{Api, Collection, found, if_allowed};
-use crate::names::WEBHOOKS_OF;
+use crate::base::names::WEBHOOKS_OF;
 use crate::timeline::{Fields, Object};
 
 /// An annotation on a CRD: its `spec.conversion` from before the test.

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::doomed;
 use super::journal::{Entry, Journal};
 use super::leftovers::is_held;
 use super::name::{DEFINITION, Located, Name};
@@ -13,14 +12,14 @@ use super::removal::Remover;
 use super::seats::{self, Floor};
 use super::sharing::{self, INSTALLED};
 use super::undo::Undo;
-use super::{conversions, policy};
+use super::{conversions, doomed, policy};
 use crate::api::{AT_ONCE, Api, Collection, found, if_allowed};
-use crate::cluster::{Access, announce, lock};
+use crate::base::names::{HELM_NAMESPACE, KEPT, MANAGED, SIMULATED, WEBHOOKS_OF};
+use crate::base::together::{self, ALL};
+use crate::host::{Access, announce, lock};
 use crate::manifest::Document;
-use crate::names::{HELM_NAMESPACE, KEPT, MANAGED, SIMULATED, WEBHOOKS_OF};
 use crate::recorder::{Logs, Recorder};
 use crate::timeline::{Fields, Object};
-use crate::together::{self, ALL};
 use crate::{Cluster, Result, kinds};
 
 pub(crate) struct Estate {

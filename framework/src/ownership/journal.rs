@@ -10,8 +10,9 @@ use serde_json::Value;
 use super::name::{Located, Name};
 use super::undo::Undo;
 use crate::Result;
-use crate::cluster::{Folder, json, lock};
-use crate::names::{HELM_HOOK, HELM_NAMESPACE};
+use crate::base::names::{HELM_HOOK, HELM_NAMESPACE};
+use crate::cluster::Folder;
+use crate::host::{lock, state_file};
 use crate::timeline::{Fields, Object};
 
 /// `outside/NAMESPACE`, which exists while the test has anything outside that namespace.
@@ -81,11 +82,11 @@ impl Journal {
     }
 
     pub(super) fn read(folder: &Folder, namespace: &str) -> Result<Option<Self>> {
-        json::read(&Self::path(folder, namespace))
+        state_file::read(&Self::path(folder, namespace))
     }
 
     pub(super) fn write(&self, folder: &Folder, namespace: &str) -> Result {
-        json::write(&Self::path(folder, namespace), self)
+        state_file::write(&Self::path(folder, namespace), self)
     }
 
     pub(super) fn remove(folder: &Folder, namespace: &str) {

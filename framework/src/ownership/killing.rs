@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use super::progress::Progress;
 use crate::api::{Api, Collection, Removal};
+use crate::base::together;
+use crate::host::signals;
 use crate::timeline::{Fields, Object, Record, Stage, Timeline};
-use crate::{Cluster, Result, signals, together};
+use crate::{Cluster, Result};
 
 /// A kubelet that is not held up stops a deleted pod's containers in about three seconds.
 const OVERDUE: Duration = Duration::from_secs(6);

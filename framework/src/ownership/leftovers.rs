@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::text::{abridged, seconds};
+use crate::base::text::{abridged, seconds};
 use crate::timeline::{Kind, Object};
 use crate::{Error, ErrorKind, Result};
 

@@ -12,11 +12,11 @@ use super::reach;
 use super::seats::{Floor, SeatFile};
 use super::stand_in::StandIn;
 use crate::api::Api;
-use crate::context::Clock;
+use crate::base::context::Clock;
+use crate::base::names::{self, REAL};
+use crate::base::sync::{Flag, locked};
 use crate::manifest::Document;
-use crate::names::{self, REAL};
 use crate::simulation::Adaptation;
-use crate::sync::{Flag, locked};
 use crate::timeline::Kind;
 use crate::{Cluster, Result, kinds};
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::names::ALPHABET;
+use crate::base::names::ALPHABET;
 
 /// How many characters of an id become labels. Two tests have the same four once in half a million times.
 const MARKS: usize = 4;

@@ -16,11 +16,13 @@ use super::removal::Remover;
 use super::sharing::{self, Standing};
 use super::turns::Queueing;
 use super::undo::{self, Undo};
+use crate::Result;
 use crate::api::{AT_ONCE, Api, Collection, Resource, if_allowed};
-use crate::cluster::{NamespaceLock, announce, digest, installed_digest};
-use crate::sync::locked;
+use crate::base::names;
+use crate::base::sync::locked;
+use crate::cluster::{NamespaceLock, digest, installed_digest};
+use crate::host::announce;
 use crate::timeline::{Fields, Kind, Object};
-use crate::{Result, names};
 
 /// How an object is going to be written.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,10 +7,10 @@ use super::killing::{self, Placed, is_in_grace};
 use super::leftovers::is_held;
 use super::seats;
 use crate::api::{Api, Collection, Removal};
-use crate::names::SIMULATED;
+use crate::base::names::SIMULATED;
+use crate::base::together::{self, ALL};
 use crate::recorder::Recorder;
 use crate::timeline::{Object, POD, Record, Timeline};
-use crate::together::{self, ALL};
 use crate::{Cluster, Context, Result, kinds};
 
 const FEW_PODS: usize = 8;

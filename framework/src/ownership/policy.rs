@@ -7,9 +7,10 @@ use tokio::time::Instant;
 
 use super::sharing;
 use crate::api::{Api, Collection, Removal};
-use crate::names::CANARY;
+use crate::base::names::{self, CANARY};
+use crate::base::settings;
 use crate::timeline::{Kind, Object};
-use crate::{ErrorKind, Result, names, settings};
+use crate::{ErrorKind, Result};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 const KINDS: [&str; 2] = ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"];

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::context::Clock;
+use crate::Context;
+use crate::base::context::Clock;
+use crate::base::settings;
+use crate::base::sync::locked;
 use crate::recorder::Recorder;
-use crate::sync::locked;
 use crate::timeline::{POD, Record};
-use crate::{Context, settings};
 
 /// How long Kubernetes may make no progress.
 const STALL: Duration = Duration::from_mins(1);

@@ -6,7 +6,7 @@ use super::claims::Commons;
 use super::party::Party;
 use super::sharing::namespace_of;
 use crate::api::Resource;
-use crate::names::WEBHOOKS_OF;
+use crate::base::names::WEBHOOKS_OF;
 use crate::simulation::is_set_aside;
 use crate::timeline::{Fields, Kind, Object};
 

@@ -13,9 +13,9 @@ use super::plan::{Planned, Write};
 use super::{seats, sharing};
 use crate::Result;
 use crate::api::{Api, Collection, Removal, if_allowed};
-use crate::cluster::owner_id;
-use crate::names::OWNER;
-use crate::sync::locked;
+use crate::base::names::OWNER;
+use crate::base::sync::locked;
+use crate::host::user_id;
 use crate::timeline::Object;
 
 /// What the objects of one manifest rely on.
@@ -105,7 +105,7 @@ impl Owner {
             if has_one && !seats::is_taken(self.cluster.folder(), service.namespace()) {
                 let home =
                     api.get(&Collection::of("Namespace", ""), service.namespace()).await?.unwrap_or_default();
-                if home["metadata"]["labels"][OWNER] == owner_id()? {
+                if home["metadata"]["labels"][OWNER] == user_id()? {
                     let services = services.of_listed(&service);
                     api.delete(&services, service.name(), Some(service.uid()), Removal::Background).await?;
                 }

@@ -15,10 +15,10 @@ use super::name::{DEFINITION, Located};
 use super::progress::Progress;
 use super::{conversions, killing, pods, seats, sharing};
 use crate::api::{AT_ONCE, Api, Collection, Removal};
+use crate::base::sync::locked;
+use crate::base::together::{self, ALL};
 use crate::recorder::{Logs, Recorder};
-use crate::sync::locked;
 use crate::timeline::{Fields, Object, POD};
-use crate::together::{self, ALL};
 use crate::wait::Terms;
 use crate::waiting::{Scope, Subject};
 use crate::writing::delete;
@@ -68,7 +68,7 @@ struct Account {
     has_removed_any: bool,
     left: Vec<Leftover>,
     stripped: Vec<Leftover>,
-    cause: Option<crate::error::StoredError>,
+    cause: Option<crate::base::error::StoredError>,
 }
 
 impl Remover {

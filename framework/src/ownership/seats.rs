@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::claims::Seat;
 use crate::Result;
-use crate::cluster::{Folder, NamespaceLock, json, lock};
+use crate::cluster::{Folder, NamespaceLock};
+use crate::host::{lock, state_file};
 
 /// While this lives, no other test reads or writes a seat.
 pub(super) struct Floor(#[expect(dead_code, reason = "it is only held")] File);
@@ -23,7 +24,10 @@ impl Floor {
     #[expect(clippy::unused_self, reason = "it proves that no file is half written")]
     pub fn seats(&self, folder: &Folder) -> Result<Vec<Seat>> {
         let files = lock::files_in(&folder.seats().with_file_name("")).flat_map(|it| lock::files_in(&it));
-        files.filter(|path| lock::is_held(path)).filter_map(|path| json::read(&path).transpose()).collect()
+        files
+            .filter(|path| lock::is_held(path))
+            .filter_map(|path| state_file::read(&path).transpose())
+            .collect()
     }
 }
 
@@ -41,7 +45,7 @@ impl SeatFile {
 
     /// In place, since the lock belongs to the file and not to its name.
     pub fn write(&self, _: &Floor, seat: &Seat) -> Result {
-        let bytes = json::encode(seat)?;
+        let bytes = state_file::encode(seat)?;
         self.file.write_all_at(&bytes, 0)?;
         Ok(self.file.set_len(bytes.len() as u64)?)
     }

@@ -9,8 +9,9 @@ use super::journal::{Journal, looks_like_hook};
 use super::name::Located;
 use super::seats;
 use crate::api::{Api, Collection};
-use crate::cluster::{Folder, NamespaceLock, owner_id};
-use crate::names::{HELM_NAMESPACE, KEPT, OWNER, WEBHOOKS_OF};
+use crate::base::names::{HELM_NAMESPACE, KEPT, OWNER, WEBHOOKS_OF};
+use crate::cluster::{Folder, NamespaceLock};
+use crate::host::user_id;
 use crate::timeline::{Fields, Object};
 use crate::{Cluster, Error, ErrorKind, Result};
 
@@ -58,7 +59,7 @@ impl Standing {
         for name in &makers {
             let namespace = api.get(&Collection::of("Namespace", ""), name).await?;
             let labels = namespace.as_ref().map(|it| &it["metadata"]["labels"]);
-            let is_anothers = labels.is_some_and(|it| owner_id().is_ok_and(|own| it[OWNER] != own));
+            let is_anothers = labels.is_some_and(|it| user_id().is_ok_and(|own| it[OWNER] != own));
             if is_anothers
                 || (NamespaceLock::is_held(folder, name) && labels.is_none_or(|it| it[KEPT] != "true"))
             {
@@ -76,7 +77,9 @@ pub(super) fn makers(cluster: &Cluster, it: &Located) -> Vec<String> {
     }
     let mut makers: Vec<_> = test_owners(&it.object).map(|owner| owner["name"].text().to_owned()).collect();
     let is_a_tests = |name: &&str| {
-        crate::names::slug(name, 63) == **name && !name.is_empty() && cluster.tools_folder(name).exists()
+        crate::base::names::slug(name, 63) == **name
+            && !name.is_empty()
+            && cluster.tools_folder(name).exists()
     };
     makers.extend(it.annotation(HELM_NAMESPACE).filter(is_a_tests).map(str::to_owned));
     if makers.is_empty() && looks_like_hook(it) {

@@ -10,8 +10,8 @@ use super::name::{DEFINITION, Located};
 use super::owner::Owner;
 use super::sharing;
 use crate::api::{Api, Collection, if_allowed};
-use crate::names::{OWNER, SIMULATED};
-use crate::sync::locked;
+use crate::base::names::{OWNER, SIMULATED};
+use crate::base::sync::locked;
 use crate::timeline::{Fields, Kind, Object};
 use crate::{ErrorKind, Result};
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 use super::owner::Owner;
-use crate::sync::locked;
+use crate::base::sync::locked;
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Error, ErrorKind, Result, kinds};
 

@@ -9,9 +9,9 @@ use super::estate;
 use super::owner::Owner;
 use super::seats::{self, Floor};
 use crate::api::Api;
-use crate::cluster::announce;
-use crate::sync::locked;
-use crate::{Context, Error, ErrorKind, Result, signals};
+use crate::base::sync::locked;
+use crate::host::{announce, signals};
+use crate::{Context, Error, ErrorKind, Result};
 
 /// A waiter looks often at first, and then less, since dozens would take CPU from the tests that run.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::name::{DEFINITION, Name};
 use crate::Result;
-use crate::api::{Api, Collection, Removal, found, merge_patch};
+use crate::api::{Api, Collection, Removal, found};
 use crate::cluster::{Folder, installed_digest};
+use crate::difference::merge_patch;
 use crate::timeline::{Fields, Object};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

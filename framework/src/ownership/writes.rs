@@ -10,11 +10,12 @@ use super::owner::{Owner, Role};
 use super::plan::{Planned, Write};
 use super::sharing::{self, INSTALLED};
 use super::undo::{self, Undo};
+use crate::Result;
 use crate::api::{Api, Collection, if_allowed};
+use crate::base::names;
+use crate::base::sync::locked;
 use crate::cluster::installed_digest;
-use crate::sync::locked;
 use crate::timeline::Object;
-use crate::{Result, names};
 
 impl Owner {
     /// Whether writes to that collection are its concern.

@@ -3,6 +3,7 @@ use std::fmt;
 use serde_json::Value;
 
 use crate::api::{Api, Collection};
+use crate::base::names;
 use crate::kinds::job::{self, JOB};
 use crate::managers::only;
 use crate::manifest::{Document, invalid};
@@ -12,7 +13,7 @@ use crate::verdict::goal::Goal;
 use crate::wait::{Defaults, Terms};
 use crate::waiting::{Scope, Waiter, waiter};
 use crate::writing::Mode;
-use crate::{ErrorKind, Handle, JobHandle, JobManager, Manifest, Result, Wait, names};
+use crate::{ErrorKind, Handle, JobHandle, JobManager, Manifest, Result, Wait};
 
 const HASH: &str = "kindtest/manifest-hash";
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::api::{Collection, Removal, found};
+use crate::base::{names, text};
 use crate::kinds::Selected;
 use crate::kinds::job::{self, JOB};
 use crate::managers::only;
@@ -18,7 +19,7 @@ use crate::verdict::stuck::Obstacle;
 use crate::wait::Terms;
 use crate::waiting::{Scope, Subject, Waiter, waiter};
 use crate::writing::Mode;
-use crate::{Error, ErrorKind, Manifest, Result, Wait, explain, names, text};
+use crate::{Error, ErrorKind, Manifest, Result, Wait, explain};
 
 /// A label: a digest of owner and metric, since a metric's name can be any text.
 const SERIES: &str = "kindtest/series";

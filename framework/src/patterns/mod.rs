@@ -21,8 +21,9 @@ pub use monitor::Monitor;
 pub use reaper::Reaper;
 
 use crate::api::connect;
+use crate::base::settings;
 use crate::wait::Defaults;
-use crate::{Cluster, Error, ErrorKind, Wait, settings};
+use crate::{Cluster, Error, ErrorKind, Wait};
 
 /// A client for the cluster that `KINDTEST_KUBECONFIG` or `KINDTEST_CONTEXT` names, or else for the
 /// one that this process runs in. Never creates a cluster.

@@ -12,8 +12,8 @@ use tokio::sync::Notify;
 use super::Shared;
 use super::listing::Listing;
 use crate::api::Query;
-use crate::error::StoredError;
-use crate::sync::locked;
+use crate::base::error::StoredError;
+use crate::base::sync::locked;
 use crate::timeline::{Fields, Gap, Object, Via};
 use crate::{Result, kinds};
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::Shared;
 use super::inotify::Unfinished;
 use crate::api::Collection;
-use crate::text::secrets;
+use crate::base::text::secrets;
 use crate::timeline::{Answer, Fields, Log, LogEnd, Object, RecordId, Timeline};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -243,7 +243,7 @@ impl Follower {
                     return Err(Trouble::Lasting("the pod was deleted first".to_owned()));
                 }
                 Ok(Err(kube::Error::Api(status))) => return Err(Trouble::Passing(status.message)),
-                Ok(Err(error)) => return Err(Trouble::Passing(crate::error::causes(&error))),
+                Ok(Err(error)) => return Err(Trouble::Passing(crate::base::error::causes(&error))),
                 Err(_) => return Err(Trouble::Passing("the API server did not answer".to_owned())),
             };
         // A log is asked for by position, so a restart in between would have given another attempt's.

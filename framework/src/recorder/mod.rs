@@ -21,10 +21,11 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
 use crate::api::{Api, Collection, Query};
-use crate::sync::locked;
-use crate::text::secrets::{self, Secrets};
+use crate::base::settings;
+use crate::base::sync::locked;
+use crate::base::text::secrets::{self, Secrets};
 use crate::timeline::{Kind, Object, RecordId, SECRET, Timeline, Via};
-use crate::{Context, Result, kinds, settings};
+use crate::{Context, Result, kinds};
 use feed::Feed;
 pub(crate) use logs::Logs;
 

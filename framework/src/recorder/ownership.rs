@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use super::Shared;
 use crate::api::{Collection, Query};
-use crate::kinds::{self, Pods};
-use crate::sync::locked;
+use crate::base::sync::locked;
+use crate::base::together::{self, ALL};
+use crate::kinds::Pods;
 use crate::timeline::{EVENT, Kind, Object, POD, Record, RecordId, Timeline};
-use crate::together::{self, ALL};
-use crate::{Context, Result};
+use crate::{Context, Result, kinds};
 
 impl Shared {
     /// At least the dependents of each kind that leads from a workload to its pods.

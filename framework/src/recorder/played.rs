@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use tokio::sync::mpsc;
 
 use super::Shared;
-use crate::sync::locked;
+use crate::base::sync::locked;
 use crate::timeline::{LogEnd, POD, Record, RecordId, Timeline};
 
 pub(super) struct Played {
@@ -19,7 +19,7 @@ pub(super) struct Played {
 
 /// Beside the test's pods, another namespace may have real ones.
 pub(super) fn is_played(pod: &Record) -> bool {
-    pod.latest["spec"]["nodeSelector"][crate::names::SIMULATED].is_string()
+    pod.latest["spec"]["nodeSelector"][crate::base::names::SIMULATED].is_string()
 }
 
 impl Played {

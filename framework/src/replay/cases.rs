@@ -7,11 +7,12 @@ use futures::FutureExt;
 use rstest::rstest;
 
 use super::stream::{Replayed, Stream};
+use crate::base::names;
 use crate::kinds::job::{self, JOB};
 use crate::kinds::judging;
 use crate::timeline::{Object, Record};
 use crate::verdict::{Verdict, lifecycle};
-use crate::{Error, ErrorKind, Result, Stage, kinds, names};
+use crate::{Error, ErrorKind, Result, Stage, kinds};
 
 const LAG: Duration = Duration::from_millis(900);
 

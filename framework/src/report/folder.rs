@@ -1,14 +1,14 @@
 //! Writes a report to disk.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde_json::Value;
 
 use super::Report;
+use crate::base::settings;
 use crate::timeline::Fields;
-use crate::{Error, ErrorKind, Result, settings};
+use crate::{Error, ErrorKind, Result};
 
 /// `KINDTEST_REPORT_DIR`, or `kindtest` in cargo's target folder.
 pub(crate) fn default_root() -> Result<PathBuf> {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::difference::{self, Difference};
 use super::health::{self, Health};
-use crate::text;
+use crate::base::text;
+use crate::difference::changes::{self, Difference};
 use crate::timeline::{Fields, Object, Record, Timeline, Via};
 
 /// Of one object. The latest are kept.
@@ -70,7 +70,7 @@ impl History {
                     at,
                     writers: record.writers(index).iter().map(|name| text::quoted(name)).collect(),
                     conditions: new_conditions(&before, &then.latest),
-                    differences: (!before.is_null()).then(|| difference::between(&before, &then.latest)),
+                    differences: (!before.is_null()).then(|| changes::between(&before, &then.latest)),
                 });
             }
         }

@@ -1,6 +1,5 @@
 //! A timeline as a folder of files: JSON, YAML, logs and one page.
 
-pub(crate) mod difference;
 mod folder;
 pub(crate) mod github;
 mod health;
@@ -14,10 +13,10 @@ use std::time::{Duration, SystemTime};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use crate::error::Topic;
-use crate::explain;
-use crate::text::{self, secrets};
-use crate::timeline::{self, EVENT, Fields, Log, Timeline};
+use crate::base::error::Topic;
+use crate::base::text::{self, secrets};
+use crate::timeline::{EVENT, Fields, Log, Timeline};
+use crate::{explain, timeline};
 pub(crate) use folder::default_root;
 use object::Object;
 use request::Request;
@@ -116,10 +115,6 @@ fn seconds(time: Duration) -> f64 {
     (time.as_secs_f64() * 1000.0).round() / 1000.0
 }
 
-fn yaml(value: &serde_json::Value) -> String {
-    serde_saphyr::to_string(&secrets::redacted(value)).unwrap_or_default()
-}
-
 /// Without secrets, even one that a change of colour interrupts.
 fn log_text(log: &Log) -> String {
     let hide = |line: &str| {
@@ -143,8 +138,8 @@ impl From<&crate::Error> for Finding {
     }
 }
 
-impl From<&crate::panics::Panic> for Finding {
-    fn from(panic: &crate::panics::Panic) -> Self {
+impl From<&crate::host::panics::Panic> for Finding {
+    fn from(panic: &crate::host::panics::Panic) -> Self {
         Self { message: panic.describe(), file: panic.file.clone(), line: panic.line, ..Self::default() }
     }
 }

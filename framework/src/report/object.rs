@@ -5,9 +5,11 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::history::History;
-use super::{log_text, seconds, yaml};
+use super::{log_text, seconds};
+use crate::base::names;
+use crate::base::text::{self, yaml};
 use crate::timeline::{Attempt, Object as _, Record, Stage};
-use crate::{explain, kinds, names, simulation, text};
+use crate::{explain, kinds, simulation};
 
 #[derive(Serialize)]
 pub(super) struct Object {

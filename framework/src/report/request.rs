@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::seconds;
-use crate::text::{self, secrets};
+use crate::base::text::{self, secrets};
 use crate::timeline::RequestRecord;
 
 /// Left out of a body that was cut, where it could hold the first part of a secret.

@@ -6,8 +6,9 @@ use std::sync::Mutex;
 use serde_json::{Value, json};
 
 use super::nodes::{LABEL, SELECTOR};
-use crate::kinds::{self, daemonset::DAEMONSET};
-use crate::sync::locked;
+use crate::base::sync::locked;
+use crate::kinds;
+use crate::kinds::daemonset::DAEMONSET;
 use crate::timeline::{Fields, Kind, Object};
 
 /// The name of a match condition that never holds.

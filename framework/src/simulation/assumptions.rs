@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex, Weak};
 
 use serde_json::{Value, json};
 
+use crate::Result;
 use crate::api::{Api, Collection};
-use crate::sync::locked;
+use crate::base::sync::locked;
+use crate::base::text;
 use crate::timeline::{Fields, Kind, Object, POD, Record, Timeline};
-use crate::{Result, text};
 
 const KINDS: [&str; 2] = ["Secret", "ConfigMap"];
 

@@ -13,9 +13,9 @@ use super::player::Player;
 use super::script::{PodScript, index_of};
 use super::state::{Command, Inbox, Message, Simulation};
 use crate::api::{Api, Collection, Removal};
+use crate::base::sync::locked;
 use crate::kinds::job;
 use crate::recorder::{Logs, Recorder};
-use crate::sync::locked;
 use crate::timeline::{Fields, Object, RecordId, Timeline};
 use crate::{Context, Error, ErrorKind, Result};
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::kubelet::{Event, timestamp};
 use super::state::Simulation;
 use crate::api::Collection;
-use crate::names;
+use crate::base::names;
 use crate::timeline::{Fields, Object};
 
 pub(super) struct Events {

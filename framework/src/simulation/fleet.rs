@@ -11,9 +11,9 @@ use tokio::sync::oneshot;
 use super::nodes::{self, LABEL, SimulatedNodes};
 use super::state::{Command, Message, Node, Simulation};
 use crate::api::{AT_ONCE, Api, Call, Collection, Removal};
-use crate::sync::locked;
+use crate::base::sync::locked;
+use crate::base::together::{self, ALL};
 use crate::timeline::{Fields, Object, POD, Record, Timeline};
-use crate::together::{self, ALL};
 use crate::{Context, Error, ErrorKind, Result};
 
 /// Kubernetes gives a node up after 40 s without a sign of life.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-pub(crate) use crate::names::SIMULATED as LABEL;
+pub(crate) use crate::base::names::SIMULATED as LABEL;
 use crate::timeline::Object;
 use crate::{Error, ErrorKind, Result};
 

@@ -12,8 +12,8 @@ use super::events::Events;
 use super::kubelet::{self, Addresses, BACKDATING, Effects, Objects, Surroundings, timestamp};
 use super::state::{Command, Message, Simulation};
 use crate::api::{Collection, Removal};
+use crate::base::sync::locked;
 use crate::kinds::job;
-use crate::sync::locked;
 use crate::timeline::{Fields, Object, POD, Record, RecordId, Timeline};
 use crate::{Error, Result};
 

@@ -11,8 +11,8 @@ use super::adapting::Adaptation;
 use super::assumptions::Assumptions;
 use super::script::{PodScript, Scripts};
 use crate::api::{AT_ONCE, Api};
+use crate::base::sync::{Flag, locked};
 use crate::recorder::Recorder;
-use crate::sync::{Flag, locked};
 use crate::timeline::RecordId;
 
 pub(crate) struct Simulation {

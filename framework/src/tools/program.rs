@@ -3,8 +3,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::text::secrets::{self, Secrets};
-use crate::text::{self, command_line};
+use crate::base::text::secrets::{self, Secrets};
+use crate::base::text::{self, command_line};
 
 /// A program for [`TestNamespace::run`](crate::TestNamespace::run). An array of words converts to one.
 ///

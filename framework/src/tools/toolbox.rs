@@ -9,10 +9,10 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::program::{Program, ProgramOutput};
-use crate::error::Topic;
-use crate::process::{Command, Running, with_output};
-use crate::text::command_line;
-use crate::text::secrets::Secrets;
+use crate::base::error::Topic;
+use crate::base::text::command_line;
+use crate::base::text::secrets::Secrets;
+use crate::host::process::{Command, Running, with_output};
 use crate::timeline::{Log, ProgramRecord};
 use crate::waiting::{GATHERING, Scope};
 use crate::{Cluster, Context, Error, ErrorKind, Result};

@@ -2,9 +2,10 @@
 
 use super::goal::Aim;
 use super::pod::{restarts_always, runs_old_image};
-use crate::error::Advice;
+use crate::Remedy;
+use crate::base::error::Advice;
+use crate::base::text;
 use crate::timeline::{Event, Fields, Object, Record, Role, Stage, Timeline};
-use crate::{Remedy, text};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Cause {

@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use super::subject::Subject;
 use super::waiter::Waiter;
-use crate::kinds::{self, Selected};
-use crate::text::seconds;
+use crate::base::text::seconds;
+use crate::kinds::Selected;
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::states::{Check, Stays, Until};
 use crate::wait::Terms;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, kinds};
 
 pub(crate) fn typed<K: DeserializeOwned>(state: &Value) -> Result<K> {
     K::deserialize(state).map_err(|error| {

@@ -5,16 +5,17 @@ use serde_json::Value;
 
 use super::test_state::{IncludedLogs, TestState};
 use crate::api::{Api, Collection};
+use crate::base::names;
+use crate::base::sync::locked;
+use crate::base::text::{self, secrets};
 use crate::explain::Operators;
 use crate::kinds::Labels;
 use crate::kinds::operators::{self, Origin};
 use crate::ownership::Owner;
 use crate::recorder::{Logs, Recorder};
-use crate::sync::locked;
-use crate::text::secrets;
 use crate::timeline::{Fields, POD, Record};
 use crate::wait::Defaults;
-use crate::{Context, Error, ErrorKind, Result, explain, kinds, names, text};
+use crate::{Context, Error, ErrorKind, Result, explain, kinds};
 
 /// Where a manager works.
 #[derive(Clone)]

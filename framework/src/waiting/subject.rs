@@ -8,13 +8,13 @@ use tokio::sync::OnceCell;
 
 use super::scope::{Scope, check_labels};
 use crate::api::{Collection, Query};
-use crate::error::Topic;
-use crate::kinds::{self, Labels, Selected};
+use crate::base::error::Topic;
+use crate::kinds::{Labels, Selected};
 use crate::recorder::Recorder;
 use crate::timeline::{Kind, Object, POD, Record, RecordId, Timeline};
 use crate::verdict::goal::Reads;
 use crate::wait::Terms;
-use crate::{Context, Error, ErrorKind, Result, Wait};
+use crate::{Context, Error, ErrorKind, Result, Wait, kinds};
 
 pub(crate) struct Subject {
     pub scope: Scope,
@@ -69,7 +69,7 @@ impl Filter {
     fn describe(&self) -> String {
         let terms: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let labelled = (!terms.is_empty()).then(|| format!(" labelled {}", terms.join(",")));
-        let of = self.owner.as_ref().map(|(name, _)| crate::text::name(" of", name));
+        let of = self.owner.as_ref().map(|(name, _)| crate::base::text::name(" of", name));
         labelled.unwrap_or_default() + &of.unwrap_or_default()
     }
 }
@@ -134,7 +134,7 @@ impl Subject {
     /// Makes the error about this, unless it is about something already, and keeps this for the report.
     pub fn blame(&self, error: Error) -> Error {
         if let Some((test, Source { recorder, .. })) = self.scope.test.as_ref().zip(self.known_source()) {
-            let mut others = crate::sync::locked(&test.other_recorders);
+            let mut others = crate::base::sync::locked(&test.other_recorders);
             if !others.iter().chain([&test.recorder]).any(|known| Arc::ptr_eq(known, recorder)) {
                 others.push(recorder.clone());
             }
@@ -201,7 +201,7 @@ impl Subject {
             Target::All if self.kind == POD => "the pods".to_owned(),
             Target::All => format!("the {} objects", self.kind.name),
             Target::PodsOf(owner) => format!("the pods of {}", owner.label()),
-            Target::OwnedBy { name, .. } => crate::text::name("the pods of", name),
+            Target::OwnedBy { name, .. } => crate::base::text::name("the pods of", name),
         };
         target + &self.filter.describe()
     }

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use serde_json::Value;
 
 use crate::api::Collection;
-use crate::error::{Footer, Unhandled};
+use crate::base::error::{Footer, Unhandled};
+use crate::base::sync::{Flag, locked};
 use crate::recorder::Recorder;
 use crate::simulation::Simulation;
-use crate::sync::{Flag, locked};
 use crate::timeline::ControllerRecord;
 use crate::wait::Test;
 use crate::{Context, Error, ErrorKind};

@@ -9,7 +9,7 @@ use tracing::Instrument;
 use super::evidence::{self, Detail};
 use super::subject::Subject;
 use crate::api::Collection;
-use crate::kinds::{self, Selected};
+use crate::kinds::Selected;
 use crate::recorder::Recorder;
 use crate::timeline::{Record, Timeline, WaitRecord};
 use crate::verdict::decision::{Decision, Step};
@@ -17,7 +17,7 @@ use crate::verdict::goal::{Goal, Question, Reads};
 use crate::verdict::stuck::Obstacle;
 use crate::verdict::{Answer, Verdict};
 use crate::wait::Terms;
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Context, Error, ErrorKind, Result, kinds};
 
 /// The most time spent on a fresh read once the deadline has passed.
 const LAST_LOOK: Duration = Duration::from_secs(5);
@@ -99,7 +99,7 @@ impl<'a> Waiter<'a> {
             waits.push(WaitRecord { text, location, from: recorder.now(), to: None, is_met: false, subject });
             waits.len() - 1
         });
-        let span = tracing::info_span!("wait", subject, goal = crate::text::line(&self.goal.text));
+        let span = tracing::info_span!("wait", subject, goal = crate::base::text::line(&self.goal.text));
         let answer = match Box::pin(self.decide(judge)).instrument(span.clone()).await {
             Err(error) if error.is_interruption() => Box::pin(self.last_look(judge, error)).await,
             answer => answer,

@@ -5,20 +5,18 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::api::{Api, Collection};
-use crate::kinds::{
-    self,
-    operators::{self, Origin},
-};
+use crate::base::names;
+use crate::base::sync::locked;
+use crate::kinds::operators::{self, Origin};
 use crate::manifest::{Document, Elsewhere, invalid};
 use crate::ownership::{Located, Write, policy};
-use crate::sync::locked;
 use crate::timeline::{Fields, Kind, Object, RecordId, Via};
 use crate::verdict::goal::Reads;
 use crate::verdict::{autoscaler, quantity};
 use crate::wait::Terms;
 use crate::waiting::subject::{Source, Subject};
 use crate::waiting::{Created, Scope};
-use crate::{Error, ErrorKind, Remedy, Result, names};
+use crate::{Error, ErrorKind, Remedy, Result, kinds};
 
 #[derive(Clone)]
 pub(crate) enum Mode {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Collection};
-use crate::names::{OWNER, REAL};
+use crate::base::names::{OWNER, REAL};
 use crate::timeline::{Kind, Object};
 use crate::waiting::Scope;
 use crate::{Result, kinds, simulation};

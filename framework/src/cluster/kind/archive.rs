@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::cluster::KindCluster;
 use super::engine::Engine;
-use crate::cluster::files;
-use crate::process::Command;
+use crate::host::files;
+use crate::host::process::Command;
 use crate::timeline::Fields;
 use crate::{Context, Error, ErrorKind, Result};
 

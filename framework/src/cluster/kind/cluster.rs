@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::engine::{Engine, PROVIDER, kind_command};
-use crate::cluster::files;
-use crate::process::Command;
+use crate::host::files;
+use crate::host::process::Command;
 use crate::{Context, Result};
 
 /// What kind and the engine need to know of a cluster. It need not exist.

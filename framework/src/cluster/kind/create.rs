@@ -11,10 +11,10 @@ use super::cluster::KindCluster;
 use super::spec::Spec;
 use super::{archive, readiness, simulating, taints, tuning};
 use crate::api::{Api, Collection, connect};
-use crate::cluster::files;
-use crate::cluster::messages::{announce, unusable};
-use crate::process::Output;
-use crate::{Context, Error, ErrorKind, Result, manifest, signals};
+use crate::host::messages::{announce, unusable};
+use crate::host::process::Output;
+use crate::host::{files, signals};
+use crate::{Context, Error, ErrorKind, Result, manifest};
 
 /// Asking kind for the kubeconfig takes CPU from a control plane that is starting.
 const KUBECONFIG_INTERVAL: Duration = Duration::from_secs(3);

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::messages::unusable;
-use crate::process::Command;
-use crate::{Context, ErrorKind, Result, settings};
+use crate::base::settings;
+use crate::host::messages::unusable;
+use crate::host::process::Command;
+use crate::{Context, ErrorKind, Result};
 
 /// The variable that tells kind which engine to use.
 pub(super) const PROVIDER: &str = "KIND_EXPERIMENTAL_PROVIDER";

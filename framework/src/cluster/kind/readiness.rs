@@ -7,7 +7,7 @@ use futures::stream::FuturesUnordered;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Call, Collection, Removal};
-use crate::names::SIMULATED;
+use crate::base::names::SIMULATED;
 use crate::timeline::{Fields, Object};
 use crate::{Result, manifest};
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::cluster::KindCluster;
 use crate::api::{Api, Collection, Removal};
-use crate::names::{REAL, SIMULATED};
+use crate::base::names::{REAL, SIMULATED};
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Context, Result};
 

@@ -5,8 +5,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{simulating, tuning};
+use crate::base::{names, settings};
 use crate::timeline::Fields;
-use crate::{Error, ErrorKind, Result, manifest, names, settings};
+use crate::{Error, ErrorKind, Result, manifest};
 
 pub(crate) struct Spec {
     pub name: String,

@@ -9,12 +9,13 @@ use std::thread::ThreadId;
 use tokio::sync::OnceCell;
 
 use super::folder::Folder;
-use super::lock::{self, Access};
-use super::queue;
 use super::slot::Slot;
-use crate::context::Clock;
-use crate::sync::locked;
-use crate::{Context, Error, ErrorKind, Result, names};
+use crate::base::context::Clock;
+use crate::base::names;
+use crate::base::sync::locked;
+use crate::host::lock::{self, Access};
+use crate::host::queue;
+use crate::{Context, Error, ErrorKind, Result};
 
 static TESTS: Mutex<Vec<Weak<Test>>> = Mutex::new(Vec::new());
 

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::json::{read, write};
-use crate::cluster::files::cannot_use;
+use crate::base::settings;
 use crate::cluster::kind::cluster::KindCluster;
 use crate::cluster::kind::engine::Engine;
-use crate::{Context, Result, settings};
+use crate::host::files::cannot_use;
+use crate::host::state_file::{read, write};
+use crate::{Context, Result};
 
 /// The files of one cluster.
 #[derive(Clone)]

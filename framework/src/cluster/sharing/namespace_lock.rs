@@ -4,8 +4,8 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use super::folder::Folder;
-use super::lock;
 use crate::Result;
+use crate::host::lock;
 
 /// A file named after a namespace, and locked for as long as that namespace's test lives.
 pub(crate) struct NamespaceLock {

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::folder::Folder;
-use super::json;
-use super::lock::{self, Access};
+use crate::base::names;
+use crate::host::lock::{self, Access};
+use crate::host::state_file;
 use crate::manifest::{Document, Elsewhere};
-use crate::{Context, Result, names};
+use crate::{Context, Result};
 
 /// `once/KEY.json`, which exists while that set-up is in place.
 #[derive(Serialize, Deserialize)]
@@ -93,7 +94,7 @@ pub(crate) async fn unless_installed(
             Some(lock::acquire(context, "another test's set-up", &lock, Access::Exclusive).await?);
         forget_overwritten(&folder.file("once"), &installed)?;
         // An apply that fails halfway has installed some of them.
-        json::write(&record_of(folder, &key).with_extension("objects"), &installed)?;
+        state_file::write(&record_of(folder, &key).with_extension("objects"), &installed)?;
         apply.await
     };
     let ran = unless_done(context, folder, &key, input, Box::pin(setup)).await;
@@ -117,8 +118,9 @@ pub(crate) fn forget_key(folder: &Folder, key: &str) {
 pub(crate) fn installed_objects(folder: &Folder) -> BTreeSet<(String, String)> {
     let lists = lock::files_in(&folder.file("once"))
         .filter(|path| path.extension().is_some_and(|it| it == "objects"));
-    let objects =
-        lists.filter_map(|path| json::read::<Installed>(&path).ok()?).flat_map(|installed| installed.objects);
+    let objects = lists
+        .filter_map(|path| state_file::read::<Installed>(&path).ok()?)
+        .flat_map(|installed| installed.objects);
     objects.map(|(label, namespace)| (label, namespace.unwrap_or_else(|| "default".to_owned()))).collect()
 }
 
@@ -129,7 +131,7 @@ pub(crate) fn installed_digest(folder: &Folder, label: &str, namespace: Option<&
         path.extension().is_some_and(|it| it == "objects") && path.with_extension("json").exists()
     };
     lock::files_in(&folder.file("once")).filter(is_current).find_map(|path| {
-        let installed = json::read::<Installed>(&path).ok()??;
+        let installed = state_file::read::<Installed>(&path).ok()??;
         let is_it = |id: &(&str, &str)| id.0 == label && namespace.is_none_or(|namespace| namespace == id.1);
         installed
             .digest_by_object()
@@ -141,7 +143,7 @@ pub(crate) fn installed_digest(folder: &Folder, label: &str, namespace: Option<&
 /// A manifest that has another version of one of these objects is no longer installed.
 fn forget_overwritten(records: &Path, new: &Installed) -> Result {
     for path in lock::files_in(records).filter(|path| path.extension().is_some_and(|it| it == "objects")) {
-        if json::read(&path)?.is_some_and(|earlier| new.overwrites(&earlier)) {
+        if state_file::read(&path)?.is_some_and(|earlier| new.overwrites(&earlier)) {
             let _ = std::fs::remove_file(path.with_extension("json"));
         }
     }
@@ -164,13 +166,13 @@ pub(crate) async fn unless_done(
     let _lock =
         lock::acquire(context, "another test's set-up", &path.with_extension("lock"), Access::Exclusive)
             .await?;
-    if json::read::<Done>(&path)?.is_some_and(|done| done.input == input) {
+    if state_file::read::<Done>(&path)?.is_some_and(|done| done.input == input) {
         return Ok(false);
     }
     // A set-up that fails halfway leaves neither the old input in place nor the new.
     let _ = std::fs::remove_file(&path);
     setup.await?;
-    json::write(&path, &Done { input })?;
+    state_file::write(&path, &Done { input })?;
     Ok(true)
 }
 

@@ -8,10 +8,11 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use super::lock::{self, Access};
-use super::queue;
-use crate::sync::locked;
-use crate::{Result, settings};
+use crate::Result;
+use crate::base::settings;
+use crate::base::sync::locked;
+use crate::host::lock::{self, Access};
+use crate::host::queue;
 
 /// A cluster's name, and how a test is on it.
 type Entry = (String, Access);

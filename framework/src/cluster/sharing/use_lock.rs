@@ -4,9 +4,9 @@ use std::fs::File;
 use std::time::SystemTime;
 
 use super::folder::Folder;
-use super::lock::{self, Access};
 use super::watchdog;
 use crate::cluster::kind::engine::Engine;
+use crate::host::lock::{self, Access};
 use crate::{Context, Result};
 
 /// A shared lock. Whoever deletes the cluster takes it exclusively.

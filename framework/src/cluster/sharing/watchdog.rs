@@ -14,11 +14,12 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
-use super::json;
-use super::lock::{self, Access};
+use crate::base::settings;
 use crate::cluster::kind::engine::Engine;
-use crate::cluster::messages::announce;
-use crate::{Context, Result, settings};
+use crate::host::lock::{self, Access};
+use crate::host::messages::announce;
+use crate::host::state_file;
+use crate::{Context, Result};
 
 /// The path of the cluster's watchdog lock. A process is the watchdog only if it also has that very file
 /// as its standard input, so no value of the variable alone keeps a program from running.
@@ -39,7 +40,7 @@ struct Used {
 pub(super) fn ensure(folder: &Folder, engine: Engine) -> Result {
     let settings = settings::get()?;
     let idle_ms = settings.idle.map(|idle| u64::try_from(idle.as_millis()).unwrap_or(u64::MAX));
-    json::write(&folder.file("used.json"), &Used { engine, idle_ms })?;
+    state_file::write(&folder.file("used.json"), &Used { engine, idle_ms })?;
     if idle_ms.is_some()
         && let Some(lock) = lock::try_acquire(&folder.lock(LOCK), Access::Exclusive)?
         && let Err(error) = spawn(folder, &settings.home, lock)
@@ -119,7 +120,7 @@ fn watch(folder: &Folder, own_lock: &File) -> Result {
     while is_at(own_lock, &folder.lock(LOCK)) && is_at(&use_lock, &use_path) {
         let is_free = lock::try_lock(&use_lock, &use_path, Access::Exclusive)?;
         // The file is missing while the cluster is being replaced.
-        used = json::read(&used_path)?.or(used);
+        used = state_file::read(&used_path)?.or(used);
         let Some(Used { engine, idle_ms: Some(idle_ms) }) = used else { return Ok(()) };
         let idle = Duration::from_millis(idle_ms);
         if !is_free {

@@ -9,8 +9,8 @@ use super::dial::Target;
 use super::message::{HttpRequest, HttpResponse};
 use super::proxy;
 use crate::Result;
+use crate::base::error::causes;
 use crate::connect::forward::{self, Tunnel};
-use crate::error::causes;
 use crate::waiting::Scope;
 
 pub(super) const MOST_BYTES: usize = 64 << 20;

@@ -9,10 +9,11 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::api::{Collection, refusal};
-use crate::sync::locked;
+use crate::base::settings;
+use crate::base::sync::locked;
 use crate::timeline::Object;
 use crate::waiting::Scope;
-use crate::{Error, ErrorKind, Result, settings};
+use crate::{Error, ErrorKind, Result};
 
 /// A port that nothing listens on refuses at once. A server may keep silent for ever.
 const DIALLING: Duration = Duration::from_secs(1);

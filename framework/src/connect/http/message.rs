@@ -10,9 +10,10 @@ use http_body_util::Full;
 use hyper::body::Bytes;
 use serde::de::DeserializeOwned;
 
-use crate::error::Topic;
-use crate::text::secrets::Secrets;
-use crate::{Error, ErrorKind, Result, text};
+use crate::base::error::Topic;
+use crate::base::text;
+use crate::base::text::secrets::Secrets;
+use crate::{Error, ErrorKind, Result};
 
 /// A request to a Service. A path converts to a `GET`.
 ///

@@ -9,7 +9,7 @@ use super::client::{MOST_BYTES, Sent};
 use super::dial::Target;
 use super::message::{HttpRequest, HttpResponse};
 use crate::Result;
-use crate::error::causes;
+use crate::base::error::causes;
 use crate::waiting::Scope;
 
 pub(super) async fn send(scope: &Scope, target: &Target, request: &HttpRequest) -> Result<Sent> {

@@ -12,12 +12,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::builder::NamespaceBuilder;
 use super::test_namespace::TestNamespace;
-use crate::cluster::announce;
+use crate::base::settings;
+use crate::host::announce;
 use crate::operator::QUIET;
 use crate::operator::comparison::{Baseline, Exemption};
 use crate::operator::faults::Checks;
 use crate::operator::round::Round;
-use crate::{Error, ErrorKind, Result, settings};
+use crate::{Error, ErrorKind, Result};
 pub use summary::{Progress, RoundOutcome};
 
 /// Runs a test's body once cleanly, and then four times for each write of its [operator](crate::Operator):

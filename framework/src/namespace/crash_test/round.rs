@@ -8,15 +8,17 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 
 use super::CrashTest;
+use crate::base::names;
+use crate::base::text::abridged;
+use crate::host::panics;
 use crate::namespace::conclusion::Ending;
 use crate::operator::Host;
 use crate::operator::comparison::{Baseline, EndState};
 use crate::operator::faults::Faults;
 use crate::operator::round::{Fault, Round};
-use crate::text::abridged;
 use crate::verdict::patience;
 use crate::wait::Terms;
-use crate::{Error, ErrorKind, Result, TestNamespace, Wait, names, panics};
+use crate::{Error, ErrorKind, Result, TestNamespace, Wait};
 
 const MOST_DIFFERENCES: usize = 12;
 

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::round::Ended;
+use crate::base::text::abridged;
 use crate::namespace::options;
 use crate::operator::round::{Fault, Round};
-use crate::text::abridged;
 use crate::{Error, ErrorKind, Result};
 
 /// News of a crash test, for the CLI.

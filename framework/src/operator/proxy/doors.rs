@@ -15,8 +15,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::message::{self, Asked, Outcome};
 use super::{Life, Proxy};
-use crate::text::secrets;
-use crate::{Result, names};
+use crate::Result;
+use crate::base::names;
+use crate::base::text::secrets;
 
 /// A port that is served until this is dropped.
 pub(in crate::operator) struct Door {

@@ -59,7 +59,7 @@ impl Proxy {
         let name = request.name.as_ref().map(|it| format!(" {it}")).unwrap_or_default();
         let namespace =
             request.namespace.as_ref().map(|it| format!(" in namespace {it}")).unwrap_or_default();
-        let refusal = crate::text::line(&format!(
+        let refusal = crate::base::text::line(&format!(
             "kindtest refused {request}{name}{namespace}, since that would change another test's object"
         ));
         self.warn(refusal.clone());

@@ -8,11 +8,11 @@ use super::message::{self, Asked, Outcome};
 use super::{Life, Proxy};
 use crate::Context;
 use crate::api::Collection;
+use crate::base::sync::locked;
 use crate::operator::request::Request;
 use crate::operator::rest;
 use crate::operator::round::Fault;
 use crate::ownership::{Located, Owner, Place};
-use crate::sync::locked;
 use crate::timeline::{Fields, Kind, Object};
 
 impl Proxy {

@@ -11,12 +11,13 @@ use super::conversion;
 use super::endpoint::Endpoint;
 use super::server::{self, Handler};
 use crate::api::Collection;
-use crate::names::{CANARY, MANAGED, WEBHOOKS_OF};
+use crate::base::names::{self, CANARY, MANAGED, WEBHOOKS_OF};
+use crate::base::settings;
 use crate::operator::Host;
 use crate::timeline::Fields;
 use crate::wait::Terms;
 use crate::writing::Mode;
-use crate::{Error, ErrorKind, Manifest, Result, names, settings};
+use crate::{Error, ErrorKind, Manifest, Result};
 
 const REACHING: Duration = Duration::from_secs(10);
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Collection};
-use crate::names::WEBHOOKS_OF;
+use crate::base::names::{self, WEBHOOKS_OF};
 use crate::operator::Host;
 use crate::ownership::conversions::{COLUMN, EARLIER, without_columns};
 use crate::timeline::{Fields, Kind, Object};
-use crate::{Error, ErrorKind, Result, names};
+use crate::{Error, ErrorKind, Result};
 
 /// The metadata that names the test on a CRD, and keeps the conversion that teardown restores.
 fn marks(host: &Host, definition: &Value) -> Value {

@@ -5,8 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use crate::base::settings;
 use crate::operator::Host;
-use crate::{Context, Error, ErrorKind, Result, settings};
+use crate::{Context, Error, ErrorKind, Result};
 
 pub(super) struct Endpoint {
     /// As the API server knows this machine.

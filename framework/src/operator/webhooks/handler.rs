@@ -110,9 +110,7 @@ impl Webhook {
     /// The operations that an admission webhook is called for, in place of create and update.
     pub fn operations(self, operations: impl IntoIterator<Item = Operation>) -> Self {
         if let Target::Conversion(definition) = &self.target {
-            crate::cluster::warn_once(&format!(
-                "`operations` does nothing for the conversion of {definition}"
-            ));
+            crate::host::warn_once(&format!("`operations` does nothing for the conversion of {definition}"));
         }
         Self { operations: operations.into_iter().collect(), ..self }
     }

@@ -14,8 +14,9 @@ use serde_json::Value;
 use tower::BoxError;
 
 use super::endpoint::Endpoint;
+use crate::host::panics;
 use crate::operator::Host;
-use crate::{Error, ErrorKind, Result, panics};
+use crate::{Error, ErrorKind, Result};
 
 /// The API server sends no request this large.
 const MOST_BYTES: usize = 64 << 20;

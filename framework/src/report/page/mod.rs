@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::Report;
-use crate::text;
+use crate::base::text;
 
 /// What the page may hold of all logs together, and likewise of YAML and of differences.
 const MOST_BYTES: usize = 16 << 20;

@@ -43,7 +43,7 @@ pub(super) fn in_full(image: &str) -> String {
 pub(super) fn id(image: &str) -> String {
     let image = in_full(image);
     let (name, digest) = image.split_once('@').map_or_else(
-        || (image.as_str(), format!("sha256:{}", crate::names::fingerprint(image.as_str().into()))),
+        || (image.as_str(), format!("sha256:{}", crate::base::names::fingerprint(image.as_str().into()))),
         |(name, digest)| (name, digest.to_owned()),
     );
     let repository =

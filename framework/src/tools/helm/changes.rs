@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::Hook;
+use crate::difference::changes;
 use crate::manifest::Document;
-use crate::report::difference;
 use crate::waiting::Scope;
 
 /// Adds it to what the `helm upgrade` that has just ended has printed.
@@ -35,7 +35,7 @@ fn lines(before: &[Document], after: &[Document]) -> Vec<String> {
     for (label, body) in &after {
         match before.get(label) {
             Some(earlier) => {
-                lines.extend(difference::between(earlier, body).iter().map(|it| format!("{label}: {it}")));
+                lines.extend(changes::between(earlier, body).iter().map(|it| format!("{label}: {it}")));
             }
             None => lines.push(format!("{label} is added")),
         }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::operation::Helm;
 use super::release::Release;
 use super::values::{Options, value_methods};
+use crate::Wait;
+use crate::base::names;
 use crate::tools::Toolbox;
-use crate::{Wait, names};
 
 /// A Helm chart that is about to be installed. From [`TestNamespace::helm`](crate::TestNamespace::helm).
 ///

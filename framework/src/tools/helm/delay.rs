@@ -4,10 +4,11 @@ use serde_json::Value;
 
 use super::Hook;
 use crate::api::Collection;
+use crate::base::text;
 use crate::manifest::Document;
 use crate::timeline::{Fields, Object};
 use crate::waiting::{GATHERING, Scope};
-use crate::{Context, Error, ErrorKind, Remedy, text};
+use crate::{Context, Error, ErrorKind, Remedy};
 
 /// Adds the release's claims that are not bound, and its load balancers that have no address.
 pub(super) async fn name_objects(error: Error, scope: &Scope, context: &Context, release: &str) -> Error {

@@ -8,15 +8,16 @@ use serde_json::{Value, json};
 use super::operation::Helm;
 use super::values::Options;
 use crate::api::Api;
+use crate::base::names;
+use crate::base::together::{self, ALL};
 use crate::kinds::operators::{self, Origin};
 use crate::manifest::Document;
 use crate::ownership::Owner;
 use crate::timeline::Object;
-use crate::together::{self, ALL};
 use crate::tools::LocalChart;
 use crate::wait::Terms;
 use crate::waiting::Scope;
-use crate::{Error, ErrorKind, Result, Stage, kinds, names};
+use crate::{Error, ErrorKind, Result, Stage, kinds};
 
 /// Where `install` puts what names no namespace.
 const HOME: &str = "default";

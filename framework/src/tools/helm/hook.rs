@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
+use crate::base::names::HELM_HOOK;
 use crate::kinds::job::JOB;
 use crate::manifest::Document;
-use crate::names::HELM_HOOK;
 use crate::timeline::{Kind, Object, POD};
 use crate::{Manifest, Result};
 

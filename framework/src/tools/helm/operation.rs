@@ -9,10 +9,10 @@ use futures::FutureExt;
 
 use super::watch::{Trouble, Watch};
 use super::{Hook, delay, unfinished};
+use crate::base::together::{self, ALL};
 use crate::managers::reach_together;
 use crate::manifest::Document;
 use crate::timeline::Object;
-use crate::together::{self, ALL};
 use crate::tools::{Program, Toolbox};
 use crate::wait::Terms;
 use crate::waiting::GATHERING;
@@ -182,8 +182,11 @@ impl Helm {
     }
 
     fn blame(&self, verb: &str, error: Error) -> Error {
-        let headline =
-            format!("helm {verb} of {}: {}", crate::text::name("release", &self.release), error.headline());
+        let headline = format!(
+            "helm {verb} of {}: {}",
+            crate::base::text::name("release", &self.release),
+            error.headline()
+        );
         error.reworded(headline)
     }
 }

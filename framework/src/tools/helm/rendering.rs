@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::printed;
+use crate::Result;
+use crate::base::names;
 use crate::ownership::Owner;
-use crate::{Result, names};
 
 const SCRIPT: &str = r#"set -e
 cd "${0%/*}"

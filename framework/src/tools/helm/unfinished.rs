@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::printed;
 use crate::api::Api;
+use crate::base::names;
+use crate::host::process::Command;
 use crate::manifest::Document;
-use crate::process::Command;
 use crate::tools::toolbox::isolated;
 use crate::waiting::GATHERING;
-use crate::{Cluster, ErrorKind, Result, names};
+use crate::{Cluster, ErrorKind, Result};
 
 /// In a test's tools folder: a file with the name of each release whose hooks have not been noted yet.
 const UNFINISHED: &str = "unfinished";

@@ -11,13 +11,13 @@ use futures::{FutureExt, StreamExt};
 
 use super::{Hook, delay};
 use crate::api::{Collection, Query};
+use crate::base::names::HELM_NAMESPACE;
+use crate::base::sync::locked;
+use crate::base::together::{self, ALL};
 use crate::managers::goal;
 use crate::manifest::Document;
-use crate::names::HELM_NAMESPACE;
 use crate::recorder::Recorder;
-use crate::sync::locked;
 use crate::timeline::{Fields, Object, Record, RecordId, Timeline};
-use crate::together::{self, ALL};
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::wait::Terms;
@@ -122,7 +122,7 @@ impl<'a> Watch<'a> {
         let (kind, ended) = terms.context.interruption();
         let error = Error::new(
             kind,
-            format!("{ended} after {} waiting for Helm", crate::text::seconds(terms.began.elapsed())),
+            format!("{ended} after {} waiting for Helm", crate::base::text::seconds(terms.began.elapsed())),
         );
         scope.learn_secrets(&terms.context.overtime(GATHERING)).await;
         let error = error.details(explain::summary(&recorder.timeline()));

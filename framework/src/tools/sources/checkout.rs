@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::process::Command;
+use crate::host::process::Command;
 use crate::{Context, Error, ErrorKind, Result};
 
 /// How git begins the entry of a submodule in a tree.

@@ -5,9 +5,10 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::cluster::lock;
+use crate::Result;
+use crate::base::{names, settings};
+use crate::host::lock;
 use crate::manifest::invalid;
-use crate::{Result, names, settings};
 
 /// Deeper than this, a link is taken to lead back up.
 const MOST_LEVELS: usize = 40;

@@ -7,8 +7,8 @@ use super::checkout::Checkout;
 use super::copy::Copies;
 use super::dependencies;
 use super::repositories::Repositories;
-use crate::cluster::lock;
-use crate::process::Command;
+use crate::host::lock;
+use crate::host::process::Command;
 use crate::wait::Defaults;
 use crate::{Context, Error, ErrorKind, Result, Wait};
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use crate::host::process::Command;
 use crate::manifest::{plain_yaml, read_file};
-use crate::process::Command;
 use crate::timeline::Fields;
 use crate::{Context, ErrorKind, Result};
 

@@ -1,7 +1,7 @@
 //! Containers that start, but do not last.
 
 use super::Obstacle;
-use crate::text;
+use crate::base::text;
 use crate::timeline::{Record, Role};
 use crate::verdict::goal::Needs;
 use crate::verdict::pod::{LASTING, restarts_always, will_restart};

@@ -2,7 +2,7 @@
 
 use super::Obstacle;
 use crate::Remedy;
-use crate::error::Advice;
+use crate::base::error::Advice;
 use crate::timeline::{Record, Timeline};
 
 /// For a controller that wants more pods than those that it has had.

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use crate::error::Advice;
-use crate::text;
+use crate::base::error::Advice;
+use crate::base::text;
 use crate::timeline::{Event, Fields, Kind, Record, SECRET};
 use crate::verdict::patience;
 

@@ -1,9 +1,10 @@
 //! Pods whose containers the kubelet cannot start.
 
 use super::Obstacle;
-use crate::error::Advice;
+use crate::Remedy;
+use crate::base::error::Advice;
+use crate::base::text;
 use crate::timeline::{Event, Object, Record, Timeline, WaitingReason};
-use crate::{Remedy, text};
 
 pub(super) fn waiting(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
     let obstacles = pod.waiting.iter().filter_map(|waiting| of_container(timeline, pod, waiting));

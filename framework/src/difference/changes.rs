@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::text::{self, secrets};
+use crate::base::text::{self, secrets};
 use crate::timeline::Fields;
 
 const MOST_LINES: usize = 200;
@@ -73,7 +73,7 @@ fn list_key(before: &Value, after: &Value) -> Option<&'static str> {
 }
 
 fn yaml(value: &Value) -> Option<String> {
-    let yaml = (!value.is_null()).then(|| super::yaml(value))?;
+    let yaml = (!value.is_null()).then(|| text::yaml(value))?;
     Some(text::abridged(yaml.lines().map(text::quoted), MOST_LINES).join("\n"))
 }
 
@@ -82,7 +82,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::text::secrets::Secrets;
+    use crate::base::text::secrets::Secrets;
 
     #[test]
     fn items_are_compared_by_their_key() {

@@ -7,9 +7,9 @@ use std::sync::{Mutex, Once};
 use tokio::runtime::{Handle, Id};
 use tokio::sync::mpsc;
 
-use crate::error::Unhandled;
-use crate::sync::locked;
-use crate::text;
+use crate::base::error::Unhandled;
+use crate::base::sync::locked;
+use crate::base::text;
 
 #[derive(Clone)]
 pub(crate) struct Panic {

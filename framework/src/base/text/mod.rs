@@ -102,6 +102,11 @@ pub(crate) fn command_line(words: &[impl AsRef<OsStr>]) -> String {
     words.iter().map(|word| quote(&word.as_ref().to_string_lossy())).collect::<Vec<_>>().join(" ")
 }
 
+/// As YAML, with the values of a Secret hidden.
+pub(crate) fn yaml(value: &serde_json::Value) -> String {
+    serde_saphyr::to_string(&secrets::redacted(value)).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

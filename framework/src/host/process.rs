@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::text::{command_line, last_lines};
+use crate::base::text::{command_line, last_lines};
 use crate::{Context, Error, ErrorKind, Result};
 
 const MOST_OUTPUT: u64 = 64 << 20;
@@ -119,7 +119,7 @@ impl Command {
 
     pub fn start(self) -> Result<Running> {
         let (line, error_kind) = (command_line(&self.words), self.error_kind);
-        tracing::debug!(command = crate::text::quoted(&line), "running");
+        tracing::debug!(command = crate::base::text::quoted(&line), "running");
         let cannot_run = |error| Error::new(error_kind, format!("cannot run `{line}`: {error}"));
         // The output goes to files, since a pipe that nobody drains would block the program.
         let temporary_file = || {

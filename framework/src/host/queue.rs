@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::lock::{self, Access};
-use crate::{Result, names};
+use crate::Result;
+use crate::base::names;
 
 /// Waiters renew their tickets. One that has not for this long is passed, so that a process that was
 /// stopped with Ctrl-Z holds up nobody.
@@ -42,7 +43,7 @@ impl Drop for Ticket {
 
 /// Calls `attempt` whenever it is this waiter's turn, until that gives a value. Shared waiters are not
 /// in each other's way. While `may_pass` is true, it is always this waiter's turn.
-pub(super) async fn wait<T>(
+pub(crate) async fn wait<T>(
     queue: &Path,
     access: Access,
     may_pass: impl Fn() -> bool,

@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::files::{cannot_use, temporary_beside};
+use super::messages::unusable;
 use crate::Result;
-use crate::cluster::files::{cannot_use, temporary_beside};
-use crate::cluster::messages::unusable;
 
 const VERSION: u64 = 1;
 

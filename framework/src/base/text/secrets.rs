@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, Weak};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::sync::locked;
+use crate::base::sync::locked;
 
 const HIDDEN: &str = "[secret]";
 /// Hiding shorter values, such as `admin` or `1`, would garble ordinary words.
@@ -175,7 +175,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{Error, text};
+    use crate::Error;
+    use crate::base::text;
 
     fn knowing(values: &Value) -> Arc<Secrets> {
         let secrets = Arc::<Secrets>::default();

@@ -6,7 +6,7 @@ use std::panic::Location;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use crate::text;
+use super::text;
 
 /// The result of anything in kindtest, and the return type of a test.
 ///

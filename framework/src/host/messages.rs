@@ -7,13 +7,13 @@ use std::sync::Mutex;
 use crate::{Error, ErrorKind};
 
 /// An error which means that there is no usable cluster.
-pub(super) fn unusable(message: impl AsRef<str>) -> Error {
+pub(crate) fn unusable(message: impl AsRef<str>) -> Error {
     Error::new(ErrorKind::Cluster, message)
 }
 
 /// Tells the user something even while the test's output is captured.
 pub(crate) fn announce(message: &str) {
-    let line = format!("kindtest: {}\n", crate::text::line(message));
+    let line = format!("kindtest: {}\n", crate::base::text::line(message));
     tracing::info!("{}", line.trim_end());
     // libtest captures only the print macros. nextest captures the descriptor, but not the terminal.
     let _ = std::io::stderr().write_all(line.as_bytes());
@@ -28,7 +28,7 @@ pub(crate) fn announce(message: &str) {
 /// For a call that does nothing, which many tests of one process may make.
 pub(crate) fn warn_once(warning: &str) {
     static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if crate::sync::locked(&GIVEN).insert(warning.to_owned()) {
+    if crate::base::sync::locked(&GIVEN).insert(warning.to_owned()) {
         announce(&format!("warning: {warning}"));
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::messages::unusable;
 use crate::{Error, Result};
 
-pub(super) fn cannot_use(path: &Path, error: &io::Error) -> Error {
+pub(crate) fn cannot_use(path: &Path, error: &io::Error) -> Error {
     let advice = match error.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
             "free some disk space, or set KINDTEST_HOME elsewhere"
@@ -19,7 +19,7 @@ pub(super) fn cannot_use(path: &Path, error: &io::Error) -> Error {
 }
 
 /// Creates the folder if need be, and gives it mode 0700.
-pub(super) fn make_private(folder: &Path) -> Result {
+pub(crate) fn make_private(folder: &Path) -> Result {
     let make = || {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let metadata = folder.metadata()?;
@@ -34,7 +34,7 @@ pub(super) fn make_private(folder: &Path) -> Result {
 }
 
 /// A temporary file of mode 0600 in the folder of `path`, so that it can be renamed to that atomically.
-pub(super) fn temporary_beside(path: &Path, bytes: &[u8]) -> Result<tempfile::NamedTempFile> {
+pub(crate) fn temporary_beside(path: &Path, bytes: &[u8]) -> Result<tempfile::NamedTempFile> {
     let folder = path.parent().unwrap_or(path);
     make_private(folder)?;
     let write = || {

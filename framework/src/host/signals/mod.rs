@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, Once};
 use std::time::Duration;
 
+use crate::base::settings;
+use crate::base::sync::locked;
+use crate::{Context, Error, ErrorKind, Result};
 use handler::{Arrival, Arrivals};
-
-use crate::sync::locked;
-use crate::{Context, Error, ErrorKind, Result, settings};
 
 /// nextest follows SIGTERM with SIGKILL after ten seconds.
 const CLEANUP: Duration = Duration::from_millis(7800);

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
 
-use crate::cluster::{Access, lock};
-use crate::{Error, ErrorKind, Result, settings};
+use super::lock::{self, Access};
+use crate::base::settings;
+use crate::{Error, ErrorKind, Result};
 
 /// Below those that the system hands out by itself. One of those could be taken again before the program listens.
 const PORTS: Range<u16> = 21_000..22_000;

@@ -10,9 +10,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::sync::locked;
-use crate::text::seconds;
-use crate::{Error, ErrorKind, Result, settings};
+use super::settings;
+use super::sync::locked;
+use super::text::seconds;
+use crate::{Error, ErrorKind, Result};
 
 /// A deadline and a way to cancel, under which anything may wait.
 ///

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::timeline::Fields;
 
-pub(super) enum Shape {
+pub(crate) enum Shape {
     /// The two have differed here.
     Any,
     Exact(Value),
@@ -18,7 +18,7 @@ pub(super) enum Shape {
     List(Vec<Shape>),
 }
 
-pub(super) struct Departure {
+pub(crate) struct Departure {
     /// Such as `status.conditions.Ready.reason`.
     pub path: String,
     pub expected: Value,
@@ -122,12 +122,12 @@ fn join(path: &str, key: &str) -> String {
 }
 
 /// Where the two differ.
-pub(super) fn paths_between(one: &Value, other: &Value) -> Vec<String> {
+pub(crate) fn paths_between(one: &Value, other: &Value) -> Vec<String> {
     Shape::of_both(one, one).departures(other).into_iter().map(|it| it.path).collect()
 }
 
 /// Turns each list whose items have a name or a type of their own, as conditions do, into a mapping.
-pub(super) fn key_lists(value: &mut Value) {
+pub(crate) fn key_lists(value: &mut Value) {
     if let Value::Array(items) = value {
         let is_key = |key: &&str| {
             let keys: BTreeSet<_> = items.iter().filter_map(|item| item[*key].as_str()).collect();

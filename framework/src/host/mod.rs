@@ -1,0 +1,19 @@
+//! This machine and this process: programs, threads, signals, ports, locks and the files of the state folder.
+
+pub(crate) mod descriptors;
+pub(crate) mod files;
+pub(crate) mod lock;
+pub(crate) mod messages;
+pub(crate) mod panics;
+pub(crate) mod ports;
+pub(crate) mod process;
+pub(crate) mod queue;
+pub(crate) mod signals;
+pub(crate) mod state_file;
+pub(crate) mod thread;
+mod user_id;
+
+pub(crate) use lock::Access;
+pub(crate) use messages::{announce, warn_once};
+pub(crate) use thread::on_own_thread;
+pub(crate) use user_id::user_id;
