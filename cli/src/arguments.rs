@@ -145,7 +145,7 @@ pub struct Run {
     /// What is needed in the cluster, such as CRDs. It is installed once, with real pods, and stays
     #[arg(long, value_name = "FILE|CHART")]
     pub install: Vec<PathBuf>,
-    /// Do not assume the Secrets and config maps that a played pod had the right to create
+    /// Do not assume the Secrets and config maps that a simulated pod had the right to create
     #[arg(long, requires = "simulate")]
     pub no_assume: bool,
     /// Run post-install hooks at once, as Helm does without --wait
@@ -188,9 +188,9 @@ pub struct Operator {
     /// Leave out this workload, and give the operator its service account
     #[arg(long, value_name = "deployment/NAME", requires = "operator")]
     pub instead_of: Option<String>,
-    /// For how long an operator that has settled has changed nothing
-    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "2s", requires = "operator")]
-    pub quiet_time: Duration,
+    /// For how long an operator that has settled has changed nothing (default: 2s)
+    #[arg(long, value_name = "TIME", value_parser = duration, requires = "operator")]
+    pub quiet_time: Option<Duration>,
     /// Run it again with each fault at each of its writes, and require that each round ends as the clean one did
     #[arg(long, requires = "operator", conflicts_with = "each_values")]
     pub crash_test: bool,
@@ -276,11 +276,6 @@ impl Spec {
 }
 
 impl Limits {
-    /// For a wait that takes this long by design.
-    pub fn allowing(&self, more: Duration) -> Self {
-        Self { timeout: self.timeout.map(|timeout| timeout.saturating_add(more)), patience: self.patience }
-    }
-
     pub fn on<T: Send + 'static>(&self, wait: Wait<T>) -> Wait<T> {
         let wait = self.timeout.into_iter().fold(wait, Wait::within);
         self.patience.into_iter().fold(wait, Wait::patience)

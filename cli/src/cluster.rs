@@ -4,7 +4,7 @@ use kindtest::{Cluster, Result, Sweep};
 
 use crate::arguments::Spec;
 use crate::exit::{BAD_INPUT, FAILED, NO_CLUSTER, exit_code};
-use crate::output::{complain, describe, say, warn};
+use crate::output::{complain, say, warn};
 
 pub async fn up(spec: &Spec) -> Result<u8> {
     let cluster = spec.builder().start().await?;
@@ -71,7 +71,11 @@ pub async fn doctor() -> u8 {
         match check.outcome() {
             Ok(found) => say(format_args!("ok    {}: {found}", check.name())),
             Err(error) => {
-                say(format_args!("FAIL  {}: {}", check.name(), describe(error).replace('\n', "\n      ")));
+                say(format_args!(
+                    "FAIL  {}: {}",
+                    check.name(),
+                    format!("{error:#}").replace('\n', "\n      ")
+                ));
                 code = code.max(exit_code(error));
             }
         }

@@ -3,12 +3,10 @@
 mod arguments;
 mod cluster;
 mod exit;
-mod junit;
 mod output;
 mod printer;
 mod run;
 mod screen;
-mod verdict;
 mod workflows;
 
 use std::process::ExitCode;

@@ -18,7 +18,9 @@ impl Printer {
         let ((texts, received), unread) = (mpsc::channel::<String>(), Arc::<AtomicUsize>::default());
         let left = unread.clone();
         let thread = std::thread::spawn(move || {
-            for text in received {
+            while let Ok(mut text) = received.recv() {
+                // Live lines are drawn anew for each write.
+                text.extend(received.try_iter());
                 write(&text);
                 left.fetch_sub(text.len(), Ordering::Relaxed);
             }

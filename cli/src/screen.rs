@@ -1,34 +1,46 @@
 //! What `kindtest run` shows: a live line for each workload on a terminal, plain lines elsewhere.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
-use std::fmt::Write as _;
 use std::io::Write;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use console::{Style, StyledObject, Term};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use kindtest::Update;
+use kindtest::{Finding, Findings, Outcome, Progress};
 
 use crate::printer::Printer;
-use crate::verdict::{Findings, Verdict};
 
 const DIM: Style = Style::new().dim();
 const RED: Style = Style::new().red().bold();
 const GREEN: Style = Style::new().green().bold();
 const YELLOW: Style = Style::new().yellow();
 
+const SIMULATED: &str = "no container runs; pods that are meant to end exit with 0, and the others are ready";
+/// Runs beside others keep their text until they end, and so much of that is progress.
+const MOST_HELD_BACK: usize = 32 << 20;
+
 pub struct Screen {
-    printer: Printer,
     is_live: bool,
     has_color: bool,
+    is_simulated: bool,
     bars: MultiProgress,
-    workloads: RefCell<HashMap<String, ProgressBar>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` once all is written.
+    printer: Option<Printer>,
+    /// The live line of each subject that is awaited, by the title of its run and its name.
+    awaited: HashMap<(String, String), ProgressBar>,
+    /// The live line and the text so far of each run for a file of values, by its title.
+    side_runs: HashMap<String, (ProgressBar, String)>,
+    rounds: Option<ProgressBar>,
 }
 
 impl Screen {
-    pub fn new(to_stderr: bool) -> Self {
+    pub fn new(to_stderr: bool, is_simulated: bool) -> Self {
         let (term, target) = if to_stderr {
             (Term::stderr(), ProgressDrawTarget::stderr())
         } else {
@@ -44,116 +56,141 @@ impl Screen {
             let write = || drop((&term).write_all(text.as_bytes()));
             if is_live { live_lines.suspend(write) } else { write() }
         };
-        Self { printer: Printer::new(write), is_live, has_color, bars, workloads: RefCell::default() }
+        let state = Mutex::new(State { printer: Some(Printer::new(write)), ..State::default() });
+        Self { is_live, has_color, is_simulated, bars, state }
     }
 
-    /// One that collects its text, for a run beside others.
-    pub fn collecting(text: Arc<Mutex<String>>) -> Self {
-        let printer =
-            Printer::new(move |more| text.lock().unwrap_or_else(PoisonError::into_inner).push_str(more));
-        let bars = MultiProgress::with_draw_target(ProgressDrawTarget::hidden());
-        Self { printer, is_live: false, has_color: false, bars, workloads: RefCell::default() }
-    }
-
-    pub fn say_simulated(&self) {
-        let notice = "no container runs; pods that are meant to end exit with 0, and the others are ready";
-        self.printer.print(format!("{}: {notice}\n", self.paint(YELLOW, "simulated")));
-    }
-
-    pub fn track(&self, workload: &str) {
-        let bar = self.bars.add(ProgressBar::new_spinner().with_prefix(workload.to_owned()));
-        if self.is_live {
-            let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {prefix}: {wide_msg}");
-            bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
-            bar.enable_steady_tick(Duration::from_millis(100));
-        }
-        self.workloads.borrow_mut().insert(workload.to_owned(), bar);
-    }
-
-    /// It shows only on a terminal.
-    pub fn progress_bar(&self, of: &'static str) -> ProgressBar {
-        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {prefix}, {elapsed}");
-        let bar = ProgressBar::no_length()
-            .with_prefix(of)
-            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        let bar = self.bars.add(bar);
-        if self.is_live {
-            bar.enable_steady_tick(Duration::from_millis(250));
-        }
-        bar
-    }
-
-    pub fn updates(&self, updates: Vec<Update>) {
-        let mut text = String::new();
-        for update in updates {
-            let _ = match update {
-                Update::State { object, summary, .. } => match self.workloads.borrow().get(&object) {
-                    Some(bar) if self.is_live => {
-                        bar.set_message(summary);
-                        Ok(())
-                    }
-                    Some(_) => writeln!(text, "{object}: {summary}"),
-                    None => Ok(()),
-                },
-                Update::Log { source, line, .. } => {
-                    writeln!(text, "{} {line}", self.paint(DIM, &format!("{source} |")))
+    pub fn show(&self, title: &str, progress: Progress<'_>) {
+        let state = &mut *self.state();
+        let key = |subject: &str| (title.to_owned(), subject.to_owned());
+        let has_live_lines = self.is_live && !state.side_runs.contains_key(title);
+        match progress {
+            Progress::Began(values) => {
+                if let Some(file) = values {
+                    let heading =
+                        format!("== {}\n", file.display().to_string().replace(char::is_control, "?"));
+                    state.side_runs.insert(title.to_owned(), (self.spinner(title), heading));
                 }
-                Update::Warning { object, message, .. } => {
-                    writeln!(text, "{} {object}: {message}", self.paint(YELLOW, "warning"))
+                if self.is_simulated {
+                    state.print(title, &format!("{}: {SIMULATED}", self.paint(YELLOW, "simulated")));
                 }
-                _ => Ok(()),
-            };
+            }
+            Progress::Awaiting(subject) => {
+                state.awaited.insert(
+                    key(subject),
+                    if has_live_lines { self.spinner(subject) } else { ProgressBar::hidden() },
+                );
+            }
+            Progress::State { subject, summary } => match state.awaited.get(&key(subject)) {
+                Some(line) if has_live_lines => line.set_message(summary.to_owned()),
+                Some(_) => state.print_unless_behind(title, &format!("{subject}: {summary}")),
+                None => {}
+            },
+            Progress::Log { source, line } => {
+                state.print_unless_behind(
+                    title,
+                    &format!("{} {line}", self.paint(DIM, &format!("{source} |"))),
+                );
+            }
+            Progress::Event { subject, message } => {
+                state.print_unless_behind(
+                    title,
+                    &format!("{} {subject}: {message}", self.paint(YELLOW, "warning")),
+                );
+            }
+            Progress::Rounds { ended, planned } => {
+                let bar = state
+                    .rounds
+                    .get_or_insert_with(|| self.bar("{bar:30} {pos}/{len} {prefix}, {elapsed}", "rounds"));
+                bar.set_length(planned as u64);
+                bar.set_position(ended as u64);
+            }
+            Progress::Found(finding) => {
+                state.awaited.remove(&key(finding.subject())).inspect(ProgressBar::finish_and_clear);
+                state.print(title, &format!("{} {finding}", self.mark(finding.outcome())));
+            }
+            Progress::Ended(findings) => state.end(findings),
+            _ => {}
         }
-        if !text.is_empty() && !self.printer.is_behind() {
-            self.printer.print(text);
+    }
+
+    /// A line for each file of values, if there are such.
+    pub fn summarize(&self, findings: &Findings) {
+        let mut state = self.state();
+        for run in findings.runs() {
+            let mark = self.mark(if run.passed() { Outcome::Passed } else { Outcome::Failed });
+            state.print("", &format!("{mark} {}: {}", run.title(), run.summary()));
         }
-    }
-
-    pub fn warning(&self, object: &str, message: &str) {
-        self.printer.print(format!("{} {object}: {message}\n", self.paint(YELLOW, "warning")));
-    }
-
-    pub fn verdict(&self, verdict: &Verdict) {
-        self.untrack(&verdict.subject);
-        self.printer.print(format!("{} {}\n", self.mark(verdict.outcome.is_ok()), verdict.text()));
-    }
-
-    pub fn note(&self, note: &str) {
-        self.printer.print(format!("{} {note}\n", self.paint(YELLOW, "NOTE")));
-    }
-
-    /// Prints what has no verdict, and the tally.
-    pub fn conclude(&self, findings: &Findings) {
-        findings.notes.iter().for_each(|note| self.note(note));
-        for skipped in &findings.not_judged {
-            self.printer.print(format!("{} {}\n", self.paint(YELLOW, "SKIP"), skipped.text()));
-        }
-        if findings.verdicts.len() + findings.not_judged.len() > 1 {
-            self.print(format!("{}\n", findings.tally()));
+        if !findings.runs().is_empty() {
+            state.print("", &findings.tally());
         }
     }
 
     /// Returns once everything is written.
-    pub fn finish(self) {
-        self.printer.finish();
+    pub fn finish(&self) {
+        let printer = self.state().printer.take();
+        printer.into_iter().for_each(Printer::finish);
     }
 
-    pub fn print(&self, text: String) {
-        self.printer.print(text);
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Ends the live line of that name.
-    pub fn untrack(&self, name: &str) {
-        if let Some(bar) = self.workloads.borrow_mut().remove(name) {
-            bar.finish_and_clear();
+    fn spinner(&self, name: &str) -> ProgressBar {
+        self.bar("{spinner} {elapsed:>3} {prefix}: {wide_msg}", name)
+    }
+
+    /// It shows only on a terminal.
+    fn bar(&self, template: &str, name: &str) -> ProgressBar {
+        let bar = self.bars.add(ProgressBar::new_spinner().with_prefix(name.to_owned()));
+        if let Some(style) = ProgressStyle::with_template(template).ok().filter(|_| self.is_live) {
+            bar.set_style(style);
+            bar.enable_steady_tick(Duration::from_millis(100));
         }
+        bar
     }
 
-    pub fn mark(&self, has_passed: bool) -> StyledObject<&'static str> {
-        if has_passed { self.paint(GREEN, "PASS") } else { self.paint(RED, "FAIL") }
+    fn mark(&self, outcome: Outcome) -> StyledObject<&'static str> {
+        match outcome {
+            Outcome::Passed => self.paint(GREEN, "PASS"),
+            Outcome::Failed => self.paint(RED, "FAIL"),
+            Outcome::NotJudged => self.paint(YELLOW, "SKIP"),
+            Outcome::Note => self.paint(YELLOW, "NOTE"),
+            _ => self.paint(YELLOW, "warning"),
+        }
     }
 
     fn paint<'a>(&self, style: Style, text: &'a str) -> StyledObject<&'a str> {
         style.force_styling(self.has_color).apply_to(text)
+    }
+}
+
+impl State {
+    fn print(&mut self, title: &str, line: &str) {
+        match (self.side_runs.get_mut(title), &self.printer) {
+            (Some((_, text)), _) => text.extend([line, "\n"]),
+            (None, Some(printer)) => printer.print(format!("{line}\n")),
+            (None, None) => {}
+        }
+    }
+
+    /// For what may be dropped.
+    fn print_unless_behind(&mut self, title: &str, line: &str) {
+        let is_full = self.side_runs.get(title).is_some_and(|(_, text)| text.len() > MOST_HELD_BACK);
+        if !is_full && !self.printer.as_ref().is_some_and(Printer::is_behind) {
+            self.print(title, line);
+        }
+    }
+
+    fn end(&mut self, findings: &Findings) {
+        self.rounds.take().inspect(ProgressBar::finish_and_clear);
+        let is_counted = |finding: &&Finding| !matches!(finding.outcome(), Outcome::Note | Outcome::Warning);
+        if findings.all().filter(is_counted).count() > 1 {
+            self.print(findings.title(), &findings.tally());
+        }
+        if let Some((line, text)) = self.side_runs.remove(findings.title()) {
+            line.finish_and_clear();
+            self.print("", &text);
+        }
     }
 }

@@ -1,62 +1,91 @@
 #![doc = include_str!("guide.md")]
 
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+#[path = "attribute.rs"]
+pub mod __attribute;
 mod api;
 mod base;
+mod cleanup;
 mod cluster;
 #[cfg(feature = "exec")]
 mod connect;
 mod difference;
 mod explain;
+mod helm;
 mod host;
+mod install;
+mod isolation;
 mod kinds;
-#[cfg(feature = "macros")]
-pub mod macros;
 mod managers;
 mod manifest;
 mod namespace;
 mod operator;
-mod ownership;
 pub mod patterns;
+mod programs;
+mod proxy;
 mod recorder;
 #[cfg(test)]
 mod replay;
 mod report;
+mod run;
 mod simulation;
+mod state;
 mod timeline;
-mod tools;
 mod verdict;
 mod wait;
 mod waiting;
 mod writing;
 
 pub use base::context::Context;
-pub use base::error::{Error, ErrorKind, Remedy, Result};
+pub use base::error::{Error, ErrorKind, Result};
 pub use base::settings::When;
+pub use cleanup::Sweep;
 pub use cluster::{Check, Cluster, ClusterBuilder, ClusterStatus, doctor};
 #[cfg(feature = "exec")]
-pub use connect::{Exec, ExecOutput, HttpRequest, HttpResponse, PortForward};
+pub use connect::{Exec, HttpRequest, HttpResponse, PortForward};
 #[cfg(feature = "metrics")]
 pub use connect::{Metrics, Sample};
+pub use helm::{Chart, LocalChart, Release, Upgrade};
+/// Takes the place of `#[tokio::test]`, with the same arguments, with or without rstest.
+///
+/// The test's namespaces then learn its real result. Any error that it returns gets the summary, the report
+/// and the kept namespace that a panic gets, and an error that it expected gets none. To that end, a namespace
+/// that is dropped on the test's thread is torn down only when the test returns; `close` does so at once.
+///
+/// ```no_run
+/// use kindtest::prelude::*;
+///
+/// #[rstest::rstest]
+/// #[kindtest::test]
+/// async fn the_port_is_a_number(ns: TestNamespace) -> Result<(), Box<dyn std::error::Error>> {
+///     let port: u16 = ns.services().named("api").get("/port").await?.text().parse()?;
+///     assert_ne!(port, 0);
+///     Ok(())
+/// }
+/// # fn main() {}
+/// ```
+#[cfg(feature = "macros")]
+pub use kindtest_macros::test;
 pub use managers::{
     Applied, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager, Dependent, DeploymentHandle,
     DeploymentManager, Expectation, Failure, Handle, IndexResult, JobHandle, JobManager, Judgement,
-    Lifecycle, Manager, PodHandle, PodManager, PodSelection, Refusal, ReplicaSetHandle, ReplicaSetManager,
-    RunsPods, Selection, ServiceHandle, ServiceManager, StatefulSetHandle, StatefulSetManager, Workload,
+    Lifecycle, Manager, Owner, PodHandle, PodManager, Refusal, ReplicaSetHandle, ReplicaSetManager, Rollout,
+    Selection, ServiceHandle, ServiceManager, StatefulSetHandle, StatefulSetManager, Workload,
 };
 pub use manifest::{JobBuilder, Manifest, PodBuilder};
-pub use namespace::{Activity, CrashTest, NamespaceBuilder, Sweep, TestNamespace, Update};
-#[doc(hidden)]
-pub use namespace::{Progress, RoundOutcome};
+pub use namespace::{NamespaceBuilder, TestNamespace};
 #[cfg(feature = "rstest")]
 pub use namespace::{ns, sim};
+pub use operator::Operator;
 #[cfg(feature = "webhooks")]
 pub use operator::webhooks::{Webhook, WebhookServer};
-pub use operator::{InjectedFault, Operator, RequestFault, Task};
+pub use programs::{Output, Program};
+pub use proxy::{InjectedFault, RequestFault};
+pub use run::{CrashCheck, CrashTest, Finding, Findings, Outcome, Progress, Run};
 pub use simulation::{PodScript, SimulatedNodes};
+pub use state::Task;
 pub use timeline::Stage;
-#[doc(hidden)]
-pub use tools::Hook;
-pub use tools::{Chart, LocalChart, Program, ProgramOutput, Release, Upgrade};
 pub use verdict::condition::Condition;
 pub use wait::Wait;
 pub use {k8s_openapi, kube, serde_json};
@@ -73,7 +102,7 @@ pub mod prelude {
         Cluster, Condition, Context, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager,
         Dependent, DeploymentHandle, DeploymentManager, ErrorKind, IndexResult, JobBuilder, JobHandle,
         JobManager, Judgement, Manifest, PodBuilder, PodHandle, PodManager, PodScript, Program, Release,
-        ReplicaSetHandle, ReplicaSetManager, ServiceHandle, ServiceManager, SimulatedNodes, Stage,
+        ReplicaSetHandle, ReplicaSetManager, Run, ServiceHandle, ServiceManager, SimulatedNodes, Stage,
         StatefulSetHandle, StatefulSetManager, TestNamespace, When,
     };
     #[cfg(feature = "exec")]

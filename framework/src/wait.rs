@@ -50,6 +50,8 @@ pub(crate) struct Defaults {
 pub(crate) enum Limit {
     #[default]
     FromSettings,
+    /// In place of the settings', and so also with a call's allowance on top.
+    ByDefault(Duration),
     Of(Duration),
     ContextOnly,
 }
@@ -60,6 +62,24 @@ pub(crate) enum Patience {
     FromSettings,
     Of(Duration),
     Endless,
+}
+
+/// What takes the place of `KINDTEST_TIMEOUT` and `KINDTEST_PATIENCE`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Limits {
+    pub timeout: Option<Duration>,
+    pub patience: Option<Duration>,
+}
+
+impl Limits {
+    pub fn defaults(self) -> Defaults {
+        let limit = self.timeout.map(Limit::ByDefault).unwrap_or_default();
+        Defaults {
+            limit,
+            patience: self.patience.map(Patience::Of).unwrap_or_default(),
+            ..Defaults::default()
+        }
+    }
 }
 
 struct Options {
@@ -166,6 +186,7 @@ impl Options {
             .map_or_else(|| defaults.context.clone(), |it| defaults.context.on_clock(it));
         let context = match defaults.limit {
             Limit::FromSettings => context.with_timeout(settings.timeout.saturating_add(self.allowance)),
+            Limit::ByDefault(timeout) => context.with_timeout(timeout.saturating_add(self.allowance)),
             Limit::Of(timeout) => context.with_timeout(timeout),
             Limit::ContextOnly => context,
         };

@@ -1,4 +1,4 @@
-//! The attribute behind `kindtest::macros::test`. It parses no more than it must, and so needs no `syn`.
+//! The attribute behind `kindtest::test`. It parses no more than it must, and so needs no `syn`.
 
 use proc_macro::{Delimiter, Group, TokenStream, TokenTree};
 
@@ -8,26 +8,26 @@ pub fn test(arguments: TokenStream, item: TokenStream) -> TokenStream {
     let mut signature: Vec<_> = item.clone().into_iter().collect();
     let is_async = signature.iter().any(|token| token.to_string() == "async");
     let Some(TokenTree::Group(body)) = signature.pop().filter(|_| is_async) else {
-        return code(r#"compile_error!("kindtest::macros::test is for an async fn");"#)
+        return code(r#"compile_error!("kindtest::test is for an async fn");"#)
             .into_iter()
             .chain(item)
             .collect();
     };
 
-    let mut options = code(r#"crate = "::kindtest::macros::__tokio","#);
+    let mut options = code(r#"crate = "::kindtest::__attribute::tokio","#);
     options.extend(arguments);
     // rstest puts a second pair of braces around a body, and rustc warns of them if the body is on one line.
     let mut output = code("#[allow(unused_braces)] #");
     output.extend([group(
         Delimiter::Bracket,
-        [code("::kindtest::macros::__tokio::test"), group(Delimiter::Parenthesis, [options])],
+        [code("::kindtest::__attribute::tokio::test"), group(Delimiter::Parenthesis, [options])],
     )]);
 
     // Naming the type lets `?` in the body infer its conversion.
     let span = body.span();
     let future = group(Delimiter::Parenthesis, [code("async move"), TokenTree::from(body).into()]);
     let judged = [
-        code("::kindtest::macros::__judged::<"),
+        code("::kindtest::__attribute::judged::<"),
         return_type(&signature),
         code(", _>"),
         future,

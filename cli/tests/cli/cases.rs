@@ -1,45 +1,27 @@
 //! Every case of `fixtures/` gets the verdict that its folder's `expected.tsv` gives it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use kindtest::prelude::*;
 use rstest::rstest;
 use support::child::Child;
-use support::{assert_says, fixture_path};
+use support::{assert_says, cli};
 
-use crate::{exits, kindtest};
+use crate::{BINARY, exits, kindtest};
 
-/// The exit code, and the texts that the output must contain, or must not where they start with `!`.
-fn expected(case: &str) -> (i32, Vec<&'static str>) {
-    let table = |folder: &str| std::fs::read_to_string(fixture_path(folder).join("expected.tsv")).unwrap();
-    let tables = (table("cases") + &table("applications")).leak();
-    let mut row =
-        tables.lines().find_map(|row| row.strip_prefix(case)?.strip_prefix('\t')).unwrap().split('\t');
-    (row.next().unwrap().parse().unwrap(), row.collect())
-}
-
-async fn check(case: &str, path: &Path) {
-    let (code, mut texts) = expected(case);
+async fn check(folder: &str, case: &str) {
+    let (mut row, mut command) = cli::case(BINARY, folder, case);
     // On a slow node the progress deadline passes before the first probe. The recorded run has this text.
-    texts.retain(|text| (case, *text) != ("deployment-progress-deadline", "cache is cold"));
-    let mut command = kindtest(&["run", path.to_str().unwrap()]);
-    command.args(case.split(' ').skip(1));
+    row.texts.retain(|text| (case, text.as_str()) != ("deployment-progress-deadline", "cache is cold"));
     // What a timeout must name takes a slow node some time to show.
     if case.contains("--timeout") {
         command.env("KINDTEST_TIMEOUT_SCALE", "4");
-    } else if texts.contains(&"timed out") {
+    } else if row.texts.iter().any(|text| text == "timed out") {
         command.arg("--timeout=40s");
-    } else if code == 1 {
+    } else if row.code == 1 {
         command.arg("--patience=5s");
     }
-    let output = exits(code, &mut command).await;
-    for text in texts {
-        assert_eq!(
-            output.contains(text.trim_start_matches('!')),
-            !text.starts_with('!'),
-            "{text:?} in:\n{output}"
-        );
-    }
+    cli::check((row, command)).await;
 }
 
 /// The suites of the library run the first lot, and tests of their own run the second.
@@ -56,7 +38,7 @@ async fn is_judged_rightly(
     #[exclude("/(deadline|stuck-finalizer).yaml")]
     path: PathBuf,
 ) {
-    check(path.file_stem().unwrap().to_str().unwrap(), &path).await;
+    check("cases", path.file_stem().unwrap().to_str().unwrap()).await;
 }
 
 #[rstest]
@@ -66,7 +48,7 @@ async fn an_application(
     #[exclude("/(liveness-kills-after-ready|readiness-never-passes|override-namespace-binding).yaml")]
     path: PathBuf,
 ) {
-    check(path.file_stem().unwrap().to_str().unwrap(), &path).await;
+    check("applications", path.file_stem().unwrap().to_str().unwrap()).await;
 }
 
 #[rstest]
@@ -82,8 +64,7 @@ async fn an_application(
 #[case("shop-chart --set migration=false")]
 #[tokio::test]
 async fn a_folder_or_a_flag(#[case] case: &str) {
-    let path = fixture_path("applications").join(case.split(' ').next().unwrap());
-    check(case, &if path.is_dir() { path } else { path.with_extension("yaml") }).await;
+    check("applications", case).await;
 }
 
 #[tokio::test]
@@ -91,8 +72,9 @@ async fn a_finalizer_is_named_and_then_swept() {
     // State of its own, so that only this is swept.
     let (cluster, home) = (Cluster::shared().await.unwrap(), tempfile::tempdir().unwrap());
     let apart = [("KINDTEST_HOME", home.path()), ("KINDTEST_KUBECONFIG", cluster.kubeconfig().unwrap())];
-    let (code, texts) = expected("stuck-finalizer");
-    assert_says(&exits(code, kindtest(&["run", "stuck-finalizer.yaml"]).envs(apart)).await, &texts);
+    let (row, mut command) = cli::case(BINARY, "cases", "stuck-finalizer");
+    command.envs(apart);
+    cli::check((row, command)).await;
     let swept = exits(0, kindtest(&["sweep", "--force"]).envs(apart)).await;
     assert_says(&swept, &["removed namespace stuck-finalizer-"]);
 }
@@ -111,8 +93,9 @@ async fn a_missed_deadline_keeps_the_log() -> kindtest::Result {
     let namespace = child.says("| started in ").await;
     let jobs = JobManager::new(Cluster::shared().await?.client()?, &namespace);
     jobs.named("deadline").patch(json!({"spec": {"activeDeadlineSeconds": 1}})).await?;
-    let ((status, output), (code, texts)) = (child.finish().await, expected("deadline"));
-    assert_eq!(status.code(), Some(code), "{output}");
-    assert_says(&output.split_once("FAIL job deadline").unwrap().1, &texts);
+    let (status, output) = child.finish().await;
+    let (row, _) = cli::case(BINARY, "cases", "deadline");
+    assert_eq!(status.code(), Some(row.code), "{output}");
+    row.assert_texts(output.split_once("FAIL job deadline").unwrap().1);
     Ok(())
 }

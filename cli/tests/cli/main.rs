@@ -1,9 +1,7 @@
-//! The binary, as a user runs it.
+//! The binary, as a user runs it. Its tests of charts are in `suites/helm`.
 
 mod cases;
-mod charts;
 mod cluster;
-mod generated;
 mod operators;
 mod run;
 mod simulate;
@@ -12,19 +10,10 @@ mod workflows;
 
 use std::process::Command;
 
-use support::child::{self, Child};
+use support::cli::exits;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_kindtest");
 
 fn kindtest(arguments: &[&str]) -> Command {
-    let mut command = child::program(BINARY);
-    command.args(arguments).current_dir(support::fixture_path("cases"));
-    command
-}
-
-/// Runs it, checks its exit code, and returns all that it printed.
-async fn exits(code: i32, command: &mut Command) -> String {
-    let (status, output) = Child::run(command).await;
-    assert_eq!(status.code(), Some(code), "{output}");
-    output
+    support::cli::command(BINARY, arguments)
 }

@@ -17,25 +17,6 @@ async fn it_judges_all_but_the_containers(#[case] file: &str, #[case] code: i32,
 }
 
 #[tokio::test]
-async fn a_chart_that_runs_nothing_does_not_pass() {
-    let values = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&values, "enabled: false").unwrap();
-    let output =
-        exits(2, kindtest(&["run", "--simulate", "../charts/late", "--values"]).arg(values.path())).await;
-    assert_says(
-        &output,
-        &["no workload to wait for", "pod farewell is not judged: it is a hook for pre-delete"],
-    );
-}
-
-#[tokio::test]
-async fn a_chart_that_needs_its_hooks_passes_without_helms_wait() {
-    let output =
-        exits(0, &mut kindtest(&["run", "--simulate", "../charts/late", "--no-wait", "--hold", "1s"])).await;
-    assert_says(&output, &["PASS deployment late has stayed ready"]);
-}
-
-#[tokio::test]
 async fn a_flag_that_does_nothing_is_warned_of_once() {
     let mut command = kindtest(&["run", "--simulate", "--hold=1s", "--trigger-cronjobs"]);
     let output = exits(0, command.arg(support::fixture_path("cases/succeeds.yaml"))).await;

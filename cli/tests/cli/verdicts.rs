@@ -1,9 +1,9 @@
 //! Each case of `fixtures/verdicts` gets the verdict that `expected.tsv` gives it.
 
 use rstest::rstest;
-use support::{assert_says, fixture_path};
+use support::{assert_says, cli};
 
-use crate::{exits, kindtest};
+use crate::{BINARY, exits, kindtest};
 
 #[rstest]
 #[case("hpa-minimum-over-quota --simulate")]
@@ -27,28 +27,7 @@ use crate::{exits, kindtest};
 #[case("hook-crashes-server-chart --hold 1s")]
 #[tokio::test]
 async fn is_judged_rightly(#[case] case: &str) {
-    check("verdicts", case).await;
-}
-
-/// Runs a row of that folder's `expected.tsv`.
-pub async fn check(folder: &str, case: &str) {
-    let folder = fixture_path(folder);
-    let table = std::fs::read_to_string(folder.join("expected.tsv")).unwrap();
-    let mut row =
-        table.lines().find_map(|row| row.strip_prefix(case)?.strip_prefix('\t')).unwrap().split('\t');
-    let mut words = case.split(' ');
-    let path = folder.join(words.next().unwrap());
-
-    let mut command = kindtest(&["run"]);
-    command
-        .current_dir(&folder)
-        .arg(if path.is_dir() { path } else { path.with_extension("yaml") })
-        .args(words);
-    let output = exits(row.next().unwrap().parse().unwrap(), &mut command).await;
-    for text in row {
-        let is_wanted = !text.starts_with('!');
-        assert_eq!(output.contains(text.trim_start_matches('!')), is_wanted, "{text:?} in:\n{output}");
-    }
+    cli::check(cli::case(BINARY, "verdicts", case)).await;
 }
 
 #[tokio::test]

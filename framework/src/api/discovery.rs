@@ -3,21 +3,19 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use kube::core::discovery::v2::APIResourceDiscovery;
 use kube::core::{GroupVersion, GroupVersionKind};
 use kube::discovery::{self, Scope};
 use kube::error::DiscoveryError;
 use serde_json::Value;
 
-use super::{AT_ONCE, Api, Call, Collection, Query, Written, found};
+use super::{AT_ONCE, Api, Collection, Query, Written, found};
 use crate::base::sync::locked;
 use crate::base::together;
 use crate::kinds::Labels;
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Error, ErrorKind, Result};
 
-/// Asks for all groups in one reply. The second form is that of Kubernetes before 1.30.
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
-                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 /// A kind whose conversion webhook is dead may never answer.
 const LISTING: Duration = Duration::from_secs(10);
 
@@ -95,17 +93,20 @@ impl Api {
 
     /// Every version of every kind, with the preferred versions first. Groups whose server is away are left out.
     pub async fn resources(&self) -> Result<Vec<Resource>> {
-        let ask = async |path: &str| {
-            let call = Call::get("discover API groups".to_owned(), path.to_owned()).accepting(AGGREGATED);
-            self.json::<Value>(&call).await
-        };
-        let (core, others) = tokio::try_join!(ask("/api"), ask("/apis"))?;
+        let what = "discover API groups";
+        let core = self.persist(what, || self.client.list_core_api_versions_aggregated());
+        let (core, others) =
+            tokio::try_join!(core, self.persist(what, || self.client.list_api_groups_aggregated()))?;
         let mut resources = Vec::new();
-        for group in core["items"].items().iter().chain(others["items"].items()) {
-            for version in group["versions"].items().iter().filter(|it| it["freshness"] != "Stale") {
-                let api_version = format!("{}/{}", group.name(), version["version"].text());
-                let described = version["resources"].items().iter();
-                resources.extend(described.map(|it| Resource::new(api_version.trim_start_matches('/'), it)));
+        for group in core.items.into_iter().chain(others.items) {
+            let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+            for version in
+                group.versions.into_iter().filter(|version| version.freshness.as_deref() != Some("Stale"))
+            {
+                let api_version = GroupVersion::gv(&name, &version.version.unwrap_or_default()).api_version();
+                resources.extend(
+                    version.resources.into_iter().map(|described| Resource::new(&api_version, described)),
+                );
             }
         }
         Ok(resources)
@@ -172,14 +173,17 @@ pub(crate) struct Resource {
 }
 
 impl Resource {
-    fn new(api_version: &str, described: &Value) -> Self {
+    fn new(api_version: &str, described: APIResourceDiscovery) -> Self {
         Self {
-            kind: Kind::new(api_version, described["responseKind"]["kind"].text()),
-            plural: described["resource"].text().to_owned(),
-            is_namespaced: described["scope"] == "Namespaced",
+            kind: Kind::new(
+                api_version,
+                &described.response_kind.and_then(|kind| kind.kind).unwrap_or_default(),
+            ),
+            plural: described.resource.unwrap_or_default(),
+            is_namespaced: described.scope.as_deref() == Some("Namespaced"),
             is_stored: ["list", "delete"]
                 .iter()
-                .all(|verb| described["verbs"].items().iter().any(|it| it == verb)),
+                .all(|wanted| described.verbs.iter().any(|verb| verb == wanted)),
         }
     }
 

@@ -65,38 +65,37 @@ pub enum ErrorKind {
     Other,
 }
 
-/// Advice that names a part of this library. `Display` gives the library's wording; a program whose
-/// users have flags instead can put its own in with [`Error::with_advice`].
-///
-/// ```
-/// # use kindtest::{Error, Remedy};
-/// fn for_the_command_line(error: Error) -> Error {
-///     match error.remedy() {
-///         Some(Remedy::MoreTime) => error.with_advice("raise --timeout"),
-///         _ => error,
-///     }
-/// }
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[doc(hidden)]
-pub enum Remedy {
-    /// Wait longer.
+/// Advice that is worded one way for a test in Rust, and another way for the command line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Remedy {
     MoreTime,
-    /// Create the missing object first, or wait with more patience.
     SupplyMissing,
-    /// Mend the workload, or expect it to fail.
     FixFailure,
-    /// Find out what deletes the object.
     FindDeleter,
-    /// Say what to do with objects that name another namespace.
     ChooseNamespace,
-    /// Load the image, which is never pulled.
+    /// The image is never pulled.
     LoadImage,
-    /// Correct the image's name, or load it.
     CheckImage,
-    /// Leave out Helm's `--wait`.
     NoWait,
+}
+
+impl Remedy {
+    fn with_flags(self) -> &'static str {
+        match self {
+            Self::MoreTime => "allow more time with --timeout or KINDTEST_TIMEOUT_SCALE",
+            Self::SupplyMissing => "create what is missing first, or raise --patience if it is supplied late",
+            Self::FixFailure => "fix what the evidence shows",
+            Self::FindDeleter => "find what deletes it",
+            Self::ChooseNamespace => {
+                "remove that field, or use --override-namespace or --allow-other-namespaces"
+            }
+            Self::NoWait => {
+                "leave out Helm's own wait with --no-wait; kindtest still waits for the workloads"
+            }
+            Self::LoadImage => "load the image with --load-image first",
+            Self::CheckImage => "check the image's name, or load a local one with --load-image",
+        }
+    }
 }
 
 impl fmt::Display for Remedy {
@@ -163,7 +162,8 @@ pub(crate) enum Topic {
 
 /// What was awaited, where, and what was seen instead.
 ///
-/// `Debug` prints the same text as `Display`, so `?` and `unwrap()` read alike.
+/// `Debug` prints the same text as `Display`, so `?` and `unwrap()` read alike. `{:#}` prints it as the `kindtest`
+/// command does: without a line of source, and with advice that names flags.
 ///
 /// ```no_run
 /// # use kindtest::prelude::*;
@@ -210,21 +210,16 @@ impl Error {
         self.0.kind
     }
 
-    /// Its advice, if that names a part of this library.
-    #[must_use]
-    #[doc(hidden)]
-    pub fn remedy(&self) -> Option<Remedy> {
+    /// The same error, which from now on prints as it does with `{:#}`.
+    pub(crate) fn for_command_line(self) -> Self {
         match self.0.advice {
-            Some(Advice::Remedy(remedy)) => Some(remedy),
-            _ => None,
+            Some(Advice::Remedy(remedy)) => self.without_location().advise(remedy.with_flags()),
+            _ => self.without_location(),
         }
     }
 
-    /// The same error, with this after `next:` in place of any advice that it had.
-    #[must_use]
-    #[doc(hidden)]
-    pub fn with_advice(self, advice: impl fmt::Display) -> Self {
-        self.advise(advice.to_string())
+    pub(crate) fn of_kind(self, kind: ErrorKind) -> Self {
+        self.edit(|inner| inner.kind = kind)
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
@@ -340,6 +335,10 @@ impl Error {
         std::iter::once(&self.0.headline).chain(&self.0.details)
     }
 
+    pub(crate) fn advises(&self, remedy: Remedy) -> bool {
+        self.0.advice == Some(Advice::Remedy(remedy))
+    }
+
     pub(crate) fn has_advice(&self) -> bool {
         self.0.advice.is_some()
     }
@@ -445,12 +444,15 @@ impl Unhandled {
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.0.headline)?;
-        // The alternate form is for programs, whose users have no line to look at.
+
         if let Some(location) = self.0.location.filter(|_| !out.alternate()) {
             write!(out, " ({}:{})", location.file(), location.line())?;
         }
         self.0.details.iter().try_for_each(|line| write!(out, "\n  {line}"))?;
         match &self.0.advice {
+            Some(Advice::Remedy(remedy)) if out.alternate() => {
+                write!(out, "\n  next: {}", remedy.with_flags())?
+            }
             Some(Advice::Remedy(remedy)) => write!(out, "\n  next: {remedy}")?,
             Some(Advice::Text(text)) => write!(out, "\n  next: {text}")?,
             None => {}

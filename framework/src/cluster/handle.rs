@@ -9,6 +9,7 @@ use super::kind::engine::Engine;
 use super::sharing::folder::Folder;
 use super::sharing::use_lock::UseLock;
 use crate::api::{Api, connect};
+use crate::host::process::Command;
 use crate::host::{files, state_file};
 use crate::wait::Defaults;
 use crate::{Context, Error, ErrorKind, Result, Wait};
@@ -102,7 +103,7 @@ impl Cluster {
     }
 
     /// The way to its nodes' containers, which only a cluster that kindtest made has.
-    pub(super) fn kind_cluster(&self, in_order_to: &str) -> Result<KindCluster> {
+    pub(crate) fn kind_cluster(&self, in_order_to: &str) -> Result<KindCluster> {
         self.0.engine.map(|engine| self.folder().kind_cluster(engine)).ok_or_else(|| {
             Error::new(
                 ErrorKind::Usage,
@@ -132,6 +133,28 @@ impl Cluster {
         let file = files::temporary_beside(&path, text.as_bytes())?;
         file.persist(&path).map_err(|error| files::cannot_use(&path, &error.error))?;
         Ok(path)
+    }
+
+    /// Gives a command that kubeconfig, and folders of its own. Some of Helm's variables lead to another cluster, and the
+    /// others to the user's own folders.
+    pub(crate) fn confine(&self, command: Command, kubeconfig: &Path, namespace: &str) -> Command {
+        let folder = self.tools_folder(namespace);
+        let inherited = std::env::vars_os()
+            .map(|(name, _)| name)
+            .filter(|name| name.as_encoded_bytes().starts_with(b"HELM_"));
+        let command = inherited
+            .fold(command, Command::without_env)
+            .without_env("KUBERNETES_MASTER")
+            .env("KUBECONFIG", kubeconfig);
+        let folders = [
+            ("KUBECACHEDIR", "kube"),
+            ("HELM_CACHE_HOME", "cache"),
+            ("HELM_CONFIG_HOME", "config"),
+            ("HELM_DATA_HOME", "data"),
+        ];
+        folders
+            .into_iter()
+            .fold(command, |command, (variable, name)| command.env(variable, folder.join(name)))
     }
 
     /// The start of a kubectl command line that reaches it.

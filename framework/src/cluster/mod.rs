@@ -7,7 +7,7 @@
 //! | `kind` | the only code that runs kind or the engine |
 //! | `sharing` | the state folder, locks, admission, set-up that is done once, the watchdog |
 //! | `handle` | the type [`Cluster`] |
-//! | `nodes`, `images`, `once` | what can be done with one |
+//! | `nodes`,  `once` | what can be done with one |
 //! | `start`, `builder` | finding, creating or replacing one |
 //! | `enter` | a test's way onto a cluster and off it |
 //! | `inventory`, `limits`, `doctor` | listing and deleting clusters; checking the machine |
@@ -16,9 +16,9 @@ mod builder;
 mod doctor;
 mod enter;
 mod handle;
-mod images;
+
 mod inventory;
-mod kind;
+pub(crate) mod kind;
 mod limits;
 mod nodes;
 mod once;

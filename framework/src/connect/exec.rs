@@ -1,22 +1,17 @@
 //! Commands in a pod, and ports out of it.
 
-use std::borrow::Cow;
-use std::panic::Location;
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::forward::{self, PortForward};
-use crate::base::text::secrets::Secrets;
-use crate::base::text::{command_line, last_lines};
+use crate::base::text::command_line;
 use crate::timeline::Fields;
 use crate::verdict::goal::{Goal, Needs};
 use crate::verdict::pod;
 use crate::wait::Terms;
 use crate::waiting::{Subject, Waiter};
-use crate::{Error, ErrorKind, Handle, Result, Wait};
+use crate::{Error, ErrorKind, Handle, Output, Result, Wait};
 
 const MOST_OUTPUT: u64 = 64 << 20;
 
@@ -59,83 +54,17 @@ impl<const N: usize> From<[&str; N]> for Exec {
     }
 }
 
-/// What a command in a pod printed, and how it ended.
-///
-/// ```no_run
-/// # use kindtest::prelude::*;
-/// # async fn example(pod: PodHandle) -> kindtest::Result {
-/// assert_eq!(pod.exec(["echo", "hi"]).await?.success()?.stdout(), "hi\n");
-/// # Ok(()) }
-/// ```
-#[derive(Clone)]
-pub struct ExecOutput {
-    stdout: Vec<u8>,
-    stderr: Vec<u8>,
-    exit_code: i32,
-    secrets: Arc<Secrets>,
-}
-
-impl std::fmt::Debug for ExecOutput {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let hidden =
-            |text: Cow<'_, str>| self.secrets.within(|| crate::base::text::secrets::hide(&text).into_owned());
-        let (stdout, stderr) = (hidden(self.stdout()), hidden(self.stderr()));
-        write!(out, "ExecOutput {{ stdout: {stdout:?}, stderr: {stderr:?}, exit_code: {} }}", self.exit_code)
-    }
-}
-
-impl ExecOutput {
-    /// Standard output, with bytes that are not UTF-8 replaced.
-    #[must_use]
-    pub fn stdout(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(&self.stdout)
-    }
-
-    /// Standard output as it was.
-    #[must_use]
-    pub fn stdout_bytes(&self) -> &[u8] {
-        &self.stdout
-    }
-
-    /// Standard error, with bytes that are not UTF-8 replaced.
-    #[must_use]
-    pub fn stderr(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(&self.stderr)
-    }
-
-    /// Itself, if the exit code is zero.
-    ///
-    /// # Errors
-    /// [`ErrorKind::Failed`], with the exit code and the end of standard error.
-    #[track_caller]
-    pub fn success(self) -> Result<Self> {
-        if self.exit_code == 0 {
-            return Ok(self);
-        }
-        let error =
-            Error::new(ErrorKind::Failed, format!("the command ended with exit code {}", self.exit_code));
-        let lines = || error.details(last_lines(&self.stderr(), 10).map(|line| format!("| {line}")));
-        Err(self.secrets.within(lines).at(Location::caller()))
-    }
-
-    /// The exit code. One other than zero is a result, not an error.
-    #[must_use]
-    pub fn exit_code(&self) -> i32 {
-        self.exit_code
-    }
-}
-
 impl Handle<Pod> {
     /// Runs a command once the container is running. Output over 64 MiB is an error.
     #[track_caller]
-    pub fn exec(&self, command: impl Into<Exec>) -> Wait<ExecOutput> {
+    pub fn exec(&self, command: impl Into<Exec>) -> Wait<Output> {
         let exec = command.into();
         self.wait(async move |subject, terms| {
             let (pods, container) = running(&subject, &terms, exec.container.as_deref()).await?;
             let what = format!("`{}` in {}", command_line(&exec.command), subject.label());
             let outcome =
                 terms.context.bound(&what, Box::pin(run(&pods, subject.name(), &container, &exec))).await?;
-            if !outcome.as_ref().is_ok_and(|output| output.exit_code == 0) {
+            if !outcome.as_ref().is_ok_and(|output| output.exit_code() == 0) {
                 subject.scope.learn_secrets(&terms.context).await;
             }
             outcome.map_err(|error| {
@@ -176,7 +105,7 @@ async fn running(
     Ok((kube::Api::namespaced(subject.scope.api.client.clone(), &subject.scope.namespace), container))
 }
 
-async fn run(pods: &kube::Api<Pod>, name: &str, container: &str, exec: &Exec) -> Result<ExecOutput> {
+async fn run(pods: &kube::Api<Pod>, name: &str, container: &str, exec: &Exec) -> Result<Output> {
     let options = AttachParams::default().container(container).stdin(exec.stdin.is_some());
     let mut process = pods.exec(name, exec.command.clone(), &options).await?;
     let (stdin, stdout, stderr) = (process.stdin(), process.stdout(), process.stderr());
@@ -200,7 +129,7 @@ async fn run(pods: &kube::Api<Pod>, name: &str, container: &str, exec: &Exec) ->
     let code = status["details"]["causes"].items().iter().find(|cause| cause["reason"] == "ExitCode");
     let exit_code = code.and_then(|cause| cause["message"].text().parse().ok());
     match exit_code.or((status["status"] == "Success").then_some(0)) {
-        Some(exit_code) => Ok(ExecOutput { stdout, stderr, exit_code, secrets: Secrets::current() }),
+        Some(exit_code) => Ok(Output::new(stdout, &stderr, exit_code)),
         None => Err(Error::new(ErrorKind::Api, status["message"].text())),
     }
 }

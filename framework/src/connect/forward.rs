@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::waiting::Scope;
+use crate::state::Scope;
 use crate::{Error, ErrorKind, Result};
 
 /// A local port that leads to a pod's or a Service's, until this is dropped.

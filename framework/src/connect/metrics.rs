@@ -15,8 +15,8 @@ use tower::BoxError;
 use super::{HttpRequest, HttpResponse};
 use crate::base::error::causes;
 use crate::base::text;
+use crate::state::Scope;
 use crate::wait::Terms;
-use crate::waiting::Scope;
 use crate::{ErrorKind, Handle, Result, Wait};
 
 const BETWEEN_READS: Duration = Duration::from_millis(200);
@@ -169,9 +169,12 @@ impl Metrics {
                 Err(lines) => lines,
             };
             if let Err(error) = terms.context.bound(what, tokio::time::sleep(BETWEEN_READS)).await {
-                let error = error
-                    .details(last.iter().map(|line| text::quoted(line)))
-                    .details(self.scope.included_logs(|_| false));
+                let error = error.details(last.iter().map(|line| text::quoted(line))).details(
+                    self.scope
+                        .test
+                        .iter()
+                        .flat_map(|test| test.included_logs(&self.scope.namespace, |_| false)),
+                );
                 return Err(error.advise("compare what the endpoint has with what the test expects"));
             }
         }

@@ -6,7 +6,7 @@ mod http;
 #[cfg(feature = "metrics")]
 mod metrics;
 
-pub use exec::{Exec, ExecOutput};
+pub use exec::Exec;
 pub use forward::PortForward;
 pub use http::{HttpRequest, HttpResponse};
 #[cfg(feature = "metrics")]

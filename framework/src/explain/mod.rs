@@ -13,5 +13,5 @@ pub(crate) use cause::is_failure;
 pub(crate) use controller::controller;
 pub(crate) use deployed::{of_shared_pods, restart};
 pub(crate) use evidence::{elsewhere, evidence, is_unhealthy, obstacle, state, summary};
-pub(crate) use outcome::{Operators, Outcome};
+pub(crate) use outcome::{Explanation, OperatorState};
 pub(crate) use warnings::{is_noteworthy, matters};

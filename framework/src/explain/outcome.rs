@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use super::{elsewhere, evidence, obstacle};
-use crate::base::error::{Advice, Topic};
+use crate::base::error::{Advice, Remedy, Topic};
 use crate::base::text::{abridged, seconds};
 use crate::kinds::Selected;
 use crate::timeline::{Kind, Record};
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::pending::{Cause, Nature};
 use crate::verdict::stuck::Obstacle;
-use crate::{Error, ErrorKind, Remedy, kinds};
+use crate::{Error, ErrorKind, kinds};
 
-pub(crate) struct Outcome<'a> {
+pub(crate) struct Explanation<'a> {
     /// Such as `job migrate`.
     pub subject: &'a str,
     pub kind: &'a Kind,
@@ -21,18 +21,18 @@ pub(crate) struct Outcome<'a> {
     pub elapsed: Duration,
     /// Evidence that this timeline does not hold.
     pub more: Vec<String>,
-    pub operators: Operators,
+    pub operators: OperatorState,
 }
 
 /// How the operators that the test has started are doing.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Operators {
+pub(crate) enum OperatorState {
     NoneRuns,
     Running,
     Denied,
 }
 
-impl Outcome<'_> {
+impl Explanation<'_> {
     pub fn never(&self, kind: ErrorKind, happened: &str) -> Error {
         let advice: Advice = match kind {
             ErrorKind::Failed if self.goal.needs == Needs::Readiness && self.goal.aim == Aim::Progress => {
@@ -107,13 +107,13 @@ impl Outcome<'_> {
     fn advice_on(&self, cause: Cause) -> Advice {
         match (cause.nature, self.operators) {
             (Nature::AtRest, _) if !self.goal.is_tests_own => cause.advice,
-            (Nature::AtRest | Nature::Unattended, Operators::Denied) => {
+            (Nature::AtRest | Nature::Unattended, OperatorState::Denied) => {
                 "grant the operator what it was denied above".into()
             }
-            (Nature::AtRest | Nature::Unattended, Operators::Running) => {
+            (Nature::AtRest | Nature::Unattended, OperatorState::Running) => {
                 "compare what the test expects with what the operator has logged above".into()
             }
-            (Nature::AtRest, Operators::NoneRuns) => {
+            (Nature::AtRest, OperatorState::NoneRuns) => {
                 "compare what the test expects with the state above".into()
             }
             _ => cause.advice,

@@ -191,6 +191,10 @@ impl Running {
         (contents(&self.stdout), contents(&self.stderr))
     }
 
+    pub fn printed_bytes(&self) -> [Vec<u8>; 2] {
+        [&self.stdout, &self.stderr].map(|file| bytes_from(file, 0))
+    }
+
     /// What has been added to both since these offsets, which it moves on.
     pub fn printed_since(&self, offsets: &mut [u64; 2]) -> Vec<u8> {
         let added = |(file, offset): (&File, &mut u64)| {

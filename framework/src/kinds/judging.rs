@@ -1,64 +1,133 @@
-//! The questions by which a workload of any kind is judged, and their order.
+//! The questions by which workloads of any kind are judged, and their order.
 
 use std::time::Duration;
 
-use super::{Selected, rules};
+use tokio::time::Instant;
+
+use super::rules;
+use super::selected::Selected;
 use crate::base::text::seconds;
+use crate::base::together::{self, ALL};
 use crate::timeline::{Record, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Question};
 use crate::verdict::steadiness::StaysReady;
-use crate::{ErrorKind, Result, Stage};
+use crate::{Error, ErrorKind, Result, Stage};
 
-/// Where the questions about one workload are answered: on a cluster, or in a recorded stream.
-pub(crate) trait Asked {
+/// Where questions about workloads are answered: on a cluster, or in a recorded stream.
+pub(crate) trait Observer: Sync {
+    type Workload: Clone + Send + Sync;
+
     /// Waits until `judge` has an answer. Any but yes is an error.
     fn ask<T: Send>(
-        &mut self,
+        &self,
+        workload: &Self::Workload,
         goal: Goal,
         judge: impl FnMut(&Timeline, &Record, Duration) -> Verdict<T> + Send,
     ) -> impl Future<Output = Result<T>> + Send;
 
     /// Returns once every change of a pod until now has been recorded.
-    fn flush_pods(&mut self) -> impl Future<Output = Result> + Send;
+    fn flush_pods(&self, workload: &Self::Workload) -> impl Future<Output = Result> + Send;
+
+    /// Returns once the logs of a workload that has completed are in.
+    fn secure_logs(&self, workload: &Self::Workload) -> impl Future<Output = ()> + Send;
+
+    /// Such as `job migrate`.
+    fn label(&self, workload: &Self::Workload) -> String;
+
+    /// Its last recorded state, such as `1/1 succeeded`.
+    fn summary(&self, workload: &Self::Workload) -> String;
+
+    /// Readies an error about it for a user.
+    fn deliver(&self, workload: &Self::Workload, error: Error) -> Error;
 }
 
-/// The last look that `kindtest run` takes at a workload which has answered `question` with yes. Returns what to say of it.
-pub(crate) async fn confirm(
-    asked: &mut impl Asked,
-    question: Question,
-    since: Duration,
-    hold: Option<Duration>,
-) -> Result<&'static str> {
-    let has_no_replicas = |timeline: &Timeline, it: &Record, now| {
-        (question.judge)(timeline, it, now).map(|()| it.latest["spec"]["replicas"] == 0)
+/// The workload's own goal, once it exists.
+pub(crate) async fn goal<O: Observer>(observer: &O, workload: &O::Workload) -> Result<(Stage, Question)> {
+    let read = |_: &Timeline, record: &Record, _| Verdict::Met(super::goal(record));
+    let goal = observer.ask(workload, Goal::past("to be created").unreported(), read).await?;
+    goal.ok_or_else(|| {
+        let error = Error::new(
+            ErrorKind::Usage,
+            format!("{} has no goal that kindtest knows", observer.label(workload)),
+        );
+        error.advise("await a `condition`, or a state with `until`")
+    })
+}
+
+/// Waits until it has completed or is ready, whichever is its goal, and says which.
+pub(crate) async fn await_goal<O: Observer>(observer: &O, workload: &O::Workload) -> Result<Stage> {
+    let (stage, question) = goal(observer, workload).await?;
+    observer.ask(workload, question.goal, question.judge).await?;
+    if stage == Stage::Completed {
+        observer.secure_logs(workload).await;
+    }
+    Ok(stage)
+}
+
+/// Waits until all of the workloads have their goals at one time, and returns them.
+///
+/// One that cannot get there is given to `on_failure` with its place in the list. That either ends the wait with an error,
+/// or has it go on without that workload.
+pub(crate) async fn await_together<O: Observer>(
+    observer: &O,
+    workloads: &[O::Workload],
+    on_failure: &(dyn Fn(usize, Error) -> Result + Sync),
+) -> Result<Vec<usize>> {
+    let unless_failed = |index: usize, outcome: Result<bool>| match outcome {
+        Ok(has_goal) => Ok(Some((index, has_goal))),
+        Err(error) => on_failure(index, error).map(|()| None),
     };
-    match (asked.ask(question.goal, has_no_replicas).await?, hold) {
-        (true, _) => Ok("has no replicas, so no pod ran; it is ready"),
-        (false, None) => Ok("is ready"),
-        (false, Some(hold)) => stay_ready(asked, Some(since), hold).await.map(|()| "has stayed ready"),
+    let wait = async |index: usize| {
+        unless_failed(index, await_goal(observer, &workloads[index]).await.map(|_| true))
+    };
+    let look = async |index: usize| unless_failed(index, has_goal_now(observer, &workloads[index]).await);
+
+    let mut left: Vec<_> = (0..workloads.len()).collect();
+    loop {
+        let waited = together::try_all(ALL, left.into_iter().map(wait)).await?;
+        left = waited.into_iter().flatten().map(|(index, _)| index).collect();
+        if workloads.len() <= 1 {
+            return Ok(left);
+        }
+        let seen: Vec<_> =
+            together::try_all(ALL, left.into_iter().map(look)).await?.into_iter().flatten().collect();
+        left = seen.iter().map(|(index, _)| *index).collect();
+        if seen.iter().all(|(_, has_goal)| *has_goal) {
+            return Ok(left);
+        }
     }
 }
 
+async fn has_goal_now<O: Observer>(observer: &O, workload: &O::Workload) -> Result<bool> {
+    let (_, question) = goal(observer, workload).await?;
+    let look = |timeline: &Timeline, record: &Record, now| {
+        Verdict::Met((question.judge)(timeline, record, now) == Verdict::Met(()))
+    };
+    observer.ask(workload, question.goal.unreported(), look).await
+}
+
 /// It must stay ready for `duration` from now on. With `since`, it must not have lapsed after that time either.
-pub(crate) async fn stay_ready(
-    asked: &mut impl Asked,
-    since: Option<Duration>,
+pub(crate) async fn stay_ready<O: Observer>(
+    observer: &O,
+    workload: &O::Workload,
+    since: Option<Instant>,
     duration: Duration,
 ) -> Result {
-    let begin = |timeline: &Timeline, workload: &Record, now| {
+    let begin = |timeline: &Timeline, workload: &Record, now: Duration| {
+        let since = since.map(|since| now.saturating_sub(since.elapsed()));
         let rules = rules(&workload.kind);
         let pods = rules.current_pods(timeline, workload, rules.pods_are().active(timeline, workload));
         let past = since.zip(workload.first(Stage::Ready)).map(|(since, ready)| since.max(ready.at));
         let begin = |()| StaysReady::begin(timeline, &pods, past.unwrap_or(now), now, duration);
         rules.readiness(timeline, workload, now).map(begin)
     };
-    let stays = asked.ask(Goal::readiness("to be ready").unreported(), begin).await?;
+    let stays = observer.ask(workload, Goal::readiness("to be ready").unreported(), begin).await?;
     let goal = Goal::readiness(&format!("to stay ready for {}", seconds(duration)));
     let judge = |timeline: &Timeline, workload: &Record, now| has_stayed(&stays, timeline, workload, now);
-    asked.ask(goal.clone(), judge).await?;
-    asked.flush_pods().await?;
-    asked.ask(goal.unreported(), judge).await
+    observer.ask(workload, goal.clone(), judge).await?;
+    observer.flush_pods(workload).await?;
+    observer.ask(workload, goal.unreported(), judge).await
 }
 
 fn has_stayed(stays: &StaysReady, timeline: &Timeline, workload: &Record, now: Duration) -> Verdict {

@@ -19,15 +19,17 @@ pub(crate) mod statefulset;
 
 use std::time::Duration;
 
-pub(crate) use rules::{Deletion, Entry, Labels, Owned, Pods, Rules};
-pub(crate) use selected::Selected;
-
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::timeline::{Fields, Kind, Record, Stage, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::Question;
 use crate::verdict::lifecycle::Indexed;
+pub(crate) use rules::{Deletion, Entry, Labels, Owned, Pods, Rules};
+pub(crate) use selected::Selected;
 
 pub(crate) static TABLE: [&Entry; 7] = [
     &pod::ENTRY,
@@ -100,15 +102,29 @@ fn is_steadily_ready(timeline: &Timeline, record: &Record, now: Duration) -> Ver
 
 /// Whether a label selector, with its `matchLabels` and `matchExpressions`, takes these labels.
 pub(crate) fn selects(selector: &Value, labels: &Value) -> bool {
-    let holds = |expression: &Value| {
-        let value = &labels[expression["key"].text()];
-        match expression["operator"].text() {
-            "In" => expression["values"].items().contains(value),
-            "NotIn" => !expression["values"].items().contains(value),
-            "Exists" => !value.is_null(),
-            _ => value.is_null(),
-        }
-    };
-    selector["matchLabels"].pairs().iter().all(|(key, value)| labels[key] == *value)
-        && selector["matchExpressions"].items().iter().all(holds)
+    let selector = LabelSelector::deserialize(selector).unwrap_or_default();
+    Selector::try_from(selector).is_ok_and(|selector| selector.matches(&labels.pairs()))
+}
+
+/// Whether an object runs pods, and whether kindtest knows what it is meant to reach.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RunsPods {
+    TowardsGoal,
+    /// It is a CronJob.
+    OnSchedule,
+    /// It is a custom resource, or a `ReplicationController`.
+    Perhaps,
+    No,
+}
+
+pub(crate) fn runs_pods(kind: &Kind) -> RunsPods {
+    if *kind == cronjob::CRONJOB {
+        RunsPods::OnSchedule
+    } else if is_workload(kind) {
+        RunsPods::TowardsGoal
+    } else if kind.is_custom() || kind.name == "ReplicationController" {
+        RunsPods::Perhaps
+    } else {
+        RunsPods::No
+    }
 }

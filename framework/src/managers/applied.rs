@@ -3,18 +3,16 @@ use std::sync::Arc;
 
 use kube::api::DynamicObject;
 
-use super::cronjob;
-use super::goal::{self, RunsPods};
 use super::handle::Handle;
-use crate::base::together::{self, ALL};
-use crate::host::{announce, warn_once};
-use crate::kinds::Selected;
+use super::{cronjob, goal};
+use crate::host::warn_once;
+use crate::kinds::{RunsPods, Selected};
 use crate::timeline::Kind;
+use crate::verdict::deletion;
 use crate::verdict::goal::Goal;
-use crate::verdict::{Verdict, deletion};
 use crate::wait::{Defaults, Terms};
-use crate::waiting::Subject;
-use crate::{Error, ErrorKind, Result, Wait};
+use crate::waiting::{Subject, waiter};
+use crate::{Error, ErrorKind, Wait, kinds};
 
 /// Handles to what a manifest held, in its order.
 ///
@@ -26,7 +24,7 @@ use crate::{Error, ErrorKind, Result, Wait};
 /// ```
 #[derive(Clone)]
 pub struct Applied {
-    subjects: Vec<Arc<Subject>>,
+    pub(crate) subjects: Vec<Arc<Subject>>,
     defaults: Defaults,
     old_pods: OldPods,
 }
@@ -43,9 +41,9 @@ impl Applied {
         Self { subjects, defaults: defaults.clone(), old_pods: OldPods::Ignore }
     }
 
-    /// An operator's old pod goes on working while it terminates, and a test could pass on that.
-    pub(crate) fn awaiting_old_pods(self) -> Self {
-        Self { old_pods: OldPods::Await, ..self }
+    /// What `install` has applied. An operator's old pod goes on working while it terminates, and a test could pass on that.
+    pub(crate) fn installed(subjects: Vec<Arc<Subject>>, defaults: &Defaults) -> Self {
+        Self { old_pods: OldPods::Await, ..Self::new(subjects, defaults) }
     }
 
     /// The objects of one kind, such as `of::<Job>()`.
@@ -70,13 +68,13 @@ impl Applied {
         self.running_pods(RunsPods::TowardsGoal).into_iter().map(Handle::new).collect()
     }
 
-    fn running_pods(&self, wanted: RunsPods) -> Vec<Arc<Subject>> {
+    pub(crate) fn running_pods(&self, wanted: RunsPods) -> Vec<Arc<Subject>> {
         let mut uids = HashSet::new();
         let is_wanted = |subject: &&Arc<Subject>| {
             let Some((source, id)) = subject.known_source().zip(subject.bound()) else { return false };
             let timeline = source.recorder.timeline();
             let record = timeline.get(id);
-            RunsPods::of_kind(&record.kind, &record.latest) == wanted && uids.insert(record.uid.clone())
+            kinds::runs_pods(&record.kind) == wanted && uids.insert(record.uid.clone())
         };
         self.subjects.iter().filter(is_wanted).cloned().collect()
     }
@@ -90,12 +88,18 @@ impl Applied {
     pub fn ready(&self) -> Wait {
         let this = self.clone();
         Wait::new(&self.defaults, async move |terms| {
+            // `install` knows a workload only if it could read that.
+            for workload in this.subjects.iter().filter(|_| this.old_pods == OldPods::Await) {
+                if kinds::is_workload(&workload.kind) && workload.bound().is_none() {
+                    waiter::latest(workload, &terms).await?;
+                }
+            }
             let workloads = this.running_pods(RunsPods::TowardsGoal);
             if workloads.is_empty() {
                 let error = Error::new(ErrorKind::Usage, "the manifest has no workload to wait for");
                 return Err(error.advise("`trigger` a CronJob, or await a custom resource's `condition`"));
             }
-            reach_together(&workloads, &terms).await?;
+            goal::await_all(&workloads, &terms).await?;
             for workload in workloads.iter().filter(|_| this.old_pods == OldPods::Await) {
                 let none_is_leaving = |it: &Selected<'_>, _| {
                     deletion::all_gone(it.pods().into_iter().filter(|pod| pod.terminating.is_some()))
@@ -105,27 +109,6 @@ impl Applied {
             }
             Ok(())
         })
-    }
-
-    /// The DaemonSets that [`ready`](Self::ready) does not judge. For the CLI.
-    #[doc(hidden)]
-    #[track_caller]
-    pub fn idle_daemonsets(&self) -> Wait<Self> {
-        let this = self.clone();
-        Wait::new(&self.defaults, async move |terms| {
-            Ok(Self::new(
-                idle_daemonsets(&this.running_pods(RunsPods::TowardsGoal), &terms).await?,
-                &this.defaults,
-            ))
-        })
-    }
-
-    /// Its objects and the other's. For the CLI.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn and(mut self, other: Self) -> Self {
-        self.subjects.extend(other.subjects);
-        self
     }
 
     /// [Triggers](Handle::trigger) each CronJob once, and returns their Jobs. It warns if there is none.
@@ -148,48 +131,6 @@ impl Applied {
             Ok(Self::new(jobs, &this.defaults))
         })
     }
-}
-
-/// Those of the workloads that are DaemonSets for nodes which the cluster lacks, unless there are no others.
-/// Charts ship one for each operating system, or for GPUs.
-async fn idle_daemonsets(workloads: &[Arc<Subject>], terms: &Terms) -> Result<Vec<Arc<Subject>>> {
-    let mut idle = Vec::new();
-    for workload in workloads {
-        if goal::fits_no_node(workload, terms).await? {
-            idle.push(workload.clone());
-        }
-    }
-    Ok(if idle.len() == workloads.len() { Vec::new() } else { idle })
-}
-
-/// Returns once all of the workloads have their goals at one time.
-pub(crate) async fn reach_together(workloads: &[Arc<Subject>], terms: &Terms) -> Result {
-    let mut workloads = workloads.to_vec();
-    for idle in idle_daemonsets(&workloads, terms).await? {
-        announce(&format!("{} is not judged: no node is fit to run it", idle.label()));
-        workloads.retain(|it| !Arc::ptr_eq(it, &idle));
-    }
-    loop {
-        together::try_all(ALL, workloads.iter().map(|it| goal::reach(it, terms))).await?;
-        if workloads.len() <= 1
-            || together::try_all(ALL, workloads.iter().map(|it| has_goal_now(it, terms)))
-                .await?
-                .iter()
-                .all(|it| *it)
-        {
-            return Ok(());
-        }
-    }
-}
-
-async fn has_goal_now(subject: &Subject, terms: &Terms) -> Result<bool> {
-    let (_, question) = goal::goal(subject, terms).await?;
-    let waiter = crate::waiting::Waiter::new(subject, terms, question.goal.unreported());
-    waiter
-        .on_object(|timeline, record, now| {
-            Verdict::Met((question.judge)(timeline, record, now) == Verdict::Met(()))
-        })
-        .await
 }
 
 impl std::fmt::Debug for Applied {

@@ -6,24 +6,16 @@ use serde_json::json;
 use super::handle::Handle;
 use super::job::JobHandle;
 use super::manager::Manager;
-use super::pod_selection::PodSelection;
-use crate::kinds::{self, cronjob};
+use crate::kinds::cronjob;
 use crate::timeline::{Record, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::wait::Terms;
 use crate::waiting::{Subject, Waiter};
 use crate::writing::Mode;
-use crate::{Manifest, Result, Wait};
+use crate::{Manifest, Result, Wait, kinds, writing};
 
 /// Creates and finds CronJobs.
-///
-/// ```no_run
-/// # use kindtest::prelude::*;
-/// # async fn example(ns: TestNamespace) -> kindtest::Result {
-/// let cronjob = ns.cronjobs().create(Manifest::file("cronjob.yaml")?).await?;
-/// # Ok(()) }
-/// ```
 pub type CronJobManager = Manager<CronJob>;
 
 /// One CronJob.
@@ -73,12 +65,6 @@ impl Handle<CronJob> {
     pub fn resume(&self) -> Wait {
         self.patch(json!({"spec": {"suspend": false}}))
     }
-
-    /// The pods of its Jobs.
-    #[must_use]
-    pub fn pods(&self) -> PodSelection {
-        PodSelection::of(&self.subject)
-    }
 }
 
 pub(super) async fn trigger(subject: &Subject, terms: &Terms) -> Result<Arc<Subject>> {
@@ -86,5 +72,5 @@ pub(super) async fn trigger(subject: &Subject, terms: &Terms) -> Result<Arc<Subj
     let job = waiter
         .on_object(|_, it, _| Verdict::on(kinds::rules(&it.kind).trigger(&it.latest).filter(|_| it.exists())))
         .await?;
-    Ok(subject.scope.send(terms, Manifest::from(job).documents()?, &Mode::Apply).await?.remove(0))
+    Ok(writing::send(&subject.scope, terms, Manifest::from(job).documents()?, &Mode::Apply).await?.remove(0))
 }

@@ -7,15 +7,16 @@ use serde_json::Value;
 use super::handle::Handle;
 use crate::base::text::abridged;
 use crate::base::together::{self, ALL};
+use crate::isolation::Visibility;
 use crate::kinds::{Labels, Selected};
 use crate::manifest::{Document, Elsewhere};
-use crate::ownership::Sight;
+use crate::state::Scope;
 use crate::timeline::{Kind, Object, Record, SECRET};
 use crate::verdict::goal::Goal;
 use crate::verdict::{Verdict, matching};
 use crate::wait::Terms;
 use crate::waiting::subject::{Filter, Subject, Target};
-use crate::waiting::{Scope, Waiter, predicates};
+use crate::waiting::{Waiter, predicates};
 use crate::{Error, ErrorKind, Result, Wait, manifest};
 
 /// What an object must contain. A `json!` value converts to one, and so does YAML text.
@@ -130,52 +131,52 @@ async fn matches(subject: &Subject, terms: &Terms, expected: &Value) -> Result {
     outcome.map_err(|error| explained(error, last))
 }
 
-impl Scope {
-    /// Waits until the object that each document names contains that document, all at one time.
-    pub async fn expect(&self, terms: &Terms, documents: Vec<Document>) -> Result<Vec<Arc<Subject>>> {
-        let mut wanted = Vec::new();
-        for mut document in documents {
-            document.move_references(&self.namespace);
-            let in_place = |error: Error| {
-                let headline = format!("{}: {}", document.origin, error.headline());
-                error.reworded(headline)
-            };
-            let elsewhere = document
-                .namespace()
-                .filter(|it| *it != self.namespace && document.elsewhere != Elsewhere::Override);
-            let (name, labels) = (document.body.name().to_owned(), plain_labels(&document.body));
-            if name.is_empty() && labels.is_empty() {
-                return Err(in_place(manifest::invalid(
-                    "an expected object needs a metadata.name, or labels",
-                )));
-            } else if let Some(namespace) = elsewhere.filter(|_| document.elsewhere == Elsewhere::Refuse) {
-                let error = manifest::invalid(format!(
-                    "{} is expected in namespace {namespace}, not the test's",
-                    document.label()
-                ));
-                return Err(in_place(error.advise(crate::Remedy::ChooseNamespace)));
-            }
-            let (scope, kind) = (self.within(elsewhere.unwrap_or(&self.namespace)), document.kind());
-            let subject = if name.is_empty() {
-                Subject::filtered(scope, kind, Target::All, Filter::labelled(labels))
-            } else {
-                Subject::named(scope, kind, &name)
-            };
-            let mut expected = checked(&subject.kind, document.body, document.loss).map_err(in_place)?;
-            expected["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
-            wanted.push(Wanted {
-                selection: subject.is_selection().then(|| subject.clone()),
-                subject,
-                expected,
-                neighbours: Vec::new(),
-            });
+/// Waits until the object that each document names contains that document, all at one time.
+pub(crate) async fn expect(
+    scope: &Scope,
+    terms: &Terms,
+    documents: Vec<Document>,
+) -> Result<Vec<Arc<Subject>>> {
+    let mut wanted = Vec::new();
+    for mut document in documents {
+        document.move_references(&scope.namespace);
+        let in_place = |error: Error| {
+            let headline = format!("{}: {}", document.origin, error.headline());
+            error.reworded(headline)
+        };
+        let elsewhere = document
+            .namespace()
+            .filter(|it| *it != scope.namespace && document.elsewhere != Elsewhere::Override);
+        let (name, labels) = (document.body.name().to_owned(), plain_labels(&document.body));
+        if name.is_empty() && labels.is_empty() {
+            return Err(in_place(manifest::invalid("an expected object needs a metadata.name, or labels")));
+        } else if let Some(namespace) = elsewhere.filter(|_| document.elsewhere == Elsewhere::Refuse) {
+            let error = manifest::invalid(format!(
+                "{} is expected in namespace {namespace}, not the test's",
+                document.label()
+            ));
+            return Err(in_place(error.advise(crate::base::error::Remedy::ChooseNamespace)));
         }
-        loop {
-            together::try_all(ALL, wanted.iter_mut().map(|it| it.await_own_match(terms))).await?;
-            let still = wanted.iter().map(|it| it.still_matches(terms));
-            if wanted.len() == 1 || together::try_all(ALL, still).await?.iter().all(|it| *it) {
-                return Ok(wanted.into_iter().map(|it| it.subject).collect());
-            }
+        let (scope, kind) = (scope.within(elsewhere.unwrap_or(&scope.namespace)), document.kind());
+        let subject = if name.is_empty() {
+            Subject::filtered(scope, kind, Target::All, Filter::labelled(labels))
+        } else {
+            Subject::named(scope, kind, &name)
+        };
+        let mut expected = checked(&subject.kind, document.body, document.loss).map_err(in_place)?;
+        expected["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
+        wanted.push(Wanted {
+            selection: subject.is_selection().then(|| subject.clone()),
+            subject,
+            expected,
+            neighbours: Vec::new(),
+        });
+    }
+    loop {
+        together::try_all(ALL, wanted.iter_mut().map(|it| it.await_own_match(terms))).await?;
+        let still = wanted.iter().map(|it| it.still_matches(terms));
+        if wanted.len() == 1 || together::try_all(ALL, still).await?.iter().all(|it| *it) {
+            return Ok(wanted.into_iter().map(|it| it.subject).collect());
         }
     }
 }
@@ -203,7 +204,7 @@ impl Wanted {
         loop {
             self.await_match(terms).await?;
             let Subject { scope, kind, .. } = &*self.subject;
-            let Some(owner) = scope.owner.clone().filter(|it| it.has_operator.is_raised()) else {
+            let Some(session) = scope.session.clone().filter(|it| it.has_operator.is_raised()) else {
                 return Ok(());
             };
             let object = Waiter::new(&self.subject, terms, Goal::present("to match").unreported())
@@ -214,7 +215,7 @@ impl Wanted {
                 self.subject.source(&terms.context).await?.collection.plural(),
                 kind.group()
             );
-            if !Box::pin(Sight::new(owner).is_hidden(
+            if !Box::pin(Visibility::new(session).is_hidden(
                 &scope.api.under(&terms.context),
                 resource.trim_end_matches('.'),
                 &object,

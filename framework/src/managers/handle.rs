@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 
 use super::lifecycle::Lifecycle;
 use crate::base::text;
+use crate::cleanup::delete;
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Question};
 use crate::wait::Terms;
 use crate::waiting::predicates::{self, typed};
 use crate::waiting::{Subject, waiter};
-use crate::writing::delete;
 use crate::writing::patch::patch as send_patch;
-use crate::{Condition, Result, Wait, explain};
+use crate::{Condition, Result, Wait, explain, writing};
 
 /// One object. It stays with the first UID that it sees, and still answers after that is deleted.
 ///
@@ -111,13 +111,13 @@ impl<K> Handle<K> {
     /// orphan, so objects that you made depend on it stay.
     #[track_caller]
     pub fn delete(&self) -> Wait {
-        self.wait(async |subject, terms| delete::delete(&subject, &terms).await)
+        self.wait(async |subject, terms| writing::delete::delete(&subject, &terms).await)
     }
 
     /// Deletes it as production would: pods get their own grace period, and dependents go first.
     #[track_caller]
     pub fn delete_gracefully(&self) -> Wait {
-        self.wait(async |subject, terms| delete::delete_gracefully(&subject, &terms).await)
+        self.wait(async |subject, terms| writing::delete::delete_gracefully(&subject, &terms).await)
     }
 
     /// Waits until something else has deleted it, and the pods that it controls are gone.

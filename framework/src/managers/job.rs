@@ -6,7 +6,6 @@ use serde_json::json;
 use super::handle::Handle;
 use super::logs;
 use super::manager::Manager;
-use super::pod_selection::PodSelection;
 use super::workload::Failure;
 use crate::kinds::job;
 use crate::timeline::Fields;
@@ -16,13 +15,6 @@ use crate::waiting::waiter::{self, Waiter};
 use crate::{Error, ErrorKind, Manifest, Wait};
 
 /// Creates and finds Jobs.
-///
-/// ```no_run
-/// # use kindtest::prelude::*;
-/// # async fn example(ns: TestNamespace) -> kindtest::Result {
-/// let job = ns.jobs().create(Manifest::file("job.yaml")?).await?;
-/// # Ok(()) }
-/// ```
 pub type JobManager = Manager<Job>;
 /// One Job.
 ///
@@ -130,12 +122,6 @@ impl Handle<Job> {
     #[track_caller]
     pub fn set_parallelism(&self, parallelism: u32) -> Wait {
         self.patch(json!({"spec": {"parallelism": parallelism}}))
-    }
-
-    /// The pods that it controls.
-    #[must_use]
-    pub fn pods(&self) -> PodSelection {
-        PodSelection::of(&self.subject)
     }
 
     /// How each index of an Indexed Job stands now.

@@ -5,12 +5,15 @@ use std::time::Duration;
 use kube::api::DynamicObject;
 
 use super::handle::Handle;
+use super::selection::{Owner, Selection};
 use crate::manifest::invalid;
+use crate::state::Scope;
 use crate::timeline::Kind;
 use crate::wait::{Limit, Patience};
-use crate::waiting::{Scope, Subject};
+use crate::waiting::Subject;
+use crate::waiting::subject::Target;
 use crate::writing::Mode;
-use crate::{Context, Manifest, Wait};
+use crate::{Context, Manifest, Wait, writing};
 
 /// Creates and finds objects of one kind in one namespace.
 ///
@@ -77,6 +80,21 @@ impl<K> Manager<K> {
 }
 
 impl<K: 'static> Manager<K> {
+    /// All of its objects.
+    pub fn all(&self) -> Selection<K> {
+        Selection::of(Subject::new(self.scope.clone(), self.kind.clone(), Target::All))
+    }
+
+    /// Those that have all of these labels.
+    pub fn labelled<'a>(&self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Selection<K> {
+        self.all().labelled(labels)
+    }
+
+    /// Those that an object owns directly. It takes a handle, or the object as the server has returned it.
+    pub fn owned_by(&self, owner: impl Into<Owner>) -> Selection<K> {
+        self.all().owned_by(owner)
+    }
+
     /// Creates the one object of this kind in the manifest, and in order any others beside it.
     /// Fails if it exists.
     #[track_caller]
@@ -96,7 +114,7 @@ impl<K: 'static> Manager<K> {
         Wait::new(&self.scope.defaults, async move |terms| {
             let documents = manifest.documents()?;
             let position = only(&manifest, &documents, &kind)?;
-            Ok(Handle::new(scope.send(&terms, documents, &mode).await?.swap_remove(position)))
+            Ok(Handle::new(writing::send(&scope, &terms, documents, &mode).await?.swap_remove(position)))
         })
     }
 }

@@ -2,10 +2,7 @@
 //! of its name.
 
 mod applied;
-mod choice;
 mod cronjob;
-mod daemonset;
-mod deployment;
 mod expectation;
 pub(crate) mod goal;
 mod handle;
@@ -13,37 +10,34 @@ mod job;
 mod lifecycle;
 mod logs;
 mod manager;
-mod played;
 mod pod;
 mod pod_selection;
 mod refusal;
 mod related;
-mod replicaset;
 mod rollout;
-mod selected_pods;
 mod selection;
 pub(crate) mod service;
+mod simulated_pod;
 mod statefulset;
 mod workload;
 
 pub use applied::Applied;
-pub(crate) use applied::reach_together;
 pub use cronjob::{CronJobHandle, CronJobManager};
-pub use daemonset::{DaemonSetHandle, DaemonSetManager};
-pub use deployment::{DeploymentHandle, DeploymentManager};
 pub use expectation::Expectation;
-pub use goal::RunsPods;
+pub(crate) use expectation::expect;
 pub use handle::Handle;
 pub use job::{IndexResult, JobHandle, JobManager};
 pub use lifecycle::Lifecycle;
 pub use manager::Manager;
 pub(crate) use manager::only;
 pub use pod::{PodHandle, PodManager};
-pub use pod_selection::PodSelection;
 pub use refusal::Refusal;
 pub use related::Judgement;
-pub use replicaset::{ReplicaSetHandle, ReplicaSetManager};
-pub use selection::Selection;
+pub use rollout::{
+    DaemonSetHandle, DaemonSetManager, DeploymentHandle, DeploymentManager, ReplicaSetHandle,
+    ReplicaSetManager, Rollout,
+};
+pub use selection::{Owner, Selection};
 pub use service::{ServiceHandle, ServiceManager};
 pub use statefulset::{Dependent, StatefulSetHandle, StatefulSetManager};
 pub use workload::{Failure, Workload};

@@ -1,29 +1,20 @@
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
 
 use super::handle::Handle;
 use super::logs;
 use super::manager::Manager;
-use super::pod_selection::PodSelection;
 use super::workload::Failure;
+use crate::cleanup::delete;
 use crate::kinds::pod;
 use crate::timeline::{Attempt, Record};
 use crate::verdict::goal::Goal;
 use crate::wait::Terms;
 use crate::waiting::evidence;
-use crate::waiting::subject::{Subject, Target};
+use crate::waiting::subject::Subject;
 use crate::waiting::waiter::{self, Waiter};
-use crate::writing::delete;
 use crate::{Error, ErrorKind, Result, Wait, verdict};
 
 /// Creates and finds pods.
-///
-/// ```no_run
-/// # use kindtest::prelude::*;
-/// # async fn example(ns: TestNamespace) -> kindtest::Result {
-/// let pod = ns.pods().create(Manifest::file("pod.yaml")?).await?;
-/// # Ok(()) }
-/// ```
 pub type PodManager = Manager<Pod>;
 /// One pod.
 ///
@@ -35,28 +26,6 @@ pub type PodManager = Manager<Pod>;
 /// # Ok(()) }
 /// ```
 pub type PodHandle = Handle<Pod>;
-
-impl Manager<Pod> {
-    /// Every pod of the namespace.
-    #[must_use]
-    pub fn all(&self) -> PodSelection {
-        PodSelection::new(self.scope.clone(), Target::All)
-    }
-
-    /// The pods that have all of these labels.
-    #[must_use]
-    pub fn labelled<'a>(&self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> PodSelection {
-        self.all().labelled(labels)
-    }
-
-    /// The pods that an object, as read from the server, owns directly. For those of a Deployment, which
-    /// owns them through ReplicaSets, use its handle's `pods`.
-    #[must_use]
-    pub fn owned_by(&self, owner: &impl kube::Resource) -> PodSelection {
-        let target = Target::OwnedBy { name: owner.name_any(), uid: owner.uid().unwrap_or_default() };
-        PodSelection::new(self.scope.clone(), target)
-    }
-}
 
 impl Handle<Pod> {
     /// Waits until one of its main containers has run, however briefly.

@@ -7,12 +7,12 @@ use super::handle::Handle;
 use crate::api::refusal;
 use crate::base::text;
 use crate::manifest::Document;
+use crate::state::Scope;
 use crate::timeline::{Kind, Object};
 use crate::wait::Terms;
-use crate::waiting::Scope;
 use crate::writing::Mode;
 use crate::writing::patch::patch as send_patch;
-use crate::{Error, ErrorKind, Result, Wait};
+use crate::{Error, ErrorKind, Result, Wait, writing};
 
 /// Why validation, a policy or a webhook has refused an object.
 ///
@@ -70,13 +70,14 @@ impl Refusal {
     /// Applies the object, which must be refused.
     pub(crate) async fn of_apply(scope: &Scope, terms: &Terms, mut document: Document) -> Result<Self> {
         let (label, kind) = (document.label(), document.kind());
-        let refusal = Self::of(&label, scope.send(terms, vec![document.clone()], &Mode::Apply).await)?;
+        let refusal =
+            Self::of(&label, writing::send(scope, terms, vec![document.clone()], &Mode::Apply).await)?;
         if !refusal.is_kubernetes_own(&kind) {
             return Ok(refusal);
         }
         // Kubernetes refuses many changes to its own kinds, whatever they change to. A create is validated
         // before its name is found to be taken, so it shows whether the object itself is at fault.
-        scope.place(&mut document, &Mode::Apply);
+        writing::place(scope, &mut document, &Mode::Apply);
         let api = scope.api.under(&terms.context);
         let collection = api.locate(&kind, document.body.namespace()).await?;
         if api.get(&collection, document.body.name()).await.ok().flatten().is_none() {

@@ -1,13 +1,14 @@
 //! Waits on an object of any kind that go beyond its own fields, and handles to what is related to it.
 
-use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::api::core::v1::{Event, Pod};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::handle::Handle;
-use super::pod_selection::PodSelection;
+use super::selection::Selection;
 use crate::api::Collection;
 use crate::kinds::Selected;
+use crate::timeline::POD;
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::waiting::Waiter;
@@ -46,10 +47,13 @@ impl Judgement {
 }
 
 impl<K> Handle<K> {
-    /// The pods that it owns, to any depth. On a workload's handle, `pods` is the same.
-    #[must_use]
-    pub fn owned_pods(&self) -> PodSelection {
-        PodSelection::of(&self.subject)
+    /// The pods that it owns, to any depth. Of a Deployment or a DaemonSet, their waits are about the newest revision.
+    pub fn pods(&self) -> Selection<Pod> {
+        Selection::of(Subject::new(
+            self.subject.scope.clone(),
+            POD.clone(),
+            Target::PodsOf(self.subject.clone()),
+        ))
     }
 
     /// The next object to have its name. Use this handle once first, so that it has seen the earlier one.

@@ -1,155 +1,304 @@
-//! Several objects of any one kind.
+//! Several objects of one kind.
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::choice::Choice;
+use kube::ResourceExt;
+
 use super::expectation::{self, Expectation};
 use super::handle::Handle;
-use super::manager::Manager;
-use super::pod_selection;
-use crate::Wait;
-use crate::kinds::Selected;
-use crate::timeline::{POD, Record};
-use crate::verdict::goal::{Aim, Goal};
-use crate::verdict::{Verdict, deletion, selection};
-use crate::waiting::subject::{Subject, Target};
-use crate::waiting::{Waiter, predicates};
+use crate::api::Collection;
+use crate::kinds::{Pods, Selected};
+use crate::timeline::{POD, Record, Timeline};
+use crate::verdict::goal::{Aim, Goal, Needs};
+use crate::verdict::{Verdict, deletion, matching, selection};
+use crate::wait::Terms;
+use crate::waiting::subject::{Filter, Target};
+use crate::waiting::{Subject, Waiter, predicates};
+use crate::{Error, ErrorKind, Result, Wait, kinds};
 
-/// The objects of one kind that have some labels or an owner. From [`Manager::select`].
+/// The objects of one kind that have some labels or an owner, chosen anew each time that one changes.
 ///
-/// No wait passes on an empty selection, except `absent` and `count(0)`. Objects that are being deleted
-/// count only for `gone` and `absent`. For pods, prefer [`Manager::labelled`] or a handle's `pods`.
+/// No wait passes on an empty selection, except `absent` and `count(0)`. Objects that are being deleted count only for
+/// `list`, `stays`, `gone` and `absent`. Of a workload's pods, `started`, `ready`, `succeeded`, `failed` and `matches` also
+/// wait for those that are still to come. Labels do not say how many to expect, so use [`count`](Self::count) first.
 ///
 /// ```no_run
 /// # use kindtest::{prelude::*, k8s_openapi::api::core::v1::ConfigMap};
 /// # async fn example(ns: TestNamespace) -> kindtest::Result {
+/// let web = ns.pods().labelled([("app", "web")]);
+/// web.count(3).await?;
+/// web.ready().await?;
+///
 /// let widget = ns.dynamic("example.com/v1", "Widget").named("blue");
-/// let settings = ns.objects::<ConfigMap>().select().owned_by(&widget);
-/// settings.count(1).await?;
-/// settings.matches("data: {colour: blue}").await
+/// ns.objects::<ConfigMap>().owned_by(&widget).matches("data: {colour: blue}").await
 /// # }
 /// ```
 #[must_use]
 pub struct Selection<K> {
-    pub(super) choice: Choice,
+    subject: Arc<Subject>,
+    /// An owner to narrow it by, whose UID is not known until it exists.
+    owner: Option<Arc<Subject>>,
     typed: PhantomData<fn() -> K>,
 }
 
-impl<K> Manager<K> {
-    /// All of its objects, to be narrowed by label or owner.
-    pub fn select(&self) -> Selection<K> {
-        let subject = Subject::new(self.scope.clone(), self.kind.clone(), Target::All);
-        Selection { choice: Choice { subject, owner: None }, typed: PhantomData }
+/// What `owned_by` takes: a [`Handle`], or any object as the server has returned it.
+pub struct Owner(Known);
+
+enum Known {
+    ByHandle(Arc<Subject>),
+    ByUid { name: String, uid: String },
+}
+
+impl<K> From<&Handle<K>> for Owner {
+    fn from(handle: &Handle<K>) -> Self {
+        Self(Known::ByHandle(handle.subject.clone()))
+    }
+}
+
+impl<R: kube::Resource> From<&R> for Owner {
+    fn from(object: &R) -> Self {
+        Self(Known::ByUid { name: object.name_any(), uid: object.uid().unwrap_or_default() })
     }
 }
 
 impl<K: 'static> Selection<K> {
+    pub(super) fn of(subject: Arc<Subject>) -> Self {
+        Self { subject, owner: None, typed: PhantomData }
+    }
+
     /// Only those with these labels. A value takes the place of an earlier one for its key.
-    pub fn labelled<'a>(self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        Self { choice: self.choice.labelled(labels), ..self }
+    pub fn labelled<'a>(&self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut filter = self.subject.filter.clone();
+        filter.labels.extend(labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())));
+        Self { subject: self.narrowed(filter), ..self.clone() }
     }
 
-    /// Only those that this object owns directly, in place of any earlier owner. Each wait begins by waiting for it to exist.
-    pub fn owned_by<O>(self, owner: &Handle<O>) -> Self {
-        Self { choice: self.choice.owned_by(&owner.subject), ..self }
+    /// Only those that this object owns directly, in place of any earlier owner. Given a handle, each wait begins by
+    /// waiting for its object to exist. For the pods of a Deployment, which owns them through ReplicaSets, use its `pods`.
+    pub fn owned_by(&self, owner: impl Into<Owner>) -> Self {
+        match owner.into().0 {
+            Known::ByHandle(owner) => Self { owner: Some(owner), ..self.clone() },
+            Known::ByUid { name, uid } => Self::of(self.with_owner(name, uid)),
+        }
     }
 
-    /// Those that exist now, oldest first.
+    /// Those that exist now, oldest first, and also those that are being deleted.
     #[track_caller]
     pub fn list(&self) -> Wait<Vec<Handle<K>>> {
-        self.handles(Goal::present("to be listed").unreported(), None)
+        self.wait(async |subject, terms| {
+            let existing = |selected: &Selected<'_>, _| {
+                Verdict::Met(handles(
+                    &subject,
+                    selected.records.iter().copied().filter(|record| record.exists()),
+                ))
+            };
+            waiter(&subject, &terms, Goal::present("to be listed").unreported()).until(existing).await
+        })
     }
 
     /// Waits until there is one, and returns the oldest.
     #[track_caller]
     pub fn first(&self) -> Wait<Handle<K>> {
-        let all = self.handles(Goal::present("to exist"), Some(1..=usize::MAX));
-        Wait::new(&self.choice.subject.scope.defaults, async |terms| Ok(all.on(&terms).await?.swap_remove(0)))
+        self.wait(async |subject, terms| {
+            let first = |_: &Selected<'_>, objects: &[&Record], _| {
+                Verdict::on(handles(&subject, objects.iter().take(1).copied()).pop())
+            };
+            until(&subject, &terms, existence(&subject, &terms, Goal::present("to exist")), first).await
+        })
     }
 
-    /// Waits until there are exactly so many, and returns them.
+    /// Waits until there are exactly so many, and returns them, oldest first.
     #[track_caller]
     pub fn count(&self, count: usize) -> Wait<Vec<Handle<K>>> {
-        self.handles(Goal::present(format!("to number {count}")), Some(count..=count))
+        self.wait(async move |subject, terms| {
+            let judge = |selected: &Selected<'_>, objects: &[&Record], _| {
+                let lacks_its_workload =
+                    matches!(subject.target, Target::PodsOf(_)) && selected.workload.is_none();
+                let verdict = match count {
+                    0 if lacks_its_workload => {
+                        Verdict::never(ErrorKind::NeverSeen, "have an owner that was never seen")
+                    }
+                    0 => none_of(&subject, selected, &selected.undeleted()),
+                    _ => Verdict::when(objects.len() == count),
+                };
+                verdict.map(|()| handles(&subject, objects.iter().copied()))
+            };
+            let goal = existence(&subject, &terms, Goal::present(format!("to number {count}")));
+            until(&subject, &terms, goal, judge).await
+        })
     }
 
     /// Waits until there is one at least, and each contains what is expected.
     #[track_caller]
     pub fn matches(&self, expected: impl Into<Expectation>) -> Wait {
         let expected = expected.into();
-        self.choice.wait(async move |subject, terms| {
-            let (expected, mut lines) = (expected.checked(&subject.kind)?, Vec::new());
-            let judge = |it: &Selected<'_>, _| {
-                pod_selection::each_matches(&subject, it, &it.undeleted(), &expected, &mut lines)
+        self.wait(async move |subject, terms| {
+            let expected = expected.checked(&subject.kind)?;
+            let mut differences = Vec::new();
+            let judge = |selected: &Selected<'_>, objects: &[&Record], _| {
+                differences = matching::differences_of_each(&expected, objects);
+                Verdict::when(
+                    differences.is_empty() && !objects.is_empty() && !expects_more(&subject, selected),
+                )
             };
             let goal = predicates::progress(&subject, &terms, Goal::present("to match"));
-            let outcome = Waiter::new(&subject, &terms, goal).until(judge).await;
-            outcome.map_err(|error| expectation::explained(error, lines))
+            let outcome = until(&subject, &terms, goal, judge).await;
+            outcome.map_err(|error| expectation::explained(error, differences))
         })
     }
 
-    /// Waits until all are gone. If there never was one, that is an error.
+    /// Waits until none is left. It is an error if there never was one.
     #[track_caller]
     pub fn gone(&self) -> Wait {
-        self.end("to be gone", |_, it| {
-            Verdict::all([selection::seen(&it.records), deletion::all_gone(it.records.iter().copied())])
+        self.wait(async |subject, terms| {
+            let judge = |selected: &Selected<'_>, _| {
+                Verdict::all([
+                    selection::seen(&selected.records),
+                    deletion::all_gone(selected.records.iter().copied()),
+                ])
+            };
+            waiter(&subject, &terms, Goal::present("to be gone").aiming_at(Aim::Deletion)).until(judge).await
         })
     }
 
-    /// Waits until there is none.
+    /// Waits until there is none, and no pod is on its way. It also passes if there never was one.
     #[track_caller]
     pub fn absent(&self) -> Wait {
-        self.end("to be absent", |subject, it| pod_selection::none_of(subject, it, &it.records))
-    }
-
-    #[track_caller]
-    fn end(&self, goal: &'static str, judge: fn(&Subject, &Selected<'_>) -> Verdict) -> Wait {
-        self.choice.wait(async move |subject, terms| {
-            Waiter::new(&subject, &terms, reading(&subject, Goal::present(goal)).aiming_at(Aim::Deletion))
-                .until(|it, _| judge(&subject, it))
-                .await
+        self.wait(async |subject, terms| {
+            subject.root().check_name()?;
+            let waiter = waiter(&subject, &terms, Goal::present("to be absent").aiming_at(Aim::Deletion));
+            waiter.until(|selected, _| none_of(&subject, selected, &selected.records)).await
         })
     }
 
+    /// A public call about it.
     #[track_caller]
-    fn handles(&self, goal: Goal, wanted: Option<RangeInclusive<usize>>) -> Wait<Vec<Handle<K>>> {
-        self.choice.wait(async move |subject, terms| {
-            let source = subject.source(&terms.context).await?;
-            let judge = |it: &Selected<'_>, _| {
-                let objects = it.undeleted();
-                let handle =
-                    |object: &&Record| Handle::new(Subject::bound_to(&subject.scope, source.clone(), object));
-                let verdict = match &wanted {
-                    Some(wanted) if *wanted.end() == 0 => pod_selection::none_of(&subject, it, &objects),
-                    wanted => Verdict::when(wanted.as_ref().is_none_or(|it| it.contains(&objects.len()))),
-                };
-                verdict.map(|()| objects.iter().map(handle).collect())
+    pub(super) fn wait<T, F>(&self, body: impl FnOnce(Arc<Subject>, Terms) -> F + Send + 'static) -> Wait<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let this = self.clone();
+        Wait::new(&self.subject.scope.defaults, async move |terms| {
+            let subject = match &this.owner {
+                Some(owner) => {
+                    let (name, uid) = await_owner(owner, &this.subject.scope.namespace, &terms).await?;
+                    this.with_owner(name, uid)
+                }
+                None => this.subject,
             };
-            let goal = if subject.filter.owner.is_some() {
-                predicates::progress(&subject, &terms, goal)
-            } else {
-                goal
-            };
-            Waiter::new(&subject, &terms, reading(&subject, goal)).until(judge).await
+            body(subject.clone(), terms).await.map_err(|error| subject.blame(error))
         })
+    }
+
+    fn with_owner(&self, name: String, uid: String) -> Arc<Subject> {
+        self.narrowed(Filter { owner: Some((name, uid)), ..self.subject.filter.clone() })
+    }
+
+    fn narrowed(&self, filter: Filter) -> Arc<Subject> {
+        let Subject { scope, kind, target, .. } = &*self.subject;
+        Subject::filtered(scope.clone(), kind.clone(), target.clone(), filter)
     }
 }
 
-/// Whether an owner has pods through others shows only once those others have been read.
-fn reading(subject: &Subject, goal: Goal) -> Goal {
-    if subject.kind == POD && subject.filter.owner.is_some() { goal.of_pods() } else { goal }
+/// Returns its name and UID.
+async fn await_owner(owner: &Subject, namespace: &str, terms: &Terms) -> Result<(String, String)> {
+    let home = &owner.locate(&terms.context).await?.collection.namespace;
+    if let Some(home) = home.as_ref().filter(|home| *home != namespace) {
+        let headline = format!("{} is in namespace {home}, and can own nothing outside it", owner.label());
+        return Err(Error::new(ErrorKind::Usage, headline));
+    }
+    let read = |_: &Timeline, record: &Record, _| Verdict::Met((record.name.clone(), record.uid.clone()));
+    Waiter::new(owner, terms, Goal::past("to be created").unreported()).on_object(read).await
+}
+
+fn handles<'a, K>(subject: &Subject, objects: impl Iterator<Item = &'a Record>) -> Vec<Handle<K>> {
+    let Some(mut source) = subject.known_source().cloned() else { return Vec::new() };
+    // The source of a workload's pods is that of the workload.
+    if subject.kind == POD {
+        source.collection = Collection::of("Pod", &source.recorder.namespace);
+    }
+    objects.map(|object| Handle::new(Subject::bound_to(&subject.scope, source.clone(), object))).collect()
+}
+
+fn waiter<'a>(subject: &'a Subject, terms: &'a Terms, goal: Goal) -> Waiter<'a> {
+    Waiter::new(subject, terms, if subject.kind == POD { goal.of_pods() } else { goal })
+}
+
+/// A wait for objects to exist ends early if a pod among them is stuck, or a workload of their owner.
+fn existence(subject: &Subject, terms: &Terms, goal: Goal) -> Goal {
+    if subject.kind == POD {
+        goal.needing(Needs::Start)
+    } else if subject.filter.owner.is_some() {
+        predicates::progress(subject, terms, goal)
+    } else {
+        goal
+    }
+}
+
+/// Asks `judge` about the objects that the goal is about. For pods, that ends when their workload has.
+pub(super) async fn until<T: Send>(
+    subject: &Subject,
+    terms: &Terms,
+    goal: Goal,
+    mut judge: impl FnMut(&Selected<'_>, &[&Record], Duration) -> Verdict<T> + Send,
+) -> Result<T> {
+    let aim = goal.aim;
+    let ask = |selected: &Selected<'_>, now| {
+        if subject.kind != POD {
+            return judge(selected, &selected.undeleted(), now);
+        }
+        // A Deployment or a CronJob never owns a pod directly, so there is no point in waiting for one.
+        let owner =
+            subject.filter.owner.as_ref().and_then(|(name, uid)| selected.timeline.with_uid(name, uid));
+        if owner.is_some_and(|owner| matches!(kinds::pods(owner), Pods::Through(_)))
+            && let Verdict::Never(kind, happened) = direct_ownership(subject, selected)
+        {
+            return Verdict::Never(kind, happened);
+        }
+        selected.unless_owner_ended(judge(selected, &selected.awaited_pods(aim), now), now)
+    };
+    waiter(subject, terms, goal).until(ask).await
+}
+
+/// Met when these are gone, unless the selection is empty for a wrong reason.
+fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Record]) -> Verdict {
+    let is_early = selected.records.is_empty() && expects_more(subject, selected);
+    Verdict::all([
+        direct_ownership(subject, selected),
+        Verdict::when(!is_early),
+        deletion::all_gone(pods.iter().copied()),
+    ])
+}
+
+/// Only of pods can their owner tell how many are still to come.
+fn expects_more(subject: &Subject, selected: &Selected<'_>) -> bool {
+    subject.kind == POD && selected.wants_more_pods(Aim::Progress)
+}
+
+/// Never met for an empty selection whose owner has such objects only through others.
+pub(super) fn direct_ownership(subject: &Subject, selected: &Selected<'_>) -> Verdict {
+    match &subject.filter.owner {
+        Some((_, uid)) if selected.records.is_empty() => {
+            let is_wanted =
+                |it: &Record| it.kind == subject.kind && it.has_labels(subject.filter.labels.iter());
+            selection::owns_none_indirectly(selected.timeline, uid, is_wanted)
+        }
+        _ => Verdict::Met(()),
+    }
 }
 
 impl<K> Clone for Selection<K> {
     fn clone(&self) -> Self {
-        Self { choice: self.choice.clone(), typed: PhantomData }
+        Self { subject: self.subject.clone(), owner: self.owner.clone(), typed: PhantomData }
     }
 }
 
 impl<K> fmt::Debug for Selection<K> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "Selection({})", self.choice.subject.label())
+        write!(out, "Selection({})", self.subject.label())
     }
 }

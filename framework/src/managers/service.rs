@@ -18,13 +18,6 @@ use crate::waiting::{Subject, Waiter};
 use crate::{Error, ErrorKind, Result, Wait};
 
 /// Creates and finds Services.
-///
-/// ```no_run
-/// # use kindtest::prelude::*;
-/// # async fn example(ns: TestNamespace) -> kindtest::Result {
-/// let service = ns.services().create(Manifest::file("service.yaml")?).await?;
-/// # Ok(()) }
-/// ```
 pub type ServiceManager = Manager<Service>;
 
 /// One Service. Requests and port forwards need the feature `exec`, which is on by default.
@@ -53,20 +46,6 @@ impl Handle<Service> {
     #[track_caller]
     pub fn ready_endpoints(&self, count: usize) -> Wait {
         self.endpoints(format!("{count} ready endpoints"), Some(count))
-    }
-
-    /// What is wrong with its selector or the names of its target ports, by the pods and workloads so far. For the CLI.
-    #[doc(hidden)]
-    #[track_caller]
-    pub fn fault(&self) -> Wait<Option<String>> {
-        self.wait(async |subject, terms| {
-            let recorder = &subject.source(&terms.context).await?.recorder;
-            recorder.catch_up(&terms.context, &Collection::of("Pod", &recorder.namespace).all()).await?;
-            let read = |timeline: &Timeline, it: &Record| {
-                service::lasting_fault(timeline, it).map(|cause| crate::base::text::line(&cause.text))
-            };
-            Waiter::new(&subject, &terms, Goal::past("to exist")).read(read).await
-        })
     }
 
     #[track_caller]

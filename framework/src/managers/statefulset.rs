@@ -5,24 +5,15 @@ use serde_json::Value;
 use super::handle::Handle;
 use super::manager::Manager;
 use super::pod::PodHandle;
-use super::rollout::{replica_methods, restart_method, scale_method};
-use crate::Wait;
 use crate::api::{Collection, Removal};
 use crate::base::together::{self, ALL};
 use crate::kinds::statefulset;
 use crate::timeline::{Fields, Object, POD};
 use crate::waiting::subject::{Subject, Target};
 use crate::waiting::waiter;
-use crate::writing::delete;
+use crate::{Wait, writing};
 
 /// Creates and finds StatefulSets.
-///
-/// ```no_run
-/// # use kindtest::prelude::*;
-/// # async fn example(ns: TestNamespace) -> kindtest::Result {
-/// let statefulset = ns.statefulsets().create(Manifest::file("statefulset.yaml")?).await?;
-/// # Ok(()) }
-/// ```
 pub type StatefulSetManager = Manager<StatefulSet>;
 /// One StatefulSet.
 ///
@@ -54,24 +45,6 @@ pub enum Dependent {
 }
 
 impl Handle<StatefulSet> {
-    /// Waits until every replica that its current spec asks for is ready, available and, unless it
-    /// updates `OnDelete` or lies below the partition, updated.
-    #[track_caller]
-    pub fn ready(&self) -> Wait {
-        self.ask(statefulset::ready())
-    }
-
-    /// Waits until it is ready and its rollout is over. Under `OnDelete`, that is when somebody has
-    /// deleted every old pod.
-    #[track_caller]
-    pub fn rolled_out(&self) -> Wait {
-        self.ask(statefulset::rolled_out())
-    }
-
-    replica_methods!(statefulset);
-    scale_method!();
-    restart_method!();
-
     /// The pod with that ordinal, or its successor if that is being deleted.
     #[must_use]
     pub fn pod(&self, ordinal: u32) -> PodHandle {
@@ -110,7 +83,7 @@ impl Handle<StatefulSet> {
     pub fn delete_with(&self, dependents: impl IntoIterator<Item = Dependent>) -> Wait {
         let (dependents, claims): (Vec<_>, _) = (dependents.into_iter().collect(), self.claims());
         self.wait(async move |subject, terms| {
-            delete::delete(&subject, &terms).await?;
+            writing::delete::delete(&subject, &terms).await?;
             if dependents.contains(&Dependent::Claims) {
                 let claims = claims.on(&terms).await?;
                 together::try_all(ALL, claims.iter().map(|claim| claim.delete().on(&terms))).await?;

@@ -11,7 +11,7 @@ use kube::api::DynamicObject;
 use super::handle::Handle;
 use super::logs;
 use crate::base::text;
-use crate::explain::Outcome;
+use crate::explain::Explanation;
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::stuck::Obstacle;
 use crate::verdict::{Answer, lifecycle};
@@ -114,13 +114,13 @@ impl<K: Workload> Handle<K> {
 
 impl Handle<DynamicObject> {
     /// Of a workload, as the `logs` of its typed handle. Of any other object, the logs of its
-    /// [`owned_pods`](Self::owned_pods), and an error if it has had none.
+    /// [`pods`](Self::pods), and an error if it has had none.
     #[track_caller]
     pub fn logs(&self) -> Wait<String> {
         if kinds::is_workload(&self.subject.kind) {
             self.wait(async |subject, terms| all_logs(&subject, &terms).await)
         } else {
-            self.owned_pods().logs()
+            self.pods().logs()
         }
     }
 }
@@ -141,7 +141,7 @@ impl Failure {
         message: &str,
         obstacle: Option<&Obstacle>,
     ) -> Self {
-        let word = |outcome: &Outcome<'_>| {
+        let word = |outcome: &Explanation<'_>| {
             let pods = outcome.selected.workload.map(|it| kinds::indexed_pods(outcome.selected.timeline, it));
             Self {
                 reason: reason.to_owned(),

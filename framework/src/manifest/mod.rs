@@ -25,7 +25,7 @@ pub(crate) use builders::BUSYBOX;
 pub use builders::{JobBuilder, PodBuilder};
 pub(crate) use documents::Document;
 pub(crate) use references::account;
-pub(crate) use source::read_file;
+pub(crate) use source::{entries, is_manifest, no_manifest_in, read_file};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -90,7 +90,7 @@ impl Manifest {
     /// Reads a file, or the `.yaml`, `.yml` and `.json` files directly in a folder, by name.
     ///
     /// # Errors
-    /// If one cannot be read, is not UTF-8, UTF-16 or UTF-32, or is over 32 MiB.
+    /// If one cannot be read, is neither UTF-8 nor UTF-16 with a byte order mark, or is over 32 MiB.
     #[track_caller]
     pub fn file(path: impl AsRef<Path>) -> Result<Self> {
         let location = std::panic::Location::caller();
@@ -172,13 +172,6 @@ impl Manifest {
         self.each(|part| part.needs_names = false)
     }
 
-    /// For what is expected, which may be found by its labels. For the CLI.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn as_expected(&self) -> Self {
-        self.clone().nameless()
-    }
-
     /// Keeps only the objects for which `keep` is true. It parses the text, so call it after [`var`](Self::var).
     ///
     /// ```
@@ -223,7 +216,11 @@ impl Manifest {
         Ok(self.documents()?.into_iter().map(Self::of_document).collect())
     }
 
-    pub(crate) fn of_document(document: Document) -> Self {
+    pub(crate) fn of_documents(documents: &[Document]) -> Self {
+        documents.iter().cloned().map(Self::of_document).fold(Self::default(), Self::and)
+    }
+
+    fn of_document(document: Document) -> Self {
         let elsewhere = document.elsewhere;
         Self::of(document.origin.clone(), Content::Parsed(document)).each(|part| part.elsewhere = elsewhere)
     }
@@ -300,3 +297,14 @@ from_objects!(
     DynamicObject,
     Value
 );
+
+/// The objects in what a command of Helm's has printed.
+pub(crate) fn printed_by_helm(printed: &str) -> Result<Vec<Document>> {
+    // Helm may begin with lines about the chart that it has pulled.
+    let is_notice = |line: &&str| line.starts_with("Pulled: ") || line.starts_with("Digest: ");
+    let text = printed.lines().skip_while(is_notice).collect::<Vec<_>>().join("\n");
+    Manifest::named_text("what Helm has rendered", &text)
+        .nameless()
+        .allow_other_namespaces()
+        .documents_if_any()
+}

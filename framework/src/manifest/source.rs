@@ -5,8 +5,6 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use rlsp_yaml_parser::encoding::{EncodingError, decode};
-
 use super::invalid;
 use crate::Result;
 use crate::base::text::{command_line, last_lines};
@@ -21,20 +19,27 @@ pub(super) fn files(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let listing = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> = listing.map_err(|error| invalid(format!("{}: {error}", path.display())))?;
-    files.retain(|file| {
-        let is_manifest =
-            |it: &std::ffi::OsStr| ["yaml", "yml", "json"].iter().any(|end| it.eq_ignore_ascii_case(end));
-        // Editors and macOS leave hidden files beside the real ones.
-        let hidden = file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        !hidden && !file.is_dir() && file.extension().is_some_and(is_manifest)
-    });
-    files.sort();
+    let mut files = entries(path)?;
+    files.retain(|file| is_manifest(file));
     if files.is_empty() {
-        return Err(invalid(format!("{}: the folder holds no .yaml, .yml or .json file", path.display())));
+        return Err(no_manifest_in(path));
     }
     Ok(files)
+}
+
+/// By name. Editors and macOS leave hidden files beside the real ones, so those are left out.
+pub(crate) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let listing = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut entries: Vec<PathBuf> =
+        listing.map_err(|error| invalid(format!("{}: {error}", folder.display())))?;
+    entries.retain(|entry| entry.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")));
+    entries.sort();
+    Ok(entries)
+}
+
+pub(crate) fn is_manifest(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    !path.is_dir() && ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
 pub(crate) fn read_file(path: &Path) -> Result<String> {
@@ -56,17 +61,19 @@ pub(super) fn read(name: &str, reader: impl Read) -> Result<String> {
     if bytes.len() > MOST_BYTES {
         return Err(too_large(name));
     }
-    decode(&bytes).map_err(|error| {
-        let why = match error {
-            EncodingError::InvalidBytes => format!("{name}:{}: not valid UTF-8", first_invalid_line(&bytes)),
-            other => format!("{name}: not valid UTF-16 or UTF-32: {other}"),
-        };
-        invalid(why).advise("save it as UTF-8")
-    })
-}
-
-fn first_invalid_line(bytes: &[u8]) -> usize {
-    bytes.utf8_chunks().next().map_or(1, |chunk| chunk.valid().split('\n').count())
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if text.contains('\0') {
+        let why =
+            format!("{name}: holds NUL characters, as UTF-32 does, or UTF-16 without a byte order mark");
+        return Err(invalid(why).advise("save it as UTF-8"));
+    } else if is_malformed {
+        let line =
+            text.split(char::REPLACEMENT_CHARACTER).next().map_or(1, |valid| valid.split('\n').count());
+        return Err(
+            invalid(format!("{name}:{line}: not valid {}", encoding.name())).advise("save it as UTF-8")
+        );
+    }
+    Ok(text.into_owned())
 }
 
 /// The command as a name for errors, and what it printed.
@@ -84,4 +91,8 @@ pub(super) fn output(words: &[OsString]) -> Result<(String, String)> {
         }
         _ => Ok((name, text)),
     }
+}
+
+pub(crate) fn no_manifest_in(folder: &Path) -> crate::Error {
+    invalid(format!("{}: the folder holds no .yaml, .yml or .json file", folder.display()))
 }

@@ -2,16 +2,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::labels::Metadata;
-use super::options::{self, Options, Pods};
+use super::options::{self, Judge, Options, Pods};
 use super::test_namespace::TestNamespace;
 use super::thread::{Deferral, Thread};
 use crate::base::error::Footer;
-use crate::base::settings;
+use crate::base::{names, settings};
 use crate::cluster::Test;
 use crate::host::{Access, descriptors};
 use crate::simulation::Choices;
-use crate::wait::{Defaults, Limit};
+use crate::state::TestTerms;
+use crate::wait::{Defaults, Limit, Limits};
 use crate::{ClusterBuilder, Context, Error, ErrorKind, Result, Wait, When, report};
+
+/// Stands under each error of a simulated namespace.
+const SIMULATED: &str = "simulated: the pods were played, and no container ran";
 
 /// Describes a [`TestNamespace`].
 ///
@@ -25,7 +29,7 @@ use crate::{ClusterBuilder, Context, Error, ErrorKind, Result, Wait, When, repor
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-#[allow(clippy::struct_excessive_bools, reason = "they are options")]
+
 pub struct NamespaceBuilder {
     name: Option<String>,
     cluster: ClusterBuilder,
@@ -34,8 +38,9 @@ pub struct NamespaceBuilder {
     exclusive: bool,
     pods: Pods,
     choices: Choices,
-    standalone: bool,
-    is_judged: bool,
+    limits: Limits,
+    is_run: bool,
+    judge: Judge,
     round: Option<String>,
     keep: Option<When>,
     report: Option<When>,
@@ -65,7 +70,9 @@ pub(super) mod fixture {
     /// If there is no usable cluster. A test never skips.
     #[rstest::fixture]
     pub fn ns() -> super::TestNamespace {
-        super::TestNamespace::builder().create_blocking().unwrap_or_else(|error| panic!("{error:#}"))
+        super::TestNamespace::builder()
+            .create_blocking()
+            .unwrap_or_else(|error| panic!("{}", error.without_location()))
     }
 }
 
@@ -139,18 +146,6 @@ impl NamespaceBuilder {
         self
     }
 
-    /// Makes it a test of its own, even in a child process of a test. For the CLI.
-    #[doc(hidden)]
-    pub fn apart(self) -> Self {
-        Self { round: Some(crate::base::names::random(12)), ..self }
-    }
-
-    /// For a program rather than a test: errors name no source line and no cargo command.
-    #[doc(hidden)]
-    pub fn standalone(self) -> Self {
-        Self { standalone: true, ..self }
-    }
-
     /// When to keep it instead of tearing it down, in place of `KINDTEST_KEEP`.
     pub fn keep(self, when: When) -> Self {
         Self { keep: Some(when), ..self }
@@ -161,8 +156,7 @@ impl NamespaceBuilder {
         Self { report: Some(when), ..self }
     }
 
-    /// The very folder that its report goes into.
-    #[doc(hidden)]
+    /// The folder for its report, in place of one that is named after the test.
     pub fn report_dir(self, folder: impl AsRef<Path>) -> Self {
         Self { report_dir: Some(folder.as_ref().to_owned()), ..self }
     }
@@ -177,8 +171,8 @@ impl NamespaceBuilder {
         Wait::new(&defaults, async move |terms| {
             let (sender, receiver) = tokio::sync::oneshot::channel();
             let thread = Thread::start(options?, &terms.context, move |ready| drop(sender.send(ready)))?;
-            let environment = receiver.await.unwrap_or_else(|_| Err(died())).map_err(Error::noticed)?;
-            Ok(TestNamespace::new(environment, thread))
+            let operators = receiver.await.unwrap_or_else(|_| Err(died())).map_err(Error::noticed)?;
+            Ok(TestNamespace::new(operators, thread))
         })
     }
 
@@ -195,57 +189,93 @@ impl NamespaceBuilder {
         Ok(TestNamespace::new(ready.map_err(|error| descriptors::name_limit(error).noticed())?, thread))
     }
 
-    /// Runs on the test's thread, whose name is the test's.
-    /// For one round of a crash test.
-    pub(super) fn for_round(mut self, name: &str) -> Self {
-        // A program has one folder for all of its reports.
-        if let Some(folder) = self.report_dir.as_mut().filter(|_| self.standalone) {
-            folder.push(name);
-        }
-        Self { is_judged: true, round: Some(crate::base::names::random(12)), ..self.name(name) }
+    /// For a [`Run`](crate::Run): its errors name flags, and no line of a test.
+    pub(crate) fn for_run(self, limits: Limits) -> Self {
+        Self { limits, is_run: true, judge: Judge::Run, ..self }
     }
 
-    fn options(self) -> Result<Options> {
-        let (settings, test, test_name) = (settings::get()?, Test::current(), options::test_name());
-        let parts: Vec<_> = test_name.iter().chain(&self.name).map(String::as_str).collect();
-        let title = if parts.is_empty() { options::program_name() } else { parts.join("::") };
-        let folder = options::report_folder(&title, test.next_namespace());
-        let report_dir = match self.report_dir {
-            Some(folder) => folder,
-            None => report::default_root()?.join(folder),
-        };
-        let (keep, report) = (self.keep.unwrap_or(settings.keep), self.report.unwrap_or(settings.report));
+    /// For one of several runs that go side by side. It takes turns with the others as a test of its own.
+    pub(crate) fn apart(self) -> Self {
+        Self { round: Some(names::random(12)), ..self }
+    }
 
-        let is_judged = self.is_judged || Deferral::is_under_way();
-        let is_simulated = self.pods != Pods::Real;
-        let mut footer = Vec::from_iter(is_simulated.then(|| super::simulated::NOTICE.to_owned()));
-        if report != When::Never && !self.standalone {
-            let shown = std::env::current_dir().ok().and_then(|here| report_dir.strip_prefix(here).ok());
-            footer.push(format!("report: {}", shown.unwrap_or(&report_dir).join("index.html").display()));
+    /// For one round of a crash test.
+    pub(crate) fn for_round(mut self, name: &str) -> Self {
+        if let Some(folder) = &mut self.report_dir {
+            folder.push(name);
+        }
+        Self { judge: Judge::Harness, ..self.apart().name(name) }
+    }
+
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.pods != Pods::Real
+    }
+
+    pub(crate) fn described_cluster(&self) -> ClusterBuilder {
+        if self.is_simulated() { self.cluster.clone().simulating() } else { self.cluster.clone() }
+    }
+
+    /// A namespace that is always kept has its rounds kept only if they fail.
+    pub(crate) fn keeping_only_failures(self) -> Self {
+        Self { keep: self.keep.map(|when| if when == When::Always { When::Failed } else { when }), ..self }
+    }
+
+    /// When it writes a report, and where. Call it on the test's thread.
+    pub(crate) fn report_settings(&self, test: &Test) -> Result<(When, PathBuf)> {
+        let default = options::report_folder(&self.title(), test.next_namespace());
+        let folder = match &self.report_dir {
+            Some(folder) => folder.clone(),
+            None => report::default_root()?.join(default),
+        };
+        Ok((self.report.unwrap_or(settings::get()?.report), folder))
+    }
+
+    fn title(&self) -> String {
+        let parts: Vec<_> = options::test_name().into_iter().chain(self.name.clone()).collect();
+        if parts.is_empty() { options::program_name() } else { parts.join("::") }
+    }
+
+    /// Runs on the test's thread, whose name is the test's.
+    fn options(self) -> Result<Options> {
+        let settings = settings::get()?;
+        let is_run_among_others = self.judge == Judge::Run && self.round.is_some();
+        let test = if is_run_among_others { Test::with_own_slot() } else { Test::current() };
+        let (report, report_dir) = self.report_settings(&test)?;
+        let keep = self.keep.unwrap_or(settings.keep);
+        let judge =
+            if self.judge == Judge::Nobody && Deferral::is_under_way() { Judge::Harness } else { self.judge };
+
+        let mut footer = Vec::from_iter(self.is_simulated().then(|| SIMULATED.to_owned()));
+        if report != When::Never && !self.is_run {
+            footer.push(report::pointer_to(&report_dir));
         }
         if let Some(name) =
-            test_name.filter(|_| keep == When::Never && self.keep.is_none() && !self.standalone)
+            options::test_name().filter(|_| keep == When::Never && self.keep.is_none() && !self.is_run)
         {
             footer.push(format!("to keep the namespace: KINDTEST_KEEP=failed cargo test {name}"));
         }
         let clock = if self.round.is_some() { Arc::default() } else { test.clock.clone() };
+        let terms = TestTerms {
+            context: self.context.child().on_clock(&clock),
+            limits: self.limits,
+            footer: Footer::new(footer, judge == Judge::Harness && !self.is_run),
+            is_run: self.is_run,
+        };
         Ok(Options {
-            test,
+            title: self.title(),
+            cluster: self.described_cluster(),
             round: self.round,
-            title,
-            cluster: if is_simulated { self.cluster.simulating() } else { self.cluster },
             pods: self.pods,
             choices: self.choices,
-            context: self.context.child().on_clock(&clock),
-            clock,
             metadata: self.metadata.over(settings)?,
             access: if self.exclusive { Access::Exclusive } else { Access::Shared },
-            standalone: self.standalone,
-            is_judged,
+            test,
+            clock,
+            terms,
+            judge,
             keep,
             report,
             report_dir,
-            footer: Footer::new(footer, is_judged && !self.standalone),
         })
     }
 }

@@ -4,7 +4,6 @@ use serde_json::json;
 
 use super::test_namespace::TestNamespace;
 use crate::base::together::{self, ALL};
-use crate::host::Access;
 use crate::kinds::daemonset::DAEMONSET;
 use crate::timeline::{Kind, Object};
 use crate::verdict::goal::{Goal, Needs};
@@ -22,7 +21,7 @@ impl TestNamespace {
         if subject.scope.simulation().is_some() {
             return pod.play(crate::PodScript::killing());
         }
-        Wait::new(&self.environment.scope.defaults, async move |terms| {
+        Wait::new(&self.scope.defaults, async move |terms| {
             let running =
                 Waiter::new(&subject, &terms, Goal::present("to be running").needing(Needs::Readiness));
             let (node, ids) = running
@@ -41,10 +40,10 @@ impl TestNamespace {
     /// when the test ends. A simulated namespace can always drain its own nodes.
     #[track_caller]
     pub fn drain(&self, node: &str) -> Wait {
-        let (environment, node, pods) = (self.environment.clone(), node.to_owned(), self.pods().all().list());
-        Wait::new(&self.environment.scope.defaults, async move |terms| {
-            let is_simulated = environment.scope.simulation().is_some_and(|it| it.has_node(&node));
-            if environment.admission.access != Access::Exclusive && !is_simulated {
+        let (test, node, pods) = (self.test.clone(), node.to_owned(), self.pods().all().list());
+        Wait::new(&self.scope.defaults, async move |terms| {
+            let is_simulated = test.simulation.as_ref().is_some_and(|it| it.has_node(&node));
+            if !test.is_exclusive() && !is_simulated {
                 return Err(Error::new(
                     ErrorKind::Usage,
                     format!("draining node {node} would disturb other tests"),
@@ -52,7 +51,7 @@ impl TestNamespace {
                 .advise("create the namespace with `TestNamespace::builder().exclusive()`"));
             }
             let cordon = json!({"spec": {"unschedulable": true}});
-            environment.cluster.patch_node(&terms.context, &node, &cordon).await?;
+            test.cluster().patch_node(&terms.context, &node, &cordon).await?;
             let mut evictions = Vec::new();
             for pod in pods.on(&terms).await? {
                 let state = waiter::latest(&pod.subject, &terms).await?;

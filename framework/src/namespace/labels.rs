@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-pub(super) use crate::base::names::{KEPT, MANAGED, OWNER};
+use crate::base::names::MANAGED;
 use crate::base::settings::{Pairs, Settings};
 use crate::{Error, ErrorKind, Result};
 

@@ -1,44 +1,36 @@
-//! `TestNamespace`: everything for one test, on a thread of its own.
-//!
-//! Each module uses only those before it in this list.
+//! `TestNamespace`: one test, on a thread of its own.
 //!
 //! | module | its job |
 //! | --- | --- |
 //! | `labels`, `options` | a namespace's labels; its settings |
-//! | `environment` | what the test and its thread share, and setting that up |
-//! | `contents`, `teardown`, `sweep` | removing what a test made, and what a dead one left |
-//! | `conclusion` | the summary, the report, and keeping or tearing down |
+//! | `setup` | creating it |
+//! | `ending`, `unwatched`, `evidence`, `conclusion` | how the test has ended; its report; keeping or tearing down |
 //! | `thread` | the life of the thread |
-//! | `test_namespace`, `activity`, `faults`, `install`, `programs`, `operators`, `simulated`, `builder` | the public methods |
-//! | `crash_test` | one test in many namespaces |
+//! | `test_namespace`, `faults`, `programs`, `operators`, `simulated`, `builder` | the public methods |
 
-mod activity;
 mod builder;
 mod conclusion;
-mod contents;
-mod crash_test;
-mod environment;
+mod ending;
+mod evidence;
 mod faults;
-mod install;
 mod labels;
 mod operators;
 mod options;
 mod programs;
+mod setup;
 mod simulated;
-mod sweep;
-mod teardown;
 mod test_namespace;
 mod thread;
 mod unwatched;
 
-pub use activity::{Activity, Update};
 pub use builder::NamespaceBuilder;
 #[cfg(feature = "rstest")]
 pub use builder::fixture::ns;
-pub use crash_test::{CrashTest, Progress, RoundOutcome};
+pub(crate) use conclusion::Concluded;
+pub(crate) use ending::Ending;
+pub(crate) use options::test_name;
 #[cfg(feature = "rstest")]
 pub use simulated::fixture::sim;
-pub use sweep::Sweep;
 pub use test_namespace::TestNamespace;
 #[cfg(feature = "macros")]
 pub(crate) use thread::Deferral;

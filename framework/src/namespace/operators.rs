@@ -6,7 +6,7 @@ use super::test_namespace::TestNamespace;
 use crate::base::sync::locked;
 use crate::host::ports;
 use crate::operator::QUIET;
-use crate::{Error, ErrorKind, InjectedFault, Operator, RequestFault, Result, Task, Wait};
+use crate::{Error, ErrorKind, InjectedFault, Operator, RequestFault, Result, Task, Wait, operator};
 #[cfg(feature = "webhooks")]
 use crate::{Webhook, WebhookServer};
 
@@ -27,12 +27,12 @@ impl TestNamespace {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        self.environment.operators.spawn(controller)
+        operator::spawn(&self.test, controller)
     }
 
     /// An operator to run beside this test, perhaps as its own ServiceAccount. The name is for messages.
     pub fn operator(&self, name: &str) -> Operator {
-        Operator::new(self.environment.operators.clone(), name)
+        Operator::new(self.operators.clone(), name)
     }
 
     /// An operator that takes the place of a workload that you ship, such as `deployment/operator`. From now on, `apply` and
@@ -52,7 +52,7 @@ impl TestNamespace {
     #[track_caller]
     pub fn operator_instead_of(&self, workload: &str) -> Result<Operator> {
         let location = std::panic::Location::caller();
-        Operator::instead_of(self.environment.operators.clone(), workload).map_err(|error| error.at(location))
+        Operator::instead_of(self.operators.clone(), workload).map_err(|error| error.at(location))
     }
 
     /// Waits until the test's [operators](Self::operator) have changed nothing for 2 s. A failure names the write that
@@ -67,14 +67,14 @@ impl TestNamespace {
     /// As [`settled`](Self::settled), with a quiet time of your own.
     #[track_caller]
     pub fn settled_for(&self, quiet: Duration) -> Wait {
-        let host = self.environment.operators.clone();
-        let wait = Wait::new(&self.environment.scope.defaults, async move |terms| {
-            if !host.has_running_operator() && !terms.context.is_done() {
+        let operators = self.operators.clone();
+        let wait = Wait::new(&self.scope.defaults, async move |terms| {
+            if !operators.is_any_running() && !terms.context.is_done() {
                 let error =
                     Error::new(ErrorKind::Usage, "no operator runs beside this test, so none can settle");
                 return Err(error.advise("start one with `ns.operator(..)`; kindtest does not see the requests of a pod or of `spawn`"));
             }
-            host.settled(&terms, quiet).await
+            operators.settled(&terms, quiet).await
         });
         wait.allowing(quiet)
     }
@@ -86,7 +86,7 @@ impl TestNamespace {
     #[track_caller]
     pub fn inject(&self, fault: RequestFault) -> Result<InjectedFault> {
         let location = std::panic::Location::caller();
-        self.environment.operators.inject(fault).map_err(|error| error.at(location))
+        self.operators.traffic.injections.add(&self.test, fault).map_err(|error| error.at(location))
     }
 
     /// A port of this machine on which nothing listens, and which no other test gets while this one lives.
@@ -95,25 +95,14 @@ impl TestNamespace {
     /// If none is found.
     pub fn free_port(&self) -> Result<u16> {
         let (port, lock) = ports::reserve()?;
-        locked(&self.environment.ports).push(lock);
+        locked(&self.test.ports).push(lock);
         Ok(port)
     }
 
     /// The Prometheus endpoint at that port of this machine's loopback, such as a child operator's [`free_port`](Self::free_port).
     #[cfg(feature = "metrics")]
     pub fn local_metrics(&self, port: u16) -> crate::Metrics {
-        crate::Metrics::local(&self.environment.scope, port)
-    }
-
-    /// Whether its operators have changed anything, and the requests that they were denied. For the CLI.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn work_and_denials(&self) -> (bool, Vec<String>) {
-        let records = locked(&self.environment.test.controllers);
-        (
-            records.iter().any(|it| locked(it).has_changed_something),
-            records.iter().flat_map(|it| locked(it).denials.clone()).collect(),
-        )
+        crate::Metrics::local(&self.scope, port)
     }
 
     /// Serves a webhook from this process, for this namespace alone, and returns once it is in force.
@@ -124,19 +113,15 @@ impl TestNamespace {
     #[cfg(feature = "webhooks")]
     #[track_caller]
     pub fn webhook(&self, webhook: Webhook) -> Wait {
-        let host = self.environment.operators.clone();
-        Wait::new(&self.environment.scope.defaults, async move |terms| {
-            Box::pin(webhook.register(&host, &terms)).await
-        })
+        let test = self.test.clone();
+        Wait::new(&self.scope.defaults, async move |terms| Box::pin(webhook.register(&test, &terms)).await)
     }
 
     /// An address and a certificate for a webhook server of your own.
     #[cfg(feature = "webhooks")]
     #[track_caller]
     pub fn webhook_server(&self) -> Wait<WebhookServer> {
-        let host = self.environment.operators.clone();
-        Wait::new(&self.environment.scope.defaults, async move |terms| {
-            WebhookServer::new(host, &terms.context).await
-        })
+        let test = self.test.clone();
+        Wait::new(&self.scope.defaults, async move |terms| WebhookServer::new(test, &terms.context).await)
     }
 }

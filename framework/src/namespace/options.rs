@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::labels::Metadata;
 use crate::base::context::Clock;
-use crate::base::error::Footer;
 use crate::base::names;
 use crate::cluster::Test;
 use crate::host::Access;
 use crate::simulation::Choices;
-use crate::{ClusterBuilder, Context, When};
+use crate::state::TestTerms;
+use crate::{ClusterBuilder, When};
 
 /// Whether a namespace's pods are real.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,28 +21,38 @@ pub(super) enum Pods {
     PlayedInRealTime,
 }
 
+/// Who says whether the test has passed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Judge {
+    /// Nobody, so that is guessed from the errors that are alive.
+    #[default]
+    Nobody,
+    /// The test attribute, or a crash test.
+    Harness,
+    /// A `Run`, which also writes the report.
+    Run,
+}
+
 /// A builder with every default filled in.
 pub(super) struct Options {
     pub test: Arc<Test>,
-    /// Tells a round of a crash test from the others.
+    /// Tells a round of a crash test, or the run for a file of values, from the others.
     pub round: Option<String>,
     /// It stands still while the test waits for its turn.
     pub clock: Arc<Clock>,
     /// The test's full name.
     pub title: String,
     pub cluster: ClusterBuilder,
-    pub context: Context,
+    pub terms: TestTerms,
     pub metadata: Metadata,
     pub access: Access,
     pub pods: Pods,
     pub choices: Choices,
-    pub standalone: bool,
-    /// It will be told the test's result, and need not guess that from the errors that are alive.
-    pub is_judged: bool,
+
+    pub judge: Judge,
     pub keep: When,
     pub report: When,
     pub report_dir: PathBuf,
-    pub footer: Arc<Footer>,
 }
 
 impl Options {
@@ -58,7 +68,7 @@ impl Options {
 }
 
 /// The test harness names each thread after its test.
-pub(super) fn test_name() -> Option<String> {
+pub(crate) fn test_name() -> Option<String> {
     std::thread::current()
         .name()
         .filter(|name| !name.starts_with("tokio-") && *name != "main")

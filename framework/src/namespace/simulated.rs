@@ -3,9 +3,6 @@
 use super::test_namespace::TestNamespace;
 use crate::{PodScript, SimulatedNodes, Wait};
 
-/// Stands under each of its errors.
-pub(super) const NOTICE: &str = "simulated: the pods were played, and no container ran";
-
 #[cfg(feature = "rstest")]
 pub(super) mod fixture {
     #![allow(missing_docs, reason = "rstest generates public items")]
@@ -20,7 +17,7 @@ pub(super) mod fixture {
         super::TestNamespace::builder()
             .simulated()
             .create_blocking()
-            .unwrap_or_else(|error| panic!("{error:#}"))
+            .unwrap_or_else(|error| panic!("{}", error.without_location()))
     }
 }
 
@@ -35,7 +32,7 @@ impl TestNamespace {
     #[track_caller]
     pub fn script<'a>(&self, labels: impl IntoIterator<Item = (&'a str, &'a str)>, script: PodScript) {
         let labels = labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        match self.environment.scope.require_simulation("script pods") {
+        match self.scope.require_simulation("script pods") {
             Ok(simulation) => simulation.add_script(labels, script),
             Err(error) => panic!("{error}"),
         }
@@ -45,8 +42,8 @@ impl TestNamespace {
     /// default node, unless the namespace has had a pod by then.
     #[track_caller]
     pub fn add_nodes(&self, nodes: SimulatedNodes) -> Wait<Vec<String>> {
-        let scope = self.environment.scope.clone();
-        Wait::new(&self.environment.scope.defaults, async move |terms| {
+        let scope = self.scope.clone();
+        Wait::new(&self.scope.defaults, async move |terms| {
             scope.require_simulation("add nodes")?.add_nodes(&terms.context, &nodes).await
         })
     }
@@ -54,19 +51,19 @@ impl TestNamespace {
     /// A sentence for each Secret and ConfigMap that has been [assumed](crate::NamespaceBuilder::assume_created) so far.
     #[must_use]
     pub fn assumed(&self) -> Vec<String> {
-        self.environment.scope.simulation().map(|it| it.assumed()).unwrap_or_default()
+        self.scope.simulation().map(|it| it.assumed()).unwrap_or_default()
     }
 
     /// A sentence for each object that has been [set aside](crate::NamespaceBuilder::set_webhooks_aside) so far.
     #[must_use]
     pub fn set_aside(&self) -> Vec<String> {
-        self.environment.scope.simulation().map(|it| it.adaptation.all_set_aside()).unwrap_or_default()
+        self.scope.simulation().map(|it| it.adaptation.all_set_aside()).unwrap_or_default()
     }
 
     /// The names of its simulated nodes, oldest first. A namespace with real pods has none.
     #[must_use]
     pub fn simulated_nodes(&self) -> Vec<String> {
-        self.environment.scope.simulation().map(|simulation| simulation.node_names()).unwrap_or_default()
+        self.scope.simulation().map(|simulation| simulation.node_names()).unwrap_or_default()
     }
 
     /// Cuts a simulated node off from the cluster. Its pods turn unready, Kubernetes evicts those that
@@ -84,8 +81,8 @@ impl TestNamespace {
 
     #[track_caller]
     fn set_lost(&self, node: &str, is_lost: bool) -> Wait {
-        let (scope, node) = (self.environment.scope.clone(), node.to_owned());
-        Wait::new(&self.environment.scope.defaults, async move |terms| {
+        let node = node.to_owned();
+        self.wait(async move |scope, terms| {
             scope.require_simulation("lose or restore a node")?.set_lost(&terms.context, &node, is_lost).await
         })
     }

@@ -3,15 +3,19 @@ use std::sync::{Arc, OnceLock};
 
 use kube::api::DynamicObject;
 
-use super::conclusion::Ending;
-use super::environment::Environment;
+use super::conclusion::Concluded;
+use super::ending::Ending;
 use super::thread::Thread;
+use crate::install::manifests;
+use crate::operator::Operators;
+use crate::state::{Scope, TestState};
 use crate::timeline::Kind;
+use crate::wait::Terms;
 use crate::writing::Mode;
 use crate::{
     Applied, Cluster, Context, CronJobManager, DaemonSetManager, DeploymentManager, Error, ErrorKind,
     JobManager, Manager, Manifest, PodManager, Refusal, ReplicaSetManager, Result, ServiceManager,
-    StatefulSetManager, Wait,
+    StatefulSetManager, Wait, managers, writing,
 };
 
 /// A fresh namespace for one test, recorded from its start and emptied when this is dropped.
@@ -27,35 +31,53 @@ use crate::{
 /// # Ok(()) }
 /// ```
 pub struct TestNamespace {
-    pub(super) environment: Arc<Environment>,
+    pub(crate) test: Arc<TestState>,
+    pub(crate) operators: Arc<Operators>,
+    pub(crate) scope: Scope,
     client: OnceLock<kube::Client>,
-    pub(super) thread: Thread,
+    thread: Thread,
 }
 
 impl TestNamespace {
     /// Call it on the test's own thread.
-    pub(super) fn new(environment: Arc<Environment>, mut thread: Thread) -> Self {
-        thread.can_defer = true;
-        environment.test.recorder.secrets.belong_to_this_thread();
-        Self { environment, client: OnceLock::new(), thread }
+    pub(super) fn new(operators: Arc<Operators>, mut thread: Thread) -> Self {
+        let test = operators.test.clone();
+        thread.test = Some(test.clone());
+        test.recorder.secrets.belong_to_this_thread();
+        Self { scope: Scope::of_test(&test), test, operators, client: OnceLock::new(), thread }
+    }
+
+    /// A public call.
+    #[track_caller]
+    pub(crate) fn wait<T, F>(&self, body: impl FnOnce(Scope, Terms) -> F + Send + 'static) -> Wait<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let scope = self.scope.clone();
+        Wait::new(&self.scope.defaults, move |terms| body(scope, terms))
+    }
+
+    pub(crate) async fn end(mut self, ending: Ending) -> Concluded {
+        self.thread.close(ending).await
     }
 
     /// Its name, such as `migration-completes-x7k2b`.
     #[must_use]
     pub fn name(&self) -> &str {
-        &self.environment.scope.namespace
+        &self.scope.namespace
     }
 
     /// The cluster that it is in.
     #[must_use]
     pub fn cluster(&self) -> &Cluster {
-        &self.environment.cluster
+        self.test.cluster()
     }
 
     /// The context of its waits. Cancelling that ends them all, but not teardown.
     #[must_use]
     pub fn context(&self) -> &Context {
-        &self.environment.scope.defaults.context
+        &self.scope.defaults.context
     }
 
     /// The raw client, with this as its default namespace. It belongs to the runtime that first asks
@@ -64,8 +86,8 @@ impl TestNamespace {
     pub fn client(&self) -> kube::Client {
         let build = || {
             let outside = tokio::runtime::Handle::try_current().is_err();
-            let _runtime = outside.then(|| self.environment.test.runtime.enter());
-            self.environment.operators.client()
+            let _runtime = outside.then(|| self.test.runtime.enter());
+            self.test.client()
         };
         self.client.get_or_init(build).clone()
     }
@@ -122,22 +144,21 @@ impl TestNamespace {
     /// ones that the test creates are removed with it.
     #[must_use]
     pub fn objects<K: kube::Resource<DynamicType = ()>>(&self) -> Manager<K> {
-        Manager::typed(self.environment.scope.clone())
+        Manager::typed(self.scope.clone())
     }
 
     /// As [`objects`](Self::objects), for a kind that has no Rust type.
     #[must_use]
     pub fn dynamic(&self, api_version: &str, kind: &str) -> Manager<DynamicObject> {
-        Manager::of(self.environment.scope.clone(), Kind::new(api_version, kind))
+        Manager::of(self.scope.clone(), Kind::new(api_version, kind))
     }
 
     /// Creates or updates a manifest's objects in order, each usable before the next is sent.
     #[track_caller]
     pub fn apply(&self, manifest: impl Into<Manifest>) -> Wait<Applied> {
-        let (scope, manifest) = (self.environment.scope.clone(), manifest.into());
-        Wait::new(&self.environment.scope.defaults, async move |terms| {
-            scope
-                .send(&terms, manifest.documents()?, &Mode::Apply)
+        let manifest = manifest.into();
+        self.wait(async move |scope, terms| {
+            writing::send(&scope, &terms, manifest.documents()?, &Mode::Apply)
                 .await
                 .map(|subjects| Applied::new(subjects, &scope.defaults))
         })
@@ -148,10 +169,9 @@ impl TestNamespace {
     /// with those labels must contain it.
     #[track_caller]
     pub fn expect(&self, manifest: impl Into<Manifest>) -> Wait<Applied> {
-        let (scope, manifest) = (self.environment.scope.clone(), manifest.into());
-        Wait::new(&self.environment.scope.defaults, async move |terms| {
-            scope
-                .expect(&terms, manifest.as_expected().documents()?)
+        let manifest = manifest.into();
+        self.wait(async move |scope, terms| {
+            managers::expect(&scope, &terms, manifest.nameless().documents()?)
                 .await
                 .map(|subjects| Applied::new(subjects, &scope.defaults))
         })
@@ -162,8 +182,8 @@ impl TestNamespace {
     /// that cannot be evaluated, and Kubernetes' own refusal to change an earlier object of that name.
     #[track_caller]
     pub fn rejects(&self, manifest: impl Into<Manifest>) -> Wait<Refusal> {
-        let (scope, manifest) = (self.environment.scope.clone(), manifest.into());
-        Wait::new(&self.environment.scope.defaults, async move |terms| {
+        let manifest = manifest.into();
+        self.wait(async move |scope, terms| {
             let documents = manifest.documents()?;
             let [document] = &documents[..] else {
                 return Err(Error::new(
@@ -175,6 +195,17 @@ impl TestNamespace {
         })
     }
 
+    /// Applies what all tests need, such as CRDs or an operator, unless it is applied as it stands. No teardown removes it.
+    /// Objects go to the namespaces that they name, or to `default`.
+    ///
+    /// The logs of its Deployments and other servers then appear in this test's failures. [`Applied::ready`] waits for
+    /// those to be up, and for the pods of an earlier version to be gone.
+    #[track_caller]
+    pub fn install(&self, manifest: impl Into<Manifest>) -> Wait<Applied> {
+        let (test, manifest) = (self.test.clone(), manifest.into());
+        self.wait(async move |_, terms| Box::pin(manifests::for_test(&test, &terms, &manifest)).await)
+    }
+
     /// Adds what the pods with these labels print from now on, in any namespace, to this test's
     /// failures and report.
     #[track_caller]
@@ -183,11 +214,9 @@ impl TestNamespace {
         namespace: &str,
         labels: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Wait {
-        let (scope, namespace) = (self.environment.scope.clone(), namespace.to_owned());
+        let namespace = namespace.to_owned();
         let selector = serde_json::json!({"matchLabels": labels.into_iter().collect::<serde_json::Value>()});
-        Wait::new(&self.environment.scope.defaults, async move |terms| {
-            scope.include_logs(&terms.context, &namespace, &selector).await
-        })
+        self.wait(async move |scope, terms| scope.include_logs(&terms.context, &namespace, &selector).await)
     }
 
     /// Tears it down as dropping does, without blocking the thread.
@@ -195,12 +224,10 @@ impl TestNamespace {
     /// # Errors
     /// [`ErrorKind::Teardown`](crate::ErrorKind::Teardown) if something was left behind or a
     /// spawned task panicked.
-    pub async fn close(mut self) -> Result {
+    pub async fn close(self) -> Result {
         // Under the attribute, an error that is alive here has not failed the test.
-        let is_judged = self.environment.options.is_judged;
-        self.thread
-            .close(if is_judged { Ending::returned(None) } else { Ending::of_this_thread(false) })
-            .await
+        let errors = if self.thread.is_judged { Vec::new() } else { self.thread.live_errors() };
+        self.end(Ending::Undecided(errors)).await.outcome
     }
 }
 

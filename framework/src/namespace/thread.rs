@@ -9,22 +9,28 @@ use futures::FutureExt;
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use super::conclusion::{self, Ending};
-use super::environment::Environment;
-use super::options::Options;
-use super::sweep;
+use super::conclusion::{self, Concluded};
+use super::ending::Ending;
+use super::options::{Judge, Options};
+use super::setup::{self, Opened};
+use crate::base::error::Unhandled;
 use crate::base::text::secrets::Secrets;
+use crate::cleanup::sweep;
 use crate::host::{descriptors, on_own_thread, panics, signals};
+use crate::operator::Operators;
+use crate::state::TestState;
 use crate::{Context, Error, ErrorKind, Result};
 
 /// Ends the thread, and waits for it, when dropped.
 pub(super) struct Thread {
     set_up: Context,
     end: Option<oneshot::Sender<Ending>>,
-    outcome: Option<oneshot::Receiver<Result>>,
+    outcome: Option<oneshot::Receiver<Concluded>>,
     handle: Option<JoinHandle<()>>,
-    /// It may wait for the test's result when it is dropped.
-    pub can_defer: bool,
+    /// It is going to be told the test's result.
+    pub is_judged: bool,
+    /// Set once the test has its namespace.
+    pub test: Option<Arc<TestState>>,
 }
 
 thread_local! {
@@ -50,7 +56,8 @@ impl Deferral {
     pub fn conclude(self, failure: Option<&str>) {
         let mut threads = DEFERRED.take().unwrap_or_default();
         for thread in &mut threads {
-            thread.ask_to_end(Ending::returned(failure));
+            let ending = failure.map_or(Ending::Passed, |text| Ending::returned(text, thread.live_errors()));
+            thread.ask_to_end(ending);
         }
         drop((threads, self));
     }
@@ -66,16 +73,24 @@ impl Thread {
     pub fn start(
         options: Options,
         context: &Context,
-        ready: impl FnOnce(Result<Arc<Environment>>) + Send + 'static,
+        ready: impl FnOnce(Result<Arc<Operators>>) + Send + 'static,
     ) -> Result<Self> {
         panics::listen();
         descriptors::raise_limit();
         let ((end, ending), (done, outcome)) = (oneshot::channel(), oneshot::channel());
         let (set_up, name) = (context.child(), options.namespace());
+        let is_judged = options.judge != Judge::Nobody;
         let span = tracing::info_span!("namespace", name);
         let life = Arc::<Secrets>::default().over(live(options, name, set_up.clone(), ready, ending));
         let handle = on_own_thread(life.instrument(span), |outcome| drop(done.send(outcome)))?;
-        Ok(Self { set_up, end: Some(end), outcome: Some(outcome), handle: Some(handle), can_defer: false })
+        Ok(Self {
+            set_up,
+            end: Some(end),
+            outcome: Some(outcome),
+            handle: Some(handle),
+            is_judged,
+            test: None,
+        })
     }
 
     fn ask_to_end(&mut self, ending: Ending) {
@@ -85,30 +100,44 @@ impl Thread {
         }
     }
 
-    pub async fn close(&mut self, ending: Ending) -> Result {
+    /// Those of this thread, and those of the test's waits on any.
+    pub fn live_errors(&self) -> Vec<Error> {
+        self.test.iter().fold(Unhandled::on_this_thread(), |errors, test| test.live_errors(errors))
+    }
+
+    pub async fn close(&mut self, ending: Ending) -> Concluded {
         self.ask_to_end(ending);
-        let Some(outcome) = &mut self.outcome else { return Ok(()) };
-        let outcome = outcome.await;
+        let Some(outcome) = &mut self.outcome else { return Concluded { outcome: Ok(()), report: None } };
+        let Concluded { outcome, report } = outcome.await.unwrap_or_else(|_| cut_short());
         self.outcome = None;
-        outcome.unwrap_or_else(|_| Err(cut_short())).map_err(Error::noticed)
+        Concluded { outcome: outcome.map_err(Error::noticed), report }
     }
 }
 
-fn cut_short() -> Error {
-    Error::new(ErrorKind::Teardown, "teardown panicked").advise("run `kindtest sweep`")
+fn cut_short() -> Concluded {
+    let error = Error::new(ErrorKind::Teardown, "teardown panicked").advise("run `kindtest sweep`");
+    Concluded { outcome: Err(error), report: None }
 }
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        if self.can_defer && self.end.is_some() && !std::thread::panicking() && Deferral::is_under_way() {
+        if self.test.is_some() && self.end.is_some() && !std::thread::panicking() && Deferral::is_under_way()
+        {
             let (end, outcome, handle) = (self.end.take(), self.outcome.take(), self.handle.take());
-            let later = Self { set_up: self.set_up.clone(), end, outcome, handle, can_defer: false };
+            let later = Self {
+                set_up: self.set_up.clone(),
+                end,
+                outcome,
+                handle,
+                is_judged: true,
+                test: self.test.take(),
+            };
             return DEFERRED.with_borrow_mut(|threads| threads.get_or_insert_default().push(later));
         }
-        self.ask_to_end(Ending::of_this_thread(true));
+        self.ask_to_end(Ending::guessed(self.live_errors()));
         drop(self.handle.take().map(JoinHandle::join));
         let Some(Err(error)) =
-            self.outcome.take().map(|mut it| it.try_recv().unwrap_or_else(|_| Err(cut_short())))
+            self.outcome.take().map(|mut done| done.try_recv().unwrap_or_else(|_| cut_short()).outcome)
         else {
             return;
         };
@@ -118,7 +147,7 @@ impl Drop for Thread {
             return;
         }
         // The panic takes the place of any error that the test is returning.
-        for unhandled in crate::base::error::Unhandled::on_this_thread() {
+        for unhandled in Unhandled::on_this_thread() {
             eprintln!("Error: {unhandled}");
         }
         panic!("{error}");
@@ -129,31 +158,32 @@ async fn live(
     options: Options,
     name: String,
     set_up: Context,
-    ready: impl FnOnce(Result<Arc<Environment>>),
+    ready: impl FnOnce(Result<Arc<Operators>>),
     ending: oneshot::Receiver<Ending>,
-) -> Result {
-    let (environment, lock, _guard) = match Box::pin(Environment::open(options, name, &set_up)).await {
+) -> Concluded {
+    let Opened { test, admission, lock, signals: _held } = match setup::open(&options, &name, &set_up).await {
         Ok(opened) => opened,
         Err(error) => {
             ready(Err(error));
-            return Ok(());
+            return Concluded { outcome: Ok(()), report: None };
         }
     };
     tracing::info!("ready");
-    let (sweep, swept) = (
-        sweep::abandoned(environment.cluster.clone(), environment.scope.api.clone()),
-        environment.toolbox.swept.clone(),
-    );
-    let sweeping = tokio::spawn(sweep.map(move |()| swept.cancel()).in_current_span().boxed());
-    ready(Ok(environment.clone()));
-    let ending = tokio::select! {
-        ending = ending => ending.unwrap_or_default(),
-        () = signals::received() => Ending::by_signal(),
+    let operators = Operators::new(&test);
+    let sweep = async move {
+        sweep::abandoned(test.cluster().clone(), test.api.clone()).await;
+        test.swept.cancel();
     };
-    let outcome = Box::pin(conclusion::conclude(&environment, ending, lock)).await;
+    let sweeping = tokio::spawn(sweep.in_current_span().boxed());
+    ready(Ok(operators.clone()));
+    let ending = tokio::select! {
+        ending = ending => ending.unwrap_or(Ending::Passed),
+        () = signals::received() => Ending::Signal,
+    };
+    let concluded = Box::pin(conclusion::conclude(&options, &operators, admission, lock, ending)).await;
     tokio::select! {
         _ = sweeping => {}
         () = signals::received() => {}
     }
-    outcome
+    concluded
 }

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use super::environment::Environment;
 use crate::api::AT_ONCE;
 use crate::base::text::secrets;
 use crate::base::together;
+use crate::state::TestState;
 use crate::timeline::{Fields, Kind, Object, SECRET, Timeline, Via};
 use crate::{Context, kinds};
 
@@ -17,9 +17,9 @@ const READING: Duration = Duration::from_secs(5);
 
 /// Reads every kind once. What the test's timeline knows is brought up to date there; the rest is returned,
 /// each as of its creation. Whatever cannot be read in time is left out.
-pub(super) async fn read(Environment { scope, test, .. }: &Environment) -> Timeline {
-    let (recorder, api) = (&test.recorder, || scope.api.under(&Context::new().with_timeout(READING)));
-    let mut listed = api().everything(&scope.namespace).await.unwrap_or_default();
+pub(super) async fn read(test: &TestState) -> Timeline {
+    let (recorder, api) = (&test.recorder, || test.api.under(&Context::new().with_timeout(READING)));
+    let mut listed = api().everything(test.namespace()).await.unwrap_or_default();
     listed.retain(|(it, object)| !kinds::is_workload(&it.kind) && !is_noise(&it.kind, object));
     listed.dedup_by(|one, other| one.0 == other.0);
     let api = &api();

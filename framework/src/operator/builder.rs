@@ -2,15 +2,13 @@ use std::fmt::{self, Debug};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::host::Host;
 use super::identity::Account;
-use super::proxy::Proxy;
+use super::operators::Operators;
 use super::supervisor::{Code, Function, Supervisor};
-use super::tasks::Task;
 use crate::base::sync::locked;
 use crate::base::text;
-use crate::ownership::StandIn;
-use crate::{Error, ErrorKind, Program, Result, Wait};
+use crate::isolation::StandIn;
+use crate::{Error, ErrorKind, Program, Result, Task, Wait};
 
 /// An operator that is to run beside the test. From [`TestNamespace::operator`](crate::TestNamespace::operator).
 ///
@@ -30,7 +28,7 @@ use crate::{Error, ErrorKind, Program, Result, Wait};
 #[derive(Clone)]
 #[must_use]
 pub struct Operator {
-    host: Arc<Host>,
+    operators: Arc<Operators>,
     name: String,
     identity: Identity,
     sees_whole_cluster: bool,
@@ -44,20 +42,20 @@ enum Identity {
 }
 
 impl Operator {
-    pub(crate) fn new(host: Arc<Host>, name: &str) -> Self {
-        host.owner.has_operator.raise();
-        Self { host, name: name.to_owned(), identity: Identity::Tests, sees_whole_cluster: false }
+    pub(crate) fn new(operators: Arc<Operators>, name: &str) -> Self {
+        operators.test.session.has_operator.raise();
+        Self { operators, name: name.to_owned(), identity: Identity::Tests, sees_whole_cluster: false }
     }
 
-    pub(crate) fn instead_of(host: Arc<Host>, workload: &str) -> Result<Self> {
-        let stand_in = host.owner.stand_in_for(workload)?;
-        let operator = Self::new(host, &stand_in.name);
+    pub(crate) fn instead_of(operators: Arc<Operators>, workload: &str) -> Result<Self> {
+        let stand_in = operators.test.session.stand_ins.add(workload)?;
+        let operator = Self::new(operators, &stand_in.name);
         Ok(Self { identity: Identity::StandIn(stand_in), ..operator })
     }
 
     /// Runs it as this ServiceAccount of the test's namespace, rather than with the test's own rights.
     pub fn service_account(self, name: &str) -> Self {
-        let namespace = self.host.scope.namespace.clone();
+        let namespace = self.operators.test.namespace().to_owned();
         self.service_account_in(&namespace, name)
     }
 
@@ -106,25 +104,28 @@ impl Operator {
 
     #[track_caller]
     fn launch(&self, code: Code) -> Wait<Task> {
-        let Self { host, name, identity, sees_whole_cluster } = self.clone();
-        Wait::new(&self.host.scope.defaults, async move |terms| {
+        let Self { operators, name, identity, sees_whole_cluster } = self.clone();
+        Wait::new(&self.operators.test.defaults(), async move |terms| {
             let (account, namespace) = match identity {
-                Identity::Tests => (None, host.scope.namespace.clone()),
-                Identity::Account(account) => (Some(account), host.scope.namespace.clone()),
+                Identity::Tests => (None, operators.test.namespace().to_owned()),
+                Identity::Account(account) => (Some(account), operators.test.namespace().to_owned()),
                 Identity::StandIn(stand_in) => {
                     let pods = stand_in.pods.get().ok_or_else(|| never_left_out(&stand_in))?;
                     let account = Account { namespace: pods.namespace.clone(), name: pods.account.clone() };
-                    account.require_token(&host, &terms.context, pods.has_token).await?;
+                    account.require_token(&operators.test, &terms.context, pods.has_token).await?;
                     (Some(account), pods.namespace.clone())
                 }
             };
             let config = match &account {
-                Some(account) => account.config(&host, &terms.context).await?,
-                None => host.config(),
+                Some(account) => account.config(&operators.test, &terms.context).await?,
+                None => operators.test.config(),
             };
-            let proxy = Proxy::new(&host, &name, config, sees_whole_cluster)?;
+            let proxy = operators.add(&name, config, sees_whole_cluster)?;
             locked(&proxy.record).has_account = account.is_some();
-            Box::pin(Supervisor { host, proxy, code, namespace }.start(&terms.context)).await
+            Box::pin(
+                Supervisor { test: operators.test.clone(), proxy, code, namespace }.start(&terms.context),
+            )
+            .await
         })
     }
 }

@@ -7,9 +7,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::faults::Written;
 use crate::base::text;
 use crate::difference::shape::{self, Departure, Shape};
+use crate::proxy::faults::Written;
 use crate::timeline::{Fields, Kind, Object};
 
 /// Two clean rounds may have the same time by chance, so these are not left to be learned.

@@ -3,66 +3,53 @@
 use serde_json::Value;
 
 use super::comparison::EndState;
-use super::faults::{Faults, Written};
-use super::host::Host;
+use super::operators::Operators;
 use crate::api::{Api, Call, found};
 use crate::base::sync::locked;
-use crate::ownership::leftovers::is_held;
+use crate::isolation::finalizers::is_held;
+use crate::proxy::faults::{Faults, Written};
+use crate::proxy::whole_items;
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Context, Result};
 
-impl Host {
-    /// `clean` is what the clean rounds have written, if this is a later one.
-    pub async fn end_state(
-        &self,
-        context: &Context,
-        faults: &Faults,
-        clean: Option<&Written>,
-    ) -> Result<EndState> {
-        let (api, written, namespace) =
-            (self.scope.api.under(context), faults.all_written(), &self.scope.namespace);
-        let read = async |path: &str| {
-            found(api.json::<Value>(&Call::get(format!("get {path}"), path.to_owned())).await)
-        };
-        let mut all = Vec::new();
-        for (resource, request) in &clean.unwrap_or(&written).inside {
-            let list = read(&request.collection_in(Some(namespace))).await?.unwrap_or_default();
-            all.extend(whole_items(&list).map(|object| (resource.clone(), object)));
-        }
-        let fixed = clean
-            .into_iter()
-            .flat_map(|it| &it.outside)
-            .filter(|(path, _)| !written.outside.contains_key(*path));
-        for (path, resource) in written.outside.iter().chain(fixed) {
-            let Some(object) = read(path).await? else { continue };
-            // A neighbour may have taken the name since.
-            if !self.sight.is_hidden(&api, resource, &object).await? {
-                all.push((resource.clone(), object));
-            }
-        }
-        let mut objects = Vec::new();
-        all.iter()
-            .filter(|(resource, _)| resource == "secrets")
-            .for_each(|(_, it)| crate::base::text::secrets::learn(it));
-        for (resource, object) in all {
-            if !is_on_its_way_out(&api, &object).await? {
-                objects.push((resource, object));
-            }
-        }
-        let counts = faults.counts(&objects.iter().map(|it| it.1.uid()).collect());
-        let denials =
-            locked(&self.test.controllers).iter().flat_map(|it| locked(it).denials.clone()).collect();
-        Ok(EndState { namespace: namespace.clone(), objects, counts, denials, written })
+/// `clean` is what the clean rounds have written, if this is a later one.
+pub(crate) async fn read(
+    operators: &Operators,
+    context: &Context,
+    faults: &Faults,
+    clean: Option<&Written>,
+) -> Result<EndState> {
+    let (api, written, namespace) =
+        (operators.test.api.under(context), faults.all_written(), operators.test.namespace());
+    let read =
+        async |path: &str| found(api.json::<Value>(&Call::get(format!("get {path}"), path.to_owned())).await);
+    let mut all = Vec::new();
+    for (resource, request) in &clean.unwrap_or(&written).inside {
+        let list = read(&request.collection_in(Some(namespace))).await?.unwrap_or_default();
+        all.extend(whole_items(&list).map(|object| (resource.clone(), object)));
     }
-}
-
-/// The items of a list of one of Kubernetes' own kinds do not say what they are.
-pub(super) fn whole_items(list: &Value) -> impl Iterator<Item = Value> {
-    list["items"].items().iter().cloned().map(|mut item| {
-        item["apiVersion"] = list["apiVersion"].clone();
-        item["kind"] = list["kind"].text().strip_suffix("List").into();
-        item
-    })
+    let fixed =
+        clean.into_iter().flat_map(|it| &it.outside).filter(|(path, _)| !written.outside.contains_key(*path));
+    for (path, resource) in written.outside.iter().chain(fixed) {
+        let Some(object) = read(path).await? else { continue };
+        // A neighbour may have taken the name since.
+        if !operators.traffic.visibility.is_hidden(&api, resource, &object).await? {
+            all.push((resource.clone(), object));
+        }
+    }
+    let mut objects = Vec::new();
+    all.iter()
+        .filter(|(resource, _)| resource == "secrets")
+        .for_each(|(_, it)| crate::base::text::secrets::learn(it));
+    for (resource, object) in all {
+        if !is_on_its_way_out(&api, &object).await? {
+            objects.push((resource, object));
+        }
+    }
+    let counts = faults.counts(&objects.iter().map(|it| it.1.uid()).collect());
+    let denials =
+        locked(&operators.test.controllers).iter().flat_map(|it| locked(it).denials.clone()).collect();
+    Ok(EndState { namespace: namespace.to_owned(), objects, counts, denials, written })
 }
 
 /// Whether Kubernetes is going to remove it without the operator. How soon differs from round to round.

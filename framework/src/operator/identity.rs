@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::host::Host;
 use crate::api::{Collection, found, if_allowed};
 use crate::base::text::secrets;
+use crate::state::TestState;
 use crate::timeline::Fields;
 use crate::{Context, Error, ErrorKind, Result};
 
@@ -16,9 +16,8 @@ pub(super) struct Account {
 
 impl Account {
     /// The `user` of a kubeconfig, with a token that lasts a day.
-    async fn user(&self, host: &Host, context: &Context) -> Result<Value> {
-        let (accounts, api) =
-            (Collection::of("ServiceAccount", &self.namespace), host.scope.api.under(context));
+    async fn user(&self, test: &TestState, context: &Context) -> Result<Value> {
+        let (accounts, api) = (Collection::of("ServiceAccount", &self.namespace), test.api.under(context));
         let request = accounts.create_subresource(
             &self.name,
             "token",
@@ -37,9 +36,13 @@ impl Account {
     }
 
     /// For an operator that stands in for a workload, and must not have credentials which its pods would lack.
-    pub async fn require_token(&self, host: &Host, context: &Context, pods_choice: Option<bool>) -> Result {
-        let (accounts, api) =
-            (Collection::of("ServiceAccount", &self.namespace), host.scope.api.under(context));
+    pub async fn require_token(
+        &self,
+        test: &TestState,
+        context: &Context,
+        pods_choice: Option<bool>,
+    ) -> Result {
+        let (accounts, api) = (Collection::of("ServiceAccount", &self.namespace), test.api.under(context));
         let account = if_allowed(api.get(&accounts, &self.name).await)?.unwrap_or_default();
         if pods_choice.or(account["automountServiceAccountToken"].as_bool()) == Some(false) {
             let error = Error::new(
@@ -51,9 +54,9 @@ impl Account {
         Ok(())
     }
 
-    pub async fn config(&self, host: &Host, context: &Context) -> Result<kube::Config> {
-        let mut config = host.config();
-        config.auth_info = serde_json::from_value(self.user(host, context).await?)?;
+    pub async fn config(&self, test: &TestState, context: &Context) -> Result<kube::Config> {
+        let mut config = test.config();
+        config.auth_info = serde_json::from_value(self.user(test, context).await?)?;
         Ok(config)
     }
 }

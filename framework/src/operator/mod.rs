@@ -1,35 +1,23 @@
-//! Controllers that run beside a test: their identity, their logs and their faults. And webhooks.
+//! Controllers that run beside a test, and webhooks.
 //!
 //! | module | its job |
 //! | --- | --- |
-//! | `request`, `shape` | a request in RBAC's terms; how two objects differ |
-//! | `rest`, `comparison`, `end_state` | the checks that need no assertion: it settles, and a round ends as the clean one did |
-//! | `round`, `faults`, `injection` | a crash test's faults, and those that a test chooses |
-//! | `proxy` | what stands between an operator and the API server |
-//! | `identity`, `tasks`, `supervisor`, `builder` | starting an operator, and starting it again |
+//! | `operators` | all of one test's operators, and whether they have settled |
+//! | `comparison`, `end_state` | whether a round of a crash test ends as the clean one did |
+//! | `identity`, `supervisor`, `builder` | starting an operator, and starting it again |
+//! | `spawning` | a controller without a proxy |
 
 mod builder;
 pub(crate) mod comparison;
-mod end_state;
-pub(crate) mod faults;
-mod host;
+pub(crate) mod end_state;
 mod identity;
-mod injection;
-mod proxy;
-mod request;
-mod rest;
-mod rivals;
-pub(crate) mod round;
-
+mod operators;
+mod spawning;
 mod supervisor;
-mod tasks;
 mod tracing_tee;
-
 #[cfg(feature = "webhooks")]
 pub(crate) mod webhooks;
 
 pub use builder::Operator;
-pub(crate) use host::Host;
-pub use injection::{InjectedFault, RequestFault};
-pub(crate) use rest::QUIET;
-pub use tasks::Task;
+pub(crate) use operators::{Operators, QUIET};
+pub(crate) use spawning::spawn;

@@ -3,7 +3,6 @@
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -12,15 +11,14 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tracing::{Dispatch, Instrument};
 
-use super::host::Host;
-use super::proxy::{Door, Life, Proxy};
-use super::tasks::Task;
 use super::tracing_tee::Tee;
 use crate::base::sync::locked;
 use crate::base::text;
 use crate::host::process::Running;
 use crate::host::{on_own_thread, panics};
-use crate::{Context, Program, Result, explain};
+use crate::proxy::{Door, Life, Proxy};
+use crate::state::TestState;
+use crate::{Context, Program, Result, Task, explain, programs};
 
 /// Its output is what it has returned, as text.
 pub(super) type Function<T> = Arc<dyn Fn(T) -> BoxFuture<'static, String> + Send + Sync>;
@@ -32,7 +30,7 @@ pub(super) enum Code {
 }
 
 pub(super) struct Supervisor {
-    pub host: Arc<Host>,
+    pub test: Arc<TestState>,
     pub proxy: Arc<Proxy>,
     pub code: Code,
     /// The default of its client.
@@ -56,23 +54,20 @@ const READING: Duration = Duration::from_millis(20);
 
 impl Supervisor {
     pub async fn start(self, context: &Context) -> Result<Task> {
-        let (host, (task, stop, stopped)) = (self.host.clone(), self.host.tasks.add());
+        let (test, (task, stop, stopped)) = (self.test.clone(), self.test.tasks.add());
         let first = self.start_once(context, &stop).await?;
-        locked(&host.test.controllers).push(self.proxy.record.clone());
-        let secrets = host.test.recorder.secrets.clone();
+        locked(&test.controllers).push(self.proxy.record.clone());
+        let secrets = test.recorder.secrets.clone();
         let watch = async move {
             let end = self
                 .keep_running(first, &stop)
                 .await
                 .unwrap_or_else(|error| Some(format!("could not start: {}", error.headline())));
             let mut record = locked(&self.proxy.record);
-            record.to = Some(host.test.recorder.now());
-            if let Some(end) = end.filter(|_| !host.test.is_ending.load(Ordering::Relaxed)) {
+            record.to = Some(test.recorder.now());
+            if let Some(end) = end.filter(|_| !test.is_ending.is_raised()) {
                 let evidence = explain::controller(&record)[1..].join("\n");
-                host.test.crash(
-                    host.context(),
-                    format!("{} {end}\n{evidence}", text::name("operator", &record.name)),
-                );
+                test.crash(format!("{} {end}\n{evidence}", text::name("operator", &record.name)));
             }
             drop(stopped);
         };
@@ -113,7 +108,7 @@ impl Supervisor {
                     .by_default("POD_NAMESPACE", &namespace)
                     .by_default("KUBERNETES_SERVICE_HOST", "");
                 let program = program.by_default("KUBECONFIG", door.kubeconfig.path());
-                (Process::Child(Box::new(self.host.toolbox.spawn(context, program).await?)), Some(door))
+                (Process::Child(Box::new(programs::spawn(&self.test, context, program).await?)), Some(door))
             }
         };
         Ok(Started { life, process, _door: door })
@@ -132,7 +127,7 @@ impl Supervisor {
             }
         });
         let (guarded, (done, ended)) =
-            (self.host.test.recorder.secrets.over(guarded).in_current_span(), oneshot::channel());
+            (self.test.recorder.secrets.over(guarded).in_current_span(), oneshot::channel());
         let tee = Dispatch::new(Tee {
             users: tracing::dispatcher::get_default(Clone::clone),
             record: self.proxy.record.clone(),

@@ -7,13 +7,14 @@ use crate::base::names;
 use crate::kinds::job::{self, JOB};
 use crate::managers::only;
 use crate::manifest::{Document, invalid};
+use crate::state::Scope;
 use crate::timeline::Object;
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::wait::{Defaults, Terms};
-use crate::waiting::{Scope, Waiter, waiter};
+use crate::waiting::{Waiter, waiter};
 use crate::writing::Mode;
-use crate::{ErrorKind, Handle, JobHandle, JobManager, Manifest, Result, Wait};
+use crate::{ErrorKind, Handle, JobHandle, JobManager, Manifest, Result, Wait, writing};
 
 const HASH: &str = "kindtest/manifest-hash";
 
@@ -175,7 +176,9 @@ impl Wanted {
     async fn complete(&self, terms: &Terms, mut outcome: Ensured) -> Result<Ensured> {
         loop {
             let (job, is_own) =
-                match self.scope.send(terms, self.documents.clone(), &Mode::Create(JOB.clone())).await {
+                match writing::send(&self.scope, terms, self.documents.clone(), &Mode::Create(JOB.clone()))
+                    .await
+                {
                     Ok(mut sent) => (Handle::new(sent.swap_remove(self.position)), true),
                     Err(error) if error.already_exists() => match self.look(terms).await? {
                         Some((job, seen)) if self.matches(&seen) => (job, false),

@@ -12,14 +12,15 @@ use crate::base::{names, text};
 use crate::kinds::Selected;
 use crate::kinds::job::{self, JOB};
 use crate::managers::only;
+use crate::state::Scope;
 use crate::timeline::{Fields, Object};
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Needs, Reads};
 use crate::verdict::stuck::Obstacle;
 use crate::wait::Terms;
-use crate::waiting::{Scope, Subject, Waiter, waiter};
+use crate::waiting::{Subject, Waiter, waiter};
 use crate::writing::Mode;
-use crate::{Error, ErrorKind, Manifest, Result, Wait, explain};
+use crate::{Error, ErrorKind, Manifest, Result, Wait, explain, writing};
 
 /// A label: a digest of owner and metric, since a metric's name can be any text.
 const SERIES: &str = "kindtest/series";
@@ -210,7 +211,7 @@ impl Measurements {
             let position = only(&template, &documents, &JOB)?;
             let name = this.job_name(number);
             this.stamp(&mut documents[position].body["metadata"], &name, number);
-            let job = match this.scope.send(&terms, documents, &Mode::Create(JOB.clone())).await {
+            let job = match writing::send(&this.scope, &terms, documents, &Mode::Create(JOB.clone())).await {
                 Ok(sent) => waiter::latest(&sent[position], &terms).await?,
                 Err(error) if error.already_exists() => {
                     this.scope.api.under(&terms.context).get(&this.jobs(), &name).await?.ok_or(error)?

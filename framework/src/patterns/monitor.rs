@@ -2,13 +2,13 @@ use std::fmt;
 
 use crate::api::{Collection, Removal};
 use crate::kinds::statefulset::STATEFULSET;
+use crate::state::Scope;
 use crate::timeline::Object;
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::wait::{Defaults, Limit, Patience, Terms};
-use crate::waiting::{Scope, Subject, Waiter};
-use crate::writing::delete;
-use crate::{ErrorKind, JobManager, Result, Wait};
+use crate::waiting::{Subject, Waiter};
+use crate::{ErrorKind, JobManager, Result, Wait, writing};
 
 /// Launcher and workers: when a Job completes, removes the StatefulSet that served it.
 ///
@@ -99,7 +99,7 @@ impl Monitor {
             api.delete(&services, name, Some(service.uid()), Removal::Background).await?;
             api.await_gone(&services, name, service.uid()).await?;
         }
-        if set.is_some() { delete::delete_gracefully(&workers, terms).await } else { Ok(()) }
+        if set.is_some() { writing::delete::delete_gracefully(&workers, terms).await } else { Ok(()) }
     }
 }
 

@@ -7,7 +7,7 @@ mod listing;
 mod logs;
 mod nodes;
 mod ownership;
-mod played;
+mod simulated;
 
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -39,7 +39,7 @@ pub(crate) struct Shared {
     whole: bool,
     follows_owners: AtomicBool,
     logs: Logs,
-    played: OnceLock<played::Played>,
+    played: OnceLock<simulated::Played>,
     log_streams: Semaphore,
     log_reads: Semaphore,
     pub secrets: Arc<Secrets>,
@@ -129,7 +129,7 @@ impl Shared {
             self.follow(query);
         }
         for attempt in
-            new_attempts.filter(|_| !self.is_played() || !played::is_played(self.timeline().get(id)))
+            new_attempts.filter(|_| !self.is_played() || !simulated::is_played(self.timeline().get(id)))
         {
             self.spawn(logs::follow(self.clone(), id, attempt));
         }

@@ -1,84 +1,78 @@
 //! Every case of `fixtures/` gets the verdict of its `expected.tsv`, and a message that a snapshot pins.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use rstest::rstest;
 
-use super::stream::{Replayed, Stream};
+use super::observer::Replay;
+use super::stream::Stream;
+use super::table::{self, Row};
 use crate::base::names;
 use crate::kinds::job::{self, JOB};
-use crate::kinds::judging;
+use crate::run::goals::Goals;
 use crate::timeline::{Object, Record};
 use crate::verdict::{Verdict, lifecycle};
-use crate::{Error, ErrorKind, Result, Stage, kinds};
+use crate::{ErrorKind, Finding, Outcome, kinds};
 
 const LAG: Duration = Duration::from_millis(900);
 
-/// The columns of the case's row: the command line, the exit code, and texts.
-fn expected(name: &str) -> Vec<String> {
-    let table = |folder| {
-        std::fs::read_to_string(format!("{}/../fixtures/{folder}/expected.tsv", env!("CARGO_MANIFEST_DIR")))
-            .unwrap()
-    };
-    let tables = table("cases") + &table("applications");
-    let row = tables.lines().find(|row| names::slug(row.split('\t').next().unwrap(), 200) == name);
-    row.unwrap().split('\t').map(str::to_owned).collect()
+fn expected(name: &str) -> Row {
+    let rows =
+        |folder| table::rows(&PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(folder));
+    ["cases", "applications"]
+        .into_iter()
+        .flat_map(rows)
+        .find(|row| names::slug(&row.command, 200) == name)
+        .unwrap()
 }
 
-/// Asks each workload for its goal. One that is ready gets the last look at the stream's end, or is held at once.
-fn judge(stream: &Stream, holds: bool) -> Vec<(String, Result<Stage>)> {
-    let all = stream.played().timeline;
-    let is_own = |record: &&Record| record.controller().is_none_or(|owner| owner["kind"] == "CronJob");
-    let verdict = |workload: &Record| {
-        let (stage, question) = kinds::goal(workload)?;
-        let mut player = stream.player();
-        let mut outcome = player.wait(workload, &question.goal, question.judge);
-        if stage == Stage::Ready && outcome.is_ok() {
-            if !holds {
-                player.play_until(stream.end());
-            }
-            let hold = holds.then_some(Duration::from_secs(30));
-            outcome = judging::confirm(&mut Replayed(player, workload), question, Duration::ZERO, hold)
-                .now_or_never()
-                .unwrap()
-                .map(drop);
-        }
-        Some((workload.label(), outcome.map(|()| stage)))
-    };
-    let mut verdicts: Vec<_> = all.records().iter().filter(is_own).filter_map(verdict).collect();
-    verdicts.sort_by(|one, other| one.0.cmp(&other.0));
-    verdicts
+/// The verdicts of a run whose workloads do what the stream says, by their subjects.
+async fn judge(stream: &Stream, hold: Option<Duration>) -> Vec<Finding> {
+    let replay = Replay::new(stream, hold.unwrap_or_default());
+    let is_applied = |record: &&Record| record.controller().is_none_or(|owner| owner["kind"] == "CronJob");
+    let applied = replay.whole.records().iter().filter(is_applied);
+    let workloads: Vec<_> =
+        applied.filter(|record| kinds::goal(record).is_some()).map(|record| record.id).collect();
+
+    let (collector, began) = (Arc::default(), tokio::time::Instant::now());
+    let goals = Goals::new(&collector);
+    drop(goals.await_all(&replay, &workloads).await);
+    goals.confirm(&replay, began, hold).await;
+
+    let mut findings: Vec<_> = collector.findings().all().cloned().collect();
+    findings.sort_by(|one, other| one.subject().cmp(other.subject()));
+    findings
 }
 
 #[rstest]
-fn a_case(#[files("tests/streams/*.jsonl")] path: PathBuf) {
+#[tokio::test(start_paused = true)]
+async fn a_case(#[files("tests/streams/*.jsonl")] path: PathBuf) {
     let name = path.file_stem().unwrap().to_str().unwrap();
     let (stream, row) = (Stream::read(name), expected(name));
-    let holds = row[0].contains("--hold");
-    let verdicts = judge(&stream, holds);
-    let lines = verdicts.iter().map(|(label, outcome)| {
-        outcome.as_ref().map_or_else(Error::to_string, |stage| format!("{label}: {stage}"))
-    });
-    let text = lines.collect::<Vec<_>>().join("\n");
-    assert_eq!(verdicts.iter().all(|(_, outcome)| outcome.is_ok()), row[1] == "0", "{text}");
-    // What a passing run prints comes from the CLI.
-    for wanted in row[2..].iter().filter(|_| row[1] != "0") {
-        assert_eq!(
-            text.contains(wanted.trim_start_matches('!')),
-            !wanted.starts_with('!'),
-            "{wanted:?} in {text}"
-        );
+    let hold = row.command.contains("--hold").then_some(Duration::from_secs(30));
+    let findings = judge(&stream, hold).await;
+    let text = findings.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n");
+    assert_eq!(findings.iter().all(|finding| finding.outcome() == Outcome::Passed), row.code == 0, "{text}");
+    // A passing run is known by its logs and by what it has not judged, which other steps tell.
+    if row.code != 0 {
+        row.assert_texts(&text);
     }
     insta::with_settings!({omit_expression => true, prepend_module_to_snapshot => false}, { insta::assert_snapshot!(name, text) });
 
-    let kinds = |verdicts: Vec<(String, Result<Stage>)>| -> Vec<_> {
-        verdicts.into_iter().map(|(label, it)| (label, it.map_err(|error| error.kind()))).collect()
+    let kinds = |findings: &[Finding]| -> Vec<_> {
+        findings
+            .iter()
+            .map(|finding| (finding.subject().to_owned(), finding.error().map(|error| error.kind())))
+            .collect()
     };
-    let in_order = kinds(verdicts);
     for seed in 0..4 {
-        assert_eq!(kinds(judge(&stream.clone().lagging(seed, LAG), holds)), in_order, "seed {seed}");
+        assert_eq!(
+            kinds(&judge(&stream.clone().lagging(seed, LAG), hold).await),
+            kinds(&findings),
+            "seed {seed}"
+        );
     }
 }
 

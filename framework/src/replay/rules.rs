@@ -6,13 +6,14 @@ use rstest::rstest;
 use serde_json::{Value, json};
 
 use super::stream::Stream;
-use crate::kinds::{self, Selected, service};
+use crate::base::error::Remedy;
+use crate::kinds::{Selected, service};
 use crate::timeline::{EVENT, Kind, POD, RecordId, Timeline, Via};
 use crate::verdict::goal::Needs;
 use crate::verdict::states::{Stays, Until};
 use crate::verdict::stuck::{self, Obstacle};
 use crate::verdict::{Verdict, deletion, logs, pod, selection};
-use crate::{ErrorKind, Remedy};
+use crate::{ErrorKind, kinds};
 
 const NO_SECRET: &str = r#"MountVolume.SetUp failed for volume "v" : secret "absent" not found"#;
 const NO_SYNC: &str = "failed to sync configmap cache: timed out waiting for the condition";

@@ -1,23 +1,12 @@
 //! A recorded stream, played into a timeline on a clock of its own.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::explain::Outcome;
-use crate::kinds::judging::Asked;
-use crate::kinds::{self, Selected};
-use crate::timeline::{Fields, Kind, LogEnd, Record, Timeline, Via};
-use crate::verdict::decision::{Decision, Step};
-use crate::verdict::goal::Goal;
-use crate::verdict::{Answer, Verdict};
-use crate::{Error, Result};
-
-const PATIENCE: Duration = Duration::from_secs(15);
-/// How long a wait goes on after the last change.
-const SILENCE: Duration = Duration::from_secs(20);
+use crate::kinds;
+use crate::timeline::{Fields, Kind, LogEnd, Timeline, Via};
 
 #[derive(Clone)]
 struct Change {
@@ -100,6 +89,10 @@ impl Stream {
 }
 
 impl Player {
+    pub fn next_change(&self) -> Option<Duration> {
+        self.stream.changes.get(self.played).map(|change| change.at)
+    }
+
     pub fn play_until(&mut self, time: Duration) {
         while let Some(Change { at, via, object }) =
             self.stream.changes.get(self.played).filter(|it| it.at <= time)
@@ -118,73 +111,5 @@ impl Player {
             self.played += 1;
         }
         self.now = self.now.max(time);
-    }
-
-    /// Plays on until the object's wait has its answer, and words that as a real wait does.
-    pub fn wait(
-        &mut self,
-        object: &Record,
-        goal: &Goal,
-        mut judge: impl FnMut(&Timeline, &Record, Duration) -> Verdict,
-    ) -> Result {
-        self.play_until(object.first_seen());
-        let (began, deadline) = (self.now, self.stream.end() + SILENCE);
-        let mut decision = Decision::new(goal, false, Some(PATIENCE), began);
-        let answer = loop {
-            let (timeline, record) = (&self.timeline, self.timeline.get(object.id));
-            let verdict = judge(timeline, record, self.now).unless_deleted(timeline, record);
-            let obstacle = || Selected::object(timeline, Some(record)).obstacle(goal);
-            match decision.after(verdict, obstacle, self.now) {
-                ControlFlow::Break(Step::End(Answer::Met)) => return Ok(()),
-                ControlFlow::Break(Step::End(answer)) => break Some(answer),
-                // A stream has nothing but what the watches have told, so a read finds nothing new.
-                ControlFlow::Break(Step::Read(_)) => decision.has_read(),
-                ControlFlow::Break(Step::LookFor(obstacle)) => break Some(Answer::Stuck(obstacle)),
-                ControlFlow::Continue(_) if self.now >= deadline => break None,
-                ControlFlow::Continue(wake) => {
-                    let next = self.stream.changes.get(self.played).map(|change| change.at);
-                    self.play_until(wake.into_iter().chain(next).fold(deadline, Duration::min));
-                }
-            }
-        };
-        Err(self.explain(object, goal, answer, self.now.saturating_sub(began)))
-    }
-
-    fn explain(&self, object: &Record, goal: &Goal, answer: Option<Answer>, elapsed: Duration) -> Error {
-        let selected = Selected::object(&self.timeline, Some(self.timeline.get(object.id)));
-        let outcome = Outcome {
-            subject: &object.label(),
-            kind: &object.kind,
-            selected,
-            goal,
-            elapsed,
-            more: Vec::new(),
-            operators: crate::explain::Operators::NoneRuns,
-        };
-        match answer {
-            Some(Answer::Never(kind, happened)) => outcome.never(kind, &happened),
-            Some(Answer::Stuck(obstacle)) => outcome.stuck(&obstacle),
-            _ => outcome.timed_out(),
-        }
-    }
-}
-
-/// One workload of a stream that is being played.
-pub struct Replayed<'a>(pub Player, pub &'a Record);
-
-impl Asked for Replayed<'_> {
-    async fn ask<T: Send>(
-        &mut self,
-        goal: Goal,
-        mut judge: impl FnMut(&Timeline, &Record, Duration) -> Verdict<T> + Send,
-    ) -> Result<T> {
-        let mut value = None;
-        self.0
-            .wait(self.1, &goal, |timeline, it, now| judge(timeline, it, now).map(|met| value = Some(met)))?;
-        Ok(value.unwrap())
-    }
-
-    async fn flush_pods(&mut self) -> Result {
-        Ok(())
     }
 }

@@ -50,20 +50,38 @@ impl Report {
     }
 }
 
-/// Removes the files that an earlier report lists as its own, and no others.
-fn remove_earlier(folder: &Path) {
-    let earlier: Value =
-        serde_json::from_slice(&fs::read(folder.join("report.json")).unwrap_or_default()).unwrap_or_default();
-    let objects = earlier["objects"]
-        .items()
-        .iter()
-        .chain(earlier["programs"].items())
-        .filter(|_| earlier["generator"] == "kindtest");
-    for entry in objects.flat_map(|object| object["attempts"].items().iter().chain([object])) {
-        if let Some((part @ ("objects" | "logs"), name)) =
-            entry["file"].text().split_once('/').filter(|it| !it.1.contains('/'))
+/// The JSON of that file if kindtest has written it, or else null.
+pub(crate) fn read_own(file: &Path) -> Value {
+    let json: Value = serde_json::from_slice(&fs::read(file).unwrap_or_default()).unwrap_or_default();
+    if json["generator"] == "kindtest" { json } else { Value::Null }
+}
+
+/// Removes the files of an earlier report, and no others.
+pub(crate) fn remove_earlier(folder: &Path) {
+    let earlier = read_own(&folder.join("report.json"));
+    if earlier.is_null() {
+        return;
+    }
+    let owners = earlier["objects"].items().iter().chain(earlier["programs"].items());
+    for entry in owners.flat_map(|owner| owner["attempts"].items().iter().chain([owner])) {
+        if let Some((part @ ("objects" | "logs"), name)) = entry["file"].text().split_once('/')
+            && !name.contains('/')
         {
-            let _ = fs::remove_file(folder.join(part).join(name));
+            drop(fs::remove_file(folder.join(part).join(name)));
         }
     }
+    for part in ["objects", "logs"] {
+        drop(fs::remove_dir(folder.join(part)));
+    }
+    // Only a run has verdicts, and writes JUnit.
+    let junit = earlier.get("verdicts").map(|_| "junit.xml");
+    for file in junit.into_iter().chain(["index.html", "events.txt", "report.json"]) {
+        drop(fs::remove_file(folder.join(file)));
+    }
+}
+
+/// The line that tells where the page of a report is.
+pub(crate) fn pointer_to(folder: &Path) -> String {
+    let shown = std::env::current_dir().ok().and_then(|here| folder.strip_prefix(here).ok());
+    format!("report: {}", shown.unwrap_or(folder).join("index.html").display())
 }

@@ -3,9 +3,9 @@
 use std::fmt::Write as _;
 use std::io::Write as _;
 
-use super::Finding;
+use super::FailureEntry;
 
-pub(crate) fn publish(test: &str, failures: &[Finding]) {
+pub(crate) fn publish(test: &str, failures: &[FailureEntry]) {
     if failures.is_empty() || std::env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
         return;
     }
@@ -18,7 +18,7 @@ pub(crate) fn publish(test: &str, failures: &[Finding]) {
     }
 }
 
-fn annotation(test: &str, failure: &Finding) -> String {
+fn annotation(test: &str, failure: &FailureEntry) -> String {
     let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let mut command = format!("::error title={}", property(test));
@@ -29,7 +29,7 @@ fn annotation(test: &str, failure: &Finding) -> String {
 }
 
 /// Indented blocks, which no text can end early.
-fn summary(test: &str, failures: &[Finding]) -> String {
+fn summary(test: &str, failures: &[FailureEntry]) -> String {
     let lines = std::iter::once(test)
         .chain(failures.iter().map(|failure| failure.message.as_str()))
         .flat_map(str::lines);
@@ -42,11 +42,11 @@ mod tests {
 
     #[test]
     fn text_cannot_become_a_command_or_markup() {
-        let failure = Finding {
+        let failure = FailureEntry {
             message: "50%\n::stop-commands::x\n```".into(),
             file: Some("a,b.rs".into()),
             line: Some(9),
-            ..Finding::default()
+            ..FailureEntry::default()
         };
         assert_eq!(
             annotation("db::up", &failure),

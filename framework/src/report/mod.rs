@@ -17,7 +17,7 @@ use crate::base::error::Topic;
 use crate::base::text::{self, secrets};
 use crate::timeline::{EVENT, Fields, Log, Timeline};
 use crate::{explain, timeline};
-pub(crate) use folder::default_root;
+pub(crate) use folder::{default_root, pointer_to, read_own, remove_earlier};
 use object::Object;
 use request::Request;
 
@@ -37,18 +37,21 @@ pub(crate) struct Report {
     outcome: &'static str,
     started: String,
     duration: f64,
-    failures: Vec<Finding>,
+    failures: Vec<FailureEntry>,
     objects: Vec<Object>,
     events: Vec<Event>,
     waits: Vec<WaitEntry>,
     gaps: Vec<GapEntry>,
     programs: Vec<ProgramEntry>,
     requests: Vec<Request>,
+    /// The further fields of a run.
+    #[serde(flatten)]
+    pub findings: serde_json::Map<String, serde_json::Value>,
 }
 
 /// One reason why the test failed.
 #[derive(Clone, Default, Serialize)]
-pub(crate) struct Finding {
+pub(crate) struct FailureEntry {
     pub message: String,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -125,7 +128,7 @@ fn log_text(log: &Log) -> String {
     secrets::hide(&log.text()).split_inclusive('\n').map(hide).collect()
 }
 
-impl From<&crate::Error> for Finding {
+impl From<&crate::Error> for FailureEntry {
     fn from(error: &crate::Error) -> Self {
         let location = error.location();
         Self {
@@ -138,7 +141,7 @@ impl From<&crate::Error> for Finding {
     }
 }
 
-impl From<&crate::host::panics::Panic> for Finding {
+impl From<&crate::host::panics::Panic> for FailureEntry {
     fn from(panic: &crate::host::panics::Panic) -> Self {
         Self { message: panic.describe(), file: panic.file.clone(), line: panic.line, ..Self::default() }
     }
@@ -195,6 +198,7 @@ impl Report {
             duration: seconds(now),
             failures: Vec::new(),
             objects: Vec::new(),
+            findings: serde_json::Map::new(),
             events: timeline.events().map(event).collect(),
             waits: waits.collect(),
             gaps: gaps.collect(),
@@ -235,7 +239,7 @@ impl Report {
         });
     }
 
-    pub fn conclude(&mut self, mut failures: Vec<Finding>) {
+    pub fn conclude(&mut self, mut failures: Vec<FailureEntry>) {
         for failure in &mut failures {
             failure.cause = failure.topic.take().and_then(|topic| self.locate(topic));
         }

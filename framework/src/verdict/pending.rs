@@ -2,8 +2,8 @@
 
 use super::goal::Aim;
 use super::pod::{restarts_always, runs_old_image};
-use crate::Remedy;
 use crate::base::error::Advice;
+use crate::base::error::Remedy;
 use crate::base::text;
 use crate::timeline::{Event, Fields, Object, Record, Role, Stage, Timeline};
 

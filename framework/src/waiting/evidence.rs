@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::subject::Subject;
-use crate::explain::{self, Outcome};
+use crate::explain::{Explanation, OperatorState};
 use crate::timeline::{EVENT, POD, Timeline};
 use crate::verdict::goal::{Goal, Reads};
 use crate::wait::Terms;
-use crate::{Context, kinds};
+use crate::{Context, explain, kinds};
 
 /// The most time spent on evidence once the answer is known.
 pub(crate) const GATHERING: Duration = Duration::from_secs(2);
@@ -29,18 +29,18 @@ pub(crate) async fn explain<T>(
     goal: &Goal,
     context: &Context,
     detail: Detail,
-    word: impl FnOnce(&Outcome<'_>) -> T,
+    word: impl FnOnce(&Explanation<'_>) -> T,
 ) -> T {
     let (label, kind) = (&subject.label(), &subject.kind);
     let outcome = |timeline: &Timeline, more| {
-        word(&Outcome {
+        word(&Explanation {
             subject: label,
             kind,
             selected: subject.select(timeline),
             goal,
             elapsed: terms.began.elapsed(),
             more,
-            operators: subject.scope.operators(),
+            operators: subject.scope.test.as_ref().map_or(OperatorState::NoneRuns, |test| test.operators()),
         })
     };
     let Some(recorder) = subject.known_source().map(|source| &source.recorder) else {
@@ -70,7 +70,9 @@ pub(crate) async fn explain<T>(
             .filter(|pod| detail == Detail::WholeNamespace && explain::is_unhealthy(pod));
         subject.select(&timeline).pods().into_iter().chain(unhealthy).map(|pod| pod.uid.clone()).collect()
     };
-    more.extend(subject.scope.included_logs(|pod| shown.contains(&pod.uid)));
+    if let Some(test) = &subject.scope.test {
+        more.extend(test.included_logs(&subject.scope.namespace, |pod| shown.contains(&pod.uid)));
+    }
     outcome(&recorder.timeline(), more)
 }
 

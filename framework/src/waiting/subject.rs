@@ -6,11 +6,11 @@ use std::sync::{Arc, OnceLock};
 use futures::TryFutureExt;
 use tokio::sync::OnceCell;
 
-use super::scope::{Scope, check_labels};
 use crate::api::{Collection, Query};
 use crate::base::error::Topic;
 use crate::kinds::{Labels, Selected};
 use crate::recorder::Recorder;
+use crate::state::{Scope, check_labels};
 use crate::timeline::{Kind, Object, POD, Record, RecordId, Timeline};
 use crate::verdict::goal::Reads;
 use crate::wait::Terms;
@@ -38,11 +38,6 @@ pub(crate) enum Target {
     /// Every object of the kind.
     All,
     PodsOf(Arc<Subject>),
-    /// The pods that an object owns directly, where only its name and UID are known.
-    OwnedBy {
-        name: String,
-        uid: String,
-    },
 }
 
 /// Which of its target's objects a selection keeps.
@@ -146,10 +141,9 @@ impl Subject {
     pub fn uid(&self) -> Option<String> {
         let timeline = self.known_source()?.recorder.timeline();
         match &self.target {
-            Target::OwnedBy { uid, .. } => Some(uid.clone()),
             Target::All => {
-                let selected = self.select(&timeline);
-                selected.workload.or_else(|| selected.undeleted().first().copied()).map(|it| it.uid.clone())
+                let first = || self.select(&timeline).undeleted().first().map(|object| object.uid.clone());
+                self.filter.owner.as_ref().map(|(_, uid)| uid.clone()).or_else(first)
             }
             _ => self.root().bound().map(|id| timeline.get(id).uid.clone()),
         }
@@ -169,14 +163,6 @@ impl Subject {
             Target::Named(name) | Target::Replica(name) => name,
             Target::Successor(earlier) => earlier.name(),
             _ => "",
-        }
-    }
-
-    /// The name and UID of the object that must own a selection's objects directly.
-    pub fn direct_owner(&self) -> Option<(&str, &str)> {
-        match (&self.target, &self.filter.owner) {
-            (Target::OwnedBy { name, uid }, _) | (_, Some((name, uid))) => Some((name, uid)),
-            _ => None,
         }
     }
 
@@ -201,7 +187,6 @@ impl Subject {
             Target::All if self.kind == POD => "the pods".to_owned(),
             Target::All => format!("the {} objects", self.kind.name),
             Target::PodsOf(owner) => format!("the pods of {}", owner.label()),
-            Target::OwnedBy { name, .. } => crate::base::text::name("the pods of", name),
         };
         target + &self.filter.describe()
     }
@@ -218,9 +203,7 @@ impl Subject {
         match &self.target {
             Target::Named(name) | Target::Replica(name) => collection.clone().all().named(name),
             Target::Successor(earlier) => earlier.query(collection),
-            Target::All | Target::PodsOf(_) | Target::OwnedBy { .. } => {
-                collection.clone().all().labelled(self.filter.labels.clone())
-            }
+            Target::All | Target::PodsOf(_) => collection.clone().all().labelled(self.filter.labels.clone()),
         }
     }
 
@@ -231,15 +214,14 @@ impl Subject {
     /// Finds its collection and recorder, without starting to watch.
     pub async fn locate(&self, context: &Context) -> Result<&Source> {
         check_labels(&self.filter.labels)?;
+        if let Some((name, _)) = self.filter.owner.as_ref().filter(|(_, uid)| uid.is_empty()) {
+            let error = Error::new(ErrorKind::Usage, format!("the owner {name} has no UID"));
+            return Err(error.advise("pass the object as the server returned it"));
+        }
         let Self { scope, kind, target, source, .. } = self.root();
         let locate = async || {
-            match target {
-                Target::Successor(earlier) => return earlier.located(context).await,
-                Target::OwnedBy { name, uid } if uid.is_empty() => {
-                    let error = Error::new(ErrorKind::Usage, format!("the owner {name} has no UID"));
-                    return Err(error.advise("pass the object as the server returned it"));
-                }
-                _ => {}
+            if let Target::Successor(earlier) = target {
+                return earlier.located(context).await;
             }
 
             let collection = scope.api.under(context).locate(kind, &scope.namespace).await?;
@@ -283,7 +265,7 @@ impl Subject {
         let recorder = &self.source(context).await?.recorder;
         let id = self.root().record(&recorder.timeline()).map(|record| record.id);
         let (outcome, is_optional) = match (&self.target, id) {
-            (Target::OwnedBy { .. } | Target::All, _) if self.direct_owner().is_some() => {
+            (Target::All, _) if self.filter.owner.is_some() => {
                 (recorder.catch_up_on_owners(context).await, true)
             }
             (Target::PodsOf(owner), _) if !kinds::is_workload(&owner.kind) => {
@@ -314,6 +296,13 @@ impl Subject {
         self.bound().map(|id| timeline.get(id))
     }
 
+    /// Binds it to the object that has its name now, if there is one.
+    pub async fn bind_to_current(&self, context: &Context) -> Result {
+        self.catch_up(context, Reads::Nothing).await?;
+        self.record(&self.source(context).await?.recorder.timeline());
+        Ok(())
+    }
+
     /// A replica's handle normally skips a pod that is being deleted, and waits for its successor. A wait
     /// for the pod to go must not, so it calls this first.
     pub async fn bind_even_if_terminating(&self, context: &Context) -> Result {
@@ -337,13 +326,6 @@ impl Subject {
                 let all = Selected::pods_of(timeline, workload.record(timeline));
                 // Of a CronJob's Jobs, say, only the chosen one tells which pods are still to come.
                 Selected { workload: all.workload.map(|workload| owner.unwrap_or(workload)), ..all }
-            }
-            Target::OwnedBy { name, uid } => {
-                let is_owned =
-                    |it: &&Record| it.kind == POD && (it.is_owned_by(uid) || it.terminating.is_some());
-                let owner =
-                    timeline.with_uid(name, uid).filter(|owner| kinds::pods(owner) == kinds::Pods::Direct);
-                selection(timeline.dependents(uid).filter(is_owned).collect(), owner)
             }
         };
         selected.records.retain(|it| self.filter.keeps(it));

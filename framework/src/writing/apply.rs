@@ -4,19 +4,23 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::outside;
+use super::prepare::prepare;
+use super::simulated::prepare_simulation;
 use crate::api::{Api, Collection};
+use crate::base::error::Remedy;
 use crate::base::names;
 use crate::base::sync::locked;
+use crate::isolation::{Located, Write, policy};
 use crate::kinds::operators::{self, Origin};
 use crate::manifest::{Document, Elsewhere, invalid};
-use crate::ownership::{Located, Write, policy};
+use crate::state::{Created, Scope};
 use crate::timeline::{Fields, Kind, Object, RecordId, Via};
 use crate::verdict::goal::Reads;
 use crate::verdict::{autoscaler, quantity};
 use crate::wait::Terms;
 use crate::waiting::subject::{Source, Subject};
-use crate::waiting::{Created, Scope};
-use crate::{Error, ErrorKind, Remedy, Result, kinds};
+use crate::{Error, ErrorKind, Result, kinds};
 
 #[derive(Clone)]
 pub(crate) enum Mode {
@@ -27,178 +31,184 @@ pub(crate) enum Mode {
     Definitions,
 }
 
-impl Scope {
-    pub async fn send(
-        &self,
-        terms: &Terms,
-        mut documents: Vec<Document>,
-        mode: &Mode,
-    ) -> Result<Vec<Arc<Subject>>> {
-        let api = self.api.under(&terms.context);
-        for document in documents.iter().filter(|document| document.elsewhere == Elsewhere::Refuse) {
-            let Some(named) = document.namespace().filter(|named| *named != self.namespace) else { continue };
-            if api.discover(&document.kind(), named).await?.is_none_or(|it| it.namespace.is_some()) {
-                let (origin, label, own) = (&document.origin, document.label(), &self.namespace);
-                return Err(invalid(format!(
-                    "{origin}: {label} has metadata.namespace {named}, but is applied to {own}"
-                ))
-                .advise(Remedy::ChooseNamespace));
-            }
-        }
-        let mut writes: Vec<_> = documents.iter_mut().map(|document| self.place(document, mode)).collect();
-        Box::pin(self.prepare_to_play(&api, &documents.iter().map(|it| &it.body).collect::<Vec<_>>()))
-            .await?;
-        if let Some(owner) = self.owner.as_ref().filter(|_| matches!(mode, Mode::Apply)) {
-            (documents, writes) =
-                documents.into_iter().zip(writes).filter(|(it, _)| !owner.leaves_out(&it.body)).unzip();
-        }
-        let mut existing = match &self.owner {
-            Some(owner) => {
-                let objects: Vec<_> =
-                    documents.iter().map(|it| &it.body).zip(writes.iter().copied()).collect();
-                Box::pin(owner.prepare(&api, &objects)).await?
-            }
-            None => vec![None; documents.len()],
-        };
-        let mut subjects = Vec::new();
-        let last_policy = documents.iter().rposition(|it| policy::is_policy(&it.kind()));
-        for (index, document) in documents.into_iter().enumerate() {
-            let rejected = format!("{}: the server rejected {}", document.origin, document.label());
-            let sent =
-                Box::pin(self.send_one(&api, document.body, writes[index], existing[index].take())).await;
-            subjects.push(sent.map_err(|error| match error.kind() {
-                ErrorKind::Api => error.because(ErrorKind::Manifest, rejected),
-                _ => error,
-            })?);
-            if last_policy == Some(index) {
-                Box::pin(self.await_policies(&api)).await?;
-            }
-        }
-        Ok(subjects)
-    }
-
-    /// Returns once the admission policies that have been written are in force.
-    pub async fn await_policies(&self, api: &Api) -> Result {
-        let owner = self.test.as_ref().map(|test| (&*test.recorder.namespace, &*test.namespace_uid));
-        policy::await_in_force(api, &self.namespace, owner).await
-    }
-
-    /// Gives the document the name and the namespace that it is going to have, and returns how it is to be written.
-    pub fn place(&self, document: &mut Document, mode: &Mode) -> Write {
-        let named = document.namespace().filter(|_| document.elsewhere == Elsewhere::Allow);
-        let namespace = named.unwrap_or(&self.namespace).to_owned();
-        document.move_references(&self.namespace);
-        let (kind, metadata) = (document.kind(), &mut document.body["metadata"]);
-        metadata["namespace"] = namespace.into();
-        metadata.as_object_mut().map(|metadata| metadata.remove("managedFields"));
-        let is_generated = metadata["name"].text().is_empty();
-        if is_generated {
-            // Chosen here as the server would, so that sending it twice cannot make two objects.
-            let prefix: String = metadata["generateName"].text().chars().take(58).collect();
-            metadata["name"] = format!("{prefix}{}", names::random(5)).into();
-        }
-        match mode {
-            _ if is_generated => Write::Create,
-            Mode::Create(wanted) if *wanted == kind => Write::Create,
-            Mode::Definitions => Write::ApplyUnlessForeign,
-            Mode::Create(_) | Mode::Apply => Write::Apply,
+pub(crate) async fn send(
+    scope: &Scope,
+    terms: &Terms,
+    mut documents: Vec<Document>,
+    mode: &Mode,
+) -> Result<Vec<Arc<Subject>>> {
+    let api = scope.api.under(&terms.context);
+    for document in documents.iter().filter(|document| document.elsewhere == Elsewhere::Refuse) {
+        let Some(named) = document.namespace().filter(|named| *named != scope.namespace) else { continue };
+        if api.discover(&document.kind(), named).await?.is_none_or(|it| it.namespace.is_some()) {
+            let (origin, label, own) = (&document.origin, document.label(), &scope.namespace);
+            return Err(invalid(format!(
+                "{origin}: {label} has metadata.namespace {named}, but is applied to {own}"
+            ))
+            .advise(Remedy::ChooseNamespace));
         }
     }
+    let mut writes: Vec<_> = documents.iter_mut().map(|document| place(scope, document, mode)).collect();
+    Box::pin(prepare_simulation(scope, &api, &documents.iter().map(|it| &it.body).collect::<Vec<_>>()))
+        .await?;
+    if let Some(session) = scope.session.as_ref().filter(|_| matches!(mode, Mode::Apply)) {
+        (documents, writes) =
+            documents.into_iter().zip(writes).filter(|(it, _)| !session.leaves_out(&it.body)).unzip();
+    }
+    let mut existing = match &scope.session {
+        Some(session) => {
+            let objects: Vec<_> = documents.iter().map(|it| &it.body).zip(writes.iter().copied()).collect();
+            Box::pin(prepare(session, &api, &objects)).await?
+        }
+        None => vec![None; documents.len()],
+    };
+    let mut subjects = Vec::new();
+    let last_policy = documents.iter().rposition(|it| policy::is_policy(&it.kind()));
+    for (index, document) in documents.into_iter().enumerate() {
+        let rejected = format!("{}: the server rejected {}", document.origin, document.label());
+        let sent =
+            Box::pin(send_one(scope, &api, document.body, writes[index], existing[index].take())).await;
+        subjects.push(sent.map_err(|error| match error.kind() {
+            ErrorKind::Api => error.because(ErrorKind::Manifest, rejected),
+            _ => error,
+        })?);
+        if last_policy == Some(index) {
+            Box::pin(await_policies(scope, &api)).await?;
+        }
+    }
+    Ok(subjects)
+}
 
-    /// With `existing`, nothing is written, since that object is to stay as it is.
-    async fn send_one(
-        &self,
-        api: &Api,
-        mut body: Value,
-        write: Write,
-        existing: Option<Value>,
-    ) -> Result<Arc<Subject>> {
-        let (kind, context, scope) = (Kind::of(&body), &api.context, self.within(body.namespace()));
-        let subject = Subject::named(scope.clone(), kind.clone(), body.name());
-        let source = subject.locate(context).await?.clone();
-        let collection = &source.collection;
-        body["metadata"]["namespace"] = collection.namespace.clone().into();
-        let is_shared = scope.shared_recorder(collection).is_some();
-        if kinds::is_workload(&kind) || (is_shared && kind.is_custom()) {
-            // A caller who may only create still can.
-            subject.source(context).await.map(drop).or_else(ignoring(ErrorKind::Forbidden))?;
-        }
+/// Returns once the admission policies that have been written are in force.
+pub(crate) async fn await_policies(scope: &Scope, api: &Api) -> Result {
+    let owner = scope.test.as_ref().map(|test| (&*test.recorder.namespace, &*test.namespace_uid));
+    policy::await_in_force(api, &scope.namespace, owner).await
+}
 
-        if let Some(test) = &self.test {
-            match &*kind.name {
-                "RoleBinding" | "ClusterRoleBinding" => test.openings.gave_rights.raise(),
-                "Service" => test.openings.can_serve_webhooks.raise(),
-                _ => {}
-            }
-        }
-        subject.bind(match &existing {
-            Some(object) => source.recorder.find_or_record(&kind, object),
-            None => scope.write(api, &source, &body, write).await?,
-        });
-        if !is_shared || kind.name == "ResourceQuota" {
-            await_usable(api, collection, existing.as_ref().unwrap_or(&body)).await?;
-        }
-        if autoscaler::is_autoscaler(&kind) && is_shared {
-            // Its minimum counts for its workload's readiness.
-            subject.catch_up(context, Reads::Nothing).await.or_else(ignoring(ErrorKind::Forbidden))?;
-        }
-        if operators::may_be_one(&kind, Origin::Applied) {
-            self.include_logs(context, &scope.namespace, &body["spec"]["selector"]).await?;
-        }
-        Ok(subject)
+/// Gives the document the name and the namespace that it is going to have, and returns how it is to be written.
+pub(crate) fn place(scope: &Scope, document: &mut Document, mode: &Mode) -> Write {
+    let named = document.namespace().filter(|_| document.elsewhere == Elsewhere::Allow);
+    let namespace = named.unwrap_or(&scope.namespace).to_owned();
+    document.move_references(&scope.namespace);
+    let (kind, metadata) = (document.kind(), &mut document.body["metadata"]);
+    metadata["namespace"] = namespace.into();
+    metadata.as_object_mut().map(|metadata| metadata.remove("managedFields"));
+    let is_generated = metadata["name"].text().is_empty();
+    if is_generated {
+        // Chosen here as the server would, so that sending it twice cannot make two objects.
+        let prefix: String = metadata["generateName"].text().chars().take(58).collect();
+        metadata["name"] = format!("{prefix}{}", names::random(5)).into();
+    }
+    match mode {
+        _ if is_generated => Write::Create,
+        Mode::Create(wanted) if *wanted == kind => Write::Create,
+        Mode::Definitions => Write::ApplyUnlessForeign,
+        Mode::Create(_) | Mode::Apply => Write::Apply,
+    }
+}
+
+/// With `existing`, nothing is written, since that object is to stay as it is.
+async fn send_one(
+    scope: &Scope,
+    api: &Api,
+    mut body: Value,
+    write: Write,
+    existing: Option<Value>,
+) -> Result<Arc<Subject>> {
+    let kind = Kind::of(&body);
+    let context = &api.context;
+    let scope = scope.within(body.namespace());
+    let subject = Subject::named(scope.clone(), kind.clone(), body.name());
+    let source = subject.locate(context).await?.clone();
+    let collection = &source.collection;
+    body["metadata"]["namespace"] = collection.namespace.clone().into();
+    let is_shared = scope.shared_recorder(collection).is_some();
+    if kinds::is_workload(&kind) || (is_shared && kind.is_custom()) {
+        // A caller who may only create still can.
+        subject.source(context).await.map(drop).or_else(ignoring(ErrorKind::Forbidden))?;
     }
 
-    /// Creates or updates the object, and enters it in the timeline and among those that the test must remove.
-    async fn write(&self, api: &Api, source: &Source, body: &Value, write: Write) -> Result<RecordId> {
-        let Source { recorder, collection } = source;
-        let (kind, name) = (&collection.kind, body.name());
-        // If the reply to a create is lost, the object may come and go before the next try. It must not be made twice.
-        let first_new_record = recorder.timeline().records().len();
-        let recall = || {
-            let timeline = recorder.timeline();
-            timeline
-                .named(kind, name)
-                .filter(|it| it.id >= first_new_record && !it.exists())
-                .map(|it| it.latest.clone())
-        };
-        let outside = self.owner.as_deref().filter(|owner| owner.is_outside(collection));
-        let mut body = body.clone();
-        // An object outside the namespace is adapted later, when it is given its owner.
-        if let Some(owner) = &self.owner
-            && outside.is_none()
-        {
-            owner.adapt(&mut body);
+    if let Some(test) = &scope.test {
+        match &*kind.name {
+            "RoleBinding" | "ClusterRoleBinding" => test.openings.gave_rights.raise(),
+            "Service" => test.openings.can_serve_webhooks.raise(),
+            _ => {}
         }
-        let mut new = outside.map_or_else(|| body.clone(), |owner| owner.as_own(&body));
-        // As kubectl does, so that what `kubectl get` prints can be applied.
-        new["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
-        loop {
-            match api.create_or_recall(collection, &new, &recall).await {
-                Err(error) if error.already_exists() && write != Write::Create => {}
-                created => {
-                    let created = Located { collection: collection.clone(), object: created? };
-                    tracing::info!(object = kind.label(name), namespace = collection.namespace, "created");
-                    if let Some(owner) = outside {
-                        owner.note_written(&created);
-                    } else if let Some(test) = &self.test {
-                        let (name, uid) = (name.to_owned(), created.uid().to_owned());
-                        locked(&test.created).push(Created { collection: collection.clone(), name, uid });
-                    }
-                    return Ok(recorder.record(kind, created.object, Via::Change));
+    }
+    subject.bind(match &existing {
+        Some(object) => source.recorder.find_or_record(&kind, object),
+        None => write_object(&scope, api, &source, &body, write).await?,
+    });
+    if !is_shared || kind.name == "ResourceQuota" {
+        await_usable(api, collection, existing.as_ref().unwrap_or(&body)).await?;
+    }
+    if autoscaler::is_autoscaler(&kind) && is_shared {
+        // Its minimum counts for its workload's readiness.
+        subject.catch_up(context, Reads::Nothing).await.or_else(ignoring(ErrorKind::Forbidden))?;
+    }
+    if operators::may_be_one(&kind, Origin::Applied) {
+        scope.include_logs(context, &scope.namespace, &body["spec"]["selector"]).await?;
+    }
+    Ok(subject)
+}
+
+/// Creates or updates the object, and enters it in the timeline and among those that the test must remove.
+async fn write_object(
+    scope: &Scope,
+    api: &Api,
+    source: &Source,
+    body: &Value,
+    write: Write,
+) -> Result<RecordId> {
+    let Source { recorder, collection } = source;
+    let (kind, name) = (&collection.kind, body.name());
+    // If the reply to a create is lost, the object may come and go before the next try. It must not be made twice.
+    let first_new_record = recorder.timeline().records().len();
+    let recall = || {
+        let timeline = recorder.timeline();
+        timeline
+            .named(kind, name)
+            .filter(|it| it.id >= first_new_record && !it.exists())
+            .map(|it| it.latest.clone())
+    };
+    let outside = scope.session.as_deref().filter(|session| session.is_outside(collection));
+    let mut body = body.clone();
+    // An object outside the namespace is adapted later, when it is given its owner.
+    if let Some(session) = &scope.session
+        && outside.is_none()
+    {
+        session.adapt(&mut body);
+    }
+    let mut new = outside.map_or_else(|| body.clone(), |session| outside::as_own(session, &body));
+    // As kubectl does, so that what `kubectl get` prints can be applied.
+    new["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
+    loop {
+        match api.create_or_recall(collection, &new, &recall).await {
+            Err(error) if error.already_exists() && write != Write::Create => {}
+            created => {
+                let created = Located { collection: collection.clone(), object: created? };
+                tracing::info!(object = kind.label(name), namespace = collection.namespace, "created");
+                if let Some(session) = outside {
+                    // Teardown then knows the object even if somebody drops its owners.
+                    session.journal().add(&created);
+                } else if let Some(test) = &scope.test {
+                    let (name, uid) = (name.to_owned(), created.uid().to_owned());
+                    locked(&test.created).push(Created { collection: collection.clone(), name, uid });
                 }
+                return Ok(recorder.record(kind, created.object, Via::Change));
             }
-            let Some(object) = api.get(collection, name).await? else { continue };
-            let existing = Located { collection: collection.clone(), object };
-            // Whatever a test applies outside its namespace has that namespace as an owner.
-            let is_foreign = existing.owner_references().is_empty();
-            let updated = match outside {
-                Some(_) if write == Write::ApplyUnlessForeign && is_foreign => Some(existing.object),
-                Some(owner) => Box::pin(owner.update(api, &existing, &body)).await?,
-                None => update(api, &existing, &body).await?,
-            };
-            if let Some(updated) = updated {
-                return Ok(recorder.find_or_record(kind, &updated));
-            }
+        }
+        let Some(object) = api.get(collection, name).await? else { continue };
+        let existing = Located { collection: collection.clone(), object };
+        // Whatever a test applies outside its namespace has that namespace as an owner.
+        let is_foreign = existing.owner_references().is_empty();
+        let updated = match outside {
+            Some(_) if write == Write::ApplyUnlessForeign && is_foreign => Some(existing.object),
+            Some(session) => Box::pin(outside::update(session, api, &existing, &body)).await?,
+            None => update(api, &existing, &body).await?,
+        };
+        if let Some(updated) = updated {
+            return Ok(recorder.find_or_record(kind, &updated));
         }
     }
 }

@@ -1,8 +1,14 @@
-//! Applying, patching and deleting objects.
+//! A test's own writes. Outside its namespace, each first waits for its turn and is noted in the journal.
 
 mod apply;
 pub(crate) mod delete;
+mod making_way;
+pub(crate) mod outside;
 pub(crate) mod patch;
-mod playing;
+mod prepare;
+mod simulated;
+pub(crate) mod turns;
 
-pub(crate) use apply::Mode;
+pub(crate) use apply::{Mode, await_policies, place, send};
+pub(crate) use prepare::prepare;
+pub(crate) use simulated::prepare_simulation;

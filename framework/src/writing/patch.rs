@@ -1,5 +1,6 @@
 use serde_json::Value;
 
+use super::outside;
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
 use crate::wait::Terms;
@@ -20,9 +21,11 @@ pub(crate) async fn patch(subject: &Subject, terms: &Terms, subresource: &str, m
     patch["metadata"]["uid"] = uid.await?.into();
     let collection = &subject.source(&terms.context).await?.collection;
     let api = subject.scope.api.under(&terms.context);
-    match &subject.scope.owner {
-        Some(owner) => {
-            Box::pin(owner.patch(&api, collection, subject.name(), subresource, &patch)).await.map(drop)
+    match &subject.scope.session {
+        Some(session) => {
+            Box::pin(outside::patch(session, &api, collection, subject.name(), subresource, &patch))
+                .await
+                .map(drop)
         }
         None => api.patch(collection, subject.name(), subresource, &patch).await.map(drop),
     }

@@ -3,6 +3,9 @@
 //! Each Gadget gets a child, a ConfigMap that it owns and that its status names. It also gets a receipt, which it does
 //! not own. That stands for something outside the cluster, and a finalizer removes it.
 
+mod errand;
+
+pub use errand::{Errand, ErrandSpec, ErrandStatus};
 use std::sync::Arc;
 use std::time::Duration;
 

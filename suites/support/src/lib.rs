@@ -3,10 +3,13 @@
 #![allow(clippy::missing_panics_doc, clippy::must_use_candidate, reason = "these are parts of tests")]
 
 pub mod child;
+pub mod cli;
 pub mod image;
 pub mod node;
+pub mod objects;
 pub mod proxy;
 pub mod rbac;
+pub mod table;
 pub mod tunnel;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +20,11 @@ use kube::ResourceExt;
 
 /// A script for a container that runs until it is killed. As a first process, it ignores SIGTERM.
 pub const FOREVER: &str = "echo up; exec sleep 600";
+
+/// A time that is enough where nothing has to happen.
+pub const BRIEF: std::time::Duration = std::time::Duration::from_secs(1);
+/// An image whose pull fails at once.
+pub const UNPULLABLE: &str = "127.0.0.1:1/nope:1";
 
 /// The path of a file under `fixtures/`.
 pub fn fixture_path(name: &str) -> PathBuf {

@@ -3,7 +3,7 @@
 //! Each module uses only those before it: `engine`, `cluster`, `archive`, `taints`, `tuning`, `simulating`,
 //! `spec`, `readiness`, `create`.
 
-pub(super) mod archive;
+pub(crate) mod archive;
 pub(super) mod cluster;
 pub(super) mod create;
 pub(super) mod engine;

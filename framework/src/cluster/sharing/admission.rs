@@ -55,18 +55,27 @@ impl Test {
         // A harness names its threads, so one without a name was started by some test.
         let starter = || alive().find(|test| thread.name().is_none() && test.slot.initialized());
         same.or_else(starter).unwrap_or_else(|| {
-            let (slot, turns) = (OnceCell::new(), Mutex::default());
-            let test = Arc::new(Self {
-                clock: Arc::default(),
-                own_id: names::random(12),
-                thread: thread.id(),
-                runtime,
-                namespaces: 0.into(),
-                slot,
-                turns,
-            });
+            let test = Self::new();
             tests.push(Arc::downgrade(&test));
             test
+        })
+    }
+
+    /// A test that queues for a slot of its own, unless the current one has a slot and may be waiting for it.
+    pub fn with_own_slot() -> Arc<Self> {
+        let current = Self::current();
+        if current.slot.initialized() { current } else { Self::new() }
+    }
+
+    fn new() -> Arc<Self> {
+        Arc::new(Self {
+            clock: Arc::default(),
+            own_id: names::random(12),
+            thread: std::thread::current().id(),
+            runtime: tokio::runtime::Handle::try_current().ok().map(|handle| handle.id()),
+            namespaces: 0.into(),
+            slot: OnceCell::new(),
+            turns: Mutex::default(),
         })
     }
 

@@ -70,12 +70,12 @@ impl Folder {
     }
 
     /// Holds a locked file for each live test's namespace, with the turns that it has and wants.
-    pub fn seats(&self) -> PathBuf {
+    pub fn lock_records(&self) -> PathBuf {
         self.home.join("seats").join(&self.name)
     }
 
-    /// Held while seats are read and written. It is for all clusters, since a test can be on several.
-    pub fn seats_lock(&self) -> PathBuf {
+    /// Held while those records are read and written. It is for all clusters, since a test can be on several.
+    pub fn lock_table(&self) -> PathBuf {
         self.home.join("locks/seats")
     }
 

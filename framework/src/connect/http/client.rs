@@ -11,7 +11,7 @@ use super::proxy;
 use crate::Result;
 use crate::base::error::causes;
 use crate::connect::forward::{self, Tunnel};
-use crate::waiting::Scope;
+use crate::state::Scope;
 
 pub(super) const MOST_BYTES: usize = 64 << 20;
 /// The kubelet says why a connection failed only after it has closed it.

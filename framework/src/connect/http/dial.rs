@@ -11,8 +11,8 @@ use std::time::Duration;
 use crate::api::{Collection, refusal};
 use crate::base::settings;
 use crate::base::sync::locked;
+use crate::state::Scope;
 use crate::timeline::Object;
-use crate::waiting::Scope;
 use crate::{Error, ErrorKind, Result};
 
 /// A port that nothing listens on refuses at once. A server may keep silent for ever.
@@ -35,7 +35,7 @@ pub(super) struct Target {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Outcome {
+enum Explanation {
     Connected,
     Refused,
     Forbidden,
@@ -78,19 +78,19 @@ async fn dial(scope: &Scope, target: &Target) -> Result<bool> {
         let outcome = tokio::select! {
             biased;
             reply = scope.api.once(&call) => match reply {
-                Ok(_) => Outcome::Connected,
+                Ok(_) => Explanation::Connected,
                 Err(kube::Error::Api(status)) => outcome(status.code, &status.message),
-                Err(_) => Outcome::Untried,
+                Err(_) => Explanation::Untried,
             },
-            is_there = silence => if is_there? { Outcome::Connected } else { Outcome::Refused },
+            is_there = silence => if is_there? { Explanation::Connected } else { Explanation::Refused },
         };
         match outcome {
             // The API server has a 401 and a 404 of its own, for lapsed credentials and for a pod that has gone.
-            Outcome::Unclear if !is_there().await? => return Ok(true),
-            Outcome::Connected | Outcome::Unclear => return Ok(false),
-            Outcome::Refused => return Ok(true),
-            Outcome::Untried => tokio::time::sleep(BETWEEN_TRIES).await,
-            Outcome::Forbidden => {
+            Explanation::Unclear if !is_there().await? => return Ok(true),
+            Explanation::Connected | Explanation::Unclear => return Ok(false),
+            Explanation::Refused => return Ok(true),
+            Explanation::Untried => tokio::time::sleep(BETWEEN_TRIES).await,
+            Explanation::Forbidden => {
                 let why =
                     "not allowed to get pods/proxy, which shows whether a pod listens on its own address";
                 return Err(Error::new(ErrorKind::Forbidden, why)
@@ -101,50 +101,54 @@ async fn dial(scope: &Scope, target: &Target) -> Result<bool> {
 }
 
 /// A server that speaks TLS answers with any status of its own.
-fn outcome(code: u16, message: &str) -> Outcome {
+fn outcome(code: u16, message: &str) -> Explanation {
     if message.contains("dial tcp") || message.contains("connection refused") {
-        Outcome::Refused
+        Explanation::Refused
     } else if refusal::lacks_rights(code, message) && message.contains("pods/proxy") {
-        Outcome::Forbidden
+        Explanation::Forbidden
     } else if code == 429 || message.contains("etcdserver") || message.contains("apiserver is shutting down")
     {
-        Outcome::Untried
+        Explanation::Untried
     } else if matches!(code, 401 | 404) {
-        Outcome::Unclear
+        Explanation::Unclear
     } else {
-        Outcome::Connected
+        Explanation::Connected
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Outcome;
+    use super::Explanation;
 
     #[rstest::rstest]
     #[case(
         503,
         "error trying to reach service: dial tcp 10.0.0.1:80: connect: connection refused",
-        Outcome::Refused
+        Explanation::Refused
     )]
     #[case(
         503,
         "error trying to reach service: dial tcp 10.0.0.1:80: connect: no route to host",
-        Outcome::Refused
+        Explanation::Refused
     )]
     #[case(
         503,
         "error trying to reach service: tls: first record does not look like a TLS handshake",
-        Outcome::Connected
+        Explanation::Connected
     )]
-    #[case(403, "Forbidden", Outcome::Connected)]
-    #[case(401, "Unauthorized", Outcome::Unclear)]
-    #[case(404, r#"pods "a" not found"#, Outcome::Unclear)]
-    #[case(403, r#"pods "a" is forbidden: User "b" cannot get resource "pods/proxy""#, Outcome::Forbidden)]
-    #[case(429, "Too many requests, please try again later.", Outcome::Untried)]
+    #[case(403, "Forbidden", Explanation::Connected)]
+    #[case(401, "Unauthorized", Explanation::Unclear)]
+    #[case(404, r#"pods "a" not found"#, Explanation::Unclear)]
+    #[case(
+        403,
+        r#"pods "a" is forbidden: User "b" cannot get resource "pods/proxy""#,
+        Explanation::Forbidden
+    )]
+    #[case(429, "Too many requests, please try again later.", Explanation::Untried)]
     fn only_an_answer_from_the_pod_counts(
         #[case] code: u16,
         #[case] message: &str,
-        #[case] expected: Outcome,
+        #[case] expected: Explanation,
     ) {
         assert_eq!(super::outcome(code, message), expected);
     }

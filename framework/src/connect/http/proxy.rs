@@ -10,7 +10,7 @@ use super::dial::Target;
 use super::message::{HttpRequest, HttpResponse};
 use crate::Result;
 use crate::base::error::causes;
-use crate::waiting::Scope;
+use crate::state::Scope;
 
 pub(super) async fn send(scope: &Scope, target: &Target, request: &HttpRequest) -> Result<Sent> {
     // The API server would take these for its own.

@@ -229,7 +229,7 @@ impl<'a> Route<'a> {
     async fn evidence(&self) -> Vec<String> {
         let Some(pods) = &self.pods else { return Vec::new() };
         let (goal, overtime) = (Goal::past(""), self.terms.context.overtime(GATHERING));
-        let word = |outcome: &crate::explain::Outcome<'_>| {
+        let word = |outcome: &crate::explain::Explanation<'_>| {
             [outcome.evidence(None), crate::explain::elsewhere(&outcome.selected)].concat()
         };
         Box::pin(evidence::explain(pods, self.terms, &goal, &overtime, Detail::WholeNamespace, word)).await

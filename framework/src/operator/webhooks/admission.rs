@@ -13,11 +13,11 @@ use super::server::{self, Handler};
 use crate::api::Collection;
 use crate::base::names::{self, CANARY, MANAGED, WEBHOOKS_OF};
 use crate::base::settings;
-use crate::operator::Host;
+use crate::state::{Scope, TestState};
 use crate::timeline::Fields;
 use crate::wait::Terms;
 use crate::writing::Mode;
-use crate::{Error, ErrorKind, Manifest, Result};
+use crate::{Error, ErrorKind, Manifest, Result, writing};
 
 const REACHING: Duration = Duration::from_secs(10);
 
@@ -25,13 +25,13 @@ static REGISTERED: AtomicU32 = AtomicU32::new(0);
 
 /// Creates a configuration of that kind, and returns once the API server calls its webhooks.
 pub(super) async fn register(
-    host: &Arc<Host>,
+    test: &Arc<TestState>,
     terms: &Terms,
     endpoint: &Endpoint,
     kind: &str,
     mut webhooks: Vec<Value>,
 ) -> Result {
-    let (namespace, token) = (&host.scope.namespace, names::random(8));
+    let (namespace, token) = (test.namespace(), names::random(8));
     for webhook in &mut webhooks {
         // An object selector would also spare every request that has no object with labels, such as an exec.
         let is_no_canary = format!(
@@ -44,23 +44,24 @@ pub(super) async fn register(
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
     webhooks.push(json!({
         "name": "canary.kindtest.invalid", "rules": [rule], "objectSelector": {"matchLabels": {CANARY: token}},
-        "clientConfig": server::serve(host, endpoint, denying(token.clone()))?,
+        "clientConfig": server::serve(test, endpoint, denying(token.clone()))?,
         "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 3,
     }));
     for webhook in &mut webhooks {
-        confine(host, terms, webhook).await?;
+        confine(test, terms, webhook).await?;
     }
     // The API server calls mutating webhooks in the order of their configurations' names.
     let number = REGISTERED.fetch_add(1, Ordering::Relaxed);
     let metadata =
         json!({"name": format!("{namespace}-{number:08}-{token}"), "labels": {WEBHOOKS_OF: namespace}});
     let configuration = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "webhooks": webhooks});
-    host.scope.send(terms, Manifest::from(configuration).documents()?, &Mode::Apply).await?;
+    writing::send(&Scope::of_test(&test), terms, Manifest::from(configuration).documents()?, &Mode::Apply)
+        .await?;
 
     let probe = Collection::of("ConfigMap", namespace)
         .dry_run(&json!({"metadata": {"generateName": "canary-", "labels": {CANARY: token}}}));
     let began = Instant::now();
-    let check = async || match host.scope.api.once(&probe).await {
+    let check = async || match test.api.once(&probe).await {
         Err(kube::Error::Api(status)) if status.message.ends_with(&token) => Ok(Some(())),
         Err(kube::Error::Api(status)) if began.elapsed() > settings::scaled(REACHING) => {
             let error = Error::new(ErrorKind::Cluster, "the API server does not reach this process")
@@ -88,7 +89,7 @@ fn narrow(selector: &mut Value, expression: Value) {
 }
 
 /// Keeps a webhook away from other tests' objects.
-async fn confine(host: &Host, terms: &Terms, webhook: &mut Value) -> Result {
+async fn confine(test: &TestState, terms: &Terms, webhook: &mut Value) -> Result {
     let resources = webhook["rules"].items().iter().flat_map(|rule| rule["resources"].items());
     let (namespaces, others): (Vec<_>, Vec<_>) =
         resources.partition(|it| it.text().split('/').next() == Some("namespaces"));
@@ -97,19 +98,19 @@ async fn confine(host: &Host, terms: &Terms, webhook: &mut Value) -> Result {
     let expression = if is_for_namespaces && !is_for_others {
         let (key, value) = MANAGED;
         json!({"key": key, "operator": "NotIn", "values": [value]})
-    } else if is_for_namespaces && host.is_exclusive {
+    } else if is_for_namespaces && test.is_exclusive() {
         let error = Error::new(ErrorKind::Usage, "a webhook is for Namespaces and for other kinds too");
         return Err(error.advise("give the rule for Namespaces a webhook of its own"));
     } else {
-        json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": [host.scope.namespace]})
+        json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": [test.namespace()]})
     };
     narrow(&mut webhook["namespaceSelector"], expression);
-    if host.is_exclusive {
+    if test.is_exclusive() {
         return Ok(());
     }
     // No namespace selector applies to a cluster-scoped object. So a rule may name such a kind only if this test alone
     // has its CRD, and any other rule is limited to namespaced objects.
-    let api = host.scope.api.under(&terms.context);
+    let api = test.api.under(&terms.context);
     let known = api.resources().await?;
     for rule in webhook.get_mut("rules").and_then(Value::as_array_mut).into_iter().flatten() {
         let texts = |field: &str| rule[field].items().iter().map(Fields::text).collect::<Vec<_>>();
@@ -125,7 +126,7 @@ async fn confine(host: &Host, terms: &Terms, webhook: &mut Value) -> Result {
                 && known.iter().any(|it| !it.is_namespaced && it.kind.group() == group && it.plural == plural)
             {
                 conversion::require_own(
-                    host,
+                    test,
                     &api,
                     &format!("{plural}.{group}"),
                     &format!("a webhook on the cluster-scoped {plural}"),

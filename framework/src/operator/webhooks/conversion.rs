@@ -6,39 +6,38 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, Collection};
 use crate::base::names::{self, WEBHOOKS_OF};
-use crate::operator::Host;
-use crate::ownership::conversions::{COLUMN, EARLIER, without_columns};
+use crate::cleanup::conversions::{COLUMN, EARLIER, without_columns};
+use crate::state::TestState;
 use crate::timeline::{Fields, Kind, Object};
+use crate::writing::outside;
 use crate::{Error, ErrorKind, Result};
 
 /// The metadata that names the test on a CRD, and keeps the conversion that teardown restores.
-fn marks(host: &Host, definition: &Value) -> Value {
+fn marks(test: &TestState, definition: &Value) -> Value {
     let earlier = definition
         .annotation(EARLIER)
         .map_or_else(|| definition["spec"]["conversion"].to_string(), str::to_owned);
-    json!({"labels": {WEBHOOKS_OF: host.scope.namespace}, "annotations": {EARLIER: earlier}})
+    json!({"labels": {WEBHOOKS_OF: test.namespace()}, "annotations": {EARLIER: earlier}})
 }
 
 /// Fails unless the test is alone on the cluster, or alone has applied that CRD. `what` is what needs that.
-pub(super) async fn require_own(host: &Host, api: &Api, name: &str, what: &str) -> Result {
-    if host.is_exclusive {
+pub(super) async fn require_own(test: &TestState, api: &Api, name: &str, what: &str) -> Result {
+    if test.is_exclusive() {
         return Ok(());
     }
     let definitions = Collection::of("CustomResourceDefinition", "");
-    let is_applied = api
-        .get_metadata(&definitions, name)
-        .await?
-        .is_some_and(|it| it.is_owned_by(&host.test.namespace_uid));
-    if let Some(owner) = host.scope.owner.as_ref().filter(|_| is_applied) {
-        owner.keep_to_itself(api, &definitions, name).await?;
+    let is_applied =
+        api.get_metadata(&definitions, name).await?.is_some_and(|it| it.is_owned_by(&test.namespace_uid));
+    if is_applied {
+        outside::keep_to_itself(&test.session, api, &definitions, name).await?;
     }
     loop {
         let definition = api.get(&definitions, name).await?.unwrap_or_default();
-        if !definition.is_owned_by(&host.test.namespace_uid) || definition.owner_references().len() != 1 {
+        if !definition.is_owned_by(&test.namespace_uid) || definition.owner_references().len() != 1 {
             break;
         }
         // The label keeps other tests from applying it from now on.
-        let mut metadata = marks(host, &definition);
+        let mut metadata = marks(test, &definition);
         metadata["resourceVersion"] = definition["metadata"]["resourceVersion"].clone();
         match api.patch(&definitions, name, "", &json!({"metadata": metadata})).await {
             Err(error) if error.code() == Some(409) => {}
@@ -50,7 +49,7 @@ pub(super) async fn require_own(host: &Host, api: &Api, name: &str, what: &str) 
 }
 
 /// Returns once the API server converts that CRD's objects through `client_config`.
-pub(super) async fn register(host: &Host, api: &Api, name: &str, mut client_config: Value) -> Result {
+pub(super) async fn register(test: &TestState, api: &Api, name: &str, mut client_config: Value) -> Result {
     let definitions = Collection::of("CustomResourceDefinition", "");
     let Some(definition) = api.get(&definitions, name).await? else {
         return Err(Error::new(
@@ -59,7 +58,7 @@ pub(super) async fn register(host: &Host, api: &Api, name: &str, mut client_conf
         )
         .advise("apply it first"));
     };
-    require_own(host, api, name, &format!("converting {name}")).await?;
+    require_own(test, api, name, &format!("converting {name}")).await?;
 
     // Nothing tells when the server has taken up a changed CRD, except that its tables have the new columns.
     let (mut versions, column) = (without_columns(&definition), format!("{COLUMN}{}", names::random(8)));
@@ -76,7 +75,7 @@ pub(super) async fn register(host: &Host, api: &Api, name: &str, mut client_conf
     );
 
     client_config["service"] = Value::Null;
-    let metadata = marks(host, &definition);
+    let metadata = marks(test, &definition);
     let conversion = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client_config}});
     api.patch(
         &definitions,
@@ -86,7 +85,7 @@ pub(super) async fn register(host: &Host, api: &Api, name: &str, mut client_conf
     )
     .await?;
 
-    let none = api.locate(&kind, &host.scope.namespace).await?.all().named(&column);
+    let none = api.locate(&kind, test.namespace()).await?.all().named(&column);
     let table = none.list().accepting("application/json;as=Table;g=meta.k8s.io;v=v1");
     let check = async || {
         Ok(api.json::<Value>(&table).await?["columnDefinitions"]

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::base::settings;
-use crate::operator::Host;
+use crate::state::TestState;
 use crate::{Context, Error, ErrorKind, Result};
 
 pub(super) struct Endpoint {
@@ -17,11 +17,11 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub async fn new(host: &Host, context: &Context) -> Result<Self> {
-        host.test.openings.can_serve_webhooks.raise();
+    pub async fn new(test: &TestState, context: &Context) -> Result<Self> {
+        test.openings.can_serve_webhooks.raise();
         let (name, ip) = match settings::get()?.webhook_address {
             Some(ip) => (ip.to_string(), ip),
-            None if host.cluster.is_own() => match host.cluster.gateway(context).await? {
+            None if test.cluster().is_own() => match test.cluster().gateway(context).await? {
                 (ip, _) if TcpListener::bind((ip, 0)).is_ok() => (ip.to_string(), ip),
                 // The engine's network is in a virtual machine or a namespace of its own.
                 (_, alias) => (alias.to_owned(), Ipv4Addr::LOCALHOST.into()),

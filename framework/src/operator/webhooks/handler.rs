@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::endpoint::Endpoint;
 use super::server::{self, Handler};
 use super::{admission, conversion};
-use crate::operator::Host;
+use crate::state::TestState;
 use crate::timeline::{Fields, Kind};
 use crate::wait::Terms;
 use crate::{Error, ErrorKind, Result};
@@ -131,20 +131,19 @@ impl Webhook {
         Self { target, operations: vec![Operation::Create, Operation::Update], handler }
     }
 
-    pub(crate) async fn register(self, host: &Arc<Host>, terms: &Terms) -> Result {
-        let (api, endpoint) =
-            (host.scope.api.under(&terms.context), Endpoint::new(host, &terms.context).await?);
-        let client_config = server::serve(host, &endpoint, self.handler)?;
+    pub(crate) async fn register(self, test: &Arc<TestState>, terms: &Terms) -> Result {
+        let (api, endpoint) = (test.api.under(&terms.context), Endpoint::new(test, &terms.context).await?);
+        let client_config = server::serve(test, &endpoint, self.handler)?;
         match self.target {
             Target::Conversion(definition) => {
-                conversion::register(host, &api, &definition, client_config).await
+                conversion::register(test, &api, &definition, client_config).await
             }
             Target::Admission(..) if self.operations.is_empty() => {
                 Err(Error::new(ErrorKind::Usage, "the webhook is for no operation"))
             }
             Target::Admission(configuration, kind) => {
                 let (group, version) = kind.api_version.split_once('/').unwrap_or(("", &kind.api_version));
-                let collection = api.locate(&kind, &host.scope.namespace).await?;
+                let collection = api.locate(&kind, test.namespace()).await?;
                 // Only subresources, such as `pods/exec`, are connected to.
                 let rule = |operation: &Operation| {
                     let resource = format!(
@@ -157,7 +156,7 @@ impl Webhook {
                 let rules: Value = self.operations.iter().map(rule).collect();
                 let name = format!("{}.kindtest.invalid", collection.plural());
                 let webhook = json!({"name": name, "rules": rules, "clientConfig": client_config, "admissionReviewVersions": ["v1"], "sideEffects": "None"});
-                admission::register(host, terms, &endpoint, configuration, vec![webhook]).await
+                admission::register(test, terms, &endpoint, configuration, vec![webhook]).await
             }
         }
     }

@@ -10,11 +10,11 @@ use super::endpoint::Endpoint;
 use super::{admission, conversion};
 use crate::api::Collection;
 use crate::manifest::Document;
-use crate::operator::Host;
+use crate::state::{Scope, TestState};
 use crate::timeline::{Fields, Object};
 use crate::wait::Terms;
 use crate::writing::Mode;
-use crate::{Context, Error, ErrorKind, Manifest, Result, Wait};
+use crate::{Context, Error, ErrorKind, Manifest, Result, Wait, writing};
 
 /// Where your own webhook server is to listen, and its certificate. From
 /// [`TestNamespace::webhook_server`](crate::TestNamespace::webhook_server).
@@ -30,7 +30,7 @@ use crate::{Context, Error, ErrorKind, Manifest, Result, Wait};
 /// ```
 #[derive(Clone)]
 pub struct WebhookServer {
-    host: Arc<Host>,
+    test: Arc<TestState>,
     endpoint: Arc<Endpoint>,
     address: SocketAddr,
     cert_file: PathBuf,
@@ -38,15 +38,15 @@ pub struct WebhookServer {
 }
 
 impl WebhookServer {
-    pub(crate) async fn new(host: Arc<Host>, context: &Context) -> Result<Self> {
-        let endpoint = Endpoint::new(&host, context).await?;
+    pub(crate) async fn new(test: Arc<TestState>, context: &Context) -> Result<Self> {
+        let endpoint = Endpoint::new(&test, context).await?;
         let (_, address) = endpoint.listen()?;
-        let folder = host.toolbox.folder()?.join(format!("webhook-{}", address.port()));
+        let folder = test.folder()?.join(format!("webhook-{}", address.port()));
         let (cert_file, key_file) = (folder.join("tls.crt"), folder.join("tls.key"));
         std::fs::create_dir_all(folder)?;
         std::fs::write(&cert_file, endpoint.certificate.cert.pem())?;
         std::fs::write(&key_file, endpoint.certificate.signing_key.serialize_pem())?;
-        Ok(Self { host, endpoint: Arc::new(endpoint), address, cert_file, key_file })
+        Ok(Self { test, endpoint: Arc::new(endpoint), address, cert_file, key_file })
     }
 
     /// A free port, on an address that the API server can reach.
@@ -74,7 +74,7 @@ impl WebhookServer {
     #[track_caller]
     pub fn register(&self, manifest: impl Into<Manifest>) -> Wait {
         let (server, manifest) = (self.clone(), manifest.into());
-        Wait::new(&self.host.scope.defaults, async move |terms| {
+        Wait::new(&self.test.defaults(), async move |terms| {
             let mut documents = manifest.documents()?;
             documents.retain(|it| {
                 it.body["webhooks"].is_array() || it.body["spec"]["conversion"]["strategy"] == "Webhook"
@@ -104,7 +104,7 @@ impl WebhookServer {
     }
 
     async fn register_one(&self, terms: &Terms, mut document: Document) -> Result {
-        let Self { host, endpoint, address, .. } = self;
+        let Self { test, endpoint, address, .. } = self;
         let redirected = |shipped: &Value| {
             let url = shipped["clientConfig"]["url"].text().parse::<http::Uri>().unwrap_or_default();
             endpoint.client_config(
@@ -116,14 +116,14 @@ impl WebhookServer {
             for webhook in webhooks.iter_mut().filter(|webhook| webhook.is_object()) {
                 webhook["clientConfig"] = redirected(webhook);
             }
-            return admission::register(host, terms, endpoint, &document.kind().name, webhooks).await;
+            return admission::register(test, terms, endpoint, &document.kind().name, webhooks).await;
         }
-        let (api, name) = (host.scope.api.under(&terms.context), document.body.name().to_owned());
+        let (api, name) = (test.api.under(&terms.context), document.body.name().to_owned());
         let client_config = redirected(&document.body["spec"]["conversion"].take()["webhook"]);
         if api.get(&Collection::of("CustomResourceDefinition", ""), &name).await?.is_none() {
-            host.scope.send(terms, vec![document], &Mode::Apply).await?;
+            writing::send(&Scope::of_test(&test), terms, vec![document], &Mode::Apply).await?;
         }
-        conversion::register(host, &api, &name, client_config).await
+        conversion::register(test, &api, &name, client_config).await
     }
 }
 

@@ -15,7 +15,7 @@ use tower::BoxError;
 
 use super::endpoint::Endpoint;
 use crate::host::panics;
-use crate::operator::Host;
+use crate::state::TestState;
 use crate::{Error, ErrorKind, Result};
 
 /// The API server sends no request this large.
@@ -24,7 +24,7 @@ const MOST_BYTES: usize = 64 << 20;
 pub(super) type Handler = Arc<dyn Fn(Value) -> BoxFuture<'static, serde_json::Result<Value>> + Send + Sync>;
 
 /// Serves until teardown, on a thread of its own, and returns the `clientConfig`.
-pub(super) fn serve(host: &Arc<Host>, endpoint: &Endpoint, handler: Handler) -> Result<Value> {
+pub(super) fn serve(test: &Arc<TestState>, endpoint: &Endpoint, handler: Handler) -> Result<Value> {
     let (listener, address) = endpoint.listen()?;
     listener.set_nonblocking(true)?;
     let key = PrivateKeyDer::Pkcs8(endpoint.certificate.signing_key.serialize_der().into());
@@ -35,7 +35,7 @@ pub(super) fn serve(host: &Arc<Host>, endpoint: &Endpoint, handler: Handler) -> 
     let tls = tokio_rustls::TlsAcceptor::from(Arc::new(
         config.map_err(|error| Error::new(ErrorKind::Other, error.to_string()))?,
     ));
-    let own = host.clone();
+    let own = test.clone();
     let run = async move {
         let Ok(listener) = tokio::net::TcpListener::from_std(listener) else { return };
         let connection = async |socket| {
@@ -53,19 +53,19 @@ pub(super) fn serve(host: &Arc<Host>, endpoint: &Endpoint, handler: Handler) -> 
             }
         }
     };
-    host.tasks.spawn(&host.test, host.context(), run);
+    test.spawn(run);
     Ok(endpoint.client_config(address.port(), "/"))
 }
 
 async fn answer(
-    host: Arc<Host>,
+    test: Arc<TestState>,
     handler: Handler,
     request: http::Request<Incoming>,
 ) -> Result<http::Response<Full<Bytes>>, BoxError> {
     let review =
         serde_json::from_slice(&Limited::new(request.into_body(), MOST_BYTES).collect().await?.to_bytes())?;
     let answer = AssertUnwindSafe(async { handler(review).await }).catch_unwind().await.map_err(|_| {
-        host.test.crash(host.context(), format!("a webhook {}", panics::last().describe()));
+        test.crash(format!("a webhook {}", panics::last().describe()));
         "the handler has panicked"
     })??;
     Ok(http::Response::builder()

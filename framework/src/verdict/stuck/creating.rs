@@ -1,8 +1,8 @@
 //! Pods that a controller cannot create.
 
 use super::Obstacle;
-use crate::Remedy;
 use crate::base::error::Advice;
+use crate::base::error::Remedy;
 use crate::timeline::{Record, Timeline};
 
 /// For a controller that wants more pods than those that it has had.

@@ -1,8 +1,8 @@
 //! Pods whose containers the kubelet cannot start.
 
 use super::Obstacle;
-use crate::Remedy;
 use crate::base::error::Advice;
+use crate::base::error::Remedy;
 use crate::base::text;
 use crate::timeline::{Event, Object, Record, Timeline, WaitingReason};
 

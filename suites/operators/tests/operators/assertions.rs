@@ -8,7 +8,7 @@ use support::{FOREVER, assert_says, server};
 use crate::{BRIEF, config_map, create_gadget, define, gadget};
 
 #[rstest]
-#[kindtest::macros::test]
+#[kindtest::test]
 async fn a_mismatch_names_the_field(ns: TestNamespace) -> kindtest::Result {
     let job = ns.jobs().create(JobBuilder::new("job").command(["true"])).await?;
     job.matches(json!({"status": {"conditions": [{"type": "Complete", "status": "True"}]}})).await?;
@@ -20,7 +20,7 @@ async fn a_mismatch_names_the_field(ns: TestNamespace) -> kindtest::Result {
 }
 
 #[rstest]
-#[kindtest::macros::test]
+#[kindtest::test]
 async fn a_refusal_is_not_a_typo(ns: TestNamespace) -> kindtest::Result {
     let refusal = ns.rejects(JobBuilder::new("job").spec(json!({"parallelism": -1}))).await?;
     assert_eq!(refusal.code(), 422);
@@ -30,7 +30,7 @@ async fn a_refusal_is_not_a_typo(ns: TestNamespace) -> kindtest::Result {
 }
 
 #[rstest]
-#[kindtest::macros::test]
+#[kindtest::test]
 async fn a_controller_makes_it_again(ns: TestNamespace) -> kindtest::Result {
     let old = ns.objects::<ConfigMap>().named("kube-root-ca.crt");
     old.created().await?;
@@ -94,7 +94,7 @@ async fn a_file_of_objects_must_match_at_one_time(ns: TestNamespace) -> kindtest
 async fn objects_are_selected_by_label_and_owner(ns: TestNamespace) -> kindtest::Result {
     let maps = ns.objects::<ConfigMap>();
     let owner = maps.create(config_map("owner")).await?;
-    let owned = maps.select().owned_by(&owner);
+    let owned = maps.owned_by(&owner);
     assert_eq!(owned.gone().await.unwrap_err().kind(), ErrorKind::NeverSeen);
     assert_says(
         &owned.matches("kind: ConfigMap").within(BRIEF).await.unwrap_err(),
@@ -115,7 +115,7 @@ async fn objects_are_selected_by_label_and_owner(ns: TestNamespace) -> kindtest:
     );
     owned.clone().labelled([("colour", "red")]).matches("data: {colour: red}").await?;
     let bare = kindtest::Manager::<ConfigMap>::new(ns.client(), ns.name());
-    assert_eq!(bare.select().labelled([("colour", "blue")]).first().await?.name(), "blue");
+    assert_eq!(bare.labelled([("colour", "blue")]).first().await?.name(), "blue");
     owner.delete().await?;
     owned.gone().await
 }
@@ -130,10 +130,10 @@ async fn a_wait_on_a_custom_resource_ends_when_its_workload_is_stuck(ns: TestNam
     web["metadata"]["ownerReferences"] =
         json!([{"apiVersion": format!("{group}/v1"), "kind": "Gadget", "name": "blue", "uid": uid}]);
     let web = ns.deployments().create(web).await?;
-    blue.owned_pods().ready().await?;
+    blue.pods().ready().await?;
     let bare =
         kindtest::Manager::dynamic(ns.client(), ns.name(), &format!("{group}/v1"), "Gadget").named("blue");
-    assert_eq!(bare.owned_pods().list().await?.len(), 1);
+    assert_eq!(bare.pods().list().await?.len(), 1);
 
     web.update_template(|template| {
         template.spec.as_mut().unwrap().containers[0].image = Some("BAD::".to_owned());
@@ -144,7 +144,7 @@ async fn a_wait_on_a_custom_resource_ends_when_its_workload_is_stuck(ns: TestNam
         blue.matches(ready),
         blue.judged_by(|_| Judgement::Pending),
         blue.event("Done"),
-        blue.owned_pods().ready()
+        blue.pods().ready()
     );
     for error in [errors.0, errors.1.map(drop), errors.2.map(drop), errors.3] {
         assert_says(&error.unwrap_err(), &["stuck", "InvalidImageName"]);

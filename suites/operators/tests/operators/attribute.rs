@@ -1,11 +1,11 @@
-//! `#[kindtest::macros::test]`, seen from outside the test's process.
+//! `#[kindtest::test]`, seen from outside the test's process.
 
 use kindtest::prelude::*;
 use rstest::rstest;
 use support::child::{self, Child, tell, told};
 
 #[rstest]
-#[kindtest::macros::test(flavor = "multi_thread")]
+#[kindtest::test(flavor = "multi_thread")]
 #[ignore = "a child process"]
 async fn ends_as_told(ns: TestNamespace) -> Result<(), Box<dyn std::error::Error>> {
     tell("namespace", ns.name());
@@ -54,7 +54,7 @@ async fn the_real_result_decides(#[case] ending: &str, #[case] failure: Option<&
     Ok(())
 }
 
-#[kindtest::macros::test]
+#[kindtest::test]
 #[should_panic = "on purpose"]
 async fn a_panic_after_the_drop_is_still_a_panic() {
     drop(TestNamespace::create().await.unwrap());
@@ -67,6 +67,6 @@ mod a_body_on_one_line {
 
     #[rustfmt::skip]
     #[rstest::rstest]
-    #[kindtest::macros::test]
+    #[kindtest::test]
     async fn causes_no_warning(sim: kindtest::TestNamespace) -> kindtest::Result { sim.close().await }
 }

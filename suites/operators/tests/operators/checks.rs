@@ -2,8 +2,8 @@
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kindtest::CrashTest;
 use kindtest::prelude::*;
+use kindtest::{CrashCheck, CrashTest};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
@@ -13,7 +13,7 @@ use support::assert_says;
 use crate::{BRIEF, config_map, create_gadget, define};
 
 fn simulated() -> CrashTest {
-    CrashTest::new().namespace(TestNamespace::builder().simulated()).at_once(4)
+    CrashTest::new().namespace(TestNamespace::builder().simulated())
 }
 
 #[rstest]
@@ -69,7 +69,7 @@ async fn a_round_lasts_until_the_operator_is_up_again() {
         ns.objects::<ConfigMap>().named("child").created().await
     };
     assert_says(
-        &simulated().run(body).await.unwrap_err(),
+        &simulated().without(CrashCheck::Settling).run(body).await.unwrap_err(),
         &["1 of 4 rounds", "it cannot start once its child exists"],
     );
 }
@@ -83,7 +83,7 @@ async fn the_comparison_finds_a_second_child_without_an_assertion(sim: TestNames
         ns.operator("gadgets").start(move |client| operators::run_for(own.clone(), true, client)).await?;
         create_gadget(ns, &group).await?.matches("status: {child: {$present: true}}").await
     };
-    let error = simulated().compare_rounds().run(body).await.unwrap_err();
+    let error = simulated().run(body).await.unwrap_err();
     assert_says(
         &error,
         &[
@@ -164,7 +164,7 @@ fn only_finds(outcome: kindtest::Result<usize>, fault: &str) -> kindtest::Error 
 #[tokio::test]
 async fn a_stale_state_finds_what_crashes_do_not(#[case] config: watcher::Config, #[case] bug: Bug) {
     let body = async |ns: &TestNamespace| {
-        let (config, keys) = (config.clone(), ns.objects::<Secret>().select());
+        let (config, keys) = (config.clone(), ns.objects::<Secret>().all());
         ns.operator("clerk").start(move |client| clerk(client, config.clone(), bug)).await?;
         for (state, count) in [("open", 1), ("closed", 0), ("open", 1)] {
             set_state(ns, state).await?;
@@ -172,7 +172,7 @@ async fn a_stale_state_finds_what_crashes_do_not(#[case] config: watcher::Config
         }
         Ok::<_, kindtest::Error>(())
     };
-    let outcome = simulated().show_stale_states().run(body).await;
+    let outcome = simulated().without(CrashCheck::MissedStates).run(body).await;
     if bug == Bug::None {
         assert_eq!(outcome.unwrap(), 3 * 5);
     } else {
@@ -196,7 +196,7 @@ async fn a_missed_state_finds_what_crashes_do_not(#[values(true, false)] has_bug
         order.patch(json!({"data": {"state": "running"}})).await?;
         order.patch(json!({"data": {"state": "done"}})).await.map(drop)
     };
-    let outcome = simulated().thorough().run(body).await;
+    let outcome = simulated().run(body).await;
     if has_bug {
         assert_says(
             &only_finds(outcome, "missed"),

@@ -132,7 +132,7 @@ async fn an_installed_rival_is_warned_of_until_it_is_uninstalled(ns: TestNamespa
     let mut rival = support::server("Deployment", "rival", support::FOREVER, &json!({}));
     rival["metadata"]["namespace"] = ns.name().into();
     rival["spec"]["template"]["spec"]["serviceAccountName"] = "gadget-operator".into();
-    ns.install_and_get(rival.clone()).await?.ready().await?;
+    ns.install(rival.clone()).await?.ready().await?;
     let warns = async |name: &str| {
         let own = group.clone();
         let task =
@@ -164,7 +164,7 @@ async fn what_is_installed_is_ready_only_when_its_old_pod_is_gone(ns: TestNamesp
     operator["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 3.into();
     for version in ["old", "new"] {
         operator["spec"]["template"]["metadata"]["labels"]["version"] = version.into();
-        ns.install_and_get(operator.clone()).await?.ready().await?;
+        ns.install(operator.clone()).await?.ready().await?;
         assert_eq!(support::pod_names(ns.cluster(), ns.name()).await.len(), 1);
     }
     ns.cluster().uninstall(operator).await

@@ -1,20 +1,24 @@
 //! Crash tests of the small operator.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kindtest::CrashTest;
 use kindtest::prelude::*;
+use kindtest::{CrashCheck, CrashTest};
 use rstest::rstest;
 use support::assert_says;
 use support::child::{self, Child};
 
 use crate::{BRIEF, config_map, create_gadget, define};
 
+fn by_assertions_alone() -> CrashTest {
+    CrashTest::new().without(CrashCheck::Settling)
+}
+
 async fn a_gadget_comes_and_goes(ns: &TestNamespace, group: &str, has_bugs: bool) -> kindtest::Result {
     let own = group.to_owned();
     ns.operator("gadgets").start(move |client| operators::run_for(own.clone(), has_bugs, client)).await?;
     let (blue, maps) = (create_gadget(ns, group).await?, ns.objects::<ConfigMap>());
     blue.until(|blue| blue.data["status"]["child"].is_string()).await?;
-    assert_eq!(maps.select().owned_by(&blue).list().await?.len(), 1, "children");
+    assert_eq!(maps.owned_by(&blue).list().await?.len(), 1, "children");
     blue.delete().await?;
     // Only a planted bug makes this time out.
     maps.named("blue-receipt").gone().within(if has_bugs { 30 } else { 120 } * BRIEF).await
@@ -25,8 +29,7 @@ async fn a_gadget_comes_and_goes(ns: &TestNamespace, group: &str, has_bugs: bool
 async fn both_planted_bugs_are_found_though_an_ordinary_test_passes(ns: TestNamespace) -> kindtest::Result {
     let group = define(&ns).await?;
     a_gadget_comes_and_goes(&ns, &group, true).await?;
-    let error = CrashTest::new()
-        .at_once(4)
+    let error = by_assertions_alone()
         .run(async |ns| a_gadget_comes_and_goes(ns, &group, true).await)
         .await
         .unwrap_err();
@@ -47,7 +50,7 @@ async fn both_planted_bugs_are_found_though_an_ordinary_test_passes(ns: TestName
 async fn the_mended_operator_survives_every_fault(ns: TestNamespace) -> kindtest::Result {
     let group = define(&ns).await?;
     let faults =
-        CrashTest::new().at_once(4).run(async |ns| a_gadget_comes_and_goes(ns, &group, false).await).await?;
+        by_assertions_alone().run(async |ns| a_gadget_comes_and_goes(ns, &group, false).await).await?;
     assert_eq!(faults, 6 * 4);
     Ok(())
 }
@@ -68,10 +71,10 @@ async fn writes_once(ns: &TestNamespace) -> kindtest::Result {
 async fn a_fault_that_never_fired_does_not_pass() {
     let is_first = std::cell::Cell::new(true);
     let body = async |ns: &TestNamespace| if is_first.take() { writes_once(ns).await } else { Ok(()) };
-    let error = CrashTest::new().run(&body).await.unwrap_err();
+    let error = by_assertions_alone().run(&body).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unknown);
     assert_says(&error, &["never fired: a crash after create configmaps #1"]);
-    assert_says(&CrashTest::new().run(&body).await.unwrap_err(), &["nothing to crash"]);
+    assert_says(&by_assertions_alone().run(&body).await.unwrap_err(), &["nothing to crash"]);
 }
 
 /// Its controller writes in the clean round and in the next.
@@ -81,7 +84,7 @@ async fn unfired_faults_can_be_allowed_and_are_not_counted() -> kindtest::Result
     let body = async |ns: &TestNamespace| {
         if rounds.replace(rounds.get() + 1) < 2 { writes_once(ns).await } else { Ok(()) }
     };
-    assert_eq!(CrashTest::new().allow_unfired().run(body).await?, 1);
+    assert_eq!(by_assertions_alone().at_once(1).allow_unfired().run(body).await?, 1);
     Ok(())
 }
 
@@ -90,7 +93,7 @@ async fn unfired_faults_can_be_allowed_and_are_not_counted() -> kindtest::Result
 #[ignore = "a child process"]
 async fn has_bugs(ns: TestNamespace) -> kindtest::Result {
     let group = define(&ns).await?;
-    CrashTest::new().run(async |ns| a_gadget_comes_and_goes(ns, &group, true).await).await.map(drop)
+    by_assertions_alone().run(async |ns| a_gadget_comes_and_goes(ns, &group, true).await).await.map(drop)
 }
 
 #[tokio::test]
@@ -122,6 +125,6 @@ async fn a_refusal_is_not_used_up_by_a_write_that_changes_nothing() {
         ns.operator("hasty").start(write).await?;
         map.matches("data: {step: last}").await
     };
-    let error = CrashTest::new().at_once(4).run(body).await.unwrap_err();
+    let error = by_assertions_alone().run(body).await.unwrap_err();
     assert_says(&error, &["2 of 8 rounds", "patch configmaps #2 refused with 409", "returned 500"]);
 }

@@ -1,17 +1,23 @@
 //! Testing an operator, on the real cluster.
 
+mod as_in_the_cluster;
 mod assertions;
 mod attribute;
 mod checks;
 mod controllers;
 mod crashes;
+mod deployed;
+mod expectations;
+mod measurements;
 mod proxy;
+mod reaper;
 mod samples;
 mod webhooks;
 
 use kindtest::Handle;
 use kindtest::prelude::*;
 use kube::api::DynamicObject;
+use operators::{Errand, ErrandSpec};
 use serde_json::Value;
 
 const BRIEF: Duration = Duration::from_secs(1);
@@ -32,4 +38,18 @@ async fn create_gadget(ns: &TestNamespace, group: &str) -> kindtest::Result<Hand
 
 fn config_map(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}})
+}
+
+/// Installs the CRD and the ClusterRole, once for all tests, and creates an errand.
+async fn errand(ns: &TestNamespace, name: &str) -> kindtest::Result<Handle<Errand>> {
+    let folder = support::fixture_path("operator");
+    ns.install(Manifest::command(["kubectl".as_ref(), "kustomize".as_ref(), folder.as_os_str()])?).await?;
+    ns.objects().create(Manifest::object(&Errand::new(name, ErrandSpec {}))).await
+}
+
+/// The Job, under the control of `owner`.
+fn controlled_by(owner: &impl kube::Resource<DynamicType = ()>, job: JobBuilder) -> Manifest {
+    let mut job = Manifest::from(job).objects().unwrap().remove(0);
+    job.metadata.owner_references = Some(vec![owner.controller_owner_ref(&()).unwrap()]);
+    job.into()
 }

@@ -52,7 +52,7 @@ async fn kubectl(ns: &TestNamespace, kubeconfig: &PathBuf, line: &str) -> kindte
 
 /// The namespace of another test.
 fn neighbour() -> TestNamespace {
-    let create = || TestNamespace::builder().simulated().apart().create_blocking().unwrap();
+    let create = || TestNamespace::builder().simulated().create_blocking().unwrap();
     std::thread::Builder::new().name("neighbour".to_owned()).spawn(create).unwrap().join().unwrap()
 }
 

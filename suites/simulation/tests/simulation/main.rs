@@ -1,5 +1,6 @@
 //! Simulated nodes and played pods.
 
+mod alike;
 mod comparing;
 mod drawing;
 mod examples;
@@ -7,6 +8,7 @@ mod generated;
 mod lifetime;
 mod nodes;
 mod pods;
+mod shipped;
 
 use kindtest::prelude::*;
 use kindtest::serde_json::Value;

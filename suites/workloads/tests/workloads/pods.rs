@@ -45,7 +45,7 @@ async fn both_selections_of_pods_have_the_same_waits(ns: TestNamespace) -> kindt
     let (red, blue) = ([("colour", "red")], [("colour", "blue")]);
     ns.pods().create(PodBuilder::new("red").label("colour", "red").shell("echo up; sleep 600")).await?;
     let job = ns.jobs().create(JobBuilder::new("blue").shell("exit 1").label("colour", "blue")).await?;
-    let (labelled, selected) = (ns.pods().labelled(red), ns.pods().select().labelled(red));
+    let (labelled, selected) = (ns.pods().labelled(red), ns.pods().labelled(red));
     selected.started().await?;
     selected.ready().await?;
     selected.until(|pod| pod.status.is_some()).await?;
@@ -60,8 +60,8 @@ async fn both_selections_of_pods_have_the_same_waits(ns: TestNamespace) -> kindt
         let error = pods.matches("metadata: {name: red}").within(Duration::from_secs(3)).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
     }
-    ns.pods().select().labelled(blue).failed().await?;
-    assert_eq!(ns.pods().select().owned_by(&job).succeeded().await.unwrap_err().kind(), ErrorKind::Failed);
+    ns.pods().labelled(blue).failed().await?;
+    assert_eq!(ns.pods().owned_by(&job).succeeded().await.unwrap_err().kind(), ErrorKind::Failed);
     selected.delete().await?;
     assert!(labelled.list().await?.is_empty());
     Ok(())
@@ -149,7 +149,7 @@ async fn pods_are_not_absent_for_an_owner_that_can_have_none(
 async fn a_jobs_pods_do_not_match_while_more_are_to_come(ns: TestNamespace) -> kindtest::Result {
     let job = JobBuilder::new("job").indexed(2).parallelism(1).shell("exit $JOB_COMPLETION_INDEX");
     let (job, done) = (ns.jobs().create(job).await?, "status: {phase: Succeeded}");
-    let selected = ns.pods().select().owned_by(&job);
+    let selected = ns.pods().owned_by(&job);
     tokio::select! {
         own = job.pods().matches(done) => assert_eq!(own.unwrap_err().kind(), ErrorKind::Failed),
         other = selected.matches(done) => panic!("it has ended first, with {other:?}"),

@@ -6,7 +6,7 @@ use std::time::Instant;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kindtest::prelude::*;
-use kindtest::{CrashTest, Progress, RoundOutcome};
+use kindtest::{CrashCheck, CrashTest};
 use kube::api::{ListParams, Patch, PatchParams, WatchParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client};
@@ -96,9 +96,15 @@ pub fn proxy(_: &Cluster) {
 }
 
 pub fn crash_round(_: &Cluster) {
-    let (samples, clean) = (RefCell::new(Samples::default()), RefCell::new(Vec::new()));
+    let (mut samples, timers) = (Samples::default(), RefCell::new(Vec::new()));
     let body = async |ns: &TestNamespace| {
-        clean.borrow_mut().push(Instant::now());
+        // A round's namespace is named after its fault, and its context ends with its teardown.
+        let fault = ns.name().split('-').next().unwrap().to_owned();
+        let (context, began) = (ns.context().clone(), Instant::now());
+        timers.borrow_mut().push(tokio::spawn(async move {
+            context.done().await;
+            (fault, began.elapsed())
+        }));
         ns.operator("gadgets").start(operators::run).await?;
         let blue = json!({"apiVersion": "example.com/v1", "kind": "Gadget", "metadata": {"name": "blue"}});
         ns.dynamic("example.com/v1", "Gadget")
@@ -107,22 +113,23 @@ pub fn crash_round(_: &Cluster) {
             .matches("status: {child: blue-child}")
             .await
     };
-    let tell = |progress| match progress {
-        Progress::Planned(_) => samples.borrow_mut().add("clean", clean.borrow()[1].elapsed().as_secs_f64()),
-        Progress::Ended { id, time, outcome: RoundOutcome::Passed, .. } => {
-            samples.borrow_mut().add(id.split(':').next().unwrap(), time.as_secs_f64());
-        }
-        _ => {}
-    };
     block_on(async {
         let ns = TestNamespace::create().await.unwrap();
         ns.apply(support::fixture("gadgets.yaml").var("GROUP", "example.com")).await.unwrap();
         for _ in 0..rounds(3) {
-            clean.borrow_mut().clear();
-            CrashTest::new().thorough().at_once(4).run_telling(&body, &tell).await.unwrap();
+            CrashTest::new()
+                .without(CrashCheck::StaleStates)
+                .without(CrashCheck::MissedStates)
+                .run(&body)
+                .await
+                .unwrap();
+        }
+        for timer in timers.take() {
+            let (fault, time) = timer.await.unwrap();
+            samples.add(&fault, time.as_secs_f64());
         }
     });
-    let samples = samples.into_inner();
+
     samples.print();
     for fault in ["crash", "409", "500", "lost"] {
         samples.ratio(fault, "clean", "1.5");

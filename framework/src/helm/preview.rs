@@ -1,0 +1,152 @@
+//! What an install or an upgrade is going to make, as `helm template` tells beforehand.
+
+use std::ffi::OsString;
+use std::fs::DirEntry;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::operation::Helm;
+use super::printed;
+use super::values::Options;
+use crate::api::Call;
+use crate::manifest::Document;
+use crate::timeline::Fields;
+use crate::{Context, ErrorKind, Program, Result, manifest};
+
+#[derive(Default)]
+pub(super) struct Preview {
+    /// What an install takes from `crds/`.
+    pub definitions: Vec<Document>,
+    /// The release's objects and all of its hooks.
+    pub objects: Vec<Document>,
+}
+
+impl Helm {
+    pub(super) async fn preview(&self, context: &Context, verb: &str, options: &Options) -> Result<Preview> {
+        let has_definitions = (verb == "install" || self.is_for_all_tests()) && !options.has("--skip-crds");
+        let mut program = self.template(context, verb, options).await?;
+        if has_definitions {
+            program = program.arg("--include-crds");
+        }
+        // With the server, Helm refuses names that are taken and kinds that are yet to be defined. So that is only for
+        // a chart which cannot do without its lookups.
+        for dry_run in ["--dry-run=client", "--dry-run=server"] {
+            let program = program.clone().arg(dry_run).arg("--").arg(&self.release).arg(&options.chart);
+            if let Some(text) = self.attempt(context, program).await? {
+                let (definitions, objects) = printed::by_folder(&text);
+                return Ok(Preview {
+                    definitions: manifest::printed_by_helm(&definitions)?,
+                    objects: printed::skimmed(&objects)?,
+                });
+            }
+        }
+        // The real command is going to say what is wrong, if anything is.
+        let mut preview = Preview::default();
+        if has_definitions {
+            let words = [
+                vec!["show".into(), "crds".into()],
+                options.source(),
+                vec!["--".into(), options.chart.clone()],
+            ];
+            let files = self.print(context, words.concat(), ErrorKind::Manifest).await?;
+            preview.definitions = manifest::printed_by_helm(&printed::separated(&files))?;
+        }
+        Ok(preview)
+    }
+
+    /// The objects once more, if they may depend on what the first rendering could not see: a `lookup`, or the kinds
+    /// that the chart has defined since.
+    pub(super) async fn second_preview(
+        &self,
+        context: &Context,
+        verb: &str,
+        options: &Options,
+        has_defined: bool,
+    ) -> Result<Option<Vec<Document>>> {
+        let words: &[&str] = if has_defined { &["lookup", "APIVersions"] } else { &["lookup"] };
+        if !may_mention(Path::new(&options.chart), words)
+            && !options.files().iter().any(|it| may_mention(it, words))
+        {
+            return Ok(None);
+        }
+        let program = self.template(context, verb, options).await?.arg("--dry-run=server");
+        // That flag keeps Helm from refusing a name that a neighbour has. It is unknown before Helm 3.17.
+        for program in [program.clone().arg("--take-ownership"), program] {
+            if let Some(text) =
+                self.attempt(context, program.arg("--").arg(&self.release).arg(&options.chart)).await?
+            {
+                return printed::skimmed(&text).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    async fn template(&self, context: &Context, verb: &str, options: &Options) -> Result<Program> {
+        let mut program = Program::new(["helm", "template"]);
+        if verb == "upgrade" {
+            program = program.arg("--is-upgrade");
+            if !options.has("--reset-values") {
+                program = program.arg("--values=-").stdin(self.deployed_values(context).await);
+            }
+        }
+        Ok(self
+            .capabilities(context)
+            .await?
+            .into_iter()
+            .chain(options.rendering())
+            .fold(program, Program::arg))
+    }
+
+    /// The flags by which a template sees the cluster's version and kinds.
+    async fn capabilities(&self, context: &Context) -> Result<Vec<OsString>> {
+        let api = self.scope.api.under(context);
+        let ask_version = Call::get("get its version".to_owned(), "/version".to_owned());
+        let (version, resources) = tokio::try_join!(api.json::<Value>(&ask_version), api.resources())?;
+        let kinds = resources.iter().flat_map(|it| {
+            [it.kind.api_version.to_string(), format!("{}/{}", it.kind.api_version, it.kind.name)]
+        });
+        let kinds = kinds
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .map(|it| format!("--api-versions={it}"));
+        Ok(kinds
+            .chain([format!("--kube-version={}", version["gitVersion"].text())])
+            .map(OsString::from)
+            .collect())
+    }
+
+    /// Those that an upgrade keeps.
+    async fn deployed_values(&self, context: &Context) -> String {
+        let revisions = self.revisions(context).await.unwrap_or_default();
+        let labels = revisions.iter().map(|secret| &secret["metadata"]["labels"]);
+        let deployed = labels
+            .filter(|it| it["status"] == "deployed")
+            .filter_map(|it| it["version"].text().parse::<u32>().ok());
+        let revision = format!("--revision={}", deployed.max().unwrap_or(0));
+        let program =
+            Program::new(["helm", "get", "values", "--output=json", &revision, "--", &self.release]);
+        self.attempt(context, program).await.ok().flatten().unwrap_or_default()
+    }
+
+    /// What a command that changes nothing has printed, unless it has failed.
+    async fn attempt(&self, context: &Context, program: Program) -> Result<Option<String>> {
+        let mut helm = self.start(context, program).await?;
+        helm.unreported();
+        let output = helm.output(context).await?;
+        Ok((output.exit_code() == 0).then(|| output.stdout().to_owned()))
+    }
+}
+
+/// Whether a template at that path has one of the words. What is no text, such as an archive or a URL, may.
+fn may_mention(path: &Path, words: &[&str]) -> bool {
+    let Ok(entries) = path.read_dir() else {
+        return std::fs::read_to_string(path)
+            .map_or(true, |text| words.iter().any(|word| text.contains(word)));
+    };
+    let is_chart = path.join("Chart.yaml").exists();
+    let is_rendered = |entry: &DirEntry| {
+        !is_chart || ["templates", "charts", "values.yaml"].iter().any(|it| entry.file_name() == *it)
+    };
+    entries.flatten().filter(is_rendered).any(|entry| may_mention(&entry.path(), words))
+}

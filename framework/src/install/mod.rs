@@ -1,0 +1,4 @@
+//! What is put into a cluster for all tests, and stays.
+
+mod images;
+pub(crate) mod manifests;

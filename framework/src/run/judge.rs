@@ -1,0 +1,126 @@
+//! The state of one run in one namespace, and what several of its steps do with that.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::collector::{Collector, Stop};
+use super::findings::Finding;
+use super::goals::Goals;
+use super::input::Input;
+use super::options::Options;
+use super::value_files::ValueFile;
+use crate::kinds::RunsPods;
+use crate::manifest::Document;
+use crate::waiting::Subject;
+use crate::{Applied, Manifest, Operator, Release, ServiceHandle, TestNamespace, kinds};
+
+pub(super) type Workload = Arc<Subject>;
+
+pub(super) const AFTER_FAILURE: &str = "an earlier step has failed";
+
+pub(super) struct Judge<'a> {
+    pub namespace: &'a TestNamespace,
+    pub options: &'a Options,
+    pub input: &'a Input,
+    pub values: Option<&'a ValueFile>,
+    pub collector: &'a Arc<Collector>,
+    pub goals: Arc<Goals<Workload>>,
+
+    /// The plain objects, and those of each release.
+    pub applied: Vec<Applied>,
+    pub releases: Vec<Release>,
+    /// The rendered hooks that exist, by label.
+    pub hooks: BTreeMap<String, Applied>,
+    pub operator: Option<Operator>,
+    /// Known once everything is applied.
+    pub services: Vec<ServiceHandle>,
+    /// The start of the run, or the end of its upgrade, which may well disturb a workload for a while.
+    pub steady_since: Instant,
+    pub has_triggered: bool,
+    /// The labels of the objects that run pods, and whose turn has not come.
+    pub waiting: Vec<String>,
+    /// These become findings at the end, since an expectation may yet judge one.
+    pub not_judged: Vec<Finding>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(
+        namespace: &'a TestNamespace,
+        options: &'a Options,
+        input: &'a Input,
+        values: Option<&'a ValueFile>,
+        collector: &'a Arc<Collector>,
+    ) -> Self {
+        let runs_pods = |document: &&Document| kinds::runs_pods(&document.kind()) != RunsPods::No;
+        Self {
+            namespace,
+            options,
+            input,
+            values,
+            collector,
+            goals: Arc::new(Goals::new(collector)),
+            applied: Vec::new(),
+            releases: Vec::new(),
+            hooks: BTreeMap::new(),
+            operator: None,
+            services: Vec::new(),
+            steady_since: Instant::now(),
+            has_triggered: false,
+            waiting: input.objects.all().filter(runs_pods).map(Document::label).collect(),
+            not_judged: input.not_judged.clone(),
+        }
+    }
+
+    pub async fn apply(&self, documents: &[Document]) -> Result<Applied, Stop> {
+        self.collector.require("apply", self.namespace.apply(Manifest::of_documents(documents))).await
+    }
+
+    /// It borrows nothing that changes, so other work can go on beside it.
+    pub fn await_goals(&self, workloads: Vec<Workload>) -> impl Future<Output = Result<(), Stop>> + use<'a> {
+        let (goals, collector) = (self.goals.clone(), self.collector);
+        let wait = self.namespace.wait(async move |_, terms| Ok(goals.await_all(&terms, &workloads).await));
+        async move { collector.require("run", wait).await? }
+    }
+
+    /// Runs the CronJobs among these objects if that was asked for. Names whatever else may run pods and has no goal.
+    pub async fn trigger_cronjobs(&mut self, applied: &[Applied]) -> Result<(), Stop> {
+        let mut jobs = Vec::new();
+        for applied in applied {
+            let mut has_cronjobs = false;
+            for object in &applied.subjects {
+                match kinds::runs_pods(&object.kind) {
+                    RunsPods::OnSchedule if self.options.triggers_cronjobs => has_cronjobs = true,
+                    RunsPods::OnSchedule => self.skip(&object.label(), "--trigger-cronjobs runs it once"),
+                    RunsPods::Perhaps => {
+                        self.skip(
+                            &object.label(),
+                            "its kind has no goal that kindtest knows, and no --expect has matched it",
+                        );
+                    }
+                    RunsPods::TowardsGoal | RunsPods::No => {}
+                }
+            }
+            if has_cronjobs {
+                self.has_triggered = true;
+                jobs.extend(self.collector.require("apply", applied.trigger_cronjobs()).await?.subjects);
+            }
+        }
+        self.await_goals(jobs).await
+    }
+
+    /// Their turn has come, so they get a finding from their own step.
+    pub fn take_up<'d>(&mut self, documents: impl IntoIterator<Item = &'d Document>) {
+        let labels: HashSet<_> = documents.into_iter().map(Document::label).collect();
+        self.waiting.retain(|label| !labels.contains(label));
+    }
+
+    pub fn skip(&mut self, subject: &str, why: &str) {
+        self.not_judged.push(Finding::not_judged(subject, why));
+    }
+
+    pub fn warn(&self, subject: &str, warning: &str) {
+        self.collector.add(Finding::warning(subject, warning));
+    }
+}

@@ -1,0 +1,85 @@
+//! Puts plain objects into the order in which `helm install` and `helm test` would run them, in case `helm template` has
+//! printed them.
+
+use super::findings::Finding;
+use crate::helm::Hook;
+use crate::isolation::DEFINITION;
+use crate::manifest::Document;
+
+const EVENTS: [&str; 3] = ["pre-install", "post-install", "test"];
+
+/// Hooks run one at a time, and the objects of `main` together.
+#[derive(Default)]
+pub(super) struct Objects {
+    pub pre_install: Vec<Document>,
+    pub main: Vec<Document>,
+    pub post_install: Vec<Document>,
+    pub tests: Vec<Document>,
+}
+
+impl Objects {
+    pub fn of(documents: &[Document]) -> Self {
+        let [mut pre_install, post_install, tests] = EVENTS.map(|event| Hook::due(documents, event));
+        let mut main: Vec<_> =
+            documents.iter().filter(|document| Hook::of_document(document).is_none()).cloned().collect();
+        if !pre_install.is_empty() {
+            // Helm installs a chart's definitions before any hook.
+            let is_definition =
+                |document: &mut Document| matches!(&*document.kind().name, DEFINITION | "Namespace");
+            pre_install.splice(..0, main.extract_if(.., is_definition));
+        }
+        Self { pre_install, main, post_install, tests }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Document> {
+        [&self.pre_install, &self.main, &self.post_install, &self.tests].into_iter().flatten()
+    }
+}
+
+/// A finding for each hook that neither an install nor a test runs, nor any of the other events.
+pub(super) fn idle_hooks(documents: &[Document], other_events: &[&str]) -> Vec<Finding> {
+    let finding = |document: &Document| {
+        let hook = Hook::of_document(document)?;
+        let is_idle = !EVENTS.iter().chain(other_events).any(|event| hook.runs_on(event));
+        is_idle.then(|| {
+            Finding::not_judged(&document.label(), &format!("it is a hook for {}", hook.events().join(", ")))
+        })
+    };
+    documents.iter().filter_map(finding).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Manifest;
+    use crate::timeline::Object;
+
+    #[test]
+    fn hooks_run_by_event_weight_and_name() {
+        let object = |(kind, name, events, weight): (&str, &str, Option<&str>, Option<&str>)| {
+            let annotations = [("helm.sh/hook", events), ("helm.sh/hook-weight", weight)];
+            let annotations: std::collections::BTreeMap<_, _> =
+                annotations.into_iter().filter(|(_, value)| value.is_some()).collect();
+            let version = if kind == "Job" { "batch/v1" } else { "v1" };
+            json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "annotations": annotations}})
+        };
+        let objects = [
+            ("Job", "test", Some("Test-Success"), None),
+            ("Job", "ten", Some("pre-install"), Some("10")),
+            ("Job", "both", Some("post-install, pre-install"), Some("2")),
+            ("Secret", "its-secret", Some("pre-install"), Some("2")),
+            ("Job", "negative", Some("pre-upgrade,pre-install"), Some("-1")),
+            ("Job", "drain", Some("pre-delete"), None),
+            ("Job", "main", None, None),
+        ];
+        let documents =
+            objects.map(object).into_iter().fold(Manifest::default(), Manifest::and).documents().unwrap();
+        let objects = Objects::of(&documents);
+        let names: Vec<_> = objects.all().map(|document| document.body.name()).collect();
+        assert_eq!(names, ["negative", "both", "its-secret", "ten", "main", "both", "test"]);
+        let idle: Vec<_> = idle_hooks(&documents, &[]).iter().map(Finding::to_string).collect();
+        assert_eq!(idle, ["job drain is not judged: it is a hook for pre-delete"]);
+    }
+}

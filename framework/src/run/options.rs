@@ -1,0 +1,91 @@
+//! What a run has been asked to do. Each field is explained at the method of [`Run`](crate::Run) that sets it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::collector::Listener;
+use super::crash_test::CrashTest;
+use crate::base::text;
+use crate::manifest::Elsewhere;
+use crate::wait::Limits;
+use crate::{Manifest, NamespaceBuilder, Wait, When};
+
+#[derive(Clone, Default)]
+#[allow(clippy::struct_excessive_bools, reason = "they are flags")]
+pub(super) struct Options {
+    pub paths: Vec<PathBuf>,
+    pub is_recursive: bool,
+    pub variables: Vec<(String, String)>,
+    pub elsewhere: Option<Elsewhere>,
+    pub expected: Vec<PathBuf>,
+    pub installs: Vec<PathBuf>,
+    pub images: Vec<String>,
+
+    pub set: Vec<String>,
+    pub values: Vec<PathBuf>,
+    pub each_values: Vec<PathBuf>,
+    pub upgrade_from: Option<Earlier>,
+    pub no_wait: bool,
+
+    pub operator: Option<String>,
+    pub instead_of: Option<String>,
+    pub quiet_time: Option<Duration>,
+    pub crash_test: Option<CrashTest>,
+
+    pub namespace: NamespaceBuilder,
+    pub simulates: bool,
+    pub no_assume: bool,
+    pub limits: Limits,
+    pub hold: Option<Duration>,
+    pub triggers_cronjobs: bool,
+    pub report_dir: Option<PathBuf>,
+    pub listener: Option<Listener>,
+}
+
+/// Where the chart's earlier version is.
+#[derive(Clone)]
+pub(super) enum Earlier {
+    Chart(PathBuf),
+    Revision(String),
+}
+
+impl Options {
+    /// That of the first input.
+    pub fn title(&self) -> String {
+        let stem = self.paths.first().and_then(|path| path.file_stem()).filter(|stem| *stem != "-");
+        stem.map_or("stdin".into(), |stem| text::line(&stem.to_string_lossy()))
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.simulates || self.namespace.is_simulated()
+    }
+
+    /// The namespace of each of its runs.
+    pub fn namespace(&self) -> NamespaceBuilder {
+        let mut builder = self.namespace.clone().for_run(self.limits).name(&self.title());
+        if self.is_simulated() {
+            builder = if builder.is_simulated() { builder } else { builder.simulated() };
+            builder = builder.play_other_namespaces().set_webhooks_aside();
+        }
+        if let Some(folder) = &self.report_dir {
+            builder = builder.report(When::Always).report_dir(folder);
+        }
+        if self.no_assume { builder } else { builder.assume_created() }
+    }
+
+    /// For a call that comes before there is a namespace.
+    pub fn limited<T: Send + 'static>(&self, wait: Wait<T>) -> Wait<T> {
+        self.limits.timeout.into_iter().fold(wait, Wait::within)
+    }
+
+    /// With the variables, and the choice about other namespaces.
+    pub fn prepared(&self, manifest: Manifest) -> Manifest {
+        let manifest =
+            self.variables.iter().fold(manifest, |manifest, (name, value)| manifest.var(name, value));
+        match self.elsewhere {
+            Some(Elsewhere::Override) => manifest.override_namespace(),
+            Some(Elsewhere::Allow) => manifest.allow_other_namespaces(),
+            Some(Elsewhere::Refuse) | None => manifest,
+        }
+    }
+}

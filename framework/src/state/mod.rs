@@ -1,0 +1,9 @@
+//! One test's state, and the scope through which its managers reach that.
+
+mod scope;
+mod tasks;
+mod test_state;
+
+pub(crate) use scope::{Scope, check_labels};
+pub use tasks::Task;
+pub(crate) use test_state::{Created, TestState, TestTerms};

@@ -1,0 +1,62 @@
+//! Readies a simulated test for the objects of a manifest.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::outside;
+use crate::api::{Api, Collection};
+use crate::base::names::{OWNER, REAL};
+use crate::state::Scope;
+use crate::timeline::{Kind, Object};
+use crate::{Result, kinds, simulation};
+
+/// Call it before the turns for those objects are taken.
+pub(crate) async fn prepare_simulation(scope: &Scope, api: &Api, bodies: &[&Value]) -> Result {
+    let simulation = scope.test.as_ref().and_then(|test| test.simulation.as_ref());
+    let session = scope.session.as_ref().filter(|session| session.adaptation.get().is_some());
+    let Some((simulation, session)) = simulation.zip(session) else { return Ok(()) };
+    let (adaptation, namespaces) = (&simulation.adaptation, Collection::of("Namespace", ""));
+    let workloads = bodies
+        .iter()
+        .filter(|it| adaptation.choices.plays_other_namespaces && kinds::is_workload(&Kind::of(it)));
+    let others: BTreeSet<_> =
+        workloads.map(|it| it.namespace()).filter(|it| !adaptation.is_played(it)).collect();
+    for name in others {
+        match api.get(&namespaces, name).await? {
+            // Another namespace of a test has pods of its own sort.
+            Some(namespace) if namespace["metadata"]["labels"][OWNER].is_string() => continue,
+            Some(_) => {
+                Box::pin(outside::patch(
+                    session,
+                    api,
+                    &namespaces,
+                    name,
+                    "",
+                    &simulation::without_node_selector(),
+                ))
+                .await?;
+                await_no_selector(api, name).await?;
+            }
+            // The manifest makes it, or else its workloads are refused.
+            None => {}
+        }
+        simulation.play_in(&api.context, name).await?;
+    }
+    simulation.note(bodies);
+    Ok(())
+}
+
+/// The API server's admission reads namespaces from a cache.
+async fn await_no_selector(api: &Api, namespace: &str) -> Result {
+    let pod = json!({"metadata": {"generateName": "canary-"}, "spec": {"containers": [{"name": "none", "image": "none"}]}});
+    let call = Collection::of("Pod", namespace).dry_run(&pod);
+    let check = async || {
+        let admitted = api.json::<Value>(&call).await.unwrap_or_default();
+        Ok(admitted["spec"]["nodeSelector"][REAL.0].is_null().then_some(()))
+    };
+    api.context
+        .poll(&format!("namespace {namespace} to take played pods"), Duration::from_millis(5), check)
+        .await
+}
