@@ -23,7 +23,9 @@ pub async fn run(mut flags: arguments::Run) -> Result<u8> {
     let listener = screen.clone();
     let run = described(&flags).on_progress(move |title, progress| listener.show(title, progress));
     let findings = report_dir.into_iter().fold(run, Run::report_dir).findings().await;
-    findings.iter().for_each(|findings| screen.summarize(findings));
+    if let Ok(findings) = &findings {
+        screen.summarize(findings);
+    }
     screen.finish();
     let findings = findings?;
 
@@ -43,8 +45,8 @@ fn described(flags: &arguments::Run) -> Run {
     }
     let mut run = Run::new(&flags.files).namespace(namespace);
 
-    let switches: [(bool, fn(Run) -> Run); 7] = [
-        (flags.recursive, Run::recursive),
+    let switches = [
+        (flags.recursive, Run::recursive as fn(Run) -> Run),
         (flags.override_namespace, Run::override_namespace),
         (flags.allow_other_namespaces, Run::allow_other_namespaces),
         (flags.trigger_cronjobs, Run::trigger_cronjobs),

@@ -81,4 +81,9 @@ async fn one_round_finds_a_second_child(#[case] flags: &[&str], #[case] code: i3
     let output = exits(code, command.arg(folder.path()).args(flags)).await;
     assert_eq!(output.contains("create configmaps: 2, and 1 in the clean round"), code == 1, "{output}");
     assert_eq!(folder.path().join("rounds/crash-create-configmaps-1/index.html").exists(), code == 1);
+    let page = std::fs::read_to_string(folder.path().join("index.html")).unwrap();
+    assert_says(&page, &[[r#""outcome":"passed""#, r#""outcome":"failed""#][usize::from(code == 1)]]);
+
+    exits(2, kindtest(&["run", "absent.yaml", "--report-dir"]).arg(folder.path())).await;
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }

@@ -21,7 +21,7 @@ pub(crate) enum Removal {
     Orphan,
     /// For pods. One second, since with none the object goes while its containers run on.
     Quick,
-    /// For a pod whose containers are known to be dead, or that is played.
+    /// For a pod whose containers are known to be dead, or that is simulated.
     Immediate,
 }
 

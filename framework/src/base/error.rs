@@ -451,7 +451,7 @@ impl fmt::Display for Error {
         self.0.details.iter().try_for_each(|line| write!(out, "\n  {line}"))?;
         match &self.0.advice {
             Some(Advice::Remedy(remedy)) if out.alternate() => {
-                write!(out, "\n  next: {}", remedy.with_flags())?
+                write!(out, "\n  next: {}", remedy.with_flags())?;
             }
             Some(Advice::Remedy(remedy)) => write!(out, "\n  next: {remedy}")?,
             Some(Advice::Text(text)) => write!(out, "\n  next: {text}")?,

@@ -77,11 +77,11 @@ impl ExternalObjects {
 
     /// Whether the object is the test's to remove.
     fn has_made(&self, object: &Located) -> bool {
-        let in_own_namespace = object.namespace() == self.namespace;
+        let lies_inside = object.namespace() == self.namespace;
         let is_own_namespace = object.is_a("Namespace") && object.name() == self.namespace;
         let was_there_before = self.journal.has_overwritten(&object.key());
         let is_installed_now = object.annotation(INSTALLED).is_some();
-        if in_own_namespace || is_own_namespace || was_there_before || is_installed_now {
+        if lies_inside || is_own_namespace || was_there_before || is_installed_now {
             return false;
         }
         self.has_written(object) || self.has_installed_with_helm(object)

@@ -40,13 +40,13 @@ pub(crate) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
         delete_pods(api, recorder).await?;
         recorder.catch_up(context, &pods).await?;
         let mut longest_grace = Duration::ZERO;
-        if !recorder.is_played() {
+        if !recorder.is_simulated() {
             longest_grace = kill_stragglers(cluster, context, recorder, &mut killed).await;
             end_pre_stop_hooks(cluster, api, recorder).await?;
             remove_nodeless(api, recorder).await?;
         }
-        // A played pod that comes late starts no container, and goes with the namespace.
-        if std::mem::take(&mut may_grow) && !recorder.is_played() {
+        // A simulated pod that comes late starts no container, and goes with the namespace.
+        if std::mem::take(&mut may_grow) && !recorder.is_simulated() {
             // A pod that was admitted just before the namespace's deletion can be stored after it.
             recorder.flush(context, &[&POD]).await?;
         }
@@ -56,9 +56,9 @@ pub(crate) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
             if alive.peek().is_none() {
                 Some(Pods::Gone)
             } else {
-                // Nobody ends the grace period of a played pod that its controller has deleted meanwhile.
+                // Nobody ends the grace period of a simulated pod that its controller has deleted meanwhile.
                 alive
-                    .any(|pod| pod.terminating.is_none() || (recorder.is_played() && is_in_grace(pod)))
+                    .any(|pod| pod.terminating.is_none() || (recorder.is_simulated() && is_in_grace(pod)))
                     .then_some(Pods::NeedAnotherDelete)
             }
         };
@@ -76,14 +76,14 @@ pub(crate) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, cre
 /// Deletes a few recorded pods by name. Deleting the collection begins with a list, for which the API
 /// server's cache can take 0.1 s to catch up; after a pod's own deletion it is up to date.
 ///
-/// Played pods go by name however many they are. The server deletes a collection one by one, and a Job's controller
+/// Simulated pods go by name however many they are. The server deletes a collection one by one, and a Job's controller
 /// meanwhile gives the rest a grace period.
 async fn delete_pods(api: &Api, recorder: &Recorder) -> Result {
     let pods: Vec<_> = recorder.timeline().of_kind(&POD).filter_map(Record::identity).collect();
-    let how = if recorder.is_played() { Removal::Immediate } else { Removal::Quick };
+    let how = if recorder.is_simulated() { Removal::Immediate } else { Removal::Quick };
     let count = pods.len();
     if count > 0
-        && (count <= FEW_PODS || recorder.is_played())
+        && (count <= FEW_PODS || recorder.is_simulated())
         && api.delete_pods(&recorder.namespace, pods, how).await.is_ok()
     {
         return Ok(());
@@ -151,9 +151,9 @@ async fn remove_nodeless(api: &Api, recorder: &Recorder) -> Result {
     Ok(())
 }
 
-/// For as long as it is polled, removes the played pods in those namespaces that are being deleted, and whose test is
+/// For as long as it is polled, removes the simulated pods in those namespaces that are being deleted, and whose test is
 /// over or is the one that leaves. They have no container, and may have no player any more.
-pub(crate) async fn end_played(
+pub(crate) async fn end_simulated(
     cluster: &Cluster,
     api: &Api,
     namespaces: &HashSet<String>,

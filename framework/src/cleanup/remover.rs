@@ -197,7 +197,7 @@ impl Remover {
         let leaver = self.leaver.as_ref().map(|(namespace, _)| namespace.as_str());
         tokio::select! {
             () = removals => {}
-            never = Box::pin(pods::end_played(&self.cluster, &self.api, &homes, leaver)) => match never {},
+            never = Box::pin(pods::end_simulated(&self.cluster, &self.api, &homes, leaver)) => match never {},
         }
     }
 

@@ -42,7 +42,7 @@ impl Needs {
         let (has_tasks, has_run_programs) =
             (test.tasks.any_spawned(), test.openings.gave_kubeconfig.is_raised());
         let pods_may_write = has_run_programs || test.openings.gave_rights.is_raised();
-        let runs_pods = !test.recorder.is_played()
+        let runs_pods = !test.recorder.is_simulated()
             && test.recorder.timeline().of_kind(&POD).any(crate::timeline::Record::is_active);
         let included = locked(&test.included_logs).clone();
         let has_operator_elsewhere =

@@ -99,7 +99,7 @@ async fn running(
     terms: &Terms,
     container: Option<&str>,
 ) -> Result<(kube::Api<Pod>, String)> {
-    subject.scope.refuse_if_simulated("run a command or forward a port", "a played pod has no process")?;
+    subject.scope.refuse_if_simulated("run a command or forward a port", "a simulated pod has no process")?;
     let waiter = Waiter::new(subject, terms, Goal::present("to be running").needing(Needs::Readiness));
     let container = waiter.on_object(|_, record, _| pod::container_runs(record, container)).await?;
     Ok((kube::Api::namespaced(subject.scope.api.client.clone(), &subject.scope.namespace), container))

@@ -107,14 +107,14 @@ impl Helm {
         let is_helm_3 = !to_adapt.is_empty() && self.is_helm_3(&terms.context).await?;
         // Helm 3 does not show its hooks to a post-renderer.
         let reaches_renderer = |it: &Document| can_adapt && !(is_helm_3 && Hook::of_document(it).is_some());
-        let is_played = |it: &Document| {
+        let is_simulated = |it: &Document| {
             kinds::is_workload(&it.kind())
-                && self.session.adaptation.get().is_some_and(|all| all.is_played(it.body.namespace()))
+                && self.session.adaptation.get().is_some_and(|all| all.is_simulated(it.body.namespace()))
         };
-        if let Some(real) = to_adapt.iter().find(|it| is_played(it) && !reaches_renderer(it)) {
+        if let Some(real) = to_adapt.iter().find(|it| is_simulated(it) && !reaches_renderer(it)) {
             let error = Error::new(
                 ErrorKind::Usage,
-                format!("cannot play {}: Helm does not let kindtest change it", real.label()),
+                format!("cannot simulate {}: Helm does not let kindtest change it", real.label()),
             );
             return Err(error.advise("use Helm 4 and no --post-renderer, or test this with real pods"));
         }

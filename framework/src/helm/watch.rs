@@ -87,7 +87,7 @@ impl<'a> Watch<'a> {
                 test.recorder.clone()
             } else {
                 let own = || Recorder::new(&scope.api, namespace, false, scope.logs);
-                let recorder = there.played().map_or_else(own, |it| it.recorder.clone());
+                let recorder = there.simulated().map_or_else(own, |it| it.recorder.clone());
                 locked(&test.other_recorders).push(recorder.clone());
                 recorder
             };

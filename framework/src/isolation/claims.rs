@@ -207,7 +207,7 @@ impl<'a> Locks<'a> {
         self.neighbours(own).filter_map(in_the_way).collect()
     }
 
-    /// The object because of which that record's test waits for `party`, directly or through others.
+    /// The object because of which that record's test waits for `test_id`, directly or through others.
     fn waits_for(
         &self,
         record: &'a LockRecord,

@@ -33,7 +33,7 @@ impl Dependencies {
         self.service_addresses.extend(references::service_addresses(collection, body));
         // Simulated pods have nodes of their own.
         let namespace = collection.namespace.as_deref().unwrap_or_default();
-        if !session.adaptation.get().is_some_and(|adaptation| adaptation.is_played(namespace)) {
+        if !session.adaptation.get().is_some_and(|adaptation| adaptation.is_simulated(namespace)) {
             self.host_ports.extend(references::host_ports(body));
         }
     }

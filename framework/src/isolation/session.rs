@@ -134,7 +134,7 @@ impl TestSession {
             || self.adaptation.get().is_some_and(|it| it.leaves_out(body))
     }
 
-    /// Makes the changes that keep an object from other tests, and those that played pods call for. Returns whether there
+    /// Makes the changes that keep an object from other tests, and those that simulated pods call for. Returns whether there
     /// were any.
     pub fn adapt(&self, body: &mut Value) -> bool {
         let is_adapted = self.adaptation.get().is_some_and(|it| it.adapt(body));

@@ -78,9 +78,9 @@ impl Rules for DaemonSet {
                 advice,
             ));
         }
-        let is_played = |spec: &Value| spec["nodeSelector"][SIMULATED].is_string();
-        if !is_played(&set.latest["spec"]["template"]["spec"])
-            && Pods::Direct.active(timeline, set).iter().any(|pod| is_played(&pod.latest["spec"]))
+        let is_simulated = |spec: &Value| spec["nodeSelector"][SIMULATED].is_string();
+        if !is_simulated(&set.latest["spec"]["template"]["spec"])
+            && Pods::Direct.active(timeline, set).iter().any(|pod| is_simulated(&pod.latest["spec"]))
         {
             let why = "its controller does not know the test's simulated nodes";
             let advice = "apply it through kindtest or its Helm, or test it with real pods";

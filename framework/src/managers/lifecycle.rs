@@ -82,7 +82,7 @@ impl Lifecycle {
             let gap = timeline.gap_since(&EVENT, record.first_seen()).map(|gap| gap.cause);
             let events_unknown = events_refused.as_deref().or(gap).or(unwatched);
             let mut history = lifecycle::history(timeline, record, &family, &pods);
-            history.event_reasons.extend(recorder.played_events(&family.iter().map(|it| it.id).collect()));
+            history.event_reasons.extend(recorder.simulated_events(&family.iter().map(|it| it.id).collect()));
             Verdict::Met(Self {
                 label: record.label(),
                 uid: record.uid.clone(),

@@ -15,7 +15,7 @@ use crate::wait::{Defaults, Limit, Limits};
 use crate::{ClusterBuilder, Context, Error, ErrorKind, Result, Wait, When, report};
 
 /// Stands under each error of a simulated namespace.
-const SIMULATED: &str = "simulated: the pods were played, and no container ran";
+const SIMULATED: &str = "simulated: no container ran";
 
 /// Describes a [`TestNamespace`].
 ///
@@ -29,7 +29,6 @@ const SIMULATED: &str = "simulated: the pods were played, and no container ran";
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-
 pub struct NamespaceBuilder {
     name: Option<String>,
     cluster: ClusterBuilder,
@@ -117,22 +116,22 @@ impl NamespaceBuilder {
     /// Gives it simulated nodes, on which the test plays the pods: see [`TestNamespace::script`]. The
     /// scheduler and the controllers are real, in a cluster that is kept for such namespaces.
     pub fn simulated(self) -> Self {
-        Self { pods: Pods::Played, ..self }
+        Self { pods: Pods::Simulated, ..self }
     }
 
     /// As [`simulated`](Self::simulated), but retries and evictions wait as long as they really do.
     pub fn simulated_in_real_time(self) -> Self {
-        Self { pods: Pods::PlayedInRealTime, ..self }
+        Self { pods: Pods::SimulatedInRealTime, ..self }
     }
 
-    /// In a simulated namespace: also plays the workloads that the test writes to other namespaces. What is installed stays
+    /// In a simulated namespace: also simulates the workloads that the test writes to other namespaces. What is installed stays
     /// real. If such a namespace exists already, the test has the cluster to itself from then on.
     pub fn play_other_namespaces(mut self) -> Self {
-        self.choices.plays_other_namespaces = true;
+        self.choices.simulates_other_namespaces = true;
         self
     }
 
-    /// In a simulated namespace: lets a pod start without a Secret or a ConfigMap, if a played pod of another workload had the
+    /// In a simulated namespace: lets a pod start without a Secret or a ConfigMap, if a simulated pod of another workload had the
     /// right to create it. That can hide a misspelled name, so look at [`TestNamespace::assumed`].
     pub fn assume_created(mut self) -> Self {
         self.choices.assumes_created = true;
@@ -140,7 +139,7 @@ impl NamespaceBuilder {
     }
 
     /// In a simulated namespace: switches off the webhooks, conversions and `APIService`s whose Service is the test's own,
-    /// since a played pod answers nothing. [`TestNamespace::set_aside`] names them.
+    /// since a simulated pod answers nothing. [`TestNamespace::set_aside`] names them.
     pub fn set_webhooks_aside(mut self) -> Self {
         self.choices.sets_webhooks_aside = true;
         self

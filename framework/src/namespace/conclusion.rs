@@ -16,6 +16,7 @@ use crate::cluster::{Admission, NamespaceLock};
 use crate::host::announce;
 use crate::operator::Operators;
 use crate::report::{FailureEntry, Report, github};
+use crate::simulation::Simulation;
 use crate::state::TestState;
 use crate::timeline::Object;
 use crate::waiting::GATHERING;
@@ -85,12 +86,12 @@ pub(super) async fn conclude(
 fn end_body(test: &TestState, operators: &Operators, ending: &Ending) {
     test.is_ending.raise();
     let unfired = operators.traffic.injections.withdraw(test);
-    let unused_scripts = || test.simulation.iter().flat_map(|simulation| simulation.doubts());
+    let unused_scripts = || test.simulation.as_ref().map(Simulation::doubts).unwrap_or_default();
     match ending {
         // Otherwise the context stays open through teardown, for the controllers that run under it.
         Ending::Signal => test.terms.context.cancel(),
         Ending::Passed | Ending::Undecided(_) => {
-            locked(&test.crashes).extend(unused_scripts().chain(unfired))
+            locked(&test.crashes).extend(unused_scripts().into_iter().chain(unfired));
         }
         // An error names the unused scripts by itself.
         Ending::Failed { errors, .. } if errors.is_empty() => locked(&test.crashes).extend(unused_scripts()),

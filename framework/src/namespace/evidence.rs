@@ -37,7 +37,7 @@ pub(super) fn report_so_far(test: &TestState, title: &str) -> Report {
     let recorder = &test.recorder;
     let mut report =
         Report::new(title, &recorder.namespace, recorder.started, recorder.now(), &recorder.timeline());
-    report.simulated = recorder.is_played();
+    report.simulated = recorder.is_simulated();
     if let Some(simulation) = test.simulation.as_ref() {
         (report.assumed, report.set_aside) = (simulation.assumed(), simulation.adaptation.all_set_aside());
     }

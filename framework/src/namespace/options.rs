@@ -17,8 +17,8 @@ use crate::{ClusterBuilder, When};
 pub(super) enum Pods {
     #[default]
     Real,
-    Played,
-    PlayedInRealTime,
+    Simulated,
+    SimulatedInRealTime,
 }
 
 /// Who says whether the test has passed.

@@ -107,7 +107,7 @@ async fn create(
                     api,
                     recorder,
                     created.uid(),
-                    pods == Pods::PlayedInRealTime,
+                    pods == Pods::SimulatedInRealTime,
                     adaptation,
                 )
                 .await?;

@@ -25,7 +25,7 @@ impl TestNamespace {
     /// Has the containers that start from now on follow a script, in the pods with all of these labels.
     /// Where several apply, the one with the most `for_` conditions wins, and then the newest.
     ///
-    /// If pods are played and the script fits none of them, the test fails.
+    /// If pods are simulated and the script fits none of them, the test fails.
     ///
     /// # Panics
     /// If the namespace is not simulated.

@@ -172,7 +172,7 @@ impl Watcher {
             if !self.was_relabelled(&name, &uid).await {
                 recorder.edit(|timeline| {
                     timeline.vanish(id, recorder.now());
-                    recorder.played.get().inspect(|played| played.changed(timeline, id));
+                    recorder.simulated.get().inspect(|simulated| simulated.changed(timeline, id));
                 });
             }
         }

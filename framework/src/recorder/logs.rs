@@ -58,7 +58,7 @@ pub(super) async fn follow(recorder: Arc<Shared>, pod: RecordId, attempt: usize)
 impl Shared {
     /// What a running container has printed so far, which its follower may not have yet.
     pub async fn read_log(self: &Arc<Self>, pod: RecordId, attempt: usize) -> Option<String> {
-        if self.is_played() {
+        if self.is_simulated() {
             return Some(self.timeline().get(pod).attempts[attempt].log.text());
         }
         let mut log = Log::default();

@@ -39,7 +39,7 @@ pub(crate) struct Shared {
     whole: bool,
     follows_owners: AtomicBool,
     logs: Logs,
-    played: OnceLock<simulated::Played>,
+    simulated: OnceLock<simulated::Simulated>,
     log_streams: Semaphore,
     log_reads: Semaphore,
     pub secrets: Arc<Secrets>,
@@ -76,7 +76,7 @@ impl Recorder {
             whole,
             follows_owners: whole.into(),
             logs,
-            played: OnceLock::new(),
+            simulated: OnceLock::new(),
             log_streams: Semaphore::new(logs::MOST_STREAMS),
             log_reads: Semaphore::new(logs::MOST_READS),
             secrets: Secrets::current(),
@@ -120,7 +120,7 @@ impl Shared {
         let (id, new_attempts, dependents) = self.edit(|timeline| {
             let known = timeline.find(kind, object.name(), object.uid()).map(|record| record.attempts.len());
             let id = timeline.record(kind, object, via, self.now());
-            self.played.get().inspect(|played| played.changed(timeline, id));
+            self.simulated.get().inspect(|simulated| simulated.changed(timeline, id));
             let record = timeline.get(id);
             let dependents = if known.is_none() { self.dependents_of(record) } else { Vec::new() };
             (id, known.unwrap_or(0)..record.attempts.len(), dependents)
@@ -129,7 +129,7 @@ impl Shared {
             self.follow(query);
         }
         for attempt in
-            new_attempts.filter(|_| !self.is_played() || !simulated::is_played(self.timeline().get(id)))
+            new_attempts.filter(|_| !self.is_simulated() || !simulated::is_simulated(self.timeline().get(id)))
         {
             self.spawn(logs::follow(self.clone(), id, attempt));
         }

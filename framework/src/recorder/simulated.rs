@@ -9,7 +9,7 @@ use super::Shared;
 use crate::base::sync::locked;
 use crate::timeline::{LogEnd, POD, Record, RecordId, Timeline};
 
-pub(super) struct Played {
+pub(super) struct Simulated {
     changes: mpsc::UnboundedSender<RecordId>,
     /// By runtime id, until that attempt is in the timeline.
     printed: Mutex<HashMap<String, String>>,
@@ -18,14 +18,14 @@ pub(super) struct Played {
 }
 
 /// Beside the test's pods, another namespace may have real ones.
-pub(super) fn is_played(pod: &Record) -> bool {
+pub(super) fn is_simulated(pod: &Record) -> bool {
     pod.latest["spec"]["nodeSelector"][crate::base::names::SIMULATED].is_string()
 }
 
-impl Played {
+impl Simulated {
     /// Call it in the same edit that changes the record, so that no attempt is seen without its log.
     pub fn changed(&self, timeline: &mut Timeline, id: RecordId) {
-        if timeline.get(id).kind == POD && is_played(timeline.get(id)) {
+        if timeline.get(id).kind == POD && is_simulated(timeline.get(id)) {
             self.fill_logs(timeline, id);
             let _ = self.changes.send(id);
         }
@@ -50,33 +50,37 @@ impl Shared {
     /// From now on, no log is asked of a kubelet. Returns the pods that change.
     pub fn play_pods(&self) -> mpsc::UnboundedReceiver<RecordId> {
         let (changes, receiver) = mpsc::unbounded_channel();
-        self.played.get_or_init(|| Played { changes, printed: Mutex::default(), events: Mutex::default() });
+        self.simulated.get_or_init(|| Simulated {
+            changes,
+            printed: Mutex::default(),
+            events: Mutex::default(),
+        });
         receiver
     }
 
-    pub fn is_played(&self) -> bool {
-        self.played.get().is_some()
+    pub fn is_simulated(&self) -> bool {
+        self.simulated.get().is_some()
     }
 
     pub fn note_events(&self, pod: RecordId, reasons: impl Iterator<Item = &'static str>) {
-        if let Some(played) = self.played.get() {
-            locked(&played.events).extend(reasons.map(|reason| (pod, reason)));
+        if let Some(simulated) = self.simulated.get() {
+            locked(&simulated.events).extend(reasons.map(|reason| (pod, reason)));
         }
     }
 
     /// The reasons of the Events that a kubelet would have sent about these pods.
-    pub fn played_events(&self, pods: &BTreeSet<RecordId>) -> Vec<String> {
-        let Some(played) = self.played.get() else { return Vec::new() };
-        let events = locked(&played.events);
+    pub fn simulated_events(&self, pods: &BTreeSet<RecordId>) -> Vec<String> {
+        let Some(simulated) = self.simulated.get() else { return Vec::new() };
+        let events = locked(&simulated.events);
         events.iter().filter(|(pod, _)| pods.contains(pod)).map(|(_, reason)| (*reason).to_owned()).collect()
     }
 
-    /// Adds texts to the logs of a played pod's attempts, each named by its runtime id.
+    /// Adds texts to the logs of a simulated pod's attempts, each named by its runtime id.
     pub fn print(&self, pod: RecordId, texts: Vec<(String, String)>) {
-        let Some(played) = self.played.get().filter(|_| !texts.is_empty()) else { return };
+        let Some(simulated) = self.simulated.get().filter(|_| !texts.is_empty()) else { return };
         for (runtime_id, text) in texts {
-            locked(&played.printed).entry(runtime_id).or_default().push_str(&text);
+            locked(&simulated.printed).entry(runtime_id).or_default().push_str(&text);
         }
-        self.edit(|timeline| played.fill_logs(timeline, pod));
+        self.edit(|timeline| simulated.fill_logs(timeline, pod));
     }
 }

@@ -70,7 +70,9 @@ fn require_work(judge: &Judge<'_>) -> Result {
         denials.extend(record.denials.iter().map(|right| format!("denied: {}", right.escape_debug())));
     }
     if judge.input.expected.is_some() {
-        denials.iter().for_each(|denial| judge.warn(SUBJECT, denial));
+        for denial in &denials {
+            judge.warn(SUBJECT, denial);
+        }
         Ok(())
     } else if !denials.is_empty() {
         let error =

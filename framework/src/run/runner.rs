@@ -117,8 +117,8 @@ async fn crash_test(
         let round = Arc::default();
         steps::take_all(Judge::new(namespace, options, input, None, &round), Purpose::Round).await;
         let errors = round.findings().errors();
-        let text = errors.iter().map(Error::to_string).collect::<Vec<_>>().join("\n");
-        if errors.is_empty() { Ok(()) } else { Err(RoundFailure { text, errors }) }
+        let failures: Vec<_> = errors.iter().map(Error::to_string).collect();
+        if errors.is_empty() { Ok(()) } else { Err(RoundFailure { text: failures.join("\n"), errors }) }
     };
     let began = Instant::now();
     let faults = test.judge(body, collector).await;

@@ -1,4 +1,4 @@
-//! The changes that a simulated test's objects need, because their pods are played.
+//! The changes that a simulated test's objects need, because their pods are simulated.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Mutex;
@@ -17,7 +17,7 @@ const SET_ASIDE: &str = "kindtest-set-aside";
 /// What a simulated test has asked for.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Choices {
-    pub plays_other_namespaces: bool,
+    pub simulates_other_namespaces: bool,
     pub assumes_created: bool,
     pub sets_webhooks_aside: bool,
 }
@@ -26,7 +26,7 @@ pub(crate) struct Adaptation {
     pub choices: Choices,
     /// The test's own.
     namespace: String,
-    /// The others in which its pods are played.
+    /// The others in which its pods are simulated.
     others: Mutex<HashSet<String>>,
     /// The namespace and the name of each Service that the test has written.
     services: Mutex<HashSet<(String, String)>>,
@@ -39,12 +39,12 @@ impl Adaptation {
         Self { choices, namespace: namespace.to_owned(), others, services, set_aside }
     }
 
-    pub(super) fn play_in(&self, namespace: &str) {
+    pub(super) fn simulate_in(&self, namespace: &str) {
         locked(&self.others).insert(namespace.to_owned());
     }
 
     /// An empty name stands for the test's own.
-    pub fn is_played(&self, namespace: &str) -> bool {
+    pub fn is_simulated(&self, namespace: &str) -> bool {
         namespace.is_empty() || namespace == self.namespace || locked(&self.others).contains(namespace)
     }
 
@@ -55,11 +55,12 @@ impl Adaptation {
             if it.namespace().is_empty() { self.namespace.clone() } else { it.namespace().to_owned() }
         };
         locked(&self.services).extend(services.map(|it| (home(it), it.name().to_owned())));
-        for body in bodies.iter().filter(|body| servers(body).any(|it| self.is_served_by_played_pods(it))) {
+        for body in bodies.iter().filter(|body| servers(body).any(|it| self.is_served_by_simulated_pods(it)))
+        {
             let what =
                 if Kind::of(body).name == "CustomResourceDefinition" { "the conversion of " } else { "" };
             let label = Kind::of(body).label(body.name());
-            locked(&self.set_aside).insert(format!("{what}{label} is set aside: its server is played"));
+            locked(&self.set_aside).insert(format!("{what}{label} is set aside: its server is simulated"));
         }
     }
 
@@ -69,16 +70,16 @@ impl Adaptation {
     }
 
     /// One that names a Service which the test does not have is broken, and stays in force.
-    fn is_served_by_played_pods(&self, service: &Value) -> bool {
+    fn is_served_by_simulated_pods(&self, service: &Value) -> bool {
         let (namespace, name) = (service["namespace"].text(), service["name"].text());
         self.choices.sets_webhooks_aside
-            && self.is_played(namespace)
+            && self.is_simulated(namespace)
             && locked(&self.services).contains(&(namespace.to_owned(), name.to_owned()))
     }
 
     /// Whether the object must not be written at all. No namespace finishes deleting while an `APIService` is dead.
     pub fn leaves_out(&self, body: &Value) -> bool {
-        Kind::of(body).name == "APIService" && servers(body).any(|it| self.is_served_by_played_pods(it))
+        Kind::of(body).name == "APIService" && servers(body).any(|it| self.is_served_by_simulated_pods(it))
     }
 
     /// Returns whether that has changed it.
@@ -90,7 +91,8 @@ impl Adaptation {
         }
         // Admission steers the pods of the test's namespace, but a DaemonSet's controller goes by its template.
         let is_own = body.namespace().is_empty() || body.namespace() == self.namespace;
-        if kinds::is_workload(&kind) && self.is_played(body.namespace()) && (!is_own || kind == DAEMONSET) {
+        if kinds::is_workload(&kind) && self.is_simulated(body.namespace()) && (!is_own || kind == DAEMONSET)
+        {
             return self.steer(body);
         }
         self.set_aside(body)
@@ -111,14 +113,15 @@ impl Adaptation {
     }
 
     fn set_aside(&self, body: &mut Value) -> bool {
-        if !servers(body).any(|it| self.is_served_by_played_pods(it)) {
+        if !servers(body).any(|it| self.is_served_by_simulated_pods(it)) {
             return false;
         } else if Kind::of(body).name == "CustomResourceDefinition" {
             body["spec"]["conversion"] = json!({"strategy": "None"});
         }
         // Its rules stay, so that the server still validates them.
         for webhook in body.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
-            if self.is_served_by_played_pods(&webhook["clientConfig"]["service"]) && !is_set_aside(webhook) {
+            if self.is_served_by_simulated_pods(&webhook["clientConfig"]["service"]) && !is_set_aside(webhook)
+            {
                 let never = json!({"name": SET_ASIDE, "expression": "false"});
                 webhook["matchConditions"] = [webhook["matchConditions"].items(), &[never]].concat().into();
             }

@@ -1,4 +1,4 @@
-//! The Secrets and ConfigMaps that a played pod would have created, had it run.
+//! The Secrets and ConfigMaps that a simulated pod would have created, had it run.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, Weak};

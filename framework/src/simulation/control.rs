@@ -41,15 +41,15 @@ impl Simulation {
         Ok(this)
     }
 
-    /// From now on, the workloads that the test writes to that namespace go to its nodes, and are played.
-    pub async fn play_in(&self, context: &Context, namespace: &str) -> Result {
+    /// From now on, the workloads that the test writes to that namespace go to its nodes, and are simulated.
+    pub async fn simulate_in(&self, context: &Context, namespace: &str) -> Result {
         let recorder = Recorder::new(&self.api, namespace, true, Logs::Whole);
         let (other, changes) = (Arc::new(self.moved_to(recorder.clone())), recorder.play_pods());
         for kind in ["Pod", "Job", "Event"] {
             recorder.start_recording(context, Collection::of(kind, namespace).all()).await?;
         }
         let mut elsewhere = locked(&self.elsewhere);
-        if !self.adaptation.is_played(namespace) {
+        if !self.adaptation.is_simulated(namespace) {
             elsewhere.push(other.clone());
             other.spawn(
                 other
@@ -57,12 +57,12 @@ impl Simulation {
                     .dispatch(changes, ADDRESSES_APART * u32::try_from(elsewhere.len()).unwrap_or_default()),
             );
             locked(&self.namespaces).push(namespace.to_owned());
-            self.adaptation.play_in(namespace);
+            self.adaptation.simulate_in(namespace);
         }
         Ok(())
     }
 
-    /// That of the test's own namespace, or of another in which its pods are played.
+    /// That of the test's own namespace, or of another in which its pods are simulated.
     pub fn of_namespace(self: &Arc<Self>, namespace: &str) -> Option<Arc<Self>> {
         self.with_others().into_iter().find(|it| it.recorder.namespace == namespace)
     }
@@ -140,8 +140,8 @@ impl Simulation {
     /// What makes the test's result doubtful: writes that were refused, and scripts that nothing followed.
     pub fn doubts(self: &Arc<Self>) -> Vec<String> {
         let mut doubts = locked(&self.faults).clone();
-        let has_played = self.with_others().iter().any(|it| !locked(&it.players).is_empty());
-        doubts.extend(locked(&self.scripts).unused().into_iter().filter(|_| has_played));
+        let has_simulated = self.with_others().iter().any(|it| !locked(&it.players).is_empty());
+        doubts.extend(locked(&self.scripts).unused().into_iter().filter(|_| has_simulated));
         doubts
     }
 

@@ -1,4 +1,4 @@
-//! A played pod's Events.
+//! A simulated pod's Events.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -244,7 +244,7 @@ impl Player {
     async fn refused(&self, error: &Error) {
         let found = self.simulation.api.get(&self.pods, &self.name).await;
         if found.is_ok_and(|pod| pod.is_some_and(|pod| pod.uid() == self.uid)) {
-            self.simulation.fault(format!("pod {} could not be played: {}", self.name, error.headline()));
+            self.simulation.fault(format!("pod {} could not be simulated: {}", self.name, error.headline()));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What played containers do, and which script a container follows.
+//! What simulated containers do, and which script a container follows.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

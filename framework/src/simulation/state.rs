@@ -25,7 +25,7 @@ pub(crate) struct Simulation {
     pub(super) assumptions: Arc<Assumptions>,
     pub(super) scripts: Arc<Mutex<Scripts>>,
     pub(super) nodes: Arc<Mutex<Nodes>>,
-    /// One for each other namespace in which the test's pods are played. They share all that is in an `Arc` here.
+    /// One for each other namespace in which the test's pods are simulated. They share all that is in an `Arc` here.
     pub(super) elsewhere: Mutex<Vec<Arc<Simulation>>>,
     /// The names of those namespaces, and the test's own.
     pub(super) namespaces: Arc<Mutex<Vec<String>>>,
@@ -33,7 +33,7 @@ pub(crate) struct Simulation {
     /// Each request takes a connection, so only a few are sent at once.
     pub(super) requests: Semaphore,
     pub(super) is_closing: AtomicBool,
-    /// Teardown is deleting every pod with no grace period, so only those that a finalizer holds are still played.
+    /// Teardown is deleting every pod with no grace period, so only those that a finalizer holds are still simulated.
     pub is_emptying: Flag,
     /// What the API server has refused.
     pub(super) faults: Arc<Mutex<Vec<String>>>,

@@ -66,13 +66,13 @@ impl Scope {
         self.test.as_ref().filter(|test| test.recorder.namespace == self.namespace)?.simulation.as_ref()
     }
 
-    /// If the test's pods are played here, be this its own namespace or another.
-    pub fn played(&self) -> Option<Arc<Simulation>> {
+    /// If the test's pods are simulated here, be this its own namespace or another.
+    pub fn simulated(&self) -> Option<Arc<Simulation>> {
         self.test.as_ref()?.simulation.as_ref()?.of_namespace(&self.namespace)
     }
 
     pub fn require_simulation(&self, in_order_to: &str) -> Result<Arc<Simulation>> {
-        self.played().ok_or_else(|| {
+        self.simulated().ok_or_else(|| {
             Error::new(
                 ErrorKind::Usage,
                 format!("cannot {in_order_to}: namespace {} is not simulated", self.namespace),

@@ -310,7 +310,7 @@ impl Test for TestState {
     }
 
     fn deliver(&self, error: Error) -> Error {
-        let doubts = self.simulation.as_ref().map(|simulation| simulation.doubts()).unwrap_or_default();
+        let doubts = self.simulation.as_ref().map(Simulation::doubts).unwrap_or_default();
         let error = self.recorder.secrets.within(|| {
             error.details(locked(&self.crashes).iter().chain(&doubts).flat_map(|text| text.lines()))
         });

@@ -1,5 +1,6 @@
 //! Plain data: the latest state of each object, and what happened to it, in order.
 
+mod attempt;
 mod controller;
 mod event;
 mod fields;
@@ -17,12 +18,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+pub(crate) use attempt::{Attempt, Role, WaitingReason};
 pub(crate) use controller::ControllerRecord;
 pub(crate) use event::Event;
 pub(crate) use fields::{Fields, Object};
 pub(crate) use kind::{EVENT, Kind, POD, SECRET};
 pub(crate) use log::{Answer, Log, LogEnd};
-pub(crate) use pod::{Attempt, Role, WaitingReason};
 pub(crate) use record::{Dropped, Record};
 pub(crate) use request::RequestRecord;
 pub use stage::Stage;

@@ -2,52 +2,8 @@
 
 use serde_json::Value;
 
+use super::attempt::{Attempt, Exit, Role, WaitingReason};
 use super::{Fields, Log, Moment, Object, Record};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    Init,
-    Sidecar,
-    Main,
-}
-
-/// One run of one container.
-pub(crate) struct Attempt {
-    pub container: String,
-    pub role: Role,
-    /// The image that the pod's spec gave the container when this run was first seen.
-    pub image: String,
-    /// The container's restart count during this run.
-    pub number: u64,
-    /// The runtime's name for it, without the `containerd://`.
-    pub runtime_id: String,
-    pub began: Moment,
-    /// By the node's clock, in whole seconds.
-    pub started_at: String,
-    pub exit: Option<Exit>,
-    pub log: Log,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Exit {
-    pub code: i64,
-    pub reason: String,
-    pub message: String,
-    pub seen: Moment,
-    /// By the node's clock, in whole seconds.
-    pub finished_at: String,
-}
-
-/// Why the kubelet cannot start a container.
-pub(crate) struct WaitingReason {
-    pub container: String,
-    pub reason: String,
-    pub message: String,
-    /// The image that the pod's spec gives the container.
-    pub image: String,
-    /// Since when it has waited for any reason, with that image.
-    pub since: Moment,
-}
 
 impl Record {
     pub(super) fn update_pod(&mut self, pod: &Value, moment: Moment) {
@@ -174,20 +130,5 @@ fn role(pod: &Value, container: &str) -> Role {
         Some(init) if init["restartPolicy"] == "Always" => Role::Sidecar,
         Some(_) => Role::Init,
         None => Role::Main,
-    }
-}
-
-impl Attempt {
-    pub fn failed(&self) -> bool {
-        self.exit.as_ref().is_some_and(|exit| exit.code != 0)
-    }
-
-    /// The runtime could not start its command.
-    pub fn never_ran(&self) -> bool {
-        self.exit.as_ref().is_some_and(|exit| exit.reason == "StartError")
-    }
-
-    pub fn ended(&self) -> Option<Moment> {
-        self.exit.as_ref().map(|exit| exit.seen)
     }
 }

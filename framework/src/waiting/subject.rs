@@ -225,10 +225,11 @@ impl Subject {
             }
 
             let collection = scope.api.under(context).locate(kind, &scope.namespace).await?;
-            let played =
-                scope.played().filter(|_| collection.namespace.is_some()).map(|it| it.recorder.clone());
-            let own =
-                || played.unwrap_or_else(|| Recorder::new(&scope.api, &scope.namespace, false, scope.logs));
+            let simulated =
+                scope.simulated().filter(|_| collection.namespace.is_some()).map(|it| it.recorder.clone());
+            let own = || {
+                simulated.unwrap_or_else(|| Recorder::new(&scope.api, &scope.namespace, false, scope.logs))
+            };
             Ok(Source {
                 recorder: scope.shared_recorder(&collection).cloned().unwrap_or_else(own),
                 collection,

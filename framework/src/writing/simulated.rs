@@ -20,9 +20,9 @@ pub(crate) async fn prepare_simulation(scope: &Scope, api: &Api, bodies: &[&Valu
     let (adaptation, namespaces) = (&simulation.adaptation, Collection::of("Namespace", ""));
     let workloads = bodies
         .iter()
-        .filter(|it| adaptation.choices.plays_other_namespaces && kinds::is_workload(&Kind::of(it)));
+        .filter(|it| adaptation.choices.simulates_other_namespaces && kinds::is_workload(&Kind::of(it)));
     let others: BTreeSet<_> =
-        workloads.map(|it| it.namespace()).filter(|it| !adaptation.is_played(it)).collect();
+        workloads.map(|it| it.namespace()).filter(|it| !adaptation.is_simulated(it)).collect();
     for name in others {
         match api.get(&namespaces, name).await? {
             // Another namespace of a test has pods of its own sort.
@@ -42,7 +42,7 @@ pub(crate) async fn prepare_simulation(scope: &Scope, api: &Api, bodies: &[&Valu
             // The manifest makes it, or else its workloads are refused.
             None => {}
         }
-        simulation.play_in(&api.context, name).await?;
+        simulation.simulate_in(&api.context, name).await?;
     }
     simulation.note(bodies);
     Ok(())
@@ -57,6 +57,6 @@ async fn await_no_selector(api: &Api, namespace: &str) -> Result {
         Ok(admitted["spec"]["nodeSelector"][REAL.0].is_null().then_some(()))
     };
     api.context
-        .poll(&format!("namespace {namespace} to take played pods"), Duration::from_millis(5), check)
+        .poll(&format!("namespace {namespace} to take simulated pods"), Duration::from_millis(5), check)
         .await
 }

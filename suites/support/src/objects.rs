@@ -130,14 +130,14 @@ pub async fn register_dead_webhook(ns: &TestNamespace, rule: Value) -> kindtest:
         .await
 }
 
-/// Requires that verdict both on real pods and on played ones.
+/// Requires that verdict both on real pods and on simulated ones.
 pub async fn compare(
     expected: &str,
     seen: impl AsyncFn(&TestNamespace) -> kindtest::Result<Value>,
 ) -> kindtest::Result {
-    let (real, played) =
+    let (real, simulated) =
         (TestNamespace::create().await?, TestNamespace::builder().simulated().create().await?);
-    assert_eq!(tokio::try_join!(seen(&real), seen(&played))?, (expected.into(), expected.into()));
+    assert_eq!(tokio::try_join!(seen(&real), seen(&simulated))?, (expected.into(), expected.into()));
     Ok(())
 }
 

@@ -6,23 +6,15 @@ use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
 
 use super::dial::Target;
-use super::message::{HttpRequest, HttpResponse};
+use super::message::{HttpRequest, HttpResponse, MOST_BYTES, Sent};
 use super::proxy;
 use crate::Result;
 use crate::base::error::causes;
 use crate::connect::forward::{self, Tunnel};
 use crate::state::Scope;
 
-pub(super) const MOST_BYTES: usize = 64 << 20;
 /// The kubelet says why a connection failed only after it has closed it.
 const EXCUSE: Duration = Duration::from_secs(1);
-
-pub(super) enum Sent {
-    Answered(HttpResponse),
-    /// The server has seen nothing of the request.
-    Refused,
-    Broken(String),
-}
 
 pub(super) async fn send(scope: &Scope, target: &Target, request: &HttpRequest) -> Result<Sent> {
     match forwarded(scope, target, request).await? {

@@ -220,6 +220,15 @@ impl fmt::Debug for HttpResponse {
     }
 }
 
+pub(super) const MOST_BYTES: usize = 64 << 20;
+
+pub(super) enum Sent {
+    Answered(HttpResponse),
+    /// The server has seen nothing of the request.
+    Refused,
+    Broken(String),
+}
+
 #[cfg(test)]
 mod tests {
     use rstest::rstest;

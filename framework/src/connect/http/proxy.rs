@@ -5,9 +5,9 @@ use http::header::{AUTHORIZATION, HOST, LOCATION};
 use http_body_util::{BodyExt, Limited};
 use kube::core::Status;
 
-use super::client::{MOST_BYTES, Sent};
 use super::dial::Target;
 use super::message::{HttpRequest, HttpResponse};
+use super::message::{MOST_BYTES, Sent};
 use crate::Result;
 use crate::base::error::causes;
 use crate::state::Scope;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::client::{self, Sent};
+use super::client;
 use super::dial::{self, BETWEEN_TRIES, Target};
+use super::message::Sent;
 use super::message::{HttpRequest, HttpResponse};
 use crate::base::error::Topic;
 use crate::base::text::seconds;
@@ -37,7 +38,9 @@ impl<'a> Route<'a> {
 
     /// Waits for a ready pod.
     pub async fn target(&mut self) -> Result<Target> {
-        self.service.scope.refuse_if_simulated("connect to a Service", "a played pod listens on no port")?;
+        self.service
+            .scope
+            .refuse_if_simulated("connect to a Service", "a simulated pod listens on no port")?;
         let (id, _) = await_service(self.service, self.terms).await?;
         let recorder = &self.service.source(&self.terms.context).await?.recorder;
         let usage = |why: String| Error::new(ErrorKind::Usage, format!("{} {why}", self.service.label()));

@@ -55,7 +55,7 @@ pub(super) async fn register(
     let metadata =
         json!({"name": format!("{namespace}-{number:08}-{token}"), "labels": {WEBHOOKS_OF: namespace}});
     let configuration = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "webhooks": webhooks});
-    writing::send(&Scope::of_test(&test), terms, Manifest::from(configuration).documents()?, &Mode::Apply)
+    writing::send(&Scope::of_test(test), terms, Manifest::from(configuration).documents()?, &Mode::Apply)
         .await?;
 
     let probe = Collection::of("ConfigMap", namespace)

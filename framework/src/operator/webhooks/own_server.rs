@@ -121,7 +121,7 @@ impl WebhookServer {
         let (api, name) = (test.api.under(&terms.context), document.body.name().to_owned());
         let client_config = redirected(&document.body["spec"]["conversion"].take()["webhook"]);
         if api.get(&Collection::of("CustomResourceDefinition", ""), &name).await?.is_none() {
-            writing::send(&Scope::of_test(&test), terms, vec![document], &Mode::Apply).await?;
+            writing::send(&Scope::of_test(test), terms, vec![document], &Mode::Apply).await?;
         }
         conversion::register(test, &api, &name, client_config).await
     }

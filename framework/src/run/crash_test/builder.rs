@@ -116,7 +116,7 @@ impl CrashTest {
         Self { namespace: builder, ..self }
     }
 
-    /// For how long an operator at rest has changed nothing, in place of 2 s.
+    /// For how long an operator that has settled has changed nothing, in place of 2 s.
     pub fn quiet_time(self, quiet: Duration) -> Self {
         Self { quiet, ..self }
     }

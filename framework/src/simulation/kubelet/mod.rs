@@ -7,6 +7,7 @@ mod container;
 mod image;
 mod mistakes;
 mod mounts;
+mod objects;
 mod pod;
 mod references;
 mod run;
@@ -16,9 +17,10 @@ mod tests;
 
 use std::time::Duration;
 
+pub(super) use objects::Objects;
 pub(super) use pod::{Addresses, Pod};
+pub(crate) use references::referenced;
 pub(crate) use references::{Need, needs};
-pub(super) use references::{Objects, referenced};
 pub(super) use status::{BACKDATING, is_overwritten, timestamp};
 
 use super::script::Scripts;

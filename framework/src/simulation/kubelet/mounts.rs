@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::references::{CONFIG_MAP, Objects, SECRET};
+use super::objects::{CONFIG_MAP, Objects, SECRET};
 use crate::timeline::Fields;
 
 /// Stands for a value that is set, and not known here.

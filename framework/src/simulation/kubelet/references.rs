@@ -1,20 +1,16 @@
 //! The Secrets, ConfigMaps and CSI drivers that a pod needs, and the kubelet's words when one is missing.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::objects::{CONFIG_MAP, Objects, SECRET};
 use super::{mistakes, mounts};
 use crate::timeline::{Fields, Object};
 
-pub(super) const SECRET: &str = "Secret";
-pub(super) const CONFIG_MAP: &str = "ConfigMap";
 const CSI_DRIVER: &str = "CSIDriver";
 /// Every pod mounts it, and it exists before a namespace is handed to its test.
 const ROOT_CERTIFICATE: &str = "kube-root-ca.crt";
-
-/// Those that exist, by kind and name. One that is assumed is null, and has every key.
-pub(crate) type Objects = HashMap<(&'static str, String), Value>;
 
 struct Reference<'a> {
     kind: &'static str,
@@ -167,7 +163,9 @@ pub(super) fn misconfigured(pod: &Value, container: &Value, objects: &Objects) -
         })
     };
     restarts_all
-        .then(|| "kindtest does not play the action RestartAllContainers; test it with real pods".to_owned())
+        .then(|| {
+            "kindtest does not simulate the action RestartAllContainers; test it with real pods".to_owned()
+        })
         .or_else(|| of_container(container).find_map(about_reference))
         .or_else(|| container["env"].items().iter().find_map(|it| absent_container(pod, &it["valueFrom"])))
         .or_else(|| mounts::fault(pod, container, objects))

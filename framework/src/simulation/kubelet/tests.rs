@@ -71,7 +71,7 @@ impl Bench {
             };
             self.now = due.max(now);
         }
-        panic!("the model never comes to rest");
+        panic!("the model never settles");
     }
 
     fn delete(&mut self) {

@@ -169,7 +169,7 @@ async fn a_rollback_that_was_stopped_can_be_rolled_back(sim: TestNamespace) -> k
 
 #[rstest]
 #[tokio::test]
-async fn a_charts_daemonset_is_played(sim: TestNamespace) -> kindtest::Result {
+async fn a_charts_daemonset_is_simulated(sim: TestNamespace) -> kindtest::Result {
     sim.helm(fixture_path("charts/agent")).install().await?;
     let nodes = sim.simulated_nodes();
     let pod = sim.pods().all().first().await?.object().await?;

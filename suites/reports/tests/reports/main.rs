@@ -3,6 +3,7 @@
 mod browser;
 mod causes;
 mod reading;
+mod runs;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -147,7 +148,7 @@ async fn secrets_appear_in_no_message_report_or_trace() -> kindtest::Result {
 #[tokio::test]
 async fn the_page_shows_lanes_and_logs_and_keeps_text_as_text() -> kindtest::Result {
     let folder = tempfile::tempdir()?;
-    // Played, since a busy kubelet may remove a first attempt before its log is read.
+    // Simulated, since a busy kubelet may remove a first attempt before its log is read.
     let ns = TestNamespace::builder().name(HOSTILE).report_dir(folder.path()).simulated().create().await?;
     ns.script([], PodScript::new().for_attempt(1).print("first attempt").exit(1));
     ns.script([], PodScript::new().print("second attempt").exit(0));

@@ -1,4 +1,4 @@
-//! A played pod does what a real one does.
+//! A simulated pod does what a real one does.
 
 use support::objects::*;
 
@@ -60,7 +60,7 @@ async fn a_node_that_was_marked_unreachable_recovers(sim: TestNamespace) -> kind
 #[case::millibytes(json!({"resources": {"limits": {"memory": "128m"}}}), "", "m is milli")]
 #[case::a_medium_in_lower_case(json!({}), "memory", "unknown storage medium")]
 #[tokio::test]
-async fn a_mistake_in_the_spec_holds_a_played_pod(
+async fn a_mistake_in_the_spec_holds_a_simulated_pod(
     sim: TestNamespace,
     #[case] more: Value,
     #[case] medium: &str,

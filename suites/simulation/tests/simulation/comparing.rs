@@ -1,4 +1,4 @@
-//! Each scenario runs on real pods and on played ones, and must look the same on both.
+//! Each scenario runs on real pods and on simulated ones, and must look the same on both.
 
 use std::collections::BTreeSet;
 
@@ -32,10 +32,10 @@ async fn compare(
     seen: impl AsyncFn(&TestNamespace) -> kindtest::Result<Value>,
 ) -> kindtest::Result {
     let real = TestNamespace::create().await?;
-    let played = TestNamespace::builder().simulated().create().await?;
-    scripts.into_iter().for_each(|script| played.script([], script));
-    let (on_real, on_played) = tokio::try_join!(seen(&real), seen(&played))?;
-    assert!(on_real == on_played, "real:   {on_real}\nplayed: {on_played}");
+    let simulated = TestNamespace::builder().simulated().create().await?;
+    scripts.into_iter().for_each(|script| simulated.script([], script));
+    let (on_real, on_simulated) = tokio::try_join!(seen(&real), seen(&simulated))?;
+    assert!(on_real == on_simulated, "real:   {on_real}\nplayed: {on_simulated}");
     assert_eq!(on_real["verdict"], verdict);
     Ok(())
 }
@@ -252,7 +252,7 @@ async fn a_crash_loop_is_stuck_alike() -> kindtest::Result {
         let stuck = set.stuck().patience(PATIENCE).await?;
         let life = set.lifecycle().await?;
         life.expect_no_pod(Stage::Ready)?;
-        // Played restarts come sooner, so there are more of them.
+        // Simulated restarts come sooner, so there are more of them.
         let codes = &stuck.exit_codes()[..2];
         Ok(json!({"verdict": stuck.reason(), "message": stuck.message(), "codes": codes, "order": life.start_order()}))
     })

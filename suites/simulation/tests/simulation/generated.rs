@@ -1,4 +1,4 @@
-//! Runs drawn pods and Jobs both for real and played, and compares every field of their status.
+//! Runs drawn pods and Jobs both for real and simulated, and compares every field of their status.
 //! The fields that are left out are those that `docs/simulation.md` lists.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -87,7 +87,7 @@ async fn status(ns: &TestNamespace, case: &Case) -> kindtest::Result<Fields> {
         flatten("job", &json!(job.status), &mut fields);
     }
     let [name, uid] = ["name", "uid"].map(|it| pod["metadata"][it].as_str().unwrap_or("none"));
-    // Without this, a real pod that is only slow would look like a played one that is held.
+    // Without this, a real pod that is only slow would look like a simulated one that is held.
     if fields.get("pod.conditions[PodReadyToStartContainers].status").is_some_and(|it| it == "False")
         && !has_ended
     {
@@ -107,26 +107,28 @@ async fn status(ns: &TestNamespace, case: &Case) -> kindtest::Result<Fields> {
     Ok(fields)
 }
 
-fn differences(real: &Fields, played: &Fields) -> Vec<String> {
-    let paths: BTreeSet<_> = real.keys().chain(played.keys()).collect();
-    let paths = paths.into_iter().filter(|path| real.get(*path) != played.get(*path));
-    paths.map(|path| format!("{path}: real {:?}, played {:?}", real.get(path), played.get(path))).collect()
+fn differences(real: &Fields, simulated: &Fields) -> Vec<String> {
+    let paths: BTreeSet<_> = real.keys().chain(simulated.keys()).collect();
+    let paths = paths.into_iter().filter(|path| real.get(*path) != simulated.get(*path));
+    paths
+        .map(|path| format!("{path}: real {:?}, simulated {:?}", real.get(path), simulated.get(path)))
+        .collect()
 }
 
-/// Waits until both have the same status twice in a row, which a passing state of the played pod does not last for.
-async fn become_alike([real, played]: [&TestNamespace; 2], case: &Case) -> Result<(), Vec<String>> {
+/// Waits until both have the same status twice in a row, which a passing state of the simulated pod does not last for.
+async fn become_alike([real, simulated]: [&TestNamespace; 2], case: &Case) -> Result<(), Vec<String>> {
     let (mut earlier, mut lines) = (None, Vec::new());
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
     seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let compare = async {
         loop {
             seconds.tick().await;
-            let (real, played) = tokio::try_join!(status(real, case), status(played, case)).unwrap();
-            let is_alike = real == played && real.contains_key("pod.startTime");
+            let (real, simulated) = tokio::try_join!(status(real, case), status(simulated, case)).unwrap();
+            let is_alike = real == simulated && real.contains_key("pod.startTime");
             if is_alike && earlier.as_ref() == Some(&real) {
                 return;
             } else if !is_alike {
-                lines = differences(&real, &played);
+                lines = differences(&real, &simulated);
             }
             earlier = is_alike.then_some(real);
         }
@@ -161,16 +163,16 @@ async fn end(ns: &TestNamespace, case: &Case) -> kindtest::Result {
 
 async fn compare(seed: u64) -> kindtest::Result<Option<String>> {
     let case = drawing::draw(seed);
-    let (real, played) =
+    let (real, simulated) =
         (TestNamespace::create().await?, TestNamespace::builder().simulated().create().await?);
-    case.scripts.iter().for_each(|script| played.script([], script.clone()));
-    let both = [&real, &played];
+    case.scripts.iter().for_each(|script| simulated.script([], script.clone()));
+    let both = [&real, &simulated];
     for ns in both {
         ns.apply(drawing::referenced().and(case.object.clone())).await?;
     }
     let mut outcome = become_alike(both, &case).await.map_err(|lines| ("at rest".to_owned(), lines));
     if outcome.is_ok() && case.ending != Ending::None {
-        tokio::try_join!(end(&real, &case), end(&played, &case))?;
+        tokio::try_join!(end(&real, &case), end(&simulated, &case))?;
         outcome =
             become_alike(both, &case).await.map_err(|lines| (format!("after {:?}", case.ending), lines));
     }
@@ -181,7 +183,7 @@ async fn compare(seed: u64) -> kindtest::Result<Option<String>> {
             .patch(name.as_str().unwrap(), &PatchParams::default(), &Patch::Strategic(release))
             .await?;
     }
-    tokio::try_join!(real.close(), played.close())?;
+    tokio::try_join!(real.close(), simulated.close())?;
     Ok(outcome
         .err()
         .map(|(when, lines)| format!("seed {seed}, {when}:\n  {}\n  {}", lines.join("\n  "), case.object)))
@@ -225,10 +227,10 @@ async fn nodes_have_the_same_status(sim: TestNamespace) -> kindtest::Result {
         fields.retain(|path, _| !OF_THE_MACHINE.iter().any(|it| path.starts_with(&format!(".{it}"))));
         kindtest::Result::<_>::Ok(fields)
     };
-    let (real, played) = (
+    let (real, simulated) = (
         status("kindtest/real".to_owned()).await?,
         status(format!("kindtest/simulated={}", sim.name())).await?,
     );
-    assert_eq!(differences(&real, &played), [""; 0]);
+    assert_eq!(differences(&real, &simulated), [""; 0]);
     Ok(())
 }

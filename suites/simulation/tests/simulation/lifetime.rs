@@ -74,8 +74,10 @@ async fn a_killed_tests_nodes_and_pods_are_swept(
 /// The operator is the node's kubectl, with the node's libraries. It creates one Job.
 #[rstest]
 #[tokio::test]
-async fn an_installed_operator_runs_for_real_and_its_pods_are_played(sim: TestNamespace) -> kindtest::Result {
-    sim.script([], PodScript::new().print("played").exit(0));
+async fn an_installed_operator_runs_for_real_and_its_pods_are_simulated(
+    sim: TestNamespace,
+) -> kindtest::Result {
+    sim.script([], PodScript::new().print("simulated").exit(0));
     sim.apply(json!({
         "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "operator"},
         "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
@@ -105,7 +107,7 @@ async fn an_installed_operator_runs_for_real_and_its_pods_are_played(sim: TestNa
     let completed = job.completed().await;
     sim.cluster().uninstall(operator).await?;
     completed?;
-    assert_eq!(job.logs().await?, "played\n");
+    assert_eq!(job.logs().await?, "simulated\n");
     Ok(())
 }
 

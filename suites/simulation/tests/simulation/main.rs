@@ -1,4 +1,4 @@
-//! Simulated nodes and played pods.
+//! Simulated nodes and simulated pods.
 
 mod alike;
 mod comparing;

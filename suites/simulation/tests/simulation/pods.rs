@@ -1,4 +1,4 @@
-//! Scripts, commands, and what a played pod cannot do.
+//! Scripts, commands, and what a simulated pod cannot do.
 
 use k8s_openapi::api::core::v1::Pod;
 use kindtest::prelude::*;
@@ -83,7 +83,7 @@ async fn in_real_time_a_job_waits_before_it_retries() -> kindtest::Result {
 #[rstest]
 #[tokio::test]
 async fn what_needs_a_real_pod_is_refused_with_the_reason(sim: TestNamespace) -> kindtest::Result {
-    let pod = sim.pods().create(PodBuilder::new("played")).await?;
+    let pod = sim.pods().create(PodBuilder::new("simulated")).await?;
 
     let refusals = [
         (pod.exec(["true"]).await.unwrap_err(), "has no process"),
@@ -95,7 +95,7 @@ async fn what_needs_a_real_pod_is_refused_with_the_reason(sim: TestNamespace) ->
     ];
     for (error, why) in refusals {
         assert_eq!(error.kind(), ErrorKind::Usage, "{error}");
-        assert_says(&error, &[why, "simulated: the pods were played"]);
+        assert_says(&error, &[why, "simulated: no container ran"]);
     }
     pod.exit(0).await?;
     assert_eq!(pod.exit(1).await.unwrap_err().kind(), ErrorKind::Completed);

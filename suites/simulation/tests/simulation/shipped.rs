@@ -7,7 +7,7 @@ use support::objects::*;
 
 #[rstest]
 #[tokio::test]
-async fn a_daemonset_is_played_on_each_of_the_tests_nodes(sim: TestNamespace) -> kindtest::Result {
+async fn a_daemonset_is_simulated_on_each_of_the_tests_nodes(sim: TestNamespace) -> kindtest::Result {
     let mut nodes = sim.add_nodes(SimulatedNodes::new(3)).await?;
     let tolerant = with_pod(json!({"tolerations": [{"operator": "Exists"}]}));
     let agent = sim.daemonsets().create(workload("DaemonSet", "agent", FOREVER, tolerant)).await?;
@@ -21,7 +21,7 @@ async fn a_daemonset_is_played_on_each_of_the_tests_nodes(sim: TestNamespace) ->
 }
 
 #[tokio::test]
-async fn pods_elsewhere_are_played_and_what_is_installed_is_real() -> kindtest::Result {
+async fn pods_elsewhere_are_simulated_and_what_is_installed_is_real() -> kindtest::Result {
     let sim = TestNamespace::builder().simulated().play_other_namespaces().create().await?;
     let (cluster, home) = (sim.cluster().clone(), format!("{}-home", &sim.name()[sim.name().len() - 6..]));
     let within = |name, image| {
@@ -31,7 +31,10 @@ async fn pods_elsewhere_are_played_and_what_is_installed_is_real() -> kindtest::
     let namespace =
         Manifest::from(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}}));
     sim.install(&namespace).await?;
-    sim.apply(Manifest::from(within("played", UNPULLABLE)).allow_other_namespaces()).await?.ready().await?;
+    sim.apply(Manifest::from(within("simulated", UNPULLABLE)).allow_other_namespaces())
+        .await?
+        .ready()
+        .await?;
     sim.install(within("real", "busybox:1.37")).await?.ready().await?;
     sim.close().await?;
 
@@ -113,7 +116,7 @@ async fn a_webhook_is_set_aside_if_it_calls(
 }
 
 #[tokio::test]
-async fn a_played_api_service_and_conversion_hold_nothing_up() -> kindtest::Result {
+async fn a_simulated_api_service_and_conversion_hold_nothing_up() -> kindtest::Result {
     let sim = TestNamespace::builder().simulated().set_webhooks_aside().create().await?;
     let server = json!({"name": "api", "namespace": sim.name()});
     let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "api"}, "spec": {"ports": [{"port": 443}]}});

@@ -11,7 +11,7 @@ fn job(script: &str) -> JobBuilder {
 }
 
 /// For a simulated namespace, where its command does not matter.
-fn played() -> JobBuilder {
+fn simulated() -> JobBuilder {
     JobBuilder::new("job")
 }
 
@@ -28,7 +28,7 @@ fn on_exit_42(action: &str) -> serde_json::Value {
 async fn a_failed_pod_does_not_fail_a_job_with_retries_left(sim: TestNamespace) -> kindtest::Result {
     sim.script([], PodScript::new().for_attempt(1).print("first attempt").exit(1));
     sim.script([], PodScript::new().print("second attempt").exit(0));
-    let job = sim.jobs().create_and_complete(played().backoff_limit(2)).await?;
+    let job = sim.jobs().create_and_complete(simulated().backoff_limit(2)).await?;
     assert_eq!(job.logs().await?, "first attempt\nsecond attempt\n");
     job.lifecycle()
         .await?
@@ -81,7 +81,7 @@ async fn running_errs_once_the_job_has_ended(
     #[case] kind: ErrorKind,
 ) -> kindtest::Result {
     sim.script([], exits(code));
-    let job = sim.jobs().create(played()).await?;
+    let job = sim.jobs().create(simulated()).await?;
     assert_eq!(job.completed().await.is_ok(), job.failed().await.is_err());
     assert_eq!(job.running().await.unwrap_err().kind(), kind);
     Ok(())
@@ -112,7 +112,7 @@ async fn a_job_keeps_its_verdict_and_log_after_its_ttl(ns: TestNamespace) -> kin
 #[tokio::test]
 async fn fail_job_ends_it_despite_retries(sim: TestNamespace) -> kindtest::Result {
     sim.script([], exits(42));
-    let job = sim.jobs().create(played().backoff_limit(6).spec(on_exit_42("FailJob"))).await?;
+    let job = sim.jobs().create(simulated().backoff_limit(6).spec(on_exit_42("FailJob"))).await?;
     assert_eq!(job.failed().await?.reason(), "PodFailurePolicy");
     assert_says(
         &job.condition(Condition::is_true("Failed").with_reason("PodFailurePolicy")).await?.message(),
@@ -127,7 +127,7 @@ async fn fail_job_ends_it_despite_retries(sim: TestNamespace) -> kindtest::Resul
 async fn fail_index_ends_one_index_without_retrying_it(sim: TestNamespace) -> kindtest::Result {
     sim.script([], exits(42));
     sim.script([], exits(0).for_index(1));
-    let policy = played().indexed(2).spec(on_exit_42("FailIndex"));
+    let policy = simulated().indexed(2).spec(on_exit_42("FailIndex"));
     let job =
         sim.jobs().create(policy.spec(json!({"backoffLimit": null, "backoffLimitPerIndex": 3}))).await?;
     assert_eq!(job.failed().await?.reason(), "FailedIndexes");
@@ -140,7 +140,7 @@ async fn fail_index_ends_one_index_without_retrying_it(sim: TestNamespace) -> ki
 #[tokio::test]
 async fn an_ignored_eviction_costs_no_retry(sim: TestNamespace) -> kindtest::Result {
     let rules = json!([{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]);
-    let job = played().spec(json!({"podFailurePolicy": {"rules": rules}}));
+    let job = simulated().spec(json!({"podFailurePolicy": {"rules": rules}}));
     let job = sim.jobs().create_and_run(job).await?;
     job.pods().first().await?.evict().await?;
     job.pods().first().await?.exit(0).await?;
@@ -175,7 +175,7 @@ async fn a_success_policy_completes_it(
     sim.script([], script);
     let job = sim
         .jobs()
-        .create_and_complete(played().indexed(2).spec(json!({"successPolicy": {"rules": [rule]}})))
+        .create_and_complete(simulated().indexed(2).spec(json!({"successPolicy": {"rules": [rule]}})))
         .await?;
     assert_eq!(job.condition("SuccessCriteriaMet").await?.reason(), "SuccessPolicy");
     assert_eq!(job.index_results().await?, results);
@@ -188,7 +188,7 @@ async fn each_index_has_its_own_retries(sim: TestNamespace) -> kindtest::Result 
     sim.script([], exits(0));
     sim.script([], exits(1).for_index(1));
     let retries = json!({"backoffLimit": null, "backoffLimitPerIndex": 1});
-    let job = sim.jobs().create(played().indexed(2).spec(retries)).await?;
+    let job = sim.jobs().create(simulated().indexed(2).spec(retries)).await?;
     assert_says(&job.completed().await.unwrap_err(), &["1/2 succeeded", "failed indexes 1"]);
     job.lifecycle().await?.expect_exit_codes([0, 1, 1])?;
     Ok(())
@@ -199,7 +199,7 @@ async fn each_index_has_its_own_retries(sim: TestNamespace) -> kindtest::Result 
 async fn too_many_failed_indexes_stop_the_rest(sim: TestNamespace) -> kindtest::Result {
     sim.script([], exits(1));
     let limits = json!({"backoffLimit": null, "backoffLimitPerIndex": 0, "maxFailedIndexes": 0});
-    let job = sim.jobs().create(played().indexed(3).parallelism(1).spec(limits)).await?;
+    let job = sim.jobs().create(simulated().indexed(3).parallelism(1).spec(limits)).await?;
     assert_eq!(job.failed().await?.reason(), "MaxFailedIndexesExceeded");
     assert_eq!(job.index_results().await?, [Failed, Unfinished, Unfinished]);
     Ok(())
@@ -231,10 +231,10 @@ async fn deleting_it_ends_its_waits_and_its_pods(ns: TestNamespace) -> kindtest:
 #[tokio::test]
 async fn a_handle_does_not_follow_a_replacement(sim: TestNamespace) -> kindtest::Result {
     // If it went before the Job controller had seen its pod, its namesake would get none for five minutes.
-    let first = sim.jobs().create_and_run(played()).await?;
+    let first = sim.jobs().create_and_run(simulated()).await?;
     first.delete_gracefully().await?;
     sim.script([], exits(0));
-    sim.jobs().create(played()).await?;
+    sim.jobs().create(simulated()).await?;
     sim.jobs().named("job").completed().await?;
     assert_says(&first.completed().await.unwrap_err(), &["was replaced"]);
     Ok(())
@@ -243,7 +243,7 @@ async fn a_handle_does_not_follow_a_replacement(sim: TestNamespace) -> kindtest:
 #[rstest]
 #[tokio::test]
 async fn it_adopts_an_orphan_and_releases_a_stranger(sim: TestNamespace) -> kindtest::Result {
-    let job = sim.jobs().create_and_run(played().backoff_limit(6)).await?;
+    let job = sim.jobs().create_and_run(simulated().backoff_limit(6)).await?;
     let pod = job.pods().first().await?;
     pod.patch(json!({"metadata": {"ownerReferences": null}})).await?;
     pod.until(|pod| pod.metadata.owner_references.is_some()).await?;
@@ -258,7 +258,7 @@ async fn it_adopts_an_orphan_and_releases_a_stranger(sim: TestNamespace) -> kind
 #[tokio::test]
 async fn it_is_suspended_and_resumed(sim: TestNamespace) -> kindtest::Result {
     use Stage::{Created, Resumed, Started, Suspended};
-    let job = sim.jobs().create(played().spec(json!({"suspend": true}))).await?;
+    let job = sim.jobs().create(simulated().spec(json!({"suspend": true}))).await?;
     job.suspended().await?;
     job.resume().await?;
     job.condition(Condition::is_false("Suspended").with_reason("JobResumed")).await?;
@@ -272,7 +272,7 @@ async fn it_is_suspended_and_resumed(sim: TestNamespace) -> kindtest::Result {
 #[rstest]
 #[tokio::test]
 async fn its_parallelism_is_changed(sim: TestNamespace) -> kindtest::Result {
-    let job = sim.jobs().create_and_run(played().completions(5)).await?;
+    let job = sim.jobs().create_and_run(simulated().completions(5)).await?;
     job.set_parallelism(3).await?;
     job.running().await?;
     assert_eq!(job.pods().list().await?.len(), 3);

@@ -83,3 +83,30 @@ async fn pods_in_another_namespace_go_with_the_test_too(ns: TestNamespace) -> ki
     assert_emptied(ns.cluster(), ns.name()).await;
     Ok(())
 }
+
+#[rstest]
+#[tokio::test]
+async fn any_kind_is_selected_by_an_owner_as_read_and_listed_while_it_is_deleted(
+    sim: TestNamespace,
+) -> kindtest::Result {
+    let maps = sim.dynamic("v1", "ConfigMap");
+    let map = |metadata| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
+    let owner = maps.create(map(json!({"name": "owner"}))).await?.object().await?;
+    let reference =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner.metadata.uid});
+    let child = json!({"name": "child", "ownerReferences": [reference], "finalizers": ["example.com/held"]});
+    let child = maps.create(map(child)).await?;
+    assert_eq!(maps.owned_by(&owner).count(1).await?[0].name(), "child");
+
+    sim.run(["kubectl", "delete", "configmap", "child", "--wait=false"]).await?;
+    maps.owned_by(&owner).count(0).await?;
+    assert_eq!(maps.owned_by(&owner).list().await?.len(), 1);
+    child.patch(json!({"metadata": {"finalizers": null}})).await?;
+    maps.owned_by(&owner).gone().await
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_daemonset_cannot_be_scaled(sim: TestNamespace) {
+    assert_eq!(sim.daemonsets().named("agent").scale(2).await.unwrap_err().kind(), ErrorKind::Usage);
+}

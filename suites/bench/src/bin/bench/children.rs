@@ -61,8 +61,8 @@ pub fn usage() -> String {
 }
 
 pub async fn run(role: &str) -> kindtest::Result {
-    if let Some(pods) = role.strip_prefix("played-") {
-        return crate::played::scale_child(pods.parse().unwrap()).await;
+    if let Some(pods) = role.strip_prefix("simulated-") {
+        return crate::simulated::scale_child(pods.parse().unwrap()).await;
     }
     let ns = TestNamespace::create().await?;
     match role {

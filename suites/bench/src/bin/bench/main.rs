@@ -6,9 +6,9 @@ mod chart;
 mod children;
 mod floor;
 mod operator;
-mod played;
 mod rows;
 mod samples;
+mod simulated;
 
 use std::time::{Duration, Instant};
 
@@ -28,11 +28,11 @@ const ROWS: &[Row] = &[
     ("quiet", rows::quiet),
     ("many", rows::many),
     ("cold", rows::cold),
-    ("played-pass", played::pass),
-    ("played-rollout", played::rollout),
-    ("played-retries", played::retries),
-    ("played-many", played::many),
-    ("played-scale", played::scale),
+    ("simulated-pass", simulated::pass),
+    ("simulated-rollout", simulated::rollout),
+    ("simulated-retries", simulated::retries),
+    ("simulated-many", simulated::many),
+    ("simulated-scale", simulated::scale),
     ("proxy", operator::proxy),
     ("crash-round", operator::crash_round),
 ];

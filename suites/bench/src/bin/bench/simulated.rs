@@ -30,9 +30,9 @@ fn has_condition(status: &Value, kind: &str) -> bool {
     status["conditions"].as_array().is_some_and(|all| all.iter().any(|it| it["type"] == kind))
 }
 
-fn passing_test(is_played: bool) {
+fn passing_test(is_simulated: bool) {
     block_on(async {
-        let ns = namespace(is_played.then(|| PodScript::new().print("hello").exit(0))).await?;
+        let ns = namespace(is_simulated.then(|| PodScript::new().print("hello").exit(0))).await?;
         assert_eq!(ns.jobs().create_and_complete(case("succeeds")).await?.logs().await?, "hello\n");
         Ok::<_, kindtest::Error>(())
     })
@@ -54,13 +54,13 @@ pub fn pass(_: &Cluster) {
         random_offset();
         samples.add("real", seconds(|| passing_test(false)));
         random_offset();
-        samples.add("played", seconds(|| passing_test(true)));
+        samples.add("simulated", seconds(|| passing_test(true)));
         random_offset();
         samples.add("bare player", seconds(|| bare_job(&cluster, &case("succeeds"), 0)));
     }
     samples.print();
-    samples.ratio("real", "played", "at least 2.5");
-    samples.ratio("played", "bare player", "at most 1.1");
+    samples.ratio("real", "simulated", "at least 2.5");
+    samples.ratio("simulated", "bare player", "at most 1.1");
 }
 
 /// Its real pods are as quick as real ones get: ready at the first probe, and gone at SIGTERM.
@@ -92,12 +92,12 @@ pub fn rollout(_: &Cluster) {
     for _ in 0..rounds(5) {
         random_offset();
         samples.add("real", seconds(|| block_on(test(None)).unwrap()));
-        samples.add("played", seconds(|| block_on(test(Some(PodScript::new()))).unwrap()));
+        samples.add("simulated", seconds(|| block_on(test(Some(PodScript::new()))).unwrap()));
         samples.add("bare player", seconds(|| block_on(bare())));
     }
     samples.print();
-    samples.ratio("real", "played", "at least 10");
-    samples.ratio("played", "bare player", "none");
+    samples.ratio("real", "simulated", "at least 10");
+    samples.ratio("simulated", "bare player", "none");
 }
 
 /// With real pods a round takes eleven minutes, so that is timed by hand.
@@ -110,11 +110,11 @@ pub fn retries(_: &Cluster) {
         assert_eq!(job.failed().await.unwrap().exit_codes(), [1; 7]);
     };
     for _ in 0..rounds(5) {
-        samples.add("played", seconds(|| block_on(test())));
+        samples.add("simulated", seconds(|| block_on(test())));
         samples.add("bare player", seconds(|| bare_job(&cluster, &job, 1)));
     }
     samples.print();
-    samples.ratio("played", "bare player", "none");
+    samples.ratio("simulated", "bare player", "none");
 }
 
 pub fn many(real: &Cluster) {
@@ -124,7 +124,7 @@ pub fn many(real: &Cluster) {
         // All 64 start at once, and admission holds them back.
         profiled(&mut samples, "real", || side_by_side(64, 64, |_| passing_test(false)));
         await_quiet(real);
-        profiled(&mut samples, "played", || side_by_side(64, 64, |_| passing_test(true)));
+        profiled(&mut samples, "simulated", || side_by_side(64, 64, |_| passing_test(true)));
         await_quiet(&cluster);
         profiled(&mut samples, "bare player", || {
             side_by_side(64, limit, |_| bare_job(&cluster, &case("succeeds"), 0))
@@ -132,8 +132,8 @@ pub fn many(real: &Cluster) {
         await_quiet(&cluster);
     }
     samples.print();
-    samples.ratio("real", "played", "at least 4");
-    samples.ratio("played", "bare player", "at most 1.2");
+    samples.ratio("real", "simulated", "at least 4");
+    samples.ratio("simulated", "bare player", "at most 1.2");
 }
 
 fn endless(pods: u32) -> Manifest {
@@ -157,7 +157,7 @@ pub fn scale(_: &Cluster) {
     let (mut samples, cluster) = (Samples::default(), simulating());
     for _ in 0..rounds(3) {
         for pods in ["100", "1000"] {
-            let mut lines = children::lines(&format!("played-{pods}"));
+            let mut lines = children::lines(&format!("simulated-{pods}"));
             profiled(&mut samples, &format!("running, {pods} pods"), || {
                 lines.next().unwrap().parse().unwrap()
             });

@@ -1,0 +1,63 @@
+//! One run of one container.
+
+use super::{Log, Moment};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Init,
+    Sidecar,
+    Main,
+}
+
+/// One run of one container.
+pub(crate) struct Attempt {
+    pub container: String,
+    pub role: Role,
+    /// The image that the pod's spec gave the container when this run was first seen.
+    pub image: String,
+    /// The container's restart count during this run.
+    pub number: u64,
+    /// The runtime's name for it, without the `containerd://`.
+    pub runtime_id: String,
+    pub began: Moment,
+    /// By the node's clock, in whole seconds.
+    pub started_at: String,
+    pub exit: Option<Exit>,
+    pub log: Log,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Exit {
+    pub code: i64,
+    pub reason: String,
+    pub message: String,
+    pub seen: Moment,
+    /// By the node's clock, in whole seconds.
+    pub finished_at: String,
+}
+
+/// Why the kubelet cannot start a container.
+pub(crate) struct WaitingReason {
+    pub container: String,
+    pub reason: String,
+    pub message: String,
+    /// The image that the pod's spec gives the container.
+    pub image: String,
+    /// Since when it has waited for any reason, with that image.
+    pub since: Moment,
+}
+
+impl Attempt {
+    pub fn failed(&self) -> bool {
+        self.exit.as_ref().is_some_and(|exit| exit.code != 0)
+    }
+
+    /// The runtime could not start its command.
+    pub fn never_ran(&self) -> bool {
+        self.exit.as_ref().is_some_and(|exit| exit.reason == "StartError")
+    }
+
+    pub fn ended(&self) -> Option<Moment> {
+        self.exit.as_ref().map(|exit| exit.seen)
+    }
+}
