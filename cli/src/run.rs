@@ -16,7 +16,7 @@ pub async fn run(mut flags: arguments::Run) -> Result<u8> {
 
     // GitHub's annotations come with a report.
     let needs_report = flags.json || std::env::var_os("GITHUB_ACTIONS").is_some();
-    let scratch = needs_report.then(tempfile::tempdir).transpose()?;
+    let scratch = (needs_report && flags.report_dir.is_none()).then(tempfile::tempdir).transpose()?;
     let report_dir = flags.report_dir.as_deref().or(scratch.as_ref().map(tempfile::TempDir::path));
 
     let screen = Arc::new(Screen::new(flags.json, flags.spec.simulate));

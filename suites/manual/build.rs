@@ -4,9 +4,13 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 fn main() -> std::io::Result<()> {
-    println!("cargo::rerun-if-changed=../../README.md\ncargo::rerun-if-changed=../../docs");
-    let mut pages = vec![PathBuf::from("../../README.md")];
-    for entry in std::fs::read_dir("../../docs")? {
+    // `scripts/check-release` names the folder of the last release.
+    let root = PathBuf::from(std::env::var_os("MANUAL_ROOT").unwrap_or("../..".into()));
+    let (readme, docs) = (root.join("README.md"), root.join("docs"));
+    println!("cargo::rerun-if-env-changed=MANUAL_ROOT");
+    println!("cargo::rerun-if-changed={}\ncargo::rerun-if-changed={}", readme.display(), docs.display());
+    let mut pages = vec![readme];
+    for entry in std::fs::read_dir(docs)? {
         pages.extend(Some(entry?.path()).filter(|path| path.extension().is_some_and(|it| it == "md")));
     }
     let mut modules = String::new();

@@ -1,4 +1,5 @@
-//! Ends the effect of dead tests on the living. The rest of what they have left can wait for the sweep.
+//! Ends the effect of dead tests on the living. Their other objects stay until the sweep comes, or until a test needs
+//! one of those names (`writing/making_way.rs`).
 
 use super::external::ExternalObjects;
 use super::remover::Remover;
@@ -39,7 +40,7 @@ async fn end_effects_of(cluster: &Cluster, api: &Api, name: &str) -> Result {
     let labels = &namespace["metadata"]["labels"];
     if external.end_effects(&remover).await && labels[KEPT] != "true" && labels[SIMULATED] != "true" {
         // Its operator still runs, and may register them again.
-        remover.empty(&Recorder::new(&remover.api, name, true, Logs::None), true).await;
+        remover.delete_namespace_and_pods(&Recorder::new(&remover.api, name, true, Logs::None), true).await;
         external.remove_interceptors(&remover).await;
     }
     if remover.has_removed_any() {

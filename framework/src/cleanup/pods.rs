@@ -25,7 +25,12 @@ enum Pods {
 /// Deletes the recorder's namespace, so that nothing new can start in it, and at once its pods.
 /// Returns when those are gone or only held by a finalizer, without waiting for the namespace object.
 /// `creates_pods` says that something other than a recorded workload, such as an operator, may be creating pods.
-pub(crate) async fn empty(cluster: &Cluster, api: &Api, recorder: &Recorder, creates_pods: bool) -> Result {
+pub(crate) async fn delete_namespace_and_pods(
+    cluster: &Cluster,
+    api: &Api,
+    recorder: &Recorder,
+    creates_pods: bool,
+) -> Result {
     let (namespace, context) = (&recorder.namespace, &api.context);
     let pods = Collection::of("Pod", namespace).all();
     // The pods' own grace periods must be on record first. If the watch is refused, `catch_up` says so after the deletes.

@@ -123,8 +123,9 @@ impl Remover {
     }
 
     /// Deletes the recorder's namespace and its pods. It does not wait for the namespace object.
-    pub async fn empty(&self, recorder: &Recorder, creates_pods: bool) {
-        let emptying = Box::pin(pods::empty(&self.cluster, &self.api, recorder, creates_pods));
+    pub async fn delete_namespace_and_pods(&self, recorder: &Recorder, creates_pods: bool) {
+        let emptying =
+            Box::pin(pods::delete_namespace_and_pods(&self.cluster, &self.api, recorder, creates_pods));
         let overdue = || {
             let timeline = recorder.timeline();
             killing::overdue(&self.progress, &timeline, timeline.of_kind(&POD))
@@ -180,7 +181,11 @@ impl Remover {
         let (workloads, others): (Vec<_>, Vec<_>) = others.into_iter().partition(is_workload);
 
         let remove_namespace = async |namespace: PendingDeletion| {
-            self.empty(&Recorder::new(&self.api, namespace.target.name(), true, Logs::None), true).await;
+            self.delete_namespace_and_pods(
+                &Recorder::new(&self.api, namespace.target.name(), true, Logs::None),
+                true,
+            )
+            .await;
             self.await_namespace(namespace.target.object).await;
         };
         let remove_workload =

@@ -156,7 +156,12 @@ async fn remove(
     let inside = async {
         if needs_help {
             let (watches_whole_kinds, creates_pods) = (true, true);
-            remover.empty(&Recorder::new(api, &name, watches_whole_kinds, Logs::None), creates_pods).await;
+            remover
+                .delete_namespace_and_pods(
+                    &Recorder::new(api, &name, watches_whole_kinds, Logs::None),
+                    creates_pods,
+                )
+                .await;
         }
         if needs_help && finalizers == Finalizers::Strip {
             let contents = remover.go_on(api.everything(&name).await).into_iter().map(Located::from);

@@ -2,8 +2,10 @@
 //!
 //! 1. Whatever intercepts requests goes, since it could refuse the rest.
 //! 2. What has a finalizer goes, owners before their children, while the test's operators still run.
-//! 3. The operators stop, and everything else goes side by side.
+//! 3. The operators stop. The Namespace is deleted, and at once its pods; all else goes alongside.
 //! 4. What the test has overwritten is put back.
+//!
+//! Objects outside the namespace that no operator needs do not wait for step 3, and go beside step 2.
 
 use std::collections::HashSet;
 
@@ -79,7 +81,7 @@ pub(crate) async fn tear_down(test: &TestState, lock: NamespaceLock, finalizers:
     let pods_meanwhile = async {
         signals::received().await;
         tokio::time::sleep(HURRY).await;
-        teardown.empty().await;
+        teardown.delete_namespace_and_pods().await;
         std::future::pending::<std::convert::Infallible>().await
     };
     tokio::select! {
@@ -141,16 +143,19 @@ impl<'a> Teardown<'a> {
         let awaits_operator = inside.iter().any(|it| is_held(it) && it.collection.kind.is_extension());
         let is_needed =
             |it: &Located| needs.has_operators || (awaits_operator && it.is_a("CustomResourceDefinition"));
-        let (needed, unneeded): (Vec<_>, Vec<_>) = outside.into_iter().partition(is_needed);
+        let (needed_by_operators, free_to_go): (Vec<_>, Vec<_>) = outside.into_iter().partition(is_needed);
         let in_order = async {
-            let inside = Box::pin(self.finalize(inside, &needed)).await;
+            let inside = Box::pin(self.finalize(inside, &needed_by_operators)).await;
             if needs.may_have_interceptors && needs.has_operators {
                 external.release_conversions(remover).await;
             }
             self.stop_operators().await;
-            tokio::join!(Box::pin(self.remove_inside(inside)), Box::pin(remover.remove_with_pods(needed)));
+            tokio::join!(
+                Box::pin(self.remove_inside(inside)),
+                Box::pin(remover.remove_with_pods(needed_by_operators))
+            );
         };
-        tokio::join!(in_order, Box::pin(remover.remove_with_pods(unneeded)));
+        tokio::join!(in_order, Box::pin(remover.remove_with_pods(free_to_go)));
 
         if needs.has_operators {
             // One of them may have registered its webhook again.
@@ -222,18 +227,18 @@ impl<'a> Teardown<'a> {
         objects.retain(|it| is_held(it) || it.collection.kind.is_extension());
         let (held, custom) = objects.into_iter().partition(is_held);
         let pods_first = async {
-            self.empty().await;
+            self.delete_namespace_and_pods().await;
             self.remover.remove(custom).await;
         };
         tokio::join!(pods_first, self.remover.remove(held));
     }
 
-    async fn empty(&self) {
+    async fn delete_namespace_and_pods(&self) {
         let Self { test, remover, .. } = self;
         let empty = async || {
             let creates_pods = self.needs.has_run_programs || !locked(&test.included_logs).is_empty();
             test.simulation.as_ref().inspect(|simulation| simulation.is_emptying.raise());
-            Box::pin(remover.empty(&test.recorder, creates_pods)).await;
+            Box::pin(remover.delete_namespace_and_pods(&test.recorder, creates_pods)).await;
             if let Some(simulation) = test.simulation.as_ref() {
                 remover.progress.note();
                 remover.go_on(simulation.remove(&remover.api).await);

@@ -55,7 +55,7 @@ impl Release {
     /// Handles to the Jobs and pods that it has run as hooks or tests so far, even if Helm has deleted them,
     /// and to the other workloads among its hooks that still exist.
     #[track_caller]
-    pub fn hooks(&self) -> Wait<Applied> {
+    pub(crate) fn hooks(&self) -> Wait<Applied> {
         self.wait(async |helm, terms| Ok(Applied::new(helm.hooks(&terms).await?, &helm.scope.defaults)))
     }
 

@@ -167,44 +167,54 @@ impl<'a> Locks<'a> {
 
     /// The other tests on the cluster that keep `own` from getting what it wants, each with one reason.
     fn obstacles(&self, own: &'a LockRecord, want: &'a Want) -> Vec<Obstacle<'a>> {
-        let on_cluster = self.same_test(own).filter(|it| it.cluster == own.cluster);
-        let mut ours = want.claims.clone();
-        on_cluster.for_each(|it| ours.add(&it.holds));
+        let on_cluster = self.same_test(own).filter(|record| record.cluster == own.cluster);
+        let ours: Vec<_> = on_cluster.map(|record| &record.holds).chain([&want.claims]).collect();
+        let mut all_of_ours = Claims::default();
+        for claims in &ours {
+            all_of_ours.add(claims);
+        }
         let in_the_way = |other: &'a LockRecord| {
-            let their_wants = || self.same_test(other).flat_map(|it| &it.wants);
-            // Tests that share an object and make the same change to it go on together.
-            let is_agreed = |key, content| their_wants().any(|it| it.claims.names.get(key) == Some(content));
-            let disputed =
-                want.claims.disputed(&other.holds).find(|(key, content)| !is_agreed(*key, *content));
-            let is_only_theirs =
-                |key: &&String| other.holds.names.contains_key(*key) && !ours.names.contains_key(*key);
-            // A test that is itself waiting for a turn is not disturbed, or two such tests would wait for each other.
-            let is_running = their_wants().next().is_none();
-            let theirs = (disputed.map(|(key, _)| key))
-                .or_else(|| want.claims.refers_to.iter().find(is_only_theirs))
-                .or_else(|| other.holds.disturbs(&ours));
-            // They refer to an object that they have not made, and must not find ours in its place.
-            let is_missed = |key: &&String| {
-                other.holds.refers_to.contains(*key)
-                    && !self.same_test(other).any(|it| it.holds.names.contains_key(*key))
-            };
-            let mut each_of_ours = self
-                .same_test(own)
-                .filter(|it| it.cluster == own.cluster)
-                .map(|it| &it.holds)
-                .chain([&want.claims]);
-            let disturbing = (each_of_ours.find_map(|it| it.disturbs(&other.holds)))
-                .or_else(|| want.claims.names.keys().find(is_missed))
-                .filter(|_| is_running);
-            match (theirs, disturbing) {
-                (Some(object), _) => Some(Obstacle { record: other, object, why: Why::TheyHaveIt }),
-                (None, Some(object)) => {
-                    Some(Obstacle { record: other, object, why: Why::ItWouldDisturbThem })
-                }
-                (None, None) => None,
+            if let Some(object) = self.they_block_us(other, &want.claims, &all_of_ours) {
+                return Some(Obstacle { record: other, object, why: Why::TheyHaveIt });
             }
+            let object = self.we_would_disturb_them(other, &want.claims, &ours)?;
+            Some(Obstacle { record: other, object, why: Why::ItWouldDisturbThem })
         };
         self.neighbours(own).filter_map(in_the_way).collect()
+    }
+
+    /// An object of theirs that has a name which we want, that we must not find, or that changes our result.
+    fn they_block_us(&self, other: &'a LockRecord, wanted: &'a Claims, ours: &Claims) -> Option<&'a String> {
+        // Tests that share an object and make the same change to it go on together.
+        let is_agreed = |key: &String, content: &String| {
+            let mut their_wants = self.same_test(other).flat_map(|record| &record.wants);
+            their_wants.any(|want| want.claims.names.get(key) == Some(content))
+        };
+        let disputed = wanted.disputed(&other.holds).find(|(key, content)| !is_agreed(key, content));
+        let is_only_theirs =
+            |key: &&String| other.holds.names.contains_key(*key) && !ours.names.contains_key(*key);
+        (disputed.map(|(key, _)| key))
+            .or_else(|| wanted.refers_to.iter().find(is_only_theirs))
+            .or_else(|| other.holds.disturbs(ours))
+    }
+
+    /// An object of ours that would change their result, or that they refer to and must not find.
+    fn we_would_disturb_them(
+        &self,
+        other: &'a LockRecord,
+        wanted: &'a Claims,
+        ours: &[&'a Claims],
+    ) -> Option<&'a String> {
+        // A test that is itself waiting for a turn is not disturbed, or two such tests would wait for each other.
+        if self.same_test(other).any(|record| !record.wants.is_empty()) {
+            return None;
+        }
+        let is_missing_for_them = |key: &&String| {
+            other.holds.refers_to.contains(*key)
+                && !self.same_test(other).any(|record| record.holds.names.contains_key(*key))
+        };
+        let disturbing = ours.iter().find_map(|claims| claims.disturbs(&other.holds));
+        disturbing.or_else(|| wanted.names.keys().find(is_missing_for_them))
     }
 
     /// The object because of which that record's test waits for `test_id`, directly or through others.

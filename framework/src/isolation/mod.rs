@@ -1,6 +1,16 @@
 //! Keeps tests apart on one cluster: whose turn it is, who shares an object, who may see it, and the journal.
 //!
-//! It decides and records. `writing` makes the writes, and `cleanup` removes things.
+//! A test has its *turn* once it holds the claims that a write needs. It keeps them until its teardown has ended.
+//!
+//! Three files outlive a test that is killed. Each is removed when its own part has been cleaned up.
+//!
+//! | file | while it exists, and is not locked |
+//! | --- | --- |
+//! | its lock record | something of the test's may still affect others |
+//! | its namespace lock (`cluster`) | its namespace may still have pods |
+//! | its journal | it may still have objects outside that namespace |
+//!
+//! This module decides and records. `writing` makes the writes, and `cleanup` removes things.
 //!
 //! | module | its job |
 //! | --- | --- |

@@ -8,7 +8,7 @@ use crate::base::names::ALPHABET;
 /// How many characters of an id become labels. Two tests have the same four once in half a million times.
 const MARKS: usize = 4;
 
-/// A test, or one round of its crash test.
+/// A test, or one of several runs within it: a round of its crash test, or the run for one file of values.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct TestId {
     /// One id, or for a child process those of all the tests of its ancestors.

@@ -46,13 +46,12 @@ pub(crate) trait Observer: Sync {
 pub(crate) async fn goal<O: Observer>(observer: &O, workload: &O::Workload) -> Result<(Stage, Question)> {
     let read = |_: &Timeline, record: &Record, _| Verdict::Met(super::goal(record));
     let goal = observer.ask(workload, Goal::past("to be created").unreported(), read).await?;
-    goal.ok_or_else(|| {
-        let error = Error::new(
-            ErrorKind::Usage,
-            format!("{} has no goal that kindtest knows", observer.label(workload)),
-        );
-        error.advise("await a `condition`, or a state with `until`")
-    })
+    goal.ok_or_else(|| no_goal(&observer.label(workload)))
+}
+
+pub(crate) fn no_goal(label: &str) -> Error {
+    let error = Error::new(ErrorKind::Usage, format!("{label} has no goal that kindtest knows"));
+    error.advise("await a `condition`, or a state with `until`")
 }
 
 /// Waits until it has completed or is ready, whichever is its goal, and says which.

@@ -59,15 +59,6 @@ impl Applied {
         self.subjects.iter().cloned().map(Handle::new).collect()
     }
 
-    /// Those that have a [goal of their own](Handle::reached_goal), each once.
-    ///
-    /// # Panics
-    /// If called from a predicate, which runs while the recording is locked.
-    #[must_use]
-    pub fn workloads(&self) -> Vec<Handle<DynamicObject>> {
-        self.running_pods(RunsPods::TowardsGoal).into_iter().map(Handle::new).collect()
-    }
-
     pub(crate) fn running_pods(&self, wanted: RunsPods) -> Vec<Arc<Subject>> {
         let mut uids = HashSet::new();
         let is_wanted = |subject: &&Arc<Subject>| {

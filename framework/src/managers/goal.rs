@@ -31,7 +31,12 @@ impl Handle<DynamicObject> {
     /// For a kind without a goal, this is an [`ErrorKind::Usage`].
     #[track_caller]
     pub fn reached_goal(&self) -> Wait<Stage> {
-        self.wait(async |subject, terms| judging::await_goal(&terms, &subject).await)
+        self.wait(async |subject, terms| {
+            if !kinds::is_workload(&subject.kind) {
+                return Err(judging::no_goal(&subject.label()));
+            }
+            judging::await_goal(&terms, &subject).await
+        })
     }
 
     /// Waits until it is ready, and checks that it stays so for `duration`: no pod of it becomes

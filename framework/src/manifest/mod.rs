@@ -212,7 +212,7 @@ impl Manifest {
     ///
     /// # Errors
     /// As [`objects`](Self::objects).
-    pub fn split(&self) -> Result<Vec<Self>> {
+    fn split(&self) -> Result<Vec<Self>> {
         Ok(self.documents()?.into_iter().map(Self::of_document).collect())
     }
 

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::labels::Metadata;
-use super::options::{self, Judge, Options, Pods};
+use super::options::{self, Options, Pods, ResultSource};
 use super::test_namespace::TestNamespace;
 use super::thread::{Deferral, Thread};
 use crate::base::error::Footer;
@@ -39,7 +39,7 @@ pub struct NamespaceBuilder {
     choices: Choices,
     limits: Limits,
     is_run: bool,
-    judge: Judge,
+    result_source: ResultSource,
     round: Option<String>,
     keep: Option<When>,
     report: Option<When>,
@@ -190,7 +190,7 @@ impl NamespaceBuilder {
 
     /// For a [`Run`](crate::Run): its errors name flags, and no line of a test.
     pub(crate) fn for_run(self, limits: Limits) -> Self {
-        Self { limits, is_run: true, judge: Judge::Run, ..self }
+        Self { limits, is_run: true, result_source: ResultSource::Run, ..self }
     }
 
     /// For one of several runs that go side by side. It takes turns with the others as a test of its own.
@@ -203,7 +203,7 @@ impl NamespaceBuilder {
         if let Some(folder) = &mut self.report_dir {
             folder.push(name);
         }
-        Self { judge: Judge::Harness, ..self.apart().name(name) }
+        Self { result_source: ResultSource::Harness, ..self.apart().name(name) }
     }
 
     pub(crate) fn is_simulated(&self) -> bool {
@@ -237,12 +237,15 @@ impl NamespaceBuilder {
     /// Runs on the test's thread, whose name is the test's.
     fn options(self) -> Result<Options> {
         let settings = settings::get()?;
-        let is_run_among_others = self.judge == Judge::Run && self.round.is_some();
+        let is_run_among_others = self.result_source == ResultSource::Run && self.round.is_some();
         let test = if is_run_among_others { Test::with_own_slot() } else { Test::current() };
         let (report, report_dir) = self.report_settings(&test)?;
         let keep = self.keep.unwrap_or(settings.keep);
-        let judge =
-            if self.judge == Judge::Nobody && Deferral::is_under_way() { Judge::Harness } else { self.judge };
+        let result_source = if self.result_source == ResultSource::Nobody && Deferral::is_under_way() {
+            ResultSource::Harness
+        } else {
+            self.result_source
+        };
 
         let mut footer = Vec::from_iter(self.is_simulated().then(|| SIMULATED.to_owned()));
         if report != When::Never && !self.is_run {
@@ -257,7 +260,7 @@ impl NamespaceBuilder {
         let terms = TestTerms {
             context: self.context.child().on_clock(&clock),
             limits: self.limits,
-            footer: Footer::new(footer, judge == Judge::Harness && !self.is_run),
+            footer: Footer::new(footer, result_source == ResultSource::Harness && !self.is_run),
             is_run: self.is_run,
         };
         Ok(Options {
@@ -271,7 +274,7 @@ impl NamespaceBuilder {
             test,
             clock,
             terms,
-            judge,
+            result_source,
             keep,
             report,
             report_dir,

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::ending::Ending;
 use super::evidence;
-use super::options::{Judge, Options};
+use super::options::{Options, ResultSource};
 use crate::api::Collection;
 use crate::base::names::KEPT;
 use crate::base::sync::locked;
@@ -38,8 +38,8 @@ pub(super) async fn conclude(
 ) -> Concluded {
     let test = &*operators.test;
     end_body(test, operators, &ending);
-    let has_crashed = !locked(&test.crashes).is_empty();
-    let looks_failed = has_crashed || ending.panic().is_some() || !ending.errors().is_empty();
+    let has_side_failures = !locked(&test.side_failures).is_empty();
+    let looks_failed = has_side_failures || ending.panic().is_some() || !ending.errors().is_empty();
     let report = report_before_teardown(options, test, &ending, looks_failed).await;
     print_summary(test, &ending);
     let mut failures: Vec<_> = ending.errors().iter().map(FailureEntry::from).collect();
@@ -49,27 +49,28 @@ pub(super) async fn conclude(
         keep(test, &options.title, lock).await
     } else {
         // In a named cluster, a finalizer may guard something real, such as a load balancer.
-        let may_strip = (has_crashed || !ending.may_pass()) && test.cluster().is_own();
+        let may_strip = (has_side_failures || !ending.may_pass()) && test.cluster().is_own();
         let finalizers = if may_strip { Finalizers::Strip } else { Finalizers::Await };
         Box::pin(teardown::tear_down(test, lock, finalizers)).await
     };
-    // If that went well, the test has left the lock table already.
+    // This does nothing if that went well, since the test has then removed its lock record.
     test.session.turns.abandon();
     test.tasks.stop().await;
     test.closed.cancel();
     test.terms.context.cancel();
     let restored = admission.leave().await;
-    let outcome = with_crashes(test, removed.and(restored));
+    let outcome = with_side_failures(test, removed.and(restored));
     if matches!(ending, Ending::Signal) {
         return Concluded { outcome: outcome.inspect_err(|error| announce(error.headline())), report: None };
     }
 
     let report = || report.unwrap_or_else(|| evidence::report_so_far(test, &options.title));
-    if options.judge == Judge::Run {
+    if options.result_source == ResultSource::Run {
         return Concluded { outcome, report: (options.report != When::Never).then(report) };
     }
     failures.extend(outcome.as_ref().err().map(FailureEntry::from));
-    if options.report != When::Never {
+    // A run tells GitHub of its rounds itself.
+    if options.report != When::Never && !options.terms.is_run {
         github::publish(&options.title, &failures);
     }
     if wants_report(options, !failures.is_empty()) {
@@ -91,10 +92,12 @@ fn end_body(test: &TestState, operators: &Operators, ending: &Ending) {
         // Otherwise the context stays open through teardown, for the controllers that run under it.
         Ending::Signal => test.terms.context.cancel(),
         Ending::Passed | Ending::Undecided(_) => {
-            locked(&test.crashes).extend(unused_scripts().into_iter().chain(unfired));
+            locked(&test.side_failures).extend(unused_scripts().into_iter().chain(unfired));
         }
         // An error names the unused scripts by itself.
-        Ending::Failed { errors, .. } if errors.is_empty() => locked(&test.crashes).extend(unused_scripts()),
+        Ending::Failed { errors, .. } if errors.is_empty() => {
+            locked(&test.side_failures).extend(unused_scripts())
+        }
         Ending::Failed { .. } => {}
     }
     operators.warn_of_unused_accounts();
@@ -141,12 +144,12 @@ fn print_summary(test: &TestState, ending: &Ending) {
     }
 }
 
-fn with_crashes(test: &TestState, outcome: Result) -> Result {
-    let crashes = locked(&test.crashes).join("\n");
+fn with_side_failures(test: &TestState, outcome: Result) -> Result {
+    let side_failures = locked(&test.side_failures).join("\n");
     match outcome {
-        outcome if crashes.is_empty() => outcome,
-        Ok(()) => Err(Error::new(ErrorKind::Teardown, crashes)),
-        Err(error) => Err(error.details(crashes.lines())),
+        outcome if side_failures.is_empty() => outcome,
+        Ok(()) => Err(Error::new(ErrorKind::Teardown, side_failures)),
+        Err(error) => Err(error.details(side_failures.lines())),
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) enum Pods {
 
 /// Who says whether the test has passed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Judge {
+pub(super) enum ResultSource {
     /// Nobody, so that is guessed from the errors that are alive.
     #[default]
     Nobody,
@@ -49,7 +49,7 @@ pub(super) struct Options {
     pub pods: Pods,
     pub choices: Choices,
 
-    pub judge: Judge,
+    pub result_source: ResultSource,
     pub keep: When,
     pub report: When,
     pub report_dir: PathBuf,

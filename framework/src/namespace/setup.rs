@@ -1,4 +1,4 @@
-//! Waits for a test's turn, and creates its namespace.
+//! Waits until a test is admitted to its cluster, and creates its namespace.
 
 use std::sync::Arc;
 use std::time::Duration;

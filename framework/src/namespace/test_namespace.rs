@@ -21,7 +21,8 @@ use crate::{
 /// A fresh namespace for one test, recorded from its start and emptied when this is dropped.
 ///
 /// Dropping it blocks until no pod is left and their containers have stopped, whether the test
-/// passed, returned an error or panicked. If that fails, so does the test.
+/// passed, returned an error or panicked. If that fails, so does the test. Under `#[kindtest::test]`, this
+/// happens only when the test returns.
 ///
 /// ```no_run
 /// # use kindtest::prelude::*;
@@ -35,6 +36,7 @@ pub struct TestNamespace {
     pub(crate) operators: Arc<Operators>,
     pub(crate) scope: Scope,
     client: OnceLock<kube::Client>,
+    /// Dropping this is what tears the namespace down.
     thread: Thread,
 }
 

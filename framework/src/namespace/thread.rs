@@ -11,7 +11,7 @@ use tracing::Instrument;
 
 use super::conclusion::{self, Concluded};
 use super::ending::Ending;
-use super::options::{Judge, Options};
+use super::options::{Options, ResultSource};
 use super::setup::{self, Opened};
 use crate::base::error::Unhandled;
 use crate::base::text::secrets::Secrets;
@@ -79,7 +79,7 @@ impl Thread {
         descriptors::raise_limit();
         let ((end, ending), (done, outcome)) = (oneshot::channel(), oneshot::channel());
         let (set_up, name) = (context.child(), options.namespace());
-        let is_judged = options.judge != Judge::Nobody;
+        let is_judged = options.result_source != ResultSource::Nobody;
         let span = tracing::info_span!("namespace", name);
         let life = Arc::<Secrets>::default().over(live(options, name, set_up.clone(), ready, ending));
         let handle = on_own_thread(life.instrument(span), |outcome| drop(done.send(outcome)))?;

@@ -67,7 +67,7 @@ impl Supervisor {
             record.to = Some(test.recorder.now());
             if let Some(end) = end.filter(|_| !test.is_ending.is_raised()) {
                 let evidence = explain::controller(&record)[1..].join("\n");
-                test.crash(format!("{} {end}\n{evidence}", text::name("operator", &record.name)));
+                test.fail(format!("{} {end}\n{evidence}", text::name("operator", &record.name)));
             }
             drop(stopped);
         };

@@ -39,7 +39,8 @@ async fn judge(stream: &Stream, hold: Option<Duration>) -> Vec<Finding> {
     let (collector, began) = (Arc::default(), tokio::time::Instant::now());
     let goals = Goals::new(&collector);
     drop(goals.await_all(&replay, &workloads).await);
-    goals.confirm(&replay, began, hold).await;
+    goals.await_together(&replay).await;
+    goals.judge_ready(&replay, began, hold).await;
 
     let mut findings: Vec<_> = collector.findings().all().cloned().collect();
     findings.sort_by(|one, other| one.subject().cmp(other.subject()));

@@ -56,11 +56,11 @@ pub(crate) fn read_own(file: &Path) -> Value {
     if json["generator"] == "kindtest" { json } else { Value::Null }
 }
 
-/// Removes the files of an earlier report, and no others.
-pub(crate) fn remove_earlier(folder: &Path) {
+/// Removes the files of an earlier report, and no others. Returns whether there was one.
+pub(crate) fn remove_earlier(folder: &Path) -> bool {
     let earlier = read_own(&folder.join("report.json"));
     if earlier.is_null() {
-        return;
+        return false;
     }
     let owners = earlier["objects"].items().iter().chain(earlier["programs"].items());
     for entry in owners.flat_map(|owner| owner["attempts"].items().iter().chain([owner])) {
@@ -78,6 +78,7 @@ pub(crate) fn remove_earlier(folder: &Path) {
     for file in junit.into_iter().chain(["index.html", "events.txt", "report.json"]) {
         drop(fs::remove_file(folder.join(file)));
     }
+    true
 }
 
 /// The line that tells where the page of a report is.

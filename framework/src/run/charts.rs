@@ -8,9 +8,9 @@ use tokio::time::Instant;
 
 use super::collector::Stop;
 use super::input::{InputChart, Install};
-use super::judge::{AFTER_FAILURE, Judge};
 use super::objects;
 use super::options::Earlier;
+use super::state::{AFTER_FAILURE, RunState};
 use crate::base::text::seconds;
 use crate::helm::release_name;
 use crate::kinds::RunsPods;
@@ -20,9 +20,9 @@ use crate::{Chart, ErrorKind, Handle, LocalChart, Release, Result, Upgrade, kind
 /// The most characters in the name of a release.
 const LONGEST_NAME: usize = 53;
 
-pub(super) async fn install_for_all_tests(judge: &Judge<'_>) -> Result<(), Stop> {
-    let namespace = judge.namespace;
-    for (path, install) in &judge.input.installs {
+pub(super) async fn install_for_all_tests(state: &RunState<'_>) -> Result<(), Stop> {
+    let namespace = state.namespace;
+    for (path, install) in &state.input.installs {
         let installing = async {
             match install {
                 Install::Chart(local) => {
@@ -36,24 +36,24 @@ pub(super) async fn install_for_all_tests(judge: &Judge<'_>) -> Result<(), Stop>
                 }
             }
         };
-        judge.collector.require(&format!("--install {}", path.display()), installing).await?;
+        state.collector.require(&format!("--install {}", path.display()), installing).await?;
     }
     Ok(())
 }
 
-pub(super) async fn deploy_all(judge: &mut Judge<'_>) -> Result<(), Stop> {
-    let mut charts = judge.input.charts.iter();
+pub(super) async fn deploy_all(state: &mut RunState<'_>) -> Result<(), Stop> {
+    let mut charts = state.input.charts.iter();
     while let Some(chart) = charts.next() {
-        if let Err(stop) = deploy(judge, chart).await {
-            charts.for_each(|later| judge.skip(&format!("chart {}", later.folder.display()), AFTER_FAILURE));
+        if let Err(stop) = deploy(state, chart).await {
+            charts.for_each(|later| state.skip(&format!("chart {}", later.folder.display()), AFTER_FAILURE));
             return Err(stop);
         }
     }
     Ok(())
 }
 
-pub(super) async fn test_all(judge: &Judge<'_>) -> Result<(), Stop> {
-    for release in &judge.releases {
+pub(super) async fn test_all(state: &RunState<'_>) -> Result<(), Stop> {
+    for release in &state.releases {
         let tested = async {
             match release.test().await {
                 // A chart need not have tests.
@@ -61,42 +61,42 @@ pub(super) async fn test_all(judge: &Judge<'_>) -> Result<(), Stop> {
                 outcome => outcome,
             }
         };
-        judge.collector.require(&format!("the tests of release {}", release.name()), tested).await?;
-        let hooks = judge.collector.require("helm", release.hooks()).await?;
-        judge.await_goals(hooks.running_pods(RunsPods::TowardsGoal)).await?;
+        state.collector.require(&format!("the tests of release {}", release.name()), tested).await?;
+        let hooks = state.collector.require("helm", release.hooks()).await?;
+        state.await_goals(hooks.running_pods(RunsPods::TowardsGoal)).await?;
     }
     Ok(())
 }
 
 /// Installs the chart, or else the earlier one and upgrades that.
-async fn deploy(judge: &mut Judge<'_>, chart: &InputChart) -> Result<(), Stop> {
-    let name = name(judge, chart);
+async fn deploy(state: &mut RunState<'_>, chart: &InputChart) -> Result<(), Stop> {
+    let name = name(state, chart);
     let values: Vec<_> =
-        judge.options.values.iter().chain(judge.values.map(|file| &file.path)).cloned().collect();
-    let (release, events) = if let Some(earlier) = &judge.input.earlier {
+        state.options.values.iter().chain(state.values.map(|file| &file.path)).cloned().collect();
+    let (release, events) = if let Some(earlier) = &state.input.earlier {
         let values_then: Vec<_> =
-            values.iter().filter_map(|file| as_it_was(judge, file, chart, earlier)).collect();
+            values.iter().filter_map(|file| as_it_was(state, file, chart, earlier)).collect();
         let release =
-            install(judge, &format!("the earlier version of release {name}"), earlier, &name, &values_then)
+            install(state, &format!("the earlier version of release {name}"), earlier, &name, &values_then)
                 .await?;
-        upgrade(judge, &release, &chart.local, &values).await?;
-        judge.steady_since = Instant::now();
+        upgrade(state, &release, &chart.local, &values).await?;
+        state.steady_since = Instant::now();
         (release, &["pre-upgrade", "post-upgrade"][..])
     } else {
-        (install(judge, &format!("release {name}"), &chart.local, &name, &values).await?, &[][..])
+        (install(state, &format!("release {name}"), &chart.local, &name, &values).await?, &[][..])
     };
-    let hooks = judge.collector.require("helm", release.rendered_hooks()).await?;
-    judge.not_judged.extend(objects::idle_hooks(&hooks, events));
-    judge.applied.push(judge.collector.require("helm", release.objects()).await?);
-    judge.releases.push(release);
+    let hooks = state.collector.require("helm", release.rendered_hooks()).await?;
+    state.not_judged.extend(objects::idle_hooks(&hooks, events));
+    state.applied.push(state.collector.require("helm", release.objects()).await?);
+    state.releases.push(release);
     Ok(())
 }
 
 /// Charts name their cluster-scoped objects after the release, so releases of one name would take turns. Each file of
 /// values therefore gets its own, unless an expectation has to know the names.
-fn name(judge: &Judge<'_>, chart: &InputChart) -> String {
+fn name(state: &RunState<'_>, chart: &InputChart) -> String {
     let mut name = release_name(&chart.folder);
-    if let Some(file) = judge.values.filter(|_| judge.input.expected.is_none()) {
+    if let Some(file) = state.values.filter(|_| state.input.expected.is_none()) {
         let suffix = format!("-{}", file.number);
         name.truncate(LONGEST_NAME - suffix.len());
         name.push_str(&suffix);
@@ -105,11 +105,11 @@ fn name(judge: &Judge<'_>, chart: &InputChart) -> String {
 }
 
 /// A file of values in the chart's folder has changed along with the chart, and may not fit the earlier one.
-fn as_it_was(judge: &Judge<'_>, file: &Path, chart: &InputChart, earlier: &LocalChart) -> Option<PathBuf> {
+fn as_it_was(state: &RunState<'_>, file: &Path, chart: &InputChart, earlier: &LocalChart) -> Option<PathBuf> {
     // If the file is a link, it is the link that was there, and it leads to the file of that time.
     let parent = std::path::absolute(file).ok()?.parent()?.canonicalize().unwrap_or_default();
     let whole = parent.join(file.file_name()?);
-    match (whole.strip_prefix(chart.folder.canonicalize().ok()?), &judge.options.upgrade_from) {
+    match (whole.strip_prefix(chart.folder.canonicalize().ok()?), &state.options.upgrade_from) {
         (Ok(within), Some(Earlier::Revision(_))) => {
             Some(earlier.path().join(within)).filter(|then| then.is_file())
         }
@@ -118,18 +118,18 @@ fn as_it_was(judge: &Judge<'_>, file: &Path, chart: &InputChart, earlier: &Local
 }
 
 async fn install(
-    judge: &Judge<'_>,
+    state: &RunState<'_>,
     subject: &str,
     chart: &LocalChart,
     name: &str,
     values: &[PathBuf],
 ) -> Result<Release, Stop> {
-    let chart = values.iter().fold(judge.namespace.helm(chart.path()).name(name), Chart::values);
-    let chart = judge.options.set.iter().fold(chart, |chart, pairs| chart.arg(format!("--set={pairs}")));
-    let chart = if judge.options.no_wait { chart.no_wait() } else { chart };
-    let began = judge.collector.begin(subject);
-    let release = judge.collector.require(subject, chart.install()).await?;
-    judge.collector.verdict(
+    let chart = values.iter().fold(state.namespace.helm(chart.path()).name(name), Chart::values);
+    let chart = state.options.set.iter().fold(chart, |chart, pairs| chart.arg(format!("--set={pairs}")));
+    let chart = if state.options.no_wait { chart.no_wait() } else { chart };
+    let began = state.collector.begin(subject);
+    let release = state.collector.require(subject, chart.install()).await?;
+    state.collector.verdict(
         subject,
         began,
         Ok(format!("was installed after {}", seconds(began.elapsed()))),
@@ -138,16 +138,16 @@ async fn install(
 }
 
 async fn upgrade(
-    judge: &Judge<'_>,
+    state: &RunState<'_>,
     release: &Release,
     chart: &LocalChart,
     values: &[PathBuf],
 ) -> Result<(), Stop> {
     let upgrade = values.iter().fold(release.upgrade().chart(chart.path()).reset_values(), Upgrade::values);
     let upgrade =
-        judge.options.set.iter().fold(upgrade, |upgrade, pairs| upgrade.arg(format!("--set={pairs}")));
+        state.options.set.iter().fold(upgrade, |upgrade, pairs| upgrade.arg(format!("--set={pairs}")));
     let subject = format!("release {}", release.name());
-    let began = judge.collector.begin(&subject);
+    let began = state.collector.begin(&subject);
     let upgrading = async {
         // A chart that installs, and that the server refuses as an upgrade, is no bad input. It has failed its test.
         upgrade.await.map_err(|error| match error.kind() {
@@ -160,7 +160,7 @@ async fn upgrade(
         lines.extend(try_join_all(servers.into_iter().map(availability)).await?);
         Ok(lines.join("\n  "))
     };
-    judge.collector.verdict(&subject, began, upgrading.await)
+    state.collector.verdict(&subject, began, upgrading.await)
 }
 
 /// How few of its pods were ready during the upgrade.

@@ -61,25 +61,30 @@ impl<W: Clone + Send + Sync> Goals<W> {
         self.verdict(observer, workload, began, outcome.map(|()| did))
     }
 
-    /// The last look at what has become ready: all of it must be so at one time. With `hold`, it must also not have lapsed
-    /// after `since`, and must stay ready for that long.
-    pub async fn confirm(
+    /// Waits until all that has become ready is so at one time. What cannot get there again has failed.
+    pub async fn await_together(&self, observer: &impl Observer<Workload = W>) {
+        let earlier = std::mem::take(&mut *locked(&self.ready));
+        let workloads: Vec<_> = earlier.iter().map(|(workload, _)| workload.clone()).collect();
+        let go_on_without = |index: usize, error| {
+            drop(self.verdict(observer, &workloads[index], earlier[index].1, Err(error)));
+            Ok(())
+        };
+        let ready = judging::await_together(observer, &workloads, &go_on_without).await.unwrap_or_default();
+        *locked(&self.ready) = ready.into_iter().map(|index| earlier[index].clone()).collect();
+    }
+
+    /// Gives what is ready its verdict. With `hold`, it must not have lapsed after `since`, and must stay ready for that long.
+    pub async fn judge_ready(
         &self,
         observer: &impl Observer<Workload = W>,
         since: Instant,
         hold: Option<Duration>,
     ) {
-        let (workloads, began): (Vec<_>, Vec<_>) =
-            std::mem::take(&mut *locked(&self.ready)).into_iter().unzip();
-        let conclude = |index: usize, did| drop(self.verdict(observer, &workloads[index], began[index], did));
-        let go_on_without = |index, error| {
-            conclude(index, Err(error));
-            Ok(())
+        let ready = std::mem::take(&mut *locked(&self.ready));
+        let judge_one = async |(workload, began): &(W, Instant)| {
+            drop(self.verdict(observer, workload, *began, held(observer, workload, since, hold).await));
         };
-        let ready = judging::await_together(observer, &workloads, &go_on_without).await.unwrap_or_default();
-        let hold_one =
-            async |index: usize| conclude(index, held(observer, &workloads[index], since, hold).await);
-        together::all(ALL, ready.into_iter().map(hold_one)).await;
+        together::all(ALL, ready.iter().map(judge_one)).await;
     }
 
     pub fn has_awaited_any(&self) -> bool {

@@ -10,7 +10,7 @@
 //! | `schedule`, `crash_test` | several runs side by side; a round for each fault |
 //! | `options`, `objects`, `input`, `value_files` | what was asked for, and what the files hold |
 //! | `goals` | each workload's verdict |
-//! | `judge`, `hooks`, `charts`, `operator`, `services` | the state of one run, and what each step does with it |
+//! | `state`, `hooks`, `charts`, `operator`, `services` | the state of one run, and what each step does with it |
 //! | `steps` | the list of steps |
 //! | `reports` | findings as files |
 //! | `runner`, `builder` | from the input to the reports; the public type |
@@ -23,7 +23,6 @@ mod findings;
 pub(crate) mod goals;
 mod hooks;
 mod input;
-mod judge;
 #[cfg(feature = "junit")]
 mod junit;
 mod live;
@@ -34,6 +33,7 @@ mod reports;
 mod runner;
 mod schedule;
 mod services;
+mod state;
 mod steps;
 mod value_files;
 

@@ -1,7 +1,7 @@
 //! The steps for `--operator`.
 
 use super::collector::Stop;
-use super::judge::Judge;
+use super::state::RunState;
 use crate::base::sync::locked;
 use crate::base::text::seconds;
 use crate::operator::QUIET;
@@ -11,67 +11,67 @@ const PORTS: [&str; 3] = ["PORT", "PORT_2", "PORT_3"];
 const SUBJECT: &str = "the operator";
 
 /// It comes before anything is applied, so that `--instead-of` can leave its workload out.
-pub(super) async fn name(judge: &mut Judge<'_>) -> Result<(), Stop> {
-    let Some(command) = &judge.options.operator else { return Ok(()) };
-    judge.operator = Some(if let Some(workload) = &judge.options.instead_of {
-        judge
+pub(super) async fn name(state: &mut RunState<'_>) -> Result<(), Stop> {
+    let Some(command) = &state.options.operator else { return Ok(()) };
+    state.operator = Some(if let Some(workload) = &state.options.instead_of {
+        state
             .collector
-            .require("--instead-of", async { judge.namespace.operator_instead_of(workload) })
+            .require("--instead-of", async { state.namespace.operator_instead_of(workload) })
             .await?
     } else {
         let program = command.split_whitespace().next().and_then(|path| path.rsplit('/').next());
-        judge.namespace.operator(program.unwrap_or_default())
+        state.namespace.operator(program.unwrap_or_default())
     });
     Ok(())
 }
 
-pub(super) async fn start(judge: &Judge<'_>) -> Result<(), Stop> {
-    let Some((operator, command)) = judge.operator.as_ref().zip(judge.options.operator.as_ref()) else {
+pub(super) async fn start(state: &RunState<'_>) -> Result<(), Stop> {
+    let Some((operator, command)) = state.operator.as_ref().zip(state.options.operator.as_ref()) else {
         return Ok(());
     };
     let start = async {
         let mut program = Program::new(["sh", "-c", command]);
         for name in PORTS {
-            program = program.env(name, judge.namespace.free_port()?.to_string());
+            program = program.env(name, state.namespace.free_port()?.to_string());
         }
         operator.start_program(program).await.map(drop)
     };
-    judge.collector.require(SUBJECT, start).await
+    state.collector.require(SUBJECT, start).await
 }
 
-pub(super) async fn settles(judge: &Judge<'_>) -> Result<(), Stop> {
-    if judge.operator.is_none() {
+pub(super) async fn settles(state: &RunState<'_>) -> Result<(), Stop> {
+    if state.operator.is_none() {
         return Ok(());
     }
-    let began = judge.collector.begin(SUBJECT);
-    let settled = judge.namespace.settled_for(judge.options.quiet_time.unwrap_or(QUIET)).await;
-    let outcome = settled.and_then(|()| require_work(judge));
-    judge.collector.verdict(
+    let began = state.collector.begin(SUBJECT);
+    let settled = state.namespace.settled_for(state.options.quiet_time.unwrap_or(QUIET)).await;
+    let outcome = settled.and_then(|()| require_work(state));
+    state.collector.verdict(
         SUBJECT,
         began,
         outcome.map(|()| format!("has settled after {}", seconds(began.elapsed()))),
     )?;
     // The operator may have undone it meanwhile.
-    if let Some(expected) = &judge.input.expected {
-        judge
+    if let Some(expected) = &state.input.expected {
+        state
             .collector
-            .require("--expect, once the operator has settled", judge.namespace.expect(expected))
+            .require("--expect, once the operator has settled", state.namespace.expect(expected))
             .await?;
     }
     Ok(())
 }
 
 /// Without an expectation, nothing else shows that the operator has done its work.
-fn require_work(judge: &Judge<'_>) -> Result {
+fn require_work(state: &RunState<'_>) -> Result {
     let (mut has_changed_something, mut denials) = (false, Vec::new());
-    for record in locked(&judge.namespace.test.controllers).iter() {
+    for record in locked(&state.namespace.test.controllers).iter() {
         let record = locked(record);
         has_changed_something |= record.has_changed_something;
         denials.extend(record.denials.iter().map(|right| format!("denied: {}", right.escape_debug())));
     }
-    if judge.input.expected.is_some() {
+    if state.input.expected.is_some() {
         for denial in &denials {
-            judge.warn(SUBJECT, denial);
+            state.warn(SUBJECT, denial);
         }
         Ok(())
     } else if !denials.is_empty() {

@@ -33,9 +33,13 @@ impl Reports {
             .map(|name| self.folder.join(name));
         let rounds =
             fs::read_dir(self.folder.join(ROUNDS)).into_iter().flatten().flatten().map(|entry| entry.path());
-        for folder in runs.chain(rounds).chain([self.folder.join(ROUNDS)]) {
-            report::remove_earlier(&folder);
-            drop(fs::remove_dir(folder));
+        for folder in runs.chain(rounds).filter(|folder| !folder.is_symlink()) {
+            if report::remove_earlier(&folder)
+                && fs::remove_dir(&folder).is_ok()
+                && folder.parent() != Some(&self.folder)
+            {
+                drop(fs::remove_dir(self.folder.join(ROUNDS)));
+            }
         }
         if !summary.is_null() {
             for file in ["index.html", "junit.xml", "summary.json"] {
@@ -49,6 +53,14 @@ impl Reports {
                 .map_err(|error| Error::new(ErrorKind::Usage, unusable(error)))?;
         }
         Ok(())
+    }
+
+    /// Whether that is one of the objects of an earlier report.
+    pub fn holds(&self, path: &Path) -> bool {
+        let real = path.canonicalize().ok().zip(self.folder.canonicalize().ok());
+        real.is_some_and(|(path, folder)| {
+            path.strip_prefix(folder).is_ok_and(|within| within.iter().any(|part| part == "objects"))
+        })
     }
 
     /// Those of the run for that file of values.

@@ -8,10 +8,10 @@ use super::collector::{Collector, Progress};
 use super::crash_test::{CrashTest, RoundFailure};
 use super::findings::{Finding, Findings};
 use super::input::Input;
-use super::judge::Judge;
 use super::options::Options;
 use super::reports::{ROUNDS, Reports};
 use super::schedule::side_by_side;
+use super::state::RunState;
 use super::steps::{self, Purpose};
 use super::value_files::{self, ValueFile};
 use crate::cluster::Test;
@@ -22,12 +22,17 @@ use crate::{Error, ErrorKind, Result, TestNamespace, When};
 /// No more files of values are begun at once, however many `KINDTEST_PARALLEL` admits.
 const MOST_AT_ONCE: usize = 16;
 
-/// An error means that the run could not take place, or that its report could not be written.
+/// An error means that the run could not take place, or that its summary could not be written.
 pub(super) async fn run(options: &Options) -> Result<Findings> {
     let (when, folder) = options.namespace().report_settings(&Test::current())?;
     let reports = Reports { when, folder };
+    // Reading may take long, so an earlier report goes first, unless its objects are the input.
+    if !options.paths.iter().chain(&options.expected).any(|path| reports.holds(path)) {
+        reports.clear()?;
+    }
+    let input = Input::read(options).await;
     reports.clear()?;
-    let input = Input::read(options).await?;
+    let input = input?;
     let files = value_files::find(&options.each_values)?;
     options.crash_test.iter().try_for_each(|test| test.chosen_round().map(drop))?;
 
@@ -65,8 +70,8 @@ async fn once(
     let (mut assumed, mut set_aside, mut report) = (Vec::new(), Vec::new(), None);
     match builder.create().await {
         Ok(namespace) => {
-            let judge = Judge::new(&namespace, options, input, values, &collector);
-            collector.following(&namespace.test.recorder, steps::take_all(judge, Purpose::Run)).await;
+            let state = RunState::new(&namespace, options, input, values, &collector);
+            collector.following(&namespace.test.recorder, steps::take_all(state, Purpose::Run)).await;
             (assumed, set_aside) = (namespace.assumed(), namespace.set_aside());
             assumed.iter().chain(&set_aside).for_each(|sentence| collector.add(Finding::note(sentence)));
             report = tear_down(namespace, &collector).await;
@@ -82,9 +87,12 @@ async fn once(
     let values = values.map(|file| file.path.clone());
     let mut findings =
         Findings { values, duration: began.elapsed(), assumed, set_aside, ..collector.findings() };
-    let written = report.map_or(Ok(()), |report| reports.write(&mut findings, report));
+    if let Some(Err(error)) = report.map(|report| reports.write(&mut findings, report)) {
+        drop(collector.verdict("the report", Instant::now(), Err(error)));
+        findings.own = collector.findings().own;
+    }
     collector.tell(Progress::Ended(&findings));
-    written.map(|()| findings)
+    Ok(findings)
 }
 
 async fn tear_down(namespace: TestNamespace, collector: &Collector) -> Option<Report> {
@@ -105,6 +113,7 @@ async fn crash_test(
     reports: &Reports,
     collector: &Collector,
 ) {
+    // Each round that fails writes a report of its own.
     let report = if reports.when == When::Never { When::Never } else { When::Failed };
     let namespace =
         options.namespace().keeping_only_failures().report(report).report_dir(reports.folder.join(ROUNDS));
@@ -115,16 +124,17 @@ async fn crash_test(
     }
     let body = async |namespace: &TestNamespace| {
         let round = Arc::default();
-        steps::take_all(Judge::new(namespace, options, input, None, &round), Purpose::Round).await;
+        steps::take_all(RunState::new(namespace, options, input, None, &round), Purpose::Round).await;
         let errors = round.findings().errors();
         let failures: Vec<_> = errors.iter().map(Error::to_string).collect();
         if errors.is_empty() { Ok(()) } else { Err(RoundFailure { text: failures.join("\n"), errors }) }
     };
     let began = Instant::now();
-    let faults = test.judge(body, collector).await;
-    // A round that has failed has its own verdict.
-    if collector.findings().passed() || faults.as_ref().is_err_and(|error| error.kind() != ErrorKind::Failed)
-    {
+    let faults = test.run_rounds(body, collector).await;
+    let has_failed_round = !collector.findings().passed();
+    let is_told_by_that_round =
+        has_failed_round && faults.as_ref().is_err_and(|error| error.kind() == ErrorKind::Failed);
+    if !is_told_by_that_round {
         drop(collector.verdict(
             "the crash test",
             began,

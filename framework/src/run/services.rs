@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::future::join_all;
 
 use super::collector::Stop;
-use super::judge::Judge;
+use super::state::RunState;
 use crate::api::Collection;
 use crate::kinds::service;
 use crate::timeline::{Fields, Record, Timeline};
@@ -14,9 +14,9 @@ use crate::waiting::Waiter;
 use crate::{Applied, ServiceHandle, Wait};
 
 /// Also names each webhook whose Service does not exist. One that no request has reached would otherwise seem to pass.
-pub(super) async fn find(judge: &mut Judge<'_>) -> Result<(), Stop> {
-    judge.services = judge.applied.iter().flat_map(Applied::of).collect();
-    let mut configurations: Vec<_> = judge.applied.iter().flat_map(Applied::all).collect();
+pub(super) async fn find(state: &mut RunState<'_>) -> Result<(), Stop> {
+    state.services = state.applied.iter().flat_map(Applied::of).collect();
+    let mut configurations: Vec<_> = state.applied.iter().flat_map(Applied::all).collect();
     configurations.retain(|object| object.kind().ends_with("WebhookConfiguration"));
     for configuration in configurations {
         let Ok(object) = configuration.object().await else { continue };
@@ -28,24 +28,24 @@ pub(super) async fn find(judge: &mut Judge<'_>) -> Result<(), Stop> {
         for (namespace, name) in called {
             let why = format!("it calls service {name} of namespace {namespace}, which does not exist");
             let (services, name) = (Collection::of("Service", namespace), name.to_owned());
-            let read = judge
+            let read = state
                 .namespace
                 .wait(async move |scope, terms| scope.api.under(&terms.context).get(&services, &name).await);
             if let Ok(None) = read.await {
-                judge.skip(&configuration.to_string(), &why);
+                state.skip(&configuration.to_string(), &why);
             }
         }
     }
     Ok(())
 }
 
-pub(super) async fn warn_of_faults(judge: &Judge<'_>) -> Result<(), Stop> {
+pub(super) async fn warn_of_faults(state: &RunState<'_>) -> Result<(), Stop> {
     // The operator's Service has no pod, and is meant to have none.
-    if judge.options.instead_of.is_none() {
-        let faults = join_all(judge.services.iter().map(|service| fault(service).into_future())).await;
-        for (service, fault) in judge.services.iter().zip(faults) {
+    if state.options.instead_of.is_none() {
+        let faults = join_all(state.services.iter().map(|service| fault(service).into_future())).await;
+        for (service, fault) in state.services.iter().zip(faults) {
             if let Ok(Some(fault)) = fault {
-                judge.warn(&service.to_string(), &fault);
+                state.warn(&service.to_string(), &fault);
             }
         }
     }

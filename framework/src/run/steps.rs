@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::collector::Stop;
 use super::findings::Finding;
-use super::judge::{AFTER_FAILURE, Judge};
+use super::state::{AFTER_FAILURE, RunState};
 use super::{charts, hooks, operator, services};
 use crate::base::text::seconds;
 use crate::kinds::RunsPods;
@@ -33,7 +33,7 @@ const STEPS: [Step; 14] = [
 ];
 
 /// These follow in any case. Teardown comes after them.
-const LAST_STEPS: [Step; 3] = [Step::StillReady, Step::WarnOfServices, Step::NameWhatIsNotJudged];
+const LAST_STEPS: [Step; 3] = [Step::JudgeReadyWorkloads, Step::WarnOfServices, Step::NameWhatIsNotJudged];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
@@ -51,7 +51,7 @@ enum Step {
     RequireSomethingJudged,
     Expect,
     OperatorSettles,
-    StillReady,
+    JudgeReadyWorkloads,
     WarnOfServices,
     NameWhatIsNotJudged,
 }
@@ -64,124 +64,131 @@ pub(super) enum Purpose {
     Round,
 }
 
-pub(super) async fn take_all(mut judge: Judge<'_>, purpose: Purpose) {
-    if judge.options.is_simulated() {
-        judge.namespace.script([], PodScript::new().for_batch_pods().exit(0));
+pub(super) async fn take_all(mut state: RunState<'_>, purpose: Purpose) {
+    if state.options.is_simulated() {
+        state.namespace.script([], PodScript::new().for_batch_pods().exit(0));
     }
-    let mut steps =
-        STEPS.into_iter().filter(|step| purpose == Purpose::Run || *step != Step::OperatorSettles);
-    for step in steps.by_ref() {
-        if Box::pin(take(step, &mut judge)).await.is_err() {
-            break;
+    let steps: Vec<_> =
+        STEPS.into_iter().filter(|step| purpose == Purpose::Run || *step != Step::OperatorSettles).collect();
+    match take_until_failure(&steps, &mut state).await {
+        Ok(()) => warn_of_idle_options(&state),
+        Err(not_taken) if not_taken.contains(&Step::Expect) && state.input.expected.is_some() => {
+            state.skip("--expect", AFTER_FAILURE);
         }
-    }
-    if steps.any(|left_out| left_out == Step::Expect) && judge.input.expected.is_some() {
-        judge.skip("--expect", AFTER_FAILURE);
+        Err(_) => {}
     }
     for step in LAST_STEPS {
-        drop(Box::pin(take(step, &mut judge)).await);
+        drop(Box::pin(take(step, &mut state)).await);
     }
 }
 
-async fn take(step: Step, judge: &mut Judge<'_>) -> Result<(), Stop> {
-    let objects = &judge.input.objects;
+/// The error has the steps after the one that has failed.
+async fn take_until_failure<'s>(steps: &'s [Step], state: &mut RunState<'_>) -> Result<(), &'s [Step]> {
+    for (index, step) in steps.iter().enumerate() {
+        Box::pin(take(*step, state)).await.map_err(|Stop| &steps[index + 1..])?;
+    }
+    Ok(())
+}
+
+async fn take(step: Step, state: &mut RunState<'_>) -> Result<(), Stop> {
+    let objects = &state.input.objects;
     match step {
-        Step::LoadImages => load_images(judge).await,
-        Step::InstallForAllTests => charts::install_for_all_tests(judge).await,
-        Step::NameOperator => operator::name(judge).await,
-        Step::PreInstallHooks => hooks::run(judge, &objects.pre_install).await,
-        Step::Apply => apply(judge).await,
-        Step::InstallOrUpgradeCharts => charts::deploy_all(judge).await,
-        Step::StartOperator => operator::start(judge).await,
-        Step::FindServices => services::find(judge).await,
-        Step::GoalsAndPostInstallHooks => goals_and_post_install_hooks(judge).await,
+        Step::LoadImages => load_images(state).await,
+        Step::InstallForAllTests => charts::install_for_all_tests(state).await,
+        Step::NameOperator => operator::name(state).await,
+        Step::PreInstallHooks => hooks::run(state, &objects.pre_install).await,
+        Step::Apply => apply(state).await,
+        Step::InstallOrUpgradeCharts => charts::deploy_all(state).await,
+        Step::StartOperator => operator::start(state).await,
+        Step::FindServices => services::find(state).await,
+        Step::GoalsAndPostInstallHooks => goals_and_post_install_hooks(state).await,
         Step::CronJobs => {
-            judge.take_up(&objects.main);
-            judge.trigger_cronjobs(&judge.applied.clone()).await
+            state.take_up(&objects.main);
+            state.trigger_cronjobs(&state.applied.clone()).await
         }
         Step::Tests => {
-            hooks::run(judge, &objects.tests).await?;
-            hooks::await_lasting(judge).await?;
-            charts::test_all(judge).await
+            hooks::run(state, &objects.tests).await?;
+            hooks::await_lasting(state).await?;
+            charts::test_all(state).await
         }
-        Step::RequireSomethingJudged => require_something_judged(judge),
-        Step::Expect => expect(judge).await,
-        Step::OperatorSettles => operator::settles(judge).await,
-        Step::StillReady => still_ready(judge).await,
-        Step::WarnOfServices => services::warn_of_faults(judge).await,
+        Step::RequireSomethingJudged => require_something_judged(state),
+        Step::Expect => expect(state).await,
+        Step::OperatorSettles => operator::settles(state).await,
+        Step::JudgeReadyWorkloads => judge_ready_workloads(state).await,
+        Step::WarnOfServices => services::warn_of_faults(state).await,
         Step::NameWhatIsNotJudged => {
-            let never_begun = judge.waiting.iter().map(|label| Finding::not_judged(label, AFTER_FAILURE));
-            judge.not_judged.drain(..).chain(never_begun).for_each(|finding| judge.collector.add(finding));
+            let never_begun = state.waiting.iter().map(|label| Finding::not_judged(label, AFTER_FAILURE));
+            state.not_judged.drain(..).chain(never_begun).for_each(|finding| state.collector.add(finding));
             Ok(())
         }
     }
 }
 
-async fn load_images(judge: &Judge<'_>) -> Result<(), Stop> {
-    for image in &judge.options.images {
-        judge.collector.require("apply", judge.namespace.cluster().load_image(image)).await?;
+async fn load_images(state: &RunState<'_>) -> Result<(), Stop> {
+    for image in &state.options.images {
+        state.collector.require("apply", state.namespace.cluster().load_image(image)).await?;
     }
     Ok(())
 }
 
-async fn apply(judge: &mut Judge<'_>) -> Result<(), Stop> {
-    let main = &judge.input.objects.main;
+async fn apply(state: &mut RunState<'_>) -> Result<(), Stop> {
+    let main = &state.input.objects.main;
     if !main.is_empty() {
-        judge.applied.push(judge.apply(main).await?);
+        state.applied.push(state.apply(main).await?);
     }
     Ok(())
 }
 
 /// As under Helm, the hooks wait for the servers unless `--no-wait` is given, and never for the Jobs.
-async fn goals_and_post_install_hooks(judge: &mut Judge<'_>) -> Result<(), Stop> {
-    let objects = &judge.input.objects;
+async fn goals_and_post_install_hooks(state: &mut RunState<'_>) -> Result<(), Stop> {
+    let objects = &state.input.objects;
     let (early_hooks, late_hooks) =
-        objects.post_install.split_at(if judge.options.no_wait { objects.post_install.len() } else { 0 });
-    hooks::run(judge, early_hooks).await?;
+        objects.post_install.split_at(if state.options.no_wait { objects.post_install.len() } else { 0 });
+    hooks::run(state, early_hooks).await?;
 
-    judge.take_up(
+    state.take_up(
         objects.main.iter().filter(|document| kinds::runs_pods(&document.kind()) == RunsPods::TowardsGoal),
     );
     let mut workloads: Vec<_> =
-        judge.applied.iter().flat_map(|applied| applied.running_pods(RunsPods::TowardsGoal)).collect();
+        state.applied.iter().flat_map(|applied| applied.running_pods(RunsPods::TowardsGoal)).collect();
     let all = workloads.clone();
-    let idle = judge.namespace.wait(async move |_, terms| goal::idle_daemonsets(&all, &terms).await);
-    for idle in judge.collector.require("apply", idle).await? {
-        judge.skip(&idle.label(), goal::FITS_NO_NODE);
+    let idle = state.namespace.wait(async move |_, terms| goal::idle_daemonsets(&all, &terms).await);
+    for idle in state.collector.require("apply", idle).await? {
+        state.skip(&idle.label(), goal::FITS_NO_NODE);
         workloads.retain(|workload| !Arc::ptr_eq(workload, &idle));
     }
 
     let (jobs, servers) = workloads.into_iter().partition(|workload| workload.kind == kinds::job::JOB);
-    let jobs = judge.await_goals(jobs);
+    let jobs = state.await_goals(jobs);
     let servers_and_hooks = async {
-        judge.await_goals(servers).await?;
-        hooks::run(judge, late_hooks).await
+        state.await_goals(servers).await?;
+        hooks::run(state, late_hooks).await
     };
     let (jobs, servers_and_hooks) = join(jobs, servers_and_hooks).await;
     jobs.and(servers_and_hooks)?;
-    hooks::await_lasting(judge).await
+    hooks::await_lasting(state).await
 }
 
 /// What a chart holds is known only now.
-fn require_something_judged(judge: &Judge<'_>) -> Result<(), Stop> {
-    if judge.goals.has_awaited_any() || judge.input.expected.is_some() || judge.options.operator.is_some() {
+fn require_something_judged(state: &RunState<'_>) -> Result<(), Stop> {
+    if state.goals.has_awaited_any() || state.input.expected.is_some() || state.options.operator.is_some() {
         return Ok(());
     }
     let error = Error::new(ErrorKind::Usage, "the manifest has no workload to wait for");
-    judge.collector.verdict(
+    state.collector.verdict(
         "run",
         Instant::now(),
         Err(error.advise("check the chart's values, or add --trigger-cronjobs or --expect")),
     )
 }
 
-async fn expect(judge: &mut Judge<'_>) -> Result<(), Stop> {
-    let Some(expected) = &judge.input.expected else { return Ok(()) };
+async fn expect(state: &mut RunState<'_>) -> Result<(), Stop> {
+    let Some(expected) = &state.input.expected else { return Ok(()) };
     let began = Instant::now();
-    for object in judge.collector.require("--expect", judge.namespace.expect(expected)).await?.all() {
+    for object in state.collector.require("--expect", state.namespace.expect(expected)).await?.all() {
         let label = object.to_string();
-        judge.not_judged.retain(|finding| finding.subject() != label);
-        judge.collector.verdict(
+        state.not_judged.retain(|finding| finding.subject() != label);
+        state.collector.verdict(
             &format!("expected {label}"),
             began,
             Ok(format!("matches after {}", seconds(began.elapsed()))),
@@ -190,21 +197,29 @@ async fn expect(judge: &mut Judge<'_>) -> Result<(), Stop> {
     Ok(())
 }
 
-/// What became ready and has broken again by the end has not passed.
-async fn still_ready(judge: &Judge<'_>) -> Result<(), Stop> {
-    let (since, hold) = (judge.steady_since, judge.options.hold);
-    if judge.collector.findings().passed() {
-        if hold.is_some() && judge.goals.ready().is_empty() {
-            judge.warn("--hold", "it does nothing, since no workload is meant to stay ready");
-        }
-        if judge.options.triggers_cronjobs && !judge.has_triggered {
-            judge.warn("--trigger-cronjobs", "it does nothing, since there is no CronJob");
-        }
-    }
-    let goals = judge.goals.clone();
-    let confirm = judge.namespace.wait(async move |_, terms| {
-        goals.confirm(&terms, since, hold).await;
+/// Only here does a workload that has become ready pass, since it may have broken again meanwhile.
+async fn judge_ready_workloads(state: &RunState<'_>) -> Result<(), Stop> {
+    let goals = state.goals.clone();
+    let together = state.namespace.wait(async move |_, terms| {
+        goals.await_together(&terms).await;
         Ok(())
     });
-    judge.collector.require("run", confirm.allowing(hold.unwrap_or_default())).await
+    state.collector.require("run", together).await?;
+
+    // This has a deadline of its own, which a workload that has timed out above has not used up.
+    let (goals, since, hold) = (state.goals.clone(), state.steady_since, state.options.hold);
+    let held = state.namespace.wait(async move |_, terms| {
+        goals.judge_ready(&terms, since, hold).await;
+        Ok(())
+    });
+    state.collector.require("run", held.allowing(hold.unwrap_or_default())).await
+}
+
+fn warn_of_idle_options(state: &RunState<'_>) {
+    if state.options.hold.is_some() && state.goals.ready().is_empty() {
+        state.warn("--hold", "it does nothing, since no workload is meant to stay ready");
+    }
+    if state.options.triggers_cronjobs && !state.has_triggered {
+        state.warn("--trigger-cronjobs", "it does nothing, since there is no CronJob");
+    }
 }

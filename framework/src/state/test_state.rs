@@ -61,8 +61,8 @@ pub(crate) struct TestState {
 
     // How it is going.
     pub errors: Mutex<Unhandled>,
-    /// Failures of what runs beside it, such as a task's panic.
-    pub crashes: Mutex<Vec<String>>,
+    /// What fails it apart from its body: a task's panic, an operator's end, or a script that was never used.
+    pub side_failures: Mutex<Vec<String>>,
     /// Its body is over, and teardown may take away what a controller needs.
     pub is_ending: Flag,
 }
@@ -133,7 +133,7 @@ impl TestState {
             ports: Mutex::default(),
             kubeconfig: OnceLock::new(),
             errors: Mutex::default(),
-            crashes: Mutex::default(),
+            side_failures: Mutex::default(),
             is_ending: Flag::default(),
         }
     }
@@ -209,14 +209,14 @@ impl TestState {
         let run = async move {
             if let Some(Err(_)) = stop.run_until_cancelled(AssertUnwindSafe(controller).catch_unwind()).await
             {
-                test.crash(format!("a spawned task {}", panics::last().describe()));
+                test.fail(format!("a spawned task {}", panics::last().describe()));
             }
             drop(stopped);
             // The tasks that it has spawned need the runtime.
             test.closed.done().await;
         };
         if let Err(error) = on_own_thread(self.recorder.secrets.over(run).in_current_span(), drop) {
-            self.crash(format!("a task could not be spawned: {error}"));
+            self.fail(format!("a task could not be spawned: {error}"));
         }
         task
     }
@@ -285,8 +285,8 @@ impl TestState {
     }
 
     /// Fails the test on behalf of something that runs beside it, and ends its waits.
-    pub fn crash(&self, what: String) {
-        locked(&self.crashes).push(what);
+    pub fn fail(&self, what: String) {
+        locked(&self.side_failures).push(what);
         self.terms.context.cancel();
     }
 
@@ -312,7 +312,7 @@ impl Test for TestState {
     fn deliver(&self, error: Error) -> Error {
         let doubts = self.simulation.as_ref().map(Simulation::doubts).unwrap_or_default();
         let error = self.recorder.secrets.within(|| {
-            error.details(locked(&self.crashes).iter().chain(&doubts).flat_map(|text| text.lines()))
+            error.details(locked(&self.side_failures).iter().chain(&doubts).flat_map(|text| text.lines()))
         });
         // It is too late for the report that the footer promises.
         let error = if self.closed.is_cancelled() { error } else { error.footer(&self.terms.footer) };

@@ -319,7 +319,12 @@ impl Subject {
         let selection = |records, workload| Selected { timeline, records, workload, is_selection: true };
         let owner = self.filter.owner.as_ref().and_then(|(name, uid)| timeline.with_uid(name, uid));
         let mut selected = match &self.target {
-            Target::All => selection(timeline.of_kind(&self.kind).collect(), owner),
+            Target::All => {
+                // A custom resource may have other pods through its workloads, and those must not decide about these.
+                let is_only_source =
+                    |owner: &&Record| self.kind != POD || kinds::pods(owner) == kinds::Pods::Direct;
+                selection(timeline.of_kind(&self.kind).collect(), owner.filter(is_only_source))
+            }
             Target::Named(_) | Target::Replica(_) | Target::Successor(_) => {
                 Selected::object(timeline, self.record(timeline))
             }

@@ -35,14 +35,21 @@ pub(super) async fn make_way(session: &TestSession, api: &Api, planned: &Planned
             _ => return Ok(Found::Room),
         };
         let it = Located { collection: collection.clone(), object };
-        // The namespace of another test that has the object, and that this one may have to wait for.
-        let other = match Ownership::of(&session.cluster, api, &it).await? {
+        // The turns have settled that this test and a live one want the same content.
+        let is_agreed_with = |test: &str| {
+            can_share && !it.is_terminating() && lock_table::is_live(session.cluster.folder(), test)
+        };
+        let awaited = match Ownership::of(&session.cluster, api, &it).await? {
             Ownership::Leftover(test) => {
                 queueing
                     .off_the_clock(&format!("{key} to go"), clear(session, &queueing.api(api), it, &test))
                     .await??;
                 continue;
             }
+            Ownership::Live(test) | Ownership::Remote(test) if is_agreed_with(&test) => {
+                return Ok(Found::Room);
+            }
+            // In the next three cases, this test waits for that one.
             Ownership::Live(test) if !session.own_namespaces()?.contains(&test) => test,
             // A test that has a journal here but no lock record is being swept, so its object is about to go.
             Ownership::Remote(test) if Journal::exists(session.cluster.folder(), &test) => test,
@@ -59,14 +66,11 @@ pub(super) async fn make_way(session: &TestSession, api: &Api, planned: &Planned
             Ownership::Foreign => return meet_foreign(session, api, planned, it).await,
             Ownership::Live(_) | Ownership::Remote(_) => return Ok(Found::Room),
         };
-        // A test with a lock record takes turns with this one, and the turns have settled that both want the same content.
-        if can_share && !it.is_terminating() && lock_table::is_live(session.cluster.folder(), &other) {
-            return Ok(Found::Room);
-        }
-        let why = format!("the test in namespace {other} has {key}");
+        let why = format!("the test in namespace {awaited} has {key}");
         queueing.announce(&why);
         // Nothing tells whether a test on another machine is alive, so the wait for one has the call's deadline.
-        if NamespaceLock::is_held(session.cluster.folder(), &other) && queueing.began.elapsed() < OUTER_LIMIT
+        if NamespaceLock::is_held(session.cluster.folder(), &awaited)
+            && queueing.began.elapsed() < OUTER_LIMIT
         {
             queueing.off_the_clock(&format!("its turn: {why}"), queueing.pause()).await?;
         } else {

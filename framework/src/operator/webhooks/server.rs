@@ -65,7 +65,7 @@ async fn answer(
     let review =
         serde_json::from_slice(&Limited::new(request.into_body(), MOST_BYTES).collect().await?.to_bytes())?;
     let answer = AssertUnwindSafe(async { handler(review).await }).catch_unwind().await.map_err(|_| {
-        test.crash(format!("a webhook {}", panics::last().describe()));
+        test.fail(format!("a webhook {}", panics::last().describe()));
         "the handler has panicked"
     })??;
     Ok(http::Response::builder()

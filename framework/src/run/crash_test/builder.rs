@@ -155,12 +155,12 @@ impl CrashTest {
                 body(namespace).await.map_err(failure)
             };
             let collector = Collector::new("", Some(Arc::new(announce_the_rest)));
-            self.judge(body, &collector).await.map_err(|error| error.at(location))
+            self.run_rounds(body, &collector).await.map_err(|error| error.at(location))
         }
     }
 
     /// Gives each round a finding.
-    pub(in crate::run) async fn judge(
+    pub(in crate::run) async fn run_rounds(
         &self,
         body: impl AsyncFn(&TestNamespace) -> Result<(), RoundFailure>,
         collector: &Collector,
@@ -178,7 +178,7 @@ impl CrashTest {
         tell();
         let run_round = async |round: &Round| {
             let ended = rounds.run(Some(round), &body).await?;
-            collector.add(summary::of_round(round, &ended));
+            collector.add(summary::of_round(round, &ended, self.checks.compares));
             count.set(count.get() + 1);
             tell();
             Ok(ended)

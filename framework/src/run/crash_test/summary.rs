@@ -13,7 +13,7 @@ pub(super) fn skipped(round: &impl fmt::Display, why: &str) -> Finding {
     Finding::not_judged(&format!("the round with {round}"), why)
 }
 
-pub(super) fn of_round(round: &Round, ended: &Ended) -> Finding {
+pub(super) fn of_round(round: &Round, ended: &Ended, was_compared: bool) -> Finding {
     let subject = format!("the round with {round}");
     let did = match &ended.failure {
         Some(failure) => {
@@ -22,7 +22,8 @@ pub(super) fn of_round(round: &Round, ended: &Ended) -> Finding {
             Err(error.advise(format!("to run it alone, add --round {}", round.id())))
         }
         None if ended.faults.has_fired() => {
-            Ok(format!("has ended as the clean round did, after {}", text::seconds(ended.time)))
+            let did = if was_compared { "has ended as the clean round did" } else { "has passed" };
+            Ok(format!("{did}, after {}", text::seconds(ended.time)))
         }
         None if round.fault == Fault::MissedState => {
             return skipped(round, "no later state has come while this one was held back");
@@ -61,7 +62,11 @@ pub(super) fn of_all(all: &[(&Round, &Ended)], allows_unfired: bool) -> Result<u
             ),
         )
         .details(unfired)
-        .advise("have the body wait for the operator's last write, or call `allow_unfired`"))
+        .advise(if fired == 0 {
+            "see to it that the operator makes the same writes each time"
+        } else {
+            "have the body wait for the operator's last write, or call `allow_unfired`"
+        }))
     } else {
         Ok(fired)
     }

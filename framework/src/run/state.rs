@@ -20,7 +20,7 @@ pub(super) type Workload = Arc<Subject>;
 
 pub(super) const AFTER_FAILURE: &str = "an earlier step has failed";
 
-pub(super) struct Judge<'a> {
+pub(super) struct RunState<'a> {
     pub namespace: &'a TestNamespace,
     pub options: &'a Options,
     pub input: &'a Input,
@@ -39,13 +39,13 @@ pub(super) struct Judge<'a> {
     /// The start of the run, or the end of its upgrade, which may well disturb a workload for a while.
     pub steady_since: Instant,
     pub has_triggered: bool,
-    /// The labels of the objects that run pods, and whose turn has not come.
+    /// The labels of the objects that run pods, and that no step has taken up yet.
     pub waiting: Vec<String>,
     /// These become findings at the end, since an expectation may yet judge one.
     pub not_judged: Vec<Finding>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> RunState<'a> {
     pub fn new(
         namespace: &'a TestNamespace,
         options: &'a Options,
@@ -110,7 +110,7 @@ impl<'a> Judge<'a> {
         self.await_goals(jobs).await
     }
 
-    /// Their turn has come, so they get a finding from their own step.
+    /// A step takes them up, and so gives them their findings.
     pub fn take_up<'d>(&mut self, documents: impl IntoIterator<Item = &'d Document>) {
         let labels: HashSet<_> = documents.into_iter().map(Document::label).collect();
         self.waiting.retain(|label| !labels.contains(label));
