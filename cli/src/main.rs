@@ -20,7 +20,13 @@ use output::{complain, say};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    match dispatch(Arguments::parse().command).await {
+    let arguments = Arguments::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() {
+            run::remove_earlier_report();
+        }
+        error.exit()
+    });
+    match dispatch(arguments.command).await {
         Ok(code) => code.into(),
         Err(error) => {
             complain(&error);

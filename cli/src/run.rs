@@ -1,5 +1,6 @@
 //! `kindtest run`: from flags to a [`Run`], and from its findings to an exit code.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use kindtest::{CrashTest, Finding, Result, Run, TestNamespace, When};
@@ -85,4 +86,17 @@ fn crash_test(flags: &arguments::Operator) -> CrashTest {
         test = test.exempt(resource, path);
     }
     flags.round.as_deref().into_iter().fold(test, CrashTest::round)
+}
+
+/// For a command line that cannot be parsed. In CI, an earlier run's report would otherwise be published as this one's.
+pub fn remove_earlier_report() {
+    let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let apart = words.windows(2).find(|pair| pair[0] == "--report-dir").map(|pair| pair[1].as_str());
+    let folder = apart.or_else(|| words.iter().find_map(|word| word.strip_prefix("--report-dir=")));
+    let holds_input = |folder: &&str| {
+        words.iter().any(|word| Path::new(word).starts_with(Path::new(folder).join("objects")))
+    };
+    if let Some(folder) = folder.filter(|folder| !folder.is_empty() && !holds_input(folder)) {
+        Run::remove_report(folder);
+    }
 }

@@ -40,13 +40,14 @@ mod writing;
 pub use base::context::Context;
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::settings::When;
-pub use cleanup::Sweep;
+pub use cleanup::{Deletion, Dependent, Sweep};
 pub use cluster::{Check, Cluster, ClusterBuilder, ClusterStatus, doctor};
 #[cfg(feature = "exec")]
 pub use connect::{Exec, HttpRequest, HttpResponse, PortForward};
 #[cfg(feature = "metrics")]
 pub use connect::{Metrics, Sample};
 pub use helm::{Chart, LocalChart, Release, Upgrade};
+pub use install::SharedNamespace;
 /// Takes the place of `#[tokio::test]`, with the same arguments, with or without rstest.
 ///
 /// The test's namespaces then learn its real result. Any error that it returns gets the summary, the report
@@ -68,12 +69,12 @@ pub use helm::{Chart, LocalChart, Release, Upgrade};
 #[cfg(feature = "macros")]
 pub use kindtest_macros::test;
 pub use managers::{
-    Applied, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager, Dependent, DeploymentHandle,
+    Applied, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager, DeploymentHandle,
     DeploymentManager, Expectation, Failure, Handle, IndexResult, JobHandle, JobManager, Judgement,
     Lifecycle, Manager, Owner, PodHandle, PodManager, Refusal, ReplicaSetHandle, ReplicaSetManager, Rollout,
     Selection, ServiceHandle, ServiceManager, StatefulSetHandle, StatefulSetManager, Workload,
 };
-pub use manifest::{JobBuilder, Manifest, PodBuilder};
+pub use manifest::{DeploymentBuilder, JobBuilder, Manifest, PodBuilder, StatefulSetBuilder};
 pub use namespace::{NamespaceBuilder, TestNamespace};
 #[cfg(feature = "rstest")]
 pub use namespace::{ns, sim};
@@ -100,10 +101,11 @@ pub mod prelude {
 
     pub use crate::{
         Cluster, Condition, Context, CronJobHandle, CronJobManager, DaemonSetHandle, DaemonSetManager,
-        Dependent, DeploymentHandle, DeploymentManager, ErrorKind, IndexResult, JobBuilder, JobHandle,
-        JobManager, Judgement, Manifest, PodBuilder, PodHandle, PodManager, PodScript, Program, Release,
-        ReplicaSetHandle, ReplicaSetManager, Run, ServiceHandle, ServiceManager, SimulatedNodes, Stage,
-        StatefulSetHandle, StatefulSetManager, TestNamespace, When,
+        Deletion, Dependent, DeploymentBuilder, DeploymentHandle, DeploymentManager, ErrorKind, IndexResult,
+        JobBuilder, JobHandle, JobManager, Judgement, Manifest, PodBuilder, PodHandle, PodManager, PodScript,
+        Program, Release, ReplicaSetHandle, ReplicaSetManager, Run, ServiceHandle, ServiceManager,
+        SimulatedNodes, Stage, StatefulSetBuilder, StatefulSetHandle, StatefulSetManager, TestNamespace,
+        When,
     };
     #[cfg(feature = "exec")]
     pub use crate::{Exec, HttpRequest, HttpResponse};

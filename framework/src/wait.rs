@@ -14,13 +14,14 @@ use tracing::Instrument;
 use crate::base::context::Clock;
 use crate::base::settings;
 use crate::base::text::secrets::Secrets;
+use crate::base::unchecked::{Receipt, Unchecked};
 use crate::host::{descriptors, panics};
 use crate::{Context, Error, Result};
 
 /// Something that starts when awaited, and whose deadline and patience can be set first.
 ///
 /// Unless told otherwise it runs under its manager's context, for `KINDTEST_TIMEOUT` (two minutes)
-/// at most. Its error names the line that made it.
+/// at most. Its error names the line that made it. If it is never awaited, the test fails.
 ///
 /// ```no_run
 /// # use kindtest::prelude::*;
@@ -87,12 +88,15 @@ struct Options {
     /// Time that the call takes by design, on top of the default limit.
     allowance: Duration,
     location: &'static Location<'static>,
+    /// Its entry among what the test has yet to await.
+    receipt: Receipt,
 }
 
 /// The test that a wait belongs to. Its waits run on a thread of kindtest's, which the test cannot block.
 pub(crate) trait Test: Send + Sync {
     /// That thread's runtime, until the test's namespace has been torn down.
     fn runtime(&self) -> Option<&tokio::runtime::Handle>;
+    fn unchecked(&self) -> &Arc<Unchecked>;
     /// The error for a call that comes after that.
     fn closed(&self) -> Error;
     /// Readies an error for the test that will hold it.
@@ -122,8 +126,11 @@ impl<T: Send + 'static> Wait<T> {
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let options =
-            Options { defaults: defaults.clone(), allowance: Duration::ZERO, location: Location::caller() };
+        let location = Location::caller();
+        let unchecked =
+            defaults.host.as_ref().map(|test| test.unchecked().clone()).or_else(Unchecked::of_this_thread);
+        let receipt = unchecked.map(|list| list.add_wait(location)).unwrap_or_default();
+        let options = Options { defaults: defaults.clone(), allowance: Duration::ZERO, location, receipt };
         Self { body: Box::new(|terms| Box::pin(body(terms))), options }
     }
 
@@ -155,8 +162,14 @@ impl<T: Send + 'static> Wait<T> {
         self
     }
 
+    /// Drops it without running it. A test fails if it leaves a wait unawaited in any other way.
+    pub fn discard(self) {
+        self.options.receipt.check_off();
+    }
+
     /// Runs it with its own default timeout, under `context`, leaving the location to the caller.
     pub(crate) async fn nested_in(mut self, context: &Context) -> Result<T> {
+        self.options.receipt.check_off();
         self.options.defaults.context = context.clone();
         (self.body)(self.options.terms()?).await
     }
@@ -173,6 +186,7 @@ impl<T: Send + 'static> Wait<T> {
 
     /// Runs it as one step of another wait.
     pub(crate) fn on(self, terms: &Terms) -> BoxFuture<'static, Result<T>> {
+        self.options.receipt.check_off();
         (self.body)(terms.clone())
     }
 }
@@ -231,6 +245,7 @@ impl<T: Send + 'static> IntoFuture for Wait<T> {
 
     fn into_future(self) -> Self::IntoFuture {
         let Self { body, options } = self;
+        options.receipt.check_off();
         Box::pin(async move {
             let work = Box::pin(options.defaults.secrets.over(body(options.terms()?)));
             let locate = |error: Error| descriptors::name_limit(error).at(options.location);

@@ -27,6 +27,7 @@ const KNOWN: &[(&str, &str, &str, bool)] = &[
     ("v1", "Event", "events", true),
     ("v1", "Namespace", "namespaces", false),
     ("v1", "Node", "nodes", false),
+    ("v1", "PersistentVolume", "persistentvolumes", false),
     ("v1", "PersistentVolumeClaim", "persistentvolumeclaims", true),
     ("v1", "Secret", "secrets", true),
     ("v1", "Service", "services", true),

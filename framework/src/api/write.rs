@@ -19,6 +19,8 @@ pub(crate) enum Removal {
     Background,
     Foreground,
     Orphan,
+    /// For pods, with a grace period of so many seconds.
+    After(u32),
     /// For pods. One second, since with none the object goes while its containers run on.
     Quick,
     /// For a pod whose containers are known to be dead, or that is simulated.
@@ -31,6 +33,7 @@ impl Removal {
             Self::Background => DeleteParams::background(),
             Self::Foreground => DeleteParams::foreground(),
             Self::Orphan => DeleteParams::orphan(),
+            Self::After(seconds) => DeleteParams::background().grace_period(seconds),
             Self::Quick => DeleteParams::background().grace_period(1),
             Self::Immediate => DeleteParams::background().grace_period(0),
         };
@@ -54,6 +57,11 @@ fn patch_call(
     patch: &Patch<&Value>,
     options: PatchParams,
 ) -> Call {
+    if let Patch::Merge(body) | Patch::Strategic(body) = patch
+        && collection.kind == SECRET
+    {
+        crate::base::text::secrets::learn(body);
+    }
     let options = PatchParams { force: matches!(patch, Patch::Apply(_)), ..options.validation_strict() };
     let request = match subresource.strip_prefix('/') {
         Some(subresource) => collection.requests().patch_subresource(subresource, name, &options, patch),
@@ -132,9 +140,6 @@ impl Api {
         subresource: &str,
         patch: &Value,
     ) -> Result<Value> {
-        if collection.kind == SECRET {
-            crate::base::text::secrets::learn(patch);
-        }
         self.send_patch(collection, name, subresource, &Patch::Merge(patch)).await
     }
 
@@ -200,9 +205,8 @@ impl Api {
     }
 
     /// Keeps trying while a disruption budget forbids it.
-    pub async fn evict(&self, pods: &Collection, name: &str, uid: &str) -> Result {
-        let options =
-            EvictParams { delete_options: Some(Removal::Quick.options(Some(uid))), ..EvictParams::default() };
+    pub async fn evict(&self, pods: &Collection, name: &str, uid: &str, how: Removal) -> Result {
+        let options = EvictParams { delete_options: Some(how.options(Some(uid))), ..EvictParams::default() };
         self.remove(&Call::new(pods.what_of("create", "/eviction"), pods.requests().evict(name, &options)))
             .await
     }

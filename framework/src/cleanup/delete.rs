@@ -1,152 +1,103 @@
 //! The one delete path.
 
-use serde_json::Value;
-
-use crate::api::{Api, Collection, Removal};
-use crate::kinds::{Deletion, Owned, Pods};
-use crate::timeline::{Object, POD, Record, RecordId, Timeline};
+use super::deletion::{Deletion, Propagation};
+use super::{killing, orphaning};
+use crate::kinds::{Pods, Selected};
+use crate::timeline::{POD, Record, RecordId, Timeline};
 use crate::verdict::goal::{Aim, Goal, Reads};
 use crate::verdict::{Verdict, deletion};
 use crate::wait::Terms;
 use crate::waiting::{Subject, Waiter};
-use crate::{ErrorKind, Result, kinds};
+use crate::{Error, ErrorKind, Result, kinds};
 
-/// Deletes the object, and returns when it and its pods are gone. Those get one second.
-pub(crate) async fn delete(subject: &Subject, terms: &Terms) -> Result {
-    let uid = &uid(subject, terms).await?;
-    let (api, namespace) = (&subject.scope.api.under(&terms.context), &subject.scope.namespace);
-    let mut dependents = Vec::new();
-    match kinds::rules(&subject.kind).deletion() {
-        Deletion::Quick => return remove(subject, terms, uid, Removal::Quick).await,
-        Deletion::WithPodsAnd(kinds) => {
-            for collection in kinds.iter().map(|kind| Collection::of(kind, namespace)) {
-                let items = api.list_metadata(&collection.clone().all()).await.unwrap_or_default();
-                dependents.extend(items.into_iter().map(|item| (collection.clone(), item)));
-            }
-        }
-        Deletion::WithEverything if may_delete_pods(subject, api, uid).await? => {
-            dependents = api.everything(namespace).await?;
-        }
-        Deletion::WithEverything | Deletion::Background => {
-            return remove(subject, terms, uid, Removal::Background).await;
-        }
+/// Deletes the object, and returns when it and its pods are gone and their containers have stopped.
+pub(crate) async fn delete(subject: &Subject, terms: &Terms, how: &Deletion) -> Result {
+    if how.grace_seconds.is_some() && !kinds::is_workload(&subject.kind) {
+        let why =
+            format!("only a pod or a workload can be given a grace period, and not {}", subject.label());
+        return Err(Error::new(ErrorKind::Usage, why));
     }
-    let path = kinds::rules(&subject.kind).pods_are().kinds();
-    dependents.retain(|(collection, it)| !path.contains(&&collection.kind) && is_sole_owner(uid, it));
-
-    subject.catch_up_on_pods(&terms.context, Reads::Pods).await?;
-    let (mut pods, since) = (Vec::new(), subject.source(&terms.context).await?.recorder.timeline().seq());
-    orphan(subject, terms, since, &mut pods).await?;
-    delete_pods(subject, terms, &pods).await?;
-    for (collection, dependent) in dependents {
-        api.delete(&collection, dependent.name(), Some(dependent.uid()), Removal::Background).await?;
-    }
-    let goal = Goal::past("to be gone with its pods").of_pods().aiming_at(Aim::Deletion);
-    Waiter::new(subject, terms, goal)
-        .until(|it, _| deletion::all_gone(pods.iter().map(|pod| it.timeline.get(*pod)).chain(it.workload)))
-        .await
-}
-
-/// Deletes the object as production would: pods get their own grace period, and dependents go first.
-pub(crate) async fn delete_gracefully(subject: &Subject, terms: &Terms) -> Result {
-    let how = if subject.kind == POD { Removal::Background } else { Removal::Foreground };
-    remove(subject, terms, &uid(subject, terms).await?, how).await
-}
-
-async fn uid(subject: &Subject, terms: &Terms) -> Result<String> {
-    let uid = Waiter::new(subject, terms, Goal::present("to be deleted"))
-        .read(|_, record| record.uid.clone())
-        .await?;
-    tracing::info!(object = subject.label(), "deleting");
-    Ok(uid)
-}
-
-async fn remove(subject: &Subject, terms: &Terms, uid: &str, how: Removal) -> Result {
-    let collection = &subject.source(&terms.context).await?.collection;
+    let Seen { uid, is_making_pods } = look(subject, terms).await?;
+    let source = subject.source(&terms.context).await?;
     let api = subject.scope.api.under(&terms.context);
-    api.delete(collection, subject.name(), Some(uid), how).await?;
-    api.nudging(collection, subject.name(), uid, Box::pin(gone(subject, terms))).await
-}
+    let pod_kinds = kinds::rules(&subject.kind).pods_are().kinds();
 
-fn is_sole_owner(uid: &str, dependent: &Value) -> bool {
-    dependent.is_owned_by(uid) && dependent.owner_references().len() == 1
-}
-
-/// An orphan that could not be deleted would run on for ever, so the rights are tried first. No
-/// dependent has its owner's UID, so these requests delete nothing.
-async fn may_delete_pods(subject: &Subject, api: &Api, uid: &str) -> Result<bool> {
-    let attempt = async {
-        subject.catch_up_on_pods(&api.context, Reads::Pods).await?;
-        for kind in kinds::rules(&subject.kind).pods_are().kinds() {
-            api.delete(
-                &Collection::of(&kind.name, &subject.scope.namespace),
-                subject.name(),
-                Some(uid),
-                Removal::Background,
-            )
-            .await?;
-        }
-        Ok::<_, crate::Error>(())
-    };
-    match attempt.await {
-        Err(error) if error.kind() == ErrorKind::Forbidden => Ok(false),
-        outcome => outcome.map(|()| true),
+    let mut orphans = None;
+    if how.grace_seconds.is_some() && !pod_kinds.is_empty() && how.propagation != Propagation::Orphan {
+        orphans = Box::pin(orphaning::delete(subject, terms, &uid, how.of_pod())).await?;
     }
-}
-
-/// Deletes a workload as an orphan, and so whatever lies between it and its pods. Adds those to `pods`.
-/// `since` is from before any of this began.
-async fn orphan(subject: &Subject, terms: &Terms, since: u64, pods: &mut Vec<RecordId>) -> Result {
-    let (source, api) = (subject.source(&terms.context).await?, subject.scope.api.under(&terms.context));
-    let (mut unwanted, mut uid) = (Vec::new(), String::new());
-    {
-        let timeline = source.recorder.timeline();
-        if let Some(record) = subject.record(&timeline) {
-            let between = kinds::pods(record)
-                .family(&timeline, record, Owned::Now)
-                .into_iter()
-                .filter(|it| it.kind != POD);
-            unwanted.extend(
-                [record]
-                    .into_iter()
-                    .chain(between)
-                    .map(|it| (it.kind.clone(), it.name.clone(), it.uid.clone())),
-            );
-            uid.clone_from(&record.uid);
-        }
+    if orphans.is_none() {
+        let removal = if subject.kind == POD { how.of_pod() } else { how.of_owner() };
+        api.delete(&source.collection, subject.name(), Some(&uid), removal).await?;
     }
-    // All at once, since another workload with the same selector adopts an orphan unless that is being deleted.
-    for (kind, name, uid) in &unwanted {
-        api.delete(&Collection::of(&kind.name, &subject.scope.namespace), name, Some(uid), Removal::Orphan)
-            .await?;
+    if how.returns_at_once {
+        return Ok(());
     }
-    let goal = Goal::past("to let go of its pods").aiming_at(Aim::Deletion);
-    Waiter::new(subject, terms, goal).on_object(|_, record, _| deletion::has_orphaned(record)).await?;
 
-    let orphans = |timeline: &Timeline, record: &Record| {
-        let family = kinds::pods(record).family(timeline, record, Owned::Ever).into_iter();
-        let is_its = |it: &&Record| {
-            deletion::was_owned_until(it, &uid, since) || unwanted.iter().any(|unwanted| unwanted.2 == it.uid)
-        };
-        let (own_pods, between): (Vec<_>, Vec<_>) = family.filter(is_its).partition(|it| it.kind == POD);
-        pods.extend(own_pods.iter().map(|pod| pod.id));
-        between
-            .into_iter()
-            .map(|it| Subject::recorded(&subject.scope, &source.recorder, it))
-            .collect::<Vec<_>>()
-    };
-    for dependent in
-        Waiter::new(subject, terms, Goal::present("to be deleted").of_pods()).read(orphans).await?
-    {
-        Box::pin(orphan(&dependent, terms, since, pods)).await?;
+    let orphans = orphans.unwrap_or_default();
+    api.nudging(&source.collection, subject.name(), &uid, Box::pin(await_end(subject, terms, &orphans)))
+        .await?;
+    if is_making_pods {
+        // Its controller may have sent one more pod before it has heard of the deletion.
+        drop(source.recorder.flush(&terms.context, &pod_kinds).await);
+        Box::pin(await_end(subject, terms, &orphans)).await?;
     }
     Ok(())
 }
 
-pub(crate) async fn delete_pods(subject: &Subject, terms: &Terms, pods: &[RecordId]) -> Result {
-    let recorder = &subject.source(&terms.context).await?.recorder;
-    let pods = pods.iter().filter_map(|id| recorder.timeline().get(*id).identity()).collect();
-    subject.scope.api.under(&terms.context).delete_pods(&subject.scope.namespace, pods, Removal::Quick).await
+/// Evicts a pod, and returns as `delete` does. While a disruption budget forbids that, it keeps trying.
+pub(crate) async fn evict(pod: &Subject, terms: &Terms, how: &Deletion) -> Result {
+    let Seen { uid, .. } = look(pod, terms).await?;
+    let pods = &pod.source(&terms.context).await?.collection;
+    pod.scope.api.under(&terms.context).evict(pods, pod.name(), &uid, how.of_pod()).await?;
+    if how.returns_at_once { Ok(()) } else { await_end(pod, terms, &[]).await }
+}
+
+/// Deletes those pods of a selection, and returns as `delete` does.
+pub(crate) async fn delete_pods(
+    selection: &Subject,
+    terms: &Terms,
+    pods: &[RecordId],
+    how: &Deletion,
+) -> Result {
+    orphaning::delete_pods(selection, terms, pods, how.of_pod()).await?;
+    if how.returns_at_once {
+        return Ok(());
+    }
+    let waiter =
+        Waiter::new(selection, terms, Goal::present("to be gone").of_pods().aiming_at(Aim::Deletion));
+    let gone = waiter.until(|selected, _| are_gone(selected, pods));
+    killing::until_stopped(selection, terms, Box::pin(gone)).await
+}
+
+struct Seen {
+    uid: String,
+    is_making_pods: bool,
+}
+
+/// What lies between a workload and its pods must be on record before the garbage collector removes it.
+async fn look(subject: &Subject, terms: &Terms) -> Result<Seen> {
+    let has_pods = !kinds::rules(&subject.kind).pods_are().kinds().is_empty();
+    let goal =
+        Goal::present("to be deleted").reading(if has_pods { Reads::PodsIfAllowed } else { Reads::Nothing });
+    let read = |timeline: &Timeline, record: &Record| Seen {
+        uid: record.uid.clone(),
+        is_making_pods: has_pods && Selected::object(timeline, Some(record)).wants_more_pods(Aim::Progress),
+    };
+    let seen = Waiter::new(subject, terms, goal).read(read).await?;
+    tracing::info!(object = subject.label(), "deleting");
+    Ok(seen)
+}
+
+/// `orphans` are pods that it has owned until they were deleted.
+async fn await_end(subject: &Subject, terms: &Terms, orphans: &[RecordId]) -> Result {
+    let waiter = awaiting_end(subject, terms, "to be gone").await?;
+    let gone = waiter.until(|selected, _| Verdict::all([selected.is_gone(), are_gone(selected, orphans)]));
+    killing::until_stopped(subject, terms, Box::pin(gone)).await
+}
+
+fn are_gone(selected: &Selected<'_>, pods: &[RecordId]) -> Verdict {
+    deletion::all_gone(pods.iter().map(|id| selected.timeline.get(*id)))
 }
 
 /// Waits until the object is gone, and every pod that it controls.
@@ -163,6 +114,6 @@ pub(crate) async fn absent(subject: &Subject, terms: &Terms) -> Result {
 async fn awaiting_end<'a>(subject: &'a Subject, terms: &'a Terms, goal: &str) -> Result<Waiter<'a>> {
     subject.bind_even_if_terminating(&terms.context).await?;
     let rules = kinds::rules(&subject.kind);
-    let reads = if rules.pods_are() == Pods::Unknown { Reads::Nothing } else { rules.deletion().reads() };
+    let reads = if rules.pods_are() == Pods::Unknown { Reads::Nothing } else { rules.reads_to_be_gone() };
     Ok(Waiter::new(subject, terms, Goal::present(goal).reading(reads).aiming_at(Aim::Deletion)))
 }

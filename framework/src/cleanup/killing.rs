@@ -8,13 +8,19 @@ use std::time::Duration;
 
 use super::stall::StallTimer;
 use crate::api::{Api, Collection, Removal};
+use crate::base::settings;
 use crate::base::together;
 use crate::host::signals;
+use crate::timeline::Moment;
 use crate::timeline::{Fields, Object, Record, Stage, Timeline};
+use crate::wait::Terms;
+use crate::waiting::Subject;
 use crate::{Cluster, Result};
 
 /// A kubelet that is not held up stops a deleted pod's containers in about three seconds.
 const OVERDUE: Duration = Duration::from_secs(6);
+/// Killing loses the exit code, so a delete gives a slow kubelet more time than teardown does.
+const AFTER_GRACE: Duration = Duration::from_secs(10);
 const LOOKING: Duration = Duration::from_millis(250);
 /// Each runs the engine.
 const AT_ONCE: usize = 8;
@@ -62,6 +68,46 @@ pub(crate) fn overdue<'a>(
         .filter(|pod| is_in_grace(pod) && (has_stalled || is_urgent(pod)))
         .map(Placed::of)
         .collect()
+}
+
+/// Runs `gone`, which waits for pods that a test has deleted, and sees to it that their containers stop. They are
+/// killed only well after their grace period, or if they have had none.
+pub(super) async fn until_stopped(
+    subject: &Subject,
+    terms: &Terms,
+    gone: impl Future<Output = Result>,
+) -> Result {
+    let has_real_pods = subject.scope.simulated().is_none();
+    let Some(cluster) =
+        subject.scope.test.as_ref().map(|test| test.cluster()).filter(|it| it.is_own() && has_real_pods)
+    else {
+        return gone.await;
+    };
+    let recorder = &subject.source(&terms.context).await?.recorder;
+    let began = recorder.now();
+    let pods_that = |is_chosen: &dyn Fn(&Record) -> bool| -> Vec<_> {
+        subject
+            .select(&recorder.timeline())
+            .pods()
+            .into_iter()
+            .filter(|pod| is_chosen(pod))
+            .map(Placed::of)
+            .collect()
+    };
+    let is_overdue = |pod: &Record| {
+        let grace = Duration::from_secs(pod.latest["metadata"]["deletionGracePeriodSeconds"].count());
+        let due = |deletion: Moment| deletion.at.max(began) + grace + settings::scaled(AFTER_GRACE);
+        is_in_grace(pod) && pod.terminating.is_some_and(|deletion| due(deletion) < recorder.now())
+    };
+    let (api, overdue) = (subject.scope.api.under(&terms.context), || pods_that(&is_overdue));
+    tokio::select! {
+        gone = gone => gone?,
+        never = Box::pin(end_overdue(cluster, &api, &overdue)) => match never {},
+    }
+    let runs_unseen =
+        |pod: &Record| pod.grace_period == Some(0) && !pod.node().is_empty() && pod.finished().is_none();
+    let unseen = pods_that(&runs_unseen);
+    kill(cluster, &api, unseen).await
 }
 
 /// For as long as it is polled, kills the pods that are overdue.

@@ -8,9 +8,11 @@ use std::time::Duration;
 use futures::FutureExt;
 use tokio::time::Instant;
 
+use super::deletion::Deletion;
 use super::leftovers::{self, Leftover};
 use super::pending::{self, PendingDeletion, State};
 use super::stall::StallTimer;
+use super::volumes;
 use super::{conversions, delete, killing, pods};
 use crate::api::{AT_ONCE, Api, Collection, Removal};
 use crate::base::sync::locked;
@@ -186,6 +188,10 @@ impl Remover {
                 true,
             )
             .await;
+            self.go_on(
+                volumes::release(&self.api, namespace.target.name(), &Journal::of(&namespace.target.object))
+                    .await,
+            );
             self.await_namespace(namespace.target.object).await;
         };
         let remove_workload =
@@ -225,7 +231,7 @@ impl Remover {
             killing::overdue(&self.progress, &timeline, subject.select(&timeline).pods())
         };
         let terms = Terms::background(self.api.context.clone());
-        match self.ending_overdue(&overdue, delete::delete(&subject, &terms)).await {
+        match self.ending_overdue(&overdue, delete::delete(&subject, &terms, &Deletion::quick())).await {
             Err(error) if error.kind() == ErrorKind::NeverSeen => Ok(()),
             deleted => deleted.inspect(|()| self.progress.note()),
         }

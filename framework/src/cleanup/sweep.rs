@@ -7,7 +7,9 @@ use serde_json::Value;
 use super::dead_tests;
 use super::external::{ExternalObjects, Search};
 use super::remover::{Finalizers, Remover};
+use super::shared;
 use super::stall::OUTER_LIMIT;
+use super::volumes;
 use crate::api::{Api, Collection};
 use crate::base::names::{KEPT, MANAGED, OWNER};
 use crate::base::together::{self, ALL};
@@ -41,7 +43,7 @@ impl Sweep {
         Self { force: true, ..self }
     }
 
-    /// Also removes the namespaces that were kept.
+    /// Also removes the namespaces that were kept, and the [shared](crate::TestNamespace::shared) ones that no test is using.
     pub fn kept(self) -> Self {
         Self { kept: true, ..self }
     }
@@ -79,6 +81,13 @@ async fn everything(cluster: &Cluster, api: &Api, sweep: Sweep) -> Result<Vec<St
     let finalizers = if sweep.force { Finalizers::Strip } else { Finalizers::Await };
     let removals = locks.into_iter().map(|(name, lock)| remove(cluster, api, name, lock, sweep, finalizers));
     let mut outcomes = together::all(ALL, removals).await;
+    if sweep.kept {
+        let shared = shared::list(api, None).await?;
+        outcomes.extend(
+            together::all(ALL, shared.into_iter().map(|it| shared::remove_unless_used(cluster, api, it)))
+                .await,
+        );
+    }
     if sweep.force && cluster.is_own() {
         let remover = Remover::new(cluster, api, finalizers);
         remover.remove_with_pods(remover.go_on(orphans(api).await)).await;
@@ -162,6 +171,9 @@ async fn remove(
                     creates_pods,
                 )
                 .await;
+        }
+        if exists && is_unfinished {
+            remover.go_on(volumes::release(api, &name, &Journal::of(&namespace)).await);
         }
         if needs_help && finalizers == Finalizers::Strip {
             let contents = remover.go_on(api.everything(&name).await).into_iter().map(Located::from);

@@ -13,6 +13,7 @@ use tokio::sync::OnceCell;
 
 use super::external::{ExternalObjects, Search};
 use super::remover::{Finalizers, HURRY, Remover};
+use super::volumes;
 use super::{contents, leftovers};
 use crate::base::sync::locked;
 use crate::cluster::NamespaceLock;
@@ -228,9 +229,20 @@ impl<'a> Teardown<'a> {
         let (held, custom) = objects.into_iter().partition(is_held);
         let pods_first = async {
             self.delete_namespace_and_pods().await;
-            self.remover.remove(custom).await;
+            tokio::join!(self.remover.remove(custom), Box::pin(self.release_volumes()));
         };
         tokio::join!(pods_first, self.remover.remove(held));
+    }
+
+    /// Call it once the pods are gone, since each may bring a volume about.
+    async fn release_volumes(&self) {
+        let Self { test, remover, needs, .. } = self;
+        let has_made_claim =
+            locked(&test.created).iter().any(|it| it.collection.kind.name == "PersistentVolumeClaim");
+        if needs.has_other_writers || has_made_claim || volumes::shows_claims(&test.recorder.timeline()) {
+            let journal = test.session.journal().clone();
+            remover.go_on(volumes::release(&remover.api, test.namespace(), &journal).await);
+        }
     }
 
     async fn delete_namespace_and_pods(&self) {

@@ -1,6 +1,7 @@
-//! Connections to pods and Services: exec, port forwards and HTTP. They all need the feature `exec`.
+//! Connections to pods and Services: exec, files, port forwards and HTTP. They all need the feature `exec`.
 
 mod exec;
+mod files;
 mod forward;
 mod http;
 #[cfg(feature = "metrics")]

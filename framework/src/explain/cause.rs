@@ -1,9 +1,10 @@
 //! Which object a reader should look at first.
 
+use super::attempts::is_failure;
 use super::is_unhealthy;
 use crate::base::error::Topic;
 use crate::kinds::Selected;
-use crate::timeline::{Attempt, Record, Role, Stage};
+use crate::timeline::{Attempt, Record, Stage};
 use crate::verdict::goal::Aim;
 use crate::verdict::stuck::Obstacle;
 
@@ -29,12 +30,4 @@ fn worst(pods: Vec<&Record>) -> Option<&Record> {
         .into_iter()
         .filter(|pod| !pod.reached(Stage::Completed) && (is_unhealthy(pod) || last_failure(pod).is_some()));
     troubled.rev().max_by_key(|pod| (!pod.is_ready(), last_failure(pod)))
-}
-
-/// Whether it failed by itself, rather than being killed because its pod was deleted or done.
-pub(crate) fn is_failure(pod: &Record, attempt: &Attempt) -> bool {
-    let is_signalled = attempt.exit.as_ref().is_some_and(|it| it.code > 128 && it.reason != "OOMKilled");
-    let is_deleted = pod.terminating.is_some_and(|deletion| attempt.ended() >= Some(deletion));
-    let is_done = attempt.role == Role::Sidecar && pod.finished().is_some() && !pod.is_superseded(attempt);
-    attempt.failed() && !(is_done || (is_signalled && is_deleted))
 }

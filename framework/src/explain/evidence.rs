@@ -8,6 +8,7 @@ use crate::base::text::abridged;
 use crate::kinds;
 use crate::kinds::{Owned, Selected};
 use crate::timeline::{Event, Fields, Object, POD, Record, Stage, Timeline};
+use crate::verdict::pod::restarts_always;
 use crate::verdict::stuck::Obstacle;
 
 const MOST_OBJECTS: usize = 20;
@@ -26,8 +27,18 @@ pub(crate) fn state(record: &Record) -> String {
     parts.join(", ")
 }
 
-fn states(records: &[&Record], most: usize) -> Vec<String> {
-    abridged(records.iter().map(|record| format!("{}: {}", record.label(), state(record))), most)
+/// Those that are in trouble come first.
+fn states(timeline: &Timeline, records: &[&Record], most: usize) -> Vec<String> {
+    let mut records = records.to_vec();
+    records.sort_by_key(|record| {
+        let is_fine = !is_unhealthy(record) && (!record.is_active() || restarts_always(record));
+        (record.kind == POD, record.kind == POD && is_fine)
+    });
+    let line = |record: &&Record| {
+        let earlier = if timeline.is_replaced(record) { "an earlier " } else { "" };
+        format!("{earlier}{}: {}", record.label(), state(record))
+    };
+    abridged(records.iter().map(line), most)
 }
 
 pub(crate) fn obstacle(obstacle: &Obstacle) -> String {
@@ -45,10 +56,10 @@ pub(crate) fn evidence(selected: &Selected<'_>, obstacle: Option<&Obstacle>) -> 
         failure.iter().map(|it| format!("{}: {}", it["reason"].text(), it["message"].text())).collect();
     match records[..] {
         [record] => lines.push(state(record)),
-        _ => lines.extend(states(records, MOST_OBJECTS)),
+        _ => lines.extend(states(timeline, records, MOST_OBJECTS)),
     }
     let pods = selected.current(selected.pods());
-    lines.extend(attempts(&pods));
+    lines.extend(attempts(timeline, &pods));
     if failure.is_some() {
         // A deadline can pass before a pod has started, and then no attempt shows that pod.
         let unstarted = pods.iter().filter(|pod| pod.attempts.is_empty());
@@ -71,7 +82,7 @@ pub(crate) fn evidence(selected: &Selected<'_>, obstacle: Option<&Obstacle>) -> 
 }
 
 /// The selected objects, their workload, and all that leads from those to pods.
-fn family<'a>(selected: &Selected<'a>) -> Vec<&'a Record> {
+pub(super) fn family<'a>(selected: &Selected<'a>) -> Vec<&'a Record> {
     let roots = selected.workload.map_or_else(|| selected.records.clone(), |workload| vec![workload]);
     roots
         .into_iter()
@@ -100,8 +111,7 @@ pub(crate) fn elsewhere(selected: &Selected<'_>) -> Vec<String> {
         timeline.of_kind(&POD).filter(|pod| is_unhealthy(pod) && !own.contains(pod.uid.as_str())).collect();
     let events = timeline.events().filter(|event| !own.contains(event.involved()["uid"].text()));
     let lines =
-        [states(&pods, MOST_PODS), attempts(&pods[..pods.len().min(MOST_PODS)]), warnings(timeline, events)]
-            .concat();
+        [states(timeline, &pods, MOST_PODS), attempts(timeline, &pods), warnings(timeline, events)].concat();
     let heading = (!lines.is_empty()).then(|| "elsewhere in the namespace:".to_owned());
     heading.into_iter().chain(lines.into_iter().map(|line| format!("  {line}"))).collect()
 }
@@ -111,13 +121,12 @@ pub(crate) fn summary(timeline: &Timeline) -> Vec<String> {
     let has_state = |it: &&Record| {
         kinds::is_workload(&it.kind) || it.kind.is_custom() || it.latest["status"]["conditions"].is_array()
     };
-    let mut shown: Vec<_> = timeline.records().iter().filter(has_state).collect();
-    shown.sort_by_key(|record| (record.kind == POD, record.kind == POD && !is_unhealthy(record)));
-    let mut lines = states(&shown, MOST_OBJECTS);
+    let shown: Vec<_> = timeline.records().iter().filter(has_state).collect();
+    let mut lines = states(timeline, &shown, MOST_OBJECTS);
     if lines.is_empty() {
         lines.push("no workload was ever created in it".to_owned());
     }
-    lines.extend(attempts(&timeline.of_kind(&POD).collect::<Vec<_>>()));
+    lines.extend(attempts(timeline, &timeline.of_kind(&POD).collect::<Vec<_>>()));
     lines.extend(warnings(timeline, timeline.events()));
     lines
 }

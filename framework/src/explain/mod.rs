@@ -5,11 +5,12 @@ mod cause;
 mod controller;
 mod deployed;
 mod evidence;
+mod others;
 mod outcome;
 mod warnings;
 
-pub(crate) use attempts::{attempt_name, attempts, ending};
-pub(crate) use cause::is_failure;
+pub(crate) use attempts::{attempt_name, attempts, ending, is_failure};
+
 pub(crate) use controller::controller;
 pub(crate) use deployed::{of_shared_pods, restart};
 pub(crate) use evidence::{elsewhere, evidence, is_unhealthy, obstacle, state, summary};

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::others::{cannot_start, has_lasting_trouble};
 use super::{elsewhere, evidence, obstacle};
 use crate::base::error::{Advice, Remedy, Topic};
 use crate::base::text::{abridged, seconds};
@@ -49,7 +50,11 @@ impl Explanation<'_> {
             }
             _ => "compare the states above with what the test expects".into(),
         };
-        self.refusal(kind, happened).details(self.evidence(None)).advise(advice).about(self.topic(None))
+        self.refusal(kind, happened)
+            .details(self.evidence(None))
+            .details(cannot_start(&self.selected))
+            .advise(advice)
+            .about(self.topic(None))
     }
 
     pub fn stuck(&self, obstacle: &Obstacle) -> Error {
@@ -59,7 +64,7 @@ impl Explanation<'_> {
         };
         let happened = if self.selected.is_selection { "are stuck" } else { "is stuck" };
         let error = self.refusal(ErrorKind::Stuck, happened).about(self.topic(Some(obstacle)));
-        error.details(self.evidence(Some(obstacle))).advise(advice)
+        error.details(self.evidence(Some(obstacle))).details(cannot_start(&self.selected)).advise(advice)
     }
 
     fn refusal(&self, kind: ErrorKind, happened: &str) -> Error {
@@ -99,6 +104,7 @@ impl Explanation<'_> {
         let error = Error::new(ErrorKind::TimedOut, format!("{}: {}", self.waited("timed out"), cause.text));
         error
             .details(self.evidence(obstacle.as_ref()))
+            .details(cannot_start(&self.selected))
             .details(elsewhere(&self.selected))
             .advise(self.advice_on(cause))
             .about(self.topic(obstacle.as_ref()))
@@ -106,6 +112,12 @@ impl Explanation<'_> {
 
     fn advice_on(&self, cause: Cause) -> Advice {
         match (cause.nature, self.operators) {
+            (Nature::UnderWay, _)
+                if has_lasting_trouble(self.selected.timeline)
+                    || !cannot_start(&self.selected).is_empty() =>
+            {
+                "fix what the evidence shows".into()
+            }
             (Nature::AtRest, _) if !self.goal.is_tests_own => cause.advice,
             (Nature::AtRest | Nature::Unattended, OperatorState::Denied) => {
                 "grant the operator what it was denied above".into()

@@ -27,7 +27,9 @@ pub(super) fn warnings<'a>(timeline: &Timeline, events: impl Iterator<Item = Eve
         distinct.entry((event.reason(), message)).or_insert(event);
     }
     let line = |event: Event<'_>| {
-        format!("warning on {}: {}: {}", event.subject(), event.reason(), event.message().trim_end())
+        let subject = timeline.with_uid(event.involved()["name"].text(), event.involved()["uid"].text());
+        let earlier = if subject.is_some_and(|it| timeline.is_replaced(it)) { "an earlier " } else { "" };
+        format!("warning on {earlier}{}: {}: {}", event.subject(), event.reason(), event.message().trim_end())
     };
     text::abridged(distinct.into_values().map(line), MOST)
 }

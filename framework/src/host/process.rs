@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::base::text::{command_line, last_lines};
+use crate::base::text;
+use crate::base::text::command_line;
 use crate::{Context, Error, ErrorKind, Result};
 
 const MOST_OUTPUT: u64 = 64 << 20;
@@ -225,7 +226,8 @@ impl Output {
 }
 
 pub(crate) fn with_output(error: Error, stdout: &str, stderr: &str) -> Error {
-    error.details(last_lines(&format!("{stdout}{stderr}"), 30).map(|line| format!("| {line}")))
+    let separator = if stdout.is_empty() || stdout.ends_with('\n') { "" } else { "\n" };
+    error.details(text::log_tail(&format!("{stdout}{separator}{stderr}"), 30))
 }
 
 fn contents(file: &File) -> String {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::base::names;
+use crate::cleanup::Deletion;
 use crate::cluster::kind::archive;
 use crate::host::lock::{self, Access};
 use crate::host::{files, state_file};
@@ -104,7 +105,7 @@ impl Cluster {
             {
                 let scope = Scope::on(api.clone(), workload.namespace()).without_logs();
                 let workload = Handle::<()>::new(Subject::named(scope, collection.kind, &name));
-                workload.pods().delete().on(&terms).await?;
+                workload.pods().delete_with(Deletion::quick()).on(&terms).await?;
             }
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::api::{AT_ONCE, Api, if_allowed};
 use crate::base::context::Clock;
 use crate::base::together;
+use crate::cleanup::Deletion;
 use crate::cleanup::delete;
 use crate::cluster::Test;
 use crate::isolation::{Plan, TestId};
@@ -30,7 +31,7 @@ impl Cluster {
             (self.clone(), TestId { tests: test.ids(), round: None }, test.clock.clone());
         let defaults = Defaults { clock: Some(clock.clone()), ..Defaults::default() };
         Wait::new(&defaults, async move |terms| {
-            cluster.install_documents(&terms, test_id, clock, &manifest.documents()?).await
+            cluster.install_documents(&terms, test_id, clock, "default", &manifest.documents()?).await
         })
     }
 
@@ -47,7 +48,7 @@ impl Cluster {
             for document in documents.iter().filter(|it| !it.body.name().is_empty()) {
                 if exists(&api, document).await? {
                     let subject = subject(&Scope::on(api.clone(), "").without_logs(), document);
-                    match Box::pin(delete::delete(&subject, &terms)).await {
+                    match Box::pin(delete::delete(&subject, &terms, &Deletion::new())).await {
                         Err(error) if error.kind() == ErrorKind::NeverSeen => {}
                         deleted => deleted?,
                     }
@@ -62,12 +63,12 @@ impl Cluster {
         terms: &Terms,
         test_id: TestId,
         clock: Arc<Clock>,
+        home: &str,
         documents: &[Document],
     ) -> Result<bool> {
         let api = self.api(&terms.context)?;
         let session = turns::enter_to_install(self, &api, test_id, clock).await?;
-        let scope =
-            Scope { session: Some(session.clone()), ..Scope::on(api.clone(), "default").without_logs() };
+        let scope = Scope { session: Some(session.clone()), ..Scope::on(api.clone(), home).without_logs() };
         let mut allowed = documents.to_vec();
         for document in allowed.iter_mut().filter(|document| document.elsewhere == Elsewhere::Refuse) {
             document.elsewhere = Elsewhere::Allow;
@@ -98,15 +99,19 @@ impl Cluster {
     }
 }
 
-/// Installs it for a test, whose failures then show the logs of its servers.
-pub(crate) async fn for_test(test: &Arc<TestState>, terms: &Terms, manifest: &Manifest) -> Result<Applied> {
+/// Installs them for a test, whose failures then show the logs of its servers. References that move go to `home`.
+pub(crate) async fn for_test(
+    test: &Arc<TestState>,
+    terms: &Terms,
+    home: &str,
+    documents: &[Document],
+) -> Result<Applied> {
     let (scope, session) = (Scope::of_test(test), &test.session);
-    let documents = manifest.documents()?;
     test.cluster()
-        .install_documents(terms, session.test_id.clone(), session.turns.clock.clone(), &documents)
+        .install_documents(terms, session.test_id.clone(), session.turns.clock.clone(), home, documents)
         .await?;
     let mut subjects = Vec::new();
-    for document in &documents {
+    for document in documents {
         if operators::may_be_one(&document.kind(), Origin::Installed) {
             scope
                 .include_logs(&terms.context, namespace(document), &document.body["spec"]["selector"])

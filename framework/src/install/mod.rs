@@ -2,3 +2,7 @@
 
 mod images;
 pub(crate) mod manifests;
+
+mod shared;
+
+pub use shared::SharedNamespace;

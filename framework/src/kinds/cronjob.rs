@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::job::JOB;
 use super::other::Other;
-use super::{Deletion, Entry, Labels, Pods, Rules};
+use super::{Entry, Labels, Pods, Rules};
 use crate::timeline::{Event, Fields, Kind, Object, Record, Stage, Timeline};
 use crate::verdict::goal::Aim;
 use crate::verdict::pending::Cause;
@@ -79,10 +79,6 @@ impl Rules for CronJob {
     fn is_news(&self, warning: Event<'_>) -> bool {
         // The controller says this of every Job that was triggered.
         warning.reason() != "UnexpectedJob"
-    }
-
-    fn deletion(&self) -> Deletion {
-        Deletion::WithEverything
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Deletion, Entry, Pods, Rules};
+use super::{Entry, Pods, Rules};
 use crate::base::names::SIMULATED;
 use crate::timeline::{Fields, Kind, Object, Record, Stage, Timeline};
 use crate::verdict::Verdict;
@@ -107,10 +107,6 @@ impl Rules for DaemonSet {
 
     fn summary(&self, set: &Record) -> Vec<String> {
         status(&set.latest).summary()
-    }
-
-    fn deletion(&self) -> Deletion {
-        Deletion::WithEverything
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::replicaset::{REPLICASET, ReplicaSet};
-use super::{Deletion, Entry, Pods, Rules};
+use super::{Entry, Pods, Rules};
 use crate::ErrorKind;
 use crate::timeline::{Event, Fields, Kind, Object, Record, Stage, Timeline};
 use crate::verdict::goal::{Aim, Goal, Question};
@@ -116,10 +116,6 @@ impl Rules for Deployment {
         let mut parts = Replicas::of(&deployment.latest).summary();
         parts.extend((deployment.latest["spec"]["paused"] == true).then(|| "paused".to_owned()));
         parts
-    }
-
-    fn deletion(&self) -> Deletion {
-        Deletion::WithEverything
     }
 }
 

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Deletion, Entry, Pods, Rules};
+use super::{Entry, Pods, Rules};
 use crate::ErrorKind;
 use crate::timeline::{Event, Fields, Kind, Object, Record, Stage, Timeline};
+use crate::verdict::goal::Reads;
 use crate::verdict::goal::{Aim, Goal, Needs, Question};
 use crate::verdict::pending::Cause;
 use crate::verdict::stuck::{self, Obstacle};
@@ -140,8 +141,8 @@ impl Rules for Job {
         warning.reason().starts_with("FailedCreate")
     }
 
-    fn deletion(&self) -> Deletion {
-        Deletion::WithPodsAnd(&[])
+    fn reads_to_be_gone(&self) -> Reads {
+        Reads::Pods
     }
 }
 

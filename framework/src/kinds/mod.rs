@@ -28,8 +28,8 @@ use crate::timeline::{Fields, Kind, Record, Stage, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::Question;
 use crate::verdict::lifecycle::Indexed;
-pub(crate) use rules::{Deletion, Entry, Labels, Owned, Pods, Rules};
-pub(crate) use selected::Selected;
+pub(crate) use rules::{Entry, Labels, Owned, Pods, Rules};
+pub(crate) use selected::{Selected, makers};
 
 pub(crate) static TABLE: [&Entry; 7] = [
     &pod::ENTRY,

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Deletion, Entry, Pods, Rules};
+use super::{Entry, Pods, Rules};
 use crate::timeline::{Fields, Object, POD, Record, Stage, Timeline};
+use crate::verdict::goal::Reads;
 use crate::verdict::goal::{Aim, Goal, Needs, Question};
 use crate::verdict::stuck::{self, Obstacle};
 use crate::verdict::{Ending, Verdict, pod};
@@ -77,8 +78,8 @@ impl Rules for Pod {
         parts
     }
 
-    fn deletion(&self) -> Deletion {
-        Deletion::Quick
+    fn reads_to_be_gone(&self) -> Reads {
+        Reads::Nothing
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Deletion, Entry, Pods, Rules};
+use super::{Entry, Pods, Rules};
 use crate::ErrorKind;
 use crate::timeline::{Dropped, Kind, Object, Record, Stage, Timeline};
 use crate::verdict::Verdict;
@@ -59,10 +59,6 @@ impl Rules for ReplicaSet {
 
     fn summary(&self, set: &Record) -> Vec<String> {
         status(&set.latest).summary()
-    }
-
-    fn deletion(&self) -> Deletion {
-        Deletion::WithEverything
     }
 }
 

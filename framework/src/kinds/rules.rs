@@ -31,22 +31,6 @@ pub(crate) enum Pods {
     Unknown,
 }
 
-/// How `delete` removes an object.
-///
-/// The garbage collector would give pods their full grace period, and the kubelet ignores a shorter
-/// one that is sent later. So a workload is deleted as an orphan, and its pods by kindtest.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Deletion {
-    /// Its dependents are left to the garbage collector.
-    Background,
-    /// It is a pod, and gets one second.
-    Quick,
-    /// Its pods go, and its dependents of these kinds. Others stay.
-    WithPodsAnd(&'static [&'static str]),
-    /// All of its dependents go. Without the rights for that, as `Background`.
-    WithEverything,
-}
-
 /// Whether an object's pods count at all, or only those that it still owns.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Owned {
@@ -109,6 +93,11 @@ pub(crate) trait Rules: Sync {
         false
     }
 
+    /// Whether that pod of its own has an earlier template, and would keep it for as long as it is not ready.
+    fn is_held_up_by(&self, _record: &Record, _pod: &Record) -> bool {
+        false
+    }
+
     /// Whether it runs a pod on each node that fits, and none does.
     fn fits_no_node(&self, _record: &Record) -> bool {
         false
@@ -163,19 +152,9 @@ pub(crate) trait Rules: Sync {
         true
     }
 
-    fn deletion(&self) -> Deletion {
-        Deletion::Background
-    }
-}
-
-impl Deletion {
     /// Whether the waits that every kind has, such as `gone`, need the right to list its pods.
-    pub fn reads(self) -> Reads {
-        match self {
-            Self::Quick => Reads::Nothing,
-            Self::WithPodsAnd(_) => Reads::Pods,
-            Self::WithEverything | Self::Background => Reads::PodsIfAllowed,
-        }
+    fn reads_to_be_gone(&self) -> Reads {
+        Reads::PodsIfAllowed
     }
 }
 

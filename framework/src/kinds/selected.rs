@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use super::job::JOB;
+use super::{Labels, is_workload};
 use super::{Pods, pods, rules};
 use crate::ErrorKind;
-use crate::timeline::{Fields, Moment, Object, POD, Record, Stage, Timeline};
+use crate::kinds::Owned;
+use crate::timeline::{Moment, POD, Record, Stage, Timeline};
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::pending::{self, Cause};
 use crate::verdict::stuck::{self, Obstacle};
@@ -18,11 +20,19 @@ pub(crate) struct Selected<'a> {
     /// The one object, or the workload whose pods are selected.
     pub workload: Option<&'a Record>,
     pub is_selection: bool,
+    /// The workloads whose next pods are going to be in the selection.
+    pub makers: Vec<&'a Record>,
 }
 
 impl<'a> Selected<'a> {
     pub fn object(timeline: &'a Timeline, record: Option<&'a Record>) -> Self {
-        Self { timeline, records: record.into_iter().collect(), workload: record, is_selection: false }
+        Self {
+            timeline,
+            records: record.into_iter().collect(),
+            workload: record,
+            is_selection: false,
+            makers: Vec::new(),
+        }
     }
 
     /// The pods that a workload has, and those that it had when they were deleted.
@@ -36,7 +46,13 @@ impl<'a> Selected<'a> {
                 .filter(|pod| pod.terminating.is_some() || is_live(pod))
                 .collect()
         };
-        Self { timeline, records: workload.map(of).unwrap_or_default(), workload, is_selection: true }
+        Self {
+            timeline,
+            records: workload.map(of).unwrap_or_default(),
+            workload,
+            is_selection: true,
+            makers: Vec::new(),
+        }
     }
 
     /// Every pod that it has covered.
@@ -82,17 +98,26 @@ impl<'a> Selected<'a> {
         }
     }
 
+    /// Whether a wait with that aim must expect more pods, of its workload or of any whose pods it selects.
     pub fn wants_more_pods(&self, aim: Aim) -> bool {
-        self.workload.is_some_and(|it| {
-            it.terminating.is_none() && rules(&it.kind).wants_more_pods(self.timeline, it, aim)
+        let wants_more =
+            |it: &Record| it.terminating.is_none() && rules(&it.kind).wants_more_pods(self.timeline, it, aim);
+        self.workload.is_some_and(wants_more) || self.owing(aim).next().is_some()
+    }
+
+    /// Those of its makers that have yet to make a pod.
+    pub fn owing(&self, aim: Aim) -> impl Iterator<Item = &'a Record> {
+        self.makers.iter().copied().filter(move |maker| {
+            let rules = rules(&maker.kind);
+            !rules.is_final(maker) && rules.wants_more_pods(self.timeline, maker, aim)
         })
     }
 
-    /// Never met if a Job between the workload and its pods has failed, though no pod may be left to show that.
+    /// Never met if a Job that makes its pods has failed, though no pod may be left to show that.
     /// A deleted Job counts until another has followed it.
     pub fn no_job_has_failed(&self) -> Verdict {
-        let Some(workload) = self.workload else { return Verdict::Met(()) };
-        let mut jobs = self.timeline.descendants(&workload.uid, |_, it| it.kind != POD);
+        let between = |workload: &Record| self.timeline.descendants(&workload.uid, |_, it| it.kind != POD);
+        let mut jobs = self.workload.map_or_else(|| self.makers.clone(), between);
         jobs.retain(|it| it.kind == JOB);
         let is_newest = |job: &Record| jobs.last().is_some_and(|newest| newest.id == job.id);
         match jobs.iter().find(|job| job.reached(Stage::Failed) && (job.exists() || is_newest(job))) {
@@ -110,7 +135,7 @@ impl<'a> Selected<'a> {
     }
 
     /// As `ending`, once nothing more can change.
-    pub fn final_ending(&self) -> Option<Ending> {
+    fn final_ending(&self) -> Option<Ending> {
         let workload = self.workload?;
         if rules(&workload.kind).is_final(workload) {
             self.ending()
@@ -122,13 +147,11 @@ impl<'a> Selected<'a> {
     /// The object and its pods are gone. Of an unknown kind, only the pods that it owns directly count:
     /// whatever lies between may well have other owners, and stay.
     pub fn is_gone(&self) -> Verdict {
-        let live_pods = |record: &'a Record| match pods(record) {
+        let family = |record: &'a Record| match pods(record) {
             Pods::Unknown => Pods::Direct.live(self.timeline, record),
-            known => known.live(self.timeline, record),
+            known => known.family(self.timeline, record, Owned::Now),
         };
-        deletion::all_gone(
-            self.records.iter().flat_map(|record| live_pods(record).into_iter().chain([*record])),
-        )
+        deletion::all_gone(self.records.iter().flat_map(|record| family(record).into_iter().chain([*record])))
     }
 
     /// Pending for as long as it could still get stuck.
@@ -178,23 +201,31 @@ impl<'a> Selected<'a> {
             }
             let pods = rules.current_pods(self.timeline, record, pods.active(self.timeline, record));
             let lasting = pods.into_iter().filter(|pod| !rules.is_replacing(record, pod));
-            let of_pods = lasting.filter_map(|pod| stuck::of_pod(self.timeline, pod, goal.needs));
+            let of_pods = lasting.filter_map(|pod| {
+                let obstacle = stuck::of_pod(self.timeline, pod, goal.needs)?;
+                Some(match outdated(self.timeline, pod) {
+                    Some(Cause { advice, .. }) => Obstacle { advice, ..obstacle },
+                    None => obstacle,
+                })
+            });
             Obstacle::first(of_pods.chain(rules.obstacle(self.timeline, record, goal)))
         };
         match self.workload {
             Some(workload) => of(workload),
-            None => Obstacle::first(
-                self.records.iter().filter_map(|record| of(record).filter(|_| !self.is_superseded(record))),
-            ),
+            None => {
+                let own = self
+                    .records
+                    .iter()
+                    .filter_map(|record| of(record).filter(|_| !self.is_superseded(record)));
+                let of_maker = |maker: &Record| rules(&maker.kind).obstacle(self.timeline, maker, goal);
+                Obstacle::first(own.chain(self.owing(goal.aim).filter_map(of_maker)))
+            }
         }
     }
 
     /// Whether a rollout is replacing that pod, so that its trouble will go with it.
     fn is_superseded(&self, pod: &'a Record) -> bool {
-        let controller = |it: &&'a Record| {
-            let reference = it.controller()?;
-            self.timeline.with_uid(reference["name"].text(), reference["uid"].text())
-        };
+        let controller = |it: &&'a Record| self.timeline.controller_of(it);
         // No kind of the table has more than one other between it and its pods.
         std::iter::successors(controller(&pod), controller).take(2).any(|workload| {
             let current = |pods| rules(&workload.kind).current_pods(self.timeline, workload, pods);
@@ -207,30 +238,31 @@ impl<'a> Selected<'a> {
     /// Why a wait ran out of time where nothing is stuck. `None` if there is nothing to look at.
     pub fn why_pending(&self, aim: Aim) -> Option<Cause> {
         let existing = || self.records.iter().copied().filter(|record| record.exists());
-        let record = existing().next().or(self.workload)?;
-        let is_leaving = if aim == Aim::Deletion {
-            existing().all(|it| it.terminating.is_some())
-        } else {
-            self.workload.unwrap_or(record).terminating.is_some()
-        };
-        if is_leaving {
-            return Some(Cause::new(
-                "it is still terminating",
-                "see what holds it: a finalizer, or a container within its grace period",
-            ));
-        } else if aim == Aim::Deletion {
-            return Some(Cause::unattended(
-                "nothing has deleted it",
-                "check that whatever should delete it is running",
+        let workload = self.workload.or_else(|| self.owing(aim).next());
+        let record = existing().next().or(workload)?;
+        if aim == Aim::Deletion {
+            return Some(self.why_not_gone());
+        } else if self.workload.unwrap_or(record).terminating.is_some() {
+            return Some(pending::terminating(&self.pods()));
+        } else if let Some((_, happened)) = self.final_ending() {
+            let it = if self.is_selection { "their owner" } else { "it" };
+            return Some(Cause::at_rest(
+                &format!("{it} has {happened}"),
+                "compare what the test expects with the state above",
             ));
         }
+
         let active = self.current(existing().flat_map(|it| pods(it).active(self.timeline, it)).collect());
-        let own = self.workload.and_then(|it| {
+        let own = workload.and_then(|it| {
             rules(&it.kind)
                 .why_pending(self.timeline, it)
                 .or_else(|| autoscaler::why_pending(self.timeline, it))
         });
-        let of_pods = active.iter().filter_map(|pod| pending::of_pod(self.timeline, pod, aim));
+        let of_pod = |pod: &&Record| {
+            pending::of_pod(self.timeline, pod, aim)
+                .map(|cause| outdated(self.timeline, pod).unwrap_or(cause))
+        };
+        let of_pods = active.iter().filter_map(of_pod);
         // What time cannot mend comes first, and the workload's own word on that before its pods'.
         let (under_way, lasting): (Vec<_>, Vec<_>) = own.into_iter().partition(Cause::is_under_way);
         let cause = lasting.into_iter().chain(of_pods).chain(under_way).min_by_key(Cause::is_under_way);
@@ -242,4 +274,42 @@ impl<'a> Selected<'a> {
         };
         cause.or_else(|| existing().next().or(self.workload.filter(|_| !self.is_selection)).map(|_| idle()))
     }
+
+    fn why_not_gone(&self) -> Cause {
+        if self.records.iter().any(|record| record.terminating.is_none()) {
+            Cause::unattended("nothing has deleted it", "check that whatever should delete it is running")
+        } else if let Some(maker) = self.owing(Aim::Progress).next() {
+            Cause::new(format!("{} is going to make another", maker.label()), "scale that down, or delete it")
+        } else {
+            pending::terminating(&self.pods())
+        }
+    }
+}
+
+/// For a pod that is not ready, and that its controller therefore does not give the current template.
+fn outdated(timeline: &Timeline, pod: &Record) -> Option<Cause> {
+    let controller = timeline.controller_of(pod)?;
+    (!pod.is_ready() && rules(&controller.kind).is_held_up_by(controller, pod)).then(|| {
+        let (pod, controller) = (pod.label(), controller.label());
+        Cause::new(
+            format!("{pod} has an earlier template and is not ready, so {controller} does not replace it"),
+            format!("delete {pod}: it has an earlier template, and {controller} does not replace a pod that is not ready"),
+        )
+    })
+}
+
+/// The workloads among these that give their pods those labels.
+pub(crate) fn makers<'a>(
+    candidates: impl IntoIterator<Item = &'a Record>,
+    labels: &Labels,
+) -> Vec<&'a Record> {
+    let gives_labels = |workload: &Record| {
+        let template = &workload.latest["spec"]["template"];
+        template.is_object()
+            && labels.iter().all(|(key, value)| template["metadata"]["labels"][key] == *value)
+    };
+    candidates
+        .into_iter()
+        .filter(|it| it.terminating.is_none() && is_workload(&it.kind) && gives_labels(it))
+        .collect()
 }

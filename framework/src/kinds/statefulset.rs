@@ -2,9 +2,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Deletion, Entry, Pods, Rules};
+use super::{Entry, Pods, Rules};
 use crate::timeline::{Fields, Kind, Object, Record, Stage, Timeline};
 use crate::verdict::Verdict;
+use crate::verdict::goal::Reads;
 use crate::verdict::goal::{Aim, Goal, Question};
 use crate::verdict::pending::Cause;
 use crate::verdict::replicas::{self, Replicas};
@@ -32,17 +33,16 @@ impl Rules for StatefulSet {
     }
 
     fn is_replacing(&self, set: &Record, pod: &Record) -> bool {
-        let (spec, replicas) = (&set.latest["spec"], status(&set.latest));
-        let end = spec["ordinals"]["start"].count() + replicas.wanted;
-        let Some(ordinal) = ordinal(&set.name, &pod.name).map(u64::from) else { return false };
-        let revision = &pod.latest["metadata"]["labels"]["controller-revision-hash"];
-        let is_outdated = *revision != set.latest["status"]["updateRevision"];
+        let is_parallel = set.latest["spec"]["podManagementPolicy"] == "Parallel";
+        let is_surplus =
+            ordinal(&set.name, &pod.name).is_some_and(|ordinal| u64::from(ordinal) >= end_of_ordinals(set));
         // Under `OrderedReady`, a rollout waits for every pod to be ready first, and so never mends one.
-        let rolls_regardless = spec["podManagementPolicy"] == "Parallel" && !updates_on_delete(&set.latest);
-        let is_reached = ordinal >= end - replicas.wanted_updated;
-        !set.is_observed()
-            || (spec["podManagementPolicy"] == "Parallel" && ordinal >= end)
-            || (rolls_regardless && is_outdated && is_reached)
+        let rolls_regardless = is_parallel && !updates_on_delete(&set.latest);
+        !set.is_observed() || (is_parallel && is_surplus) || (rolls_regardless && is_due_for_update(set, pod))
+    }
+
+    fn is_held_up_by(&self, set: &Record, pod: &Record) -> bool {
+        is_due_for_update(set, pod) && !self.is_replacing(set, pod)
     }
 
     fn keeps_outdated_pods(&self, _: &Timeline, set: &Record) -> bool {
@@ -83,8 +83,8 @@ impl Rules for StatefulSet {
         status(&set.latest).summary()
     }
 
-    fn deletion(&self) -> Deletion {
-        Deletion::WithPodsAnd(&["ControllerRevision", "PersistentVolumeClaim"])
+    fn reads_to_be_gone(&self) -> Reads {
+        Reads::Pods
     }
 }
 
@@ -127,6 +127,17 @@ fn status(set: &Value) -> Replicas {
 /// Its status, unless the controller has yet to update some replica.
 fn updated_enough(set: &Value) -> Option<Replicas> {
     Some(status(set)).filter(|replicas| updates_on_delete(set) || replicas.are_updated())
+}
+
+fn end_of_ordinals(set: &Record) -> u64 {
+    set.latest["spec"]["ordinals"]["start"].count() + status(&set.latest).wanted
+}
+
+/// Whether the pod has an earlier template, and is not below the partition.
+fn is_due_for_update(set: &Record, pod: &Record) -> bool {
+    let first_updated = end_of_ordinals(set) - status(&set.latest).wanted_updated;
+    pod.latest["metadata"]["labels"]["controller-revision-hash"] != set.latest["status"]["updateRevision"]
+        && ordinal(&set.name, &pod.name).is_some_and(|ordinal| u64::from(ordinal) >= first_updated)
 }
 
 fn updates_on_delete(set: &Value) -> bool {

@@ -46,6 +46,12 @@ impl Applied {
         Self { old_pods: OldPods::Await, ..Self::new(subjects, defaults) }
     }
 
+    /// Leaves out the workloads that are gone, as a Job is after its TTL.
+    pub(crate) fn without_vanished(mut self) -> Self {
+        self.subjects.retain(|subject| !kinds::is_workload(&subject.kind) || subject.bound().is_some());
+        self
+    }
+
     /// The objects of one kind, such as `of::<Job>()`.
     #[must_use]
     pub fn of<K: kube::Resource<DynamicType = ()>>(&self) -> Vec<Handle<K>> {

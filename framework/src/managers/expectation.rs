@@ -127,7 +127,9 @@ async fn matches(subject: &Subject, terms: &Terms, expected: &Value) -> Result {
         last = matching::differences(expected, state);
         Ok(last.is_empty().then_some(()))
     };
-    let outcome = predicates::until_progress(subject, terms, "to match".to_owned(), &mut check).await;
+    let is_ruled_out = |finished: &Value| matching::is_ruled_out(expected, finished);
+    let outcome =
+        predicates::until_progress(subject, terms, "to match".to_owned(), &mut check, &is_ruled_out).await;
     outcome.map_err(|error| explained(error, last))
 }
 

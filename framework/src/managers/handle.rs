@@ -6,18 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::lifecycle::Lifecycle;
 use crate::base::text;
-use crate::cleanup::delete;
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Question};
 use crate::wait::Terms;
 use crate::waiting::predicates::{self, typed};
 use crate::waiting::{Subject, waiter};
-use crate::writing::patch::patch as send_patch;
-use crate::{Condition, Result, Wait, explain, writing};
+use crate::{Condition, Result, Wait, explain};
 
 /// One object. It stays with the first UID that it sees, and still answers after that is deleted.
 ///
@@ -86,51 +84,11 @@ impl<K> Handle<K> {
         self.wait(async move |subject, terms| {
             wanted.check()?;
             let goal = format!("to have condition {wanted}");
-            predicates::until(&subject, &terms, goal, &mut |state| Ok(wanted.find(state))).await
+            predicates::until(&subject, &terms, goal, &mut |state| Ok(wanted.find(state)), &|_| {
+                wanted.ends_with_the_work()
+            })
+            .await
         })
-    }
-
-    /// Sends a JSON merge patch. Unknown fields are refused.
-    #[track_caller]
-    pub fn patch(&self, patch: Value) -> Wait {
-        self.wait(async move |subject, terms| send_patch(&subject, &terms, "", patch).await)
-    }
-
-    /// Merges `status` into the status subresource, as the object's controller would.
-    #[track_caller]
-    pub fn patch_status(&self, status: Value) -> Wait {
-        self.wait(async move |subject, terms| {
-            send_patch(&subject, &terms, "/status", json!({"status": status})).await
-        })
-    }
-
-    /// Deletes it, and returns when it is gone.
-    ///
-    /// A pod, and the pods of a workload, get one second to stop and are gone
-    /// by then too. No other pod is touched. To that end a Job or StatefulSet is deleted as an
-    /// orphan, so objects that you made depend on it stay.
-    #[track_caller]
-    pub fn delete(&self) -> Wait {
-        self.wait(async |subject, terms| writing::delete::delete(&subject, &terms).await)
-    }
-
-    /// Deletes it as production would: pods get their own grace period, and dependents go first.
-    #[track_caller]
-    pub fn delete_gracefully(&self) -> Wait {
-        self.wait(async |subject, terms| writing::delete::delete_gracefully(&subject, &terms).await)
-    }
-
-    /// Waits until something else has deleted it, and the pods that it controls are gone.
-    /// A name that was never seen is an error.
-    #[track_caller]
-    pub fn gone(&self) -> Wait {
-        self.wait(async |subject, terms| delete::gone(&subject, &terms).await)
-    }
-
-    /// As [`gone`](Self::gone), but an object that never existed counts.
-    #[track_caller]
-    pub fn absent(&self) -> Wait {
-        self.wait(async |subject, terms| delete::absent(&subject, &terms).await)
     }
 
     /// What has happened to it and its pods so far. Takes a second, to be sure that nothing is missing.
@@ -147,12 +105,14 @@ impl<K: DeserializeOwned + Send + 'static> Handle<K> {
         self.wait(async |subject, terms| typed(&waiter::latest(&subject, &terms).await?))
     }
 
-    /// Waits for a state, the current one or any later, that satisfies `predicate`, and returns it.
+    /// Waits for a state, the current one or any later, that satisfies `predicate`, and returns it. A Job or a
+    /// pod that has finished still changes, so only its deletion ends the wait.
     #[track_caller]
     pub fn until(&self, mut predicate: impl FnMut(&K) -> bool + Send + 'static) -> Wait<K> {
         self.wait(async move |subject, terms| {
             let mut check = |state: &Value| Ok(Some(typed(state)?).filter(&mut predicate));
-            predicates::until(&subject, &terms, "to satisfy the predicate".to_owned(), &mut check).await
+            predicates::until(&subject, &terms, "to satisfy the predicate".to_owned(), &mut check, &|_| false)
+                .await
         })
     }
 

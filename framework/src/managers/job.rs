@@ -61,9 +61,9 @@ impl Manager<Job> {
 
     #[track_caller]
     fn create_and(&self, manifest: Manifest, then: fn(&JobHandle) -> Wait) -> Wait<JobHandle> {
-        let create = self.create(manifest);
+        let jobs = self.clone();
         Wait::new(&self.scope.defaults, async move |terms| {
-            let job = create.on(&terms).await?;
+            let job = jobs.create(manifest).on(&terms).await?;
             then(&job).on(&terms).await?;
             Ok(job)
         })

@@ -46,7 +46,7 @@ impl Lifecycle {
     pub(super) async fn of(subject: &Subject, terms: &Terms) -> Result<Self> {
         let (rules, context) = (kinds::rules(&subject.kind), &terms.context);
         let goal =
-            Goal::present("to have a complete recording").reading(rules.deletion().reads()).unreported();
+            Goal::present("to have a complete recording").reading(rules.reads_to_be_gone()).unreported();
         Waiter::new(subject, terms, goal.clone()).read(|_, _| ()).await?;
         let source = subject.source(context).await?;
         let (recorder, is_in_test) =
@@ -193,8 +193,8 @@ impl Lifecycle {
         self.of_pods()?.compare("stop order", ordinals.as_ref(), self.stop_order())?.has_indexes()
     }
 
-    /// Checks that `earlier`, a Job or a pod, had completed before the first container of this workload
-    /// started. Init containers count.
+    /// Checks that `earlier`, a Job or a pod, had completed before the first main container of this workload
+    /// started. Init containers and sidecars do not count, since they may be what waits.
     ///
     /// Kubernetes gives those times in whole seconds. If both fall into one, and this workload's pod
     /// existed by then, the order is [`ErrorKind::Unknown`].

@@ -3,6 +3,7 @@
 
 mod applied;
 mod cronjob;
+mod deleting;
 mod expectation;
 pub(crate) mod goal;
 mod handle;
@@ -10,6 +11,7 @@ mod job;
 mod lifecycle;
 mod logs;
 mod manager;
+mod patching;
 mod pod;
 mod pod_selection;
 mod refusal;
@@ -39,5 +41,5 @@ pub use rollout::{
 };
 pub use selection::{Owner, Selection};
 pub use service::{ServiceHandle, ServiceManager};
-pub use statefulset::{Dependent, StatefulSetHandle, StatefulSetManager};
+pub use statefulset::{StatefulSetHandle, StatefulSetManager};
 pub use workload::{Failure, Workload};

@@ -4,7 +4,6 @@ use super::handle::Handle;
 use super::logs;
 use super::manager::Manager;
 use super::workload::Failure;
-use crate::cleanup::delete;
 use crate::kinds::pod;
 use crate::timeline::{Attempt, Record};
 use crate::verdict::goal::Goal;
@@ -81,20 +80,6 @@ impl Handle<Pod> {
     pub fn attempt_logs(&self, container: &str, attempt: u32) -> Wait<String> {
         let container = container.to_owned();
         self.wait(async move |subject, terms| one_log(&subject, &terms, &container, Some(attempt)).await)
-    }
-
-    /// Evicts it with one second to stop, and returns when it is gone. While a disruption budget
-    /// forbids that, it keeps trying.
-    #[track_caller]
-    pub fn evict(&self) -> Wait {
-        self.wait(async |subject, terms| {
-            let uid = Waiter::new(&subject, &terms, Goal::present("to be evicted"))
-                .read(|_, record| record.uid.clone())
-                .await?;
-            let pods = &subject.source(&terms.context).await?.collection;
-            subject.scope.api.under(&terms.context).evict(pods, subject.name(), &uid).await?;
-            delete::gone(&subject, &terms).await
-        })
     }
 }
 

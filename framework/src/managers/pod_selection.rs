@@ -5,12 +5,10 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::logs;
-use super::selection::{Selection, direct_ownership, until};
-use crate::cleanup::delete;
-use crate::kinds::Selected;
+use super::selection::{Selection, until};
 use crate::timeline::Record;
 use crate::verdict::goal::{Aim, Goal, Needs};
-use crate::verdict::{Verdict, deletion, pod, selection};
+use crate::verdict::{Verdict, pod, selection};
 use crate::waiting::Waiter;
 use crate::waiting::predicates::{self, typed};
 use crate::{Stage, Wait};
@@ -22,7 +20,10 @@ impl Selection<Pod> {
             let aim = goal.aim;
             until(&subject, &terms, goal, |it, pods, now| {
                 let of_jobs = if aim == Aim::Success { it.no_job_has_failed() } else { Verdict::Met(()) };
-                Verdict::all([selection::each(pods, !it.wants_more_pods(aim), judge, now), of_jobs])
+                it.unless_owner_ended(
+                    Verdict::all([selection::each(pods, !it.wants_more_pods(aim), judge, now), of_jobs]),
+                    now,
+                )
             })
             .await
         })
@@ -59,8 +60,10 @@ impl Selection<Pod> {
     pub fn until(&self, mut predicate: impl FnMut(&Pod) -> bool + Send + 'static) -> Wait {
         self.wait(async move |subject, terms| {
             let goal = Goal::present("to satisfy the predicate").needing(Needs::Start).aiming_at(Aim::State);
-            until(&subject, &terms, goal, |_, pods, _| {
-                selection::satisfy(pods, |pod| Ok(predicate(&typed(&pod.latest)?)))
+            until(&subject, &terms, goal, |selected, pods, now| match pods {
+                [] => selected.unless_owner_ended(Verdict::Pending, now),
+                _ if selected.wants_more_pods(Aim::State) => Verdict::Pending,
+                _ => selection::satisfy(pods, |pod| Ok(predicate(&typed(&pod.latest)?))),
             })
             .await?
         })
@@ -77,22 +80,6 @@ impl Selection<Pod> {
             predicates::stays(&subject, &terms, duration, &mut |state| Ok(predicate(&typed(state)?))).await
         });
         wait.allowing(duration)
-    }
-
-    /// Deletes those that exist now, with one second to stop, and returns when they are gone.
-    #[track_caller]
-    pub fn delete(&self) -> Wait {
-        self.wait(async |subject, terms| {
-            let goal = Goal::present("to be gone").of_pods().aiming_at(Aim::Deletion);
-            let ids = |it: &Selected<'_>, _| {
-                direct_ownership(&subject, it).map(|()| it.records.iter().map(|pod| pod.id).collect())
-            };
-            let pods: Vec<_> = Waiter::new(&subject, &terms, goal.clone().unreported()).until(ids).await?;
-            delete::delete_pods(&subject, &terms, &pods).await?;
-            Waiter::new(&subject, &terms, goal)
-                .until(|it, _| deletion::all_gone(pods.iter().map(|id| it.timeline.get(*id))))
-                .await
-        })
     }
 
     /// As [`Handle::logs`], of every pod that the selection has covered.

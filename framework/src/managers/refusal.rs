@@ -1,6 +1,5 @@
 use std::fmt;
 
-use kube::api::Patch;
 use serde_json::Value;
 
 use super::handle::Handle;
@@ -11,6 +10,7 @@ use crate::state::Scope;
 use crate::timeline::{Kind, Object};
 use crate::wait::Terms;
 use crate::writing::Mode;
+use crate::writing::patch::Lists;
 use crate::writing::patch::patch as send_patch;
 use crate::{Error, ErrorKind, Result, Wait, writing};
 
@@ -104,30 +104,12 @@ impl fmt::Display for Refusal {
 }
 
 impl<K> Handle<K> {
-    /// As [`TestNamespace::rejects`](crate::TestNamespace::rejects), for a [`patch`](Self::patch).
+    /// Sends a [`patch`](Self::patch), and passes only if validation, a policy or a webhook refuses it.
     #[track_caller]
     pub fn rejects_patch(&self, patch: Value) -> Wait<Refusal> {
         self.wait(async move |subject, terms| {
-            let what = format!("the patch to {}", subject.label());
-            let refusal = Refusal::of(&what, send_patch(&subject, &terms, "", patch.clone()).await)?;
-            if refusal.is_kubernetes_own(&subject.kind) {
-                let (api, source) =
-                    (subject.scope.api.under(&terms.context), subject.source(&terms.context).await?);
-                if api
-                    .try_patch(&source.collection, subject.name(), "", &Patch::Strategic(&patch))
-                    .await
-                    .is_ok()
-                {
-                    let error = Error::new(
-                        ErrorKind::Usage,
-                        format!("{what} was refused only because it replaces a whole list"),
-                    );
-                    return Err(error
-                        .detail(refusal.message)
-                        .advise("this is a JSON merge patch, so give each item of the list in full"));
-                }
-            }
-            Ok(refusal)
+            let outcome = send_patch(&subject, &terms, "", patch, Lists::Merged).await;
+            Refusal::of(&format!("the patch to {}", subject.label()), outcome)
         })
     }
 }

@@ -112,7 +112,9 @@ impl<K: DeserializeOwned + Send + 'static> Handle<K> {
                 })
             };
             let goal = "to satisfy its judge";
-            match predicates::until_progress(&subject, &terms, goal.to_owned(), &mut check).await? {
+            match predicates::until_progress(&subject, &terms, goal.to_owned(), &mut check, &|_| false)
+                .await?
+            {
                 Ok(object) => Ok(object),
                 Err(why) => {
                     let failure = crate::verdict::Answer::Never(ErrorKind::Failed, "failed".to_owned());

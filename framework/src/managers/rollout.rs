@@ -10,12 +10,11 @@ use serde_json::json;
 use super::goal;
 use super::handle::Handle;
 use super::manager::Manager;
-use crate::difference::merge_patch;
+use super::patching::changes_by;
 use crate::kinds::{daemonset, deployment, replicaset, statefulset};
 use crate::verdict::goal::Question;
-use crate::waiting::predicates::typed;
 use crate::waiting::waiter;
-use crate::writing::patch::patch;
+use crate::writing::patch::{Lists, patch};
 use crate::{Error, ErrorKind, Wait};
 
 /// Creates and finds Deployments.
@@ -98,7 +97,7 @@ impl<K: Rollout> Handle<K> {
                 let why = format!("{} runs a pod on each node, and cannot be scaled", subject.label());
                 return Err(Error::new(ErrorKind::Usage, why));
             }
-            patch(&subject, &terms, "", json!({"spec": {"replicas": replicas}})).await
+            patch(&subject, &terms, "", json!({"spec": {"replicas": replicas}}), Lists::Replaced).await
         })
     }
 
@@ -106,12 +105,8 @@ impl<K: Rollout> Handle<K> {
     #[track_caller]
     pub fn update_template(&self, change: impl FnOnce(&mut PodTemplateSpec) + Send + 'static) -> Wait {
         self.wait(async |subject, terms| {
-            let mut template: PodTemplateSpec =
-                typed(&waiter::latest(&subject, &terms).await?["spec"]["template"])?;
-            let before = serde_json::to_value(&template)?;
-            change(&mut template);
-            let changes = merge_patch(&before, &serde_json::to_value(&template)?);
-            patch(&subject, &terms, "", json!({"spec": {"template": changes}})).await
+            let changes = changes_by(change, &waiter::latest(&subject, &terms).await?["spec"]["template"])?;
+            patch(&subject, &terms, "", json!({"spec": {"template": changes}}), Lists::Replaced).await
         })
     }
 
@@ -119,19 +114,20 @@ impl<K: Rollout> Handle<K> {
     /// pods are all deleted at once.
     #[track_caller]
     pub fn restart(&self) -> Wait {
-        let delete_pods = self.pods().delete();
-        self.wait(async |subject, terms| {
+        let pods = self.pods();
+        self.wait(async move |subject, terms| {
             let annotations = json!({"kubectl.kubernetes.io/restartedAt": Timestamp::now().to_string()});
             patch(
                 &subject,
                 &terms,
                 "",
                 json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}),
+                Lists::Replaced,
             )
             .await?;
             if subject.kind == replicaset::REPLICASET {
                 waiter::ask(&subject, &terms, replicaset::observed()).await?;
-                delete_pods.on(&terms).await?;
+                pods.delete().on(&terms).await?;
             }
             Ok(())
         })

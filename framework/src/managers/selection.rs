@@ -22,8 +22,8 @@ use crate::{Error, ErrorKind, Result, Wait, kinds};
 /// The objects of one kind that have some labels or an owner, chosen anew each time that one changes.
 ///
 /// No wait passes on an empty selection, except `absent` and `count(0)`. Objects that are being deleted count only for
-/// `list`, `stays`, `gone` and `absent`. Of a workload's pods, `started`, `ready`, `succeeded`, `failed` and `matches` also
-/// wait for those that are still to come. Labels do not say how many to expect, so use [`count`](Self::count) first.
+/// `list`, `stays`, `gone` and `absent`. No wait on pods passes while a workload has yet to make one that
+/// would be selected, except `first` and `log_line`.
 ///
 /// ```no_run
 /// # use kindtest::{prelude::*, k8s_openapi::api::core::v1::ConfigMap};
@@ -103,8 +103,9 @@ impl<K: 'static> Selection<K> {
     #[track_caller]
     pub fn first(&self) -> Wait<Handle<K>> {
         self.wait(async |subject, terms| {
-            let first = |_: &Selected<'_>, objects: &[&Record], _| {
-                Verdict::on(handles(&subject, objects.iter().take(1).copied()).pop())
+            let first = |selected: &Selected<'_>, objects: &[&Record], now| {
+                let oldest = Verdict::on(handles(&subject, objects.iter().take(1).copied()).pop());
+                unless_too_late(&subject, selected, oldest, now)
             };
             until(&subject, &terms, existence(&subject, &terms, Goal::present("to exist")), first).await
         })
@@ -114,7 +115,7 @@ impl<K: 'static> Selection<K> {
     #[track_caller]
     pub fn count(&self, count: usize) -> Wait<Vec<Handle<K>>> {
         self.wait(async move |subject, terms| {
-            let judge = |selected: &Selected<'_>, objects: &[&Record], _| {
+            let judge = |selected: &Selected<'_>, objects: &[&Record], now| {
                 let lacks_its_workload =
                     matches!(subject.target, Target::PodsOf(_)) && selected.workload.is_none();
                 let verdict = match count {
@@ -122,7 +123,8 @@ impl<K: 'static> Selection<K> {
                         Verdict::never(ErrorKind::NeverSeen, "have an owner that was never seen")
                     }
                     0 => none_of(&subject, selected, &selected.undeleted()),
-                    _ => Verdict::when(objects.len() == count),
+                    _ if objects.len() < count => unless_too_late(&subject, selected, Verdict::Pending, now),
+                    _ => Verdict::when(objects.len() == count && !expects_more(&subject, selected)),
                 };
                 verdict.map(|()| handles(&subject, objects.iter().copied()))
             };
@@ -138,11 +140,17 @@ impl<K: 'static> Selection<K> {
         self.wait(async move |subject, terms| {
             let expected = expected.checked(&subject.kind)?;
             let mut differences = Vec::new();
-            let judge = |selected: &Selected<'_>, objects: &[&Record], _| {
+            let judge = |selected: &Selected<'_>, objects: &[&Record], now| {
                 differences = matching::differences_of_each(&expected, objects);
-                Verdict::when(
+                let verdict = Verdict::when(
                     differences.is_empty() && !objects.is_empty() && !expects_more(&subject, selected),
-                )
+                );
+                let is_ruled_out = |object: &&Record| matching::is_ruled_out(&expected, &object.latest);
+                if objects.is_empty() || objects.iter().any(is_ruled_out) {
+                    unless_too_late(&subject, selected, verdict, now)
+                } else {
+                    verdict
+                }
             };
             let goal = predicates::progress(&subject, &terms, Goal::present("to match"));
             let outcome = until(&subject, &terms, goal, judge).await;
@@ -150,14 +158,14 @@ impl<K: 'static> Selection<K> {
         })
     }
 
-    /// Waits until none is left. It is an error if there never was one.
+    /// Waits until none is left, and no pod is on its way. It is an error if there never was one.
     #[track_caller]
     pub fn gone(&self) -> Wait {
         self.wait(async |subject, terms| {
             let judge = |selected: &Selected<'_>, _| {
                 Verdict::all([
                     selection::seen(&selected.records),
-                    deletion::all_gone(selected.records.iter().copied()),
+                    none_of(&subject, selected, &selected.records),
                 ])
             };
             waiter(&subject, &terms, Goal::present("to be gone").aiming_at(Aim::Deletion)).until(judge).await
@@ -215,7 +223,7 @@ async fn await_owner(owner: &Subject, namespace: &str, terms: &Terms) -> Result<
     Waiter::new(owner, terms, Goal::past("to be created").unreported()).on_object(read).await
 }
 
-fn handles<'a, K>(subject: &Subject, objects: impl Iterator<Item = &'a Record>) -> Vec<Handle<K>> {
+pub(super) fn handles<'a, K>(subject: &Subject, objects: impl Iterator<Item = &'a Record>) -> Vec<Handle<K>> {
     let Some(mut source) = subject.known_source().cloned() else { return Vec::new() };
     // The source of a workload's pods is that of the workload.
     if subject.kind == POD {
@@ -239,7 +247,17 @@ fn existence(subject: &Subject, terms: &Terms, goal: Goal) -> Goal {
     }
 }
 
-/// Asks `judge` about the objects that the goal is about. For pods, that ends when their workload has.
+/// For what cannot come about once the workload of some pods has ended.
+fn unless_too_late<T>(
+    subject: &Subject,
+    selected: &Selected<'_>,
+    verdict: Verdict<T>,
+    now: Duration,
+) -> Verdict<T> {
+    if subject.kind == POD { selected.unless_owner_ended(verdict, now) } else { verdict }
+}
+
+/// Asks `judge` about the objects that the goal is about.
 pub(super) async fn until<T: Send>(
     subject: &Subject,
     terms: &Terms,
@@ -259,7 +277,7 @@ pub(super) async fn until<T: Send>(
         {
             return Verdict::Never(kind, happened);
         }
-        selected.unless_owner_ended(judge(selected, &selected.awaited_pods(aim), now), now)
+        judge(selected, &selected.awaited_pods(aim), now)
     };
     waiter(subject, terms, goal).until(ask).await
 }
@@ -267,9 +285,10 @@ pub(super) async fn until<T: Send>(
 /// Met when these are gone, unless the selection is empty for a wrong reason.
 fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Record]) -> Verdict {
     let is_early = selected.records.is_empty() && expects_more(subject, selected);
+    let is_refilled = selected.owing(Aim::Progress).next().is_some();
     Verdict::all([
         direct_ownership(subject, selected),
-        Verdict::when(!is_early),
+        Verdict::when(!is_early && !is_refilled),
         deletion::all_gone(pods.iter().copied()),
     ])
 }

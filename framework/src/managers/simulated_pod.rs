@@ -3,7 +3,11 @@
 use k8s_openapi::api::core::v1::Pod;
 
 use super::handle::Handle;
+use super::selection::{self, Selection};
+use crate::base::together::{self, ALL};
+use crate::kinds::Selected;
 use crate::timeline::{Fields, Record, RecordId};
+use crate::verdict::goal::Aim;
 use crate::verdict::goal::{Goal, Needs};
 use crate::verdict::{Verdict, pod};
 use crate::wait::Terms;
@@ -47,6 +51,43 @@ impl Handle<Pod> {
             };
             let pod = running(&subject, &terms, None, objection).await?;
             simulation.set_healthy(&terms.context, pod, is_ready).await
+        })
+    }
+}
+
+impl Selection<Pod> {
+    /// In a simulated namespace: has each of those that run now [exit](Handle::exit). It first waits until their
+    /// workload has all the pods that it wants at this time.
+    #[track_caller]
+    pub fn exit(&self, code: u8) -> Wait {
+        self.command(move |pod| pod.exit(code))
+    }
+
+    /// As [`exit`](Self::exit), for [`Handle::play`].
+    #[track_caller]
+    pub fn play(&self, script: PodScript) -> Wait {
+        self.command(move |pod| pod.play(script.clone()))
+    }
+
+    /// As [`exit`](Self::exit), for [`Handle::set_ready`].
+    #[track_caller]
+    pub fn set_ready(&self, is_ready: bool) -> Wait {
+        self.command(move |pod| pod.set_ready(is_ready))
+    }
+
+    #[track_caller]
+    fn command(&self, command: impl Fn(&Handle<Pod>) -> Wait + Send + Sync + 'static) -> Wait {
+        self.wait(async move |subject, terms| {
+            subject.scope.require_simulation(&format!("command {}", subject.label()))?;
+            let unfinished = |selected: &Selected<'_>, pods: &[&Record], now| {
+                let pods =
+                    selection::handles::<Pod>(&subject, pods.iter().copied().filter(|pod| pod.is_active()));
+                let are_all = !pods.is_empty() && !selected.wants_more_pods(Aim::Progress);
+                selected.unless_owner_ended(Verdict::on(are_all.then_some(pods)), now)
+            };
+            let goal = Goal::present("to be running").needing(Needs::Start);
+            let pods = selection::until(&subject, &terms, goal, unfinished).await?;
+            together::try_all(ALL, pods.iter().map(|pod| command(pod).on(&terms))).await.map(drop)
         })
     }
 }

@@ -5,13 +5,12 @@ use serde_json::Value;
 use super::handle::Handle;
 use super::manager::Manager;
 use super::pod::PodHandle;
-use crate::api::{Collection, Removal};
-use crate::base::together::{self, ALL};
+use crate::Wait;
+use crate::api::Collection;
 use crate::kinds::statefulset;
 use crate::timeline::{Fields, Object, POD};
 use crate::waiting::subject::{Subject, Target};
 use crate::waiting::waiter;
-use crate::{Wait, writing};
 
 /// Creates and finds StatefulSets.
 pub type StatefulSetManager = Manager<StatefulSet>;
@@ -26,23 +25,6 @@ pub type StatefulSetManager = Manager<StatefulSet>;
 /// # Ok(()) }
 /// ```
 pub type StatefulSetHandle = Handle<StatefulSet>;
-
-/// What [`delete_with`](Handle::delete_with) removes beside a StatefulSet and its pods.
-///
-/// ```no_run
-/// # use kindtest::prelude::*;
-/// # async fn example(db: StatefulSetHandle) -> kindtest::Result {
-/// db.delete_with([Dependent::Service, Dependent::Claims]).await?;
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Dependent {
-    /// The Service that `spec.serviceName` names.
-    Service,
-    /// The claims made from its templates, with their data.
-    Claims,
-}
 
 impl Handle<StatefulSet> {
     /// The pod with that ordinal, or its successor if that is being deleted.
@@ -75,30 +57,6 @@ impl Handle<StatefulSet> {
                 }
             }
             Ok(claims)
-        })
-    }
-
-    /// As [`delete`](Self::delete), and then these too.
-    #[track_caller]
-    pub fn delete_with(&self, dependents: impl IntoIterator<Item = Dependent>) -> Wait {
-        let (dependents, claims): (Vec<_>, _) = (dependents.into_iter().collect(), self.claims());
-        self.wait(async move |subject, terms| {
-            writing::delete::delete(&subject, &terms).await?;
-            if dependents.contains(&Dependent::Claims) {
-                let claims = claims.on(&terms).await?;
-                together::try_all(ALL, claims.iter().map(|claim| claim.delete().on(&terms))).await?;
-            }
-            let latest = waiter::latest(&subject, &terms).await?;
-            let service = latest["spec"]["serviceName"].text();
-            if dependents.contains(&Dependent::Service) && !service.is_empty() {
-                let (api, services) = (
-                    subject.scope.api.under(&terms.context),
-                    Collection::of("Service", &subject.scope.namespace),
-                );
-                api.delete(&services, service, None, Removal::Background).await?;
-                api.poll(&services, service, "to be gone", |service| service.is_none()).await?;
-            }
-            Ok(())
         })
     }
 }

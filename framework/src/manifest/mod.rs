@@ -22,7 +22,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub(crate) use builders::BUSYBOX;
-pub use builders::{JobBuilder, PodBuilder};
+#[cfg(feature = "exec")]
+pub(crate) use builders::SLEEP;
+pub use builders::{DeploymentBuilder, JobBuilder, PodBuilder, StatefulSetBuilder};
 pub(crate) use documents::Document;
 pub(crate) use references::account;
 pub(crate) use source::{entries, is_manifest, no_manifest_in, read_file};

@@ -226,7 +226,12 @@ impl NamespaceBuilder {
             Some(folder) => folder.clone(),
             None => report::default_root()?.join(default),
         };
-        Ok((self.report.unwrap_or(settings::get()?.report), folder))
+        // A run clears its folder even if a variable is wrong.
+        let when = match self.report {
+            Some(when) => when,
+            None => settings::get()?.report,
+        };
+        Ok((when, folder))
     }
 
     fn title(&self) -> String {

@@ -56,6 +56,7 @@ pub(super) async fn conclude(
     // This does nothing if that went well, since the test has then removed its lock record.
     test.session.turns.abandon();
     test.tasks.stop().await;
+    locked(&test.shared_namespaces).clear();
     test.closed.cancel();
     test.terms.context.cancel();
     let restored = admission.leave().await;
@@ -83,7 +84,7 @@ pub(super) async fn conclude(
     Concluded { outcome: outcome.map_err(|error| error.footer(&test.terms.footer)), report: None }
 }
 
-/// A pass would prove nothing if a script or a fault went unused, so these fail the test as a task's panic does.
+/// A pass would prove nothing if a script or a fault went unused, or a failure unnoticed, so these fail the test as a task's panic does.
 fn end_body(test: &TestState, operators: &Operators, ending: &Ending) {
     test.is_ending.raise();
     let unfired = operators.traffic.injections.withdraw(test);
@@ -92,11 +93,16 @@ fn end_body(test: &TestState, operators: &Operators, ending: &Ending) {
         // Otherwise the context stays open through teardown, for the controllers that run under it.
         Ending::Signal => test.terms.context.cancel(),
         Ending::Passed | Ending::Undecided(_) => {
-            locked(&test.side_failures).extend(unused_scripts().into_iter().chain(unfired));
+            let unchecked = if test.terms.is_run {
+                Vec::new()
+            } else {
+                [test.unchecked.failures(), test.unchecked.waits()].concat()
+            };
+            locked(&test.side_failures).extend(unused_scripts().into_iter().chain(unfired).chain(unchecked));
         }
         // An error names the unused scripts by itself.
         Ending::Failed { errors, .. } if errors.is_empty() => {
-            locked(&test.side_failures).extend(unused_scripts())
+            locked(&test.side_failures).extend(unused_scripts());
         }
         Ending::Failed { .. } => {}
     }
@@ -135,7 +141,9 @@ async fn report_before_teardown(
 fn print_summary(test: &TestState, ending: &Ending) {
     let footer = &test.terms.footer;
     if ending.panic().is_some_and(|panic| !panic.is_explained) {
-        let mut lines = explain::summary(&test.recorder.timeline());
+        let mut lines: Vec<_> =
+            test.unchecked.failures().iter().flat_map(|text| text.lines()).map(str::to_owned).collect();
+        lines.extend(explain::summary(&test.recorder.timeline()));
         lines.extend(test.included_logs(test.namespace(), |pod| pod.namespace() == test.namespace()));
         let lines: Vec<_> = lines.iter().map(|line| text::line(line)).chain(footer.show().to_vec()).collect();
         eprintln!("namespace {} when the test failed:\n  {}", test.namespace(), lines.join("\n  "));

@@ -35,12 +35,12 @@ impl TestNamespace {
         })
     }
 
-    /// Cordons a node and evicts this namespace's pods from it, returning when they are gone.
+    /// Cordons a node and evicts this namespace's pods from it with their own grace periods, returning when they are gone.
     /// Needs an [`exclusive`](crate::NamespaceBuilder::exclusive) namespace; the node is uncordoned
     /// when the test ends. A simulated namespace can always drain its own nodes.
     #[track_caller]
     pub fn drain(&self, node: &str) -> Wait {
-        let (test, node, pods) = (self.test.clone(), node.to_owned(), self.pods().all().list());
+        let (test, node, pods) = (self.test.clone(), node.to_owned(), self.pods().all());
         Wait::new(&self.scope.defaults, async move |terms| {
             let is_simulated = test.simulation.as_ref().is_some_and(|it| it.has_node(&node));
             if !test.is_exclusive() && !is_simulated {
@@ -53,7 +53,7 @@ impl TestNamespace {
             let cordon = json!({"spec": {"unschedulable": true}});
             test.cluster().patch_node(&terms.context, &node, &cordon).await?;
             let mut evictions = Vec::new();
-            for pod in pods.on(&terms).await? {
+            for pod in pods.list().on(&terms).await? {
                 let state = waiter::latest(&pod.subject, &terms).await?;
                 let is_daemon = state.controller().is_some_and(|it| Kind::of(it) == DAEMONSET);
                 if state["spec"]["nodeName"] == node && !is_daemon {

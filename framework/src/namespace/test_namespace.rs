@@ -6,6 +6,7 @@ use kube::api::DynamicObject;
 use super::conclusion::Concluded;
 use super::ending::Ending;
 use super::thread::Thread;
+use crate::install::SharedNamespace;
 use crate::install::manifests;
 use crate::operator::Operators;
 use crate::state::{Scope, TestState};
@@ -46,6 +47,9 @@ impl TestNamespace {
         let test = operators.test.clone();
         thread.test = Some(test.clone());
         test.recorder.secrets.belong_to_this_thread();
+        if !test.terms.is_run {
+            test.unchecked.belong_to_this_thread();
+        }
         Self { scope: Scope::of_test(&test), test, operators, client: OnceLock::new(), thread }
     }
 
@@ -205,7 +209,20 @@ impl TestNamespace {
     #[track_caller]
     pub fn install(&self, manifest: impl Into<Manifest>) -> Wait<Applied> {
         let (test, manifest) = (self.test.clone(), manifest.into());
-        self.wait(async move |_, terms| Box::pin(manifests::for_test(&test, &terms, &manifest)).await)
+        self.wait(async move |_, terms| {
+            Box::pin(manifests::for_test(&test, &terms, "default", &manifest.documents()?)).await
+        })
+    }
+
+    /// Starts a server for all tests and processes, in a namespace of its own, unless it runs with this manifest.
+    /// Returns once its workloads have reached their goals. Its logs appear in this test's failures.
+    ///
+    /// Another manifest under that name gets a fresh namespace, and so does one that has failed to get ready. The
+    /// earlier one is removed once no test uses it.
+    #[track_caller]
+    pub fn shared(&self, name: &str, manifest: impl Into<Manifest>) -> Wait<SharedNamespace> {
+        let (test, name, manifest) = (self.test.clone(), name.to_owned(), manifest.into());
+        self.wait(async move |_, terms| Box::pin(SharedNamespace::join(&test, &terms, &name, manifest)).await)
     }
 
     /// Adds what the pods with these labels print from now on, in any namespace, to this test's

@@ -2,8 +2,10 @@ use std::fmt;
 
 use serde_json::Value;
 
+use crate::Error;
 use crate::api::{Api, Collection};
 use crate::base::names;
+use crate::cleanup::Deletion;
 use crate::kinds::job::{self, JOB};
 use crate::managers::only;
 use crate::manifest::{Document, invalid};
@@ -49,7 +51,7 @@ pub struct Ensure {
 pub enum Ensured {
     /// There was no Job.
     Created,
-    /// The Job had completed for this manifest, or another caller created it first.
+    /// The Job for this manifest had completed, or was running and has completed now.
     Unchanged,
     /// The earlier Job was deleted and made anew.
     Replaced,
@@ -118,18 +120,24 @@ impl Ensure {
         })
     }
 
-    /// Creates the Job if it is absent; replaces it if it is unfinished, failed, changed or forced;
-    /// and returns once it has completed. The old Job's pods get their own grace period.
+    /// Creates the Job if it is absent; awaits it if it is running for this manifest; replaces it if it has failed, is
+    /// stuck, has changed or is forced; and returns once it has completed. The old Job's pods get their own grace period.
     #[track_caller]
     pub fn run(self) -> Wait<Ensured> {
         Wait::new(&Defaults::default(), async move |terms| {
             let wanted = self.wanted()?;
             let mut outcome = Ensured::Created;
             if let Some((job, seen)) = wanted.look(&terms).await? {
-                if !self.force && wanted.matches(&seen) && state(Some(&seen)) == JobState::Complete {
-                    return Ok(Ensured::Unchanged);
+                if !self.force && wanted.matches(&seen) && state(Some(&seen)) != JobState::Failed {
+                    match job.completed().on(&terms).await {
+                        Ok(()) => return Ok(Ensured::Unchanged),
+                        Err(error)
+                            if error.kind() == ErrorKind::Stuck
+                                || wanted.was_deleted(&terms, &job, &error).await => {}
+                        Err(error) => return Err(error.detail("the Job was running already")),
+                    }
                 }
-                job.delete_gracefully().on(&terms).await?;
+                job.delete_with(Deletion::new().foreground()).on(&terms).await?;
                 outcome = Ensured::Replaced;
             }
             Box::pin(wanted.complete(&terms, outcome)).await
@@ -186,7 +194,7 @@ impl Wanted {
                             // Another version won the race. Replacing it unfinished could go on for ever.
                             match job.completed().on(terms).await {
                                 Err(error) if error.is_interruption() => return Err(error),
-                                _ => job.delete_gracefully().on(terms).await?,
+                                _ => job.delete_with(Deletion::new().foreground()).on(terms).await?,
                             }
                             outcome = Ensured::Replaced;
                             continue;
@@ -202,14 +210,17 @@ impl Wanted {
             let done = if is_own || outcome == Ensured::Replaced { outcome } else { Ensured::Unchanged };
             match job.completed().on(terms).await {
                 Ok(()) => return Ok(done),
-                // Another caller found it unfinished and is replacing it.
-                Err(error) if error.kind() == ErrorKind::Deleted || self.was_deleted(terms, &job).await => {}
+                Err(error) if self.was_deleted(terms, &job, &error).await => {}
                 Err(error) => return Err(error.detail(format!("the Job was {done}"))),
             }
         }
     }
 
-    async fn was_deleted(&self, terms: &Terms, job: &JobHandle) -> bool {
+    /// Whether a wait for the Job has ended with that error because another caller is replacing it.
+    async fn was_deleted(&self, terms: &Terms, job: &JobHandle, error: &Error) -> bool {
+        if error.kind() == ErrorKind::Deleted {
+            return true;
+        }
         let Ok(seen) = waiter::latest(&job.subject, terms).await else { return false };
         // The TTL controller deletes too, but only after the verdict.
         seen.finalizers().any(|it| it == "foregroundDeletion") && !job::is_final(&seen)

@@ -1,6 +1,7 @@
 use std::fmt;
 
 use crate::api::{Collection, Removal};
+use crate::cleanup::Deletion;
 use crate::kinds::statefulset::STATEFULSET;
 use crate::state::Scope;
 use crate::timeline::Object;
@@ -99,7 +100,11 @@ impl Monitor {
             api.delete(&services, name, Some(service.uid()), Removal::Background).await?;
             api.await_gone(&services, name, service.uid()).await?;
         }
-        if set.is_some() { writing::delete::delete_gracefully(&workers, terms).await } else { Ok(()) }
+        if set.is_some() {
+            writing::delete::delete(&workers, terms, &Deletion::new().foreground()).await
+        } else {
+            Ok(())
+        }
     }
 }
 

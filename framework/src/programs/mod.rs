@@ -6,4 +6,6 @@ mod running;
 
 pub use output::Output;
 pub use program::Program;
+#[cfg(feature = "exec")]
+pub(crate) use running::record;
 pub(crate) use running::{Started, run, spawn};

@@ -73,7 +73,13 @@ impl<'a> Started<'a> {
                     .exit_code
                     .insert(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default()));
                 let [stdout, stderr] = self.running.printed_bytes();
-                Ok(Output::new(stdout, &stderr, exit_code))
+                Ok(Output::new(
+                    format!("`{}`", self.command),
+                    Topic::Program(self.from),
+                    stdout,
+                    &stderr,
+                    exit_code,
+                ))
             }
             Err(error) => {
                 let (stdout, stderr) = self.running.printed();
@@ -115,20 +121,26 @@ impl Drop for Started<'_> {
         if self.command.is_empty() {
             return;
         }
-        let (mut output, (stdout, stderr)) = (Log::default(), self.running.printed());
-        for text in [&stdout, &stderr] {
-            output.push(text.as_bytes());
-        }
-        let (command, to, size) =
-            (std::mem::take(&mut self.command), self.test.recorder.now(), stdout.len() + stderr.len());
-        let mut timeline = self.test.recorder.timeline();
-        timeline.programs.push(ProgramRecord {
-            command,
-            from: self.from,
-            to,
-            exit_code: self.exit_code,
-            output,
-        });
-        timeline.grow(size);
+        let (stdout, stderr) = self.running.printed();
+        let command = std::mem::take(&mut self.command);
+        record(self.test, command, self.from, self.exit_code, [stdout.as_bytes(), stderr.as_bytes()]);
     }
+}
+
+/// Enters a command that has ended now in the report.
+pub(crate) fn record(
+    test: &TestState,
+    command: String,
+    from: Duration,
+    exit_code: Option<i32>,
+    printed: [&[u8]; 2],
+) {
+    let mut output = Log::default();
+    for bytes in printed {
+        output.push(bytes);
+    }
+    let to = test.recorder.now();
+    let mut timeline = test.recorder.timeline();
+    timeline.programs.push(ProgramRecord { command, from, to, exit_code, output });
+    timeline.grow(printed[0].len() + printed[1].len());
 }

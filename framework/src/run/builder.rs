@@ -9,7 +9,9 @@ use super::collector::Progress;
 use super::crash_test::CrashTest;
 use super::findings::Findings;
 use super::options::{Earlier, Options};
+use super::reports::Reports;
 use super::runner;
+use crate::When;
 use crate::manifest::Elsewhere;
 use crate::{Error, NamespaceBuilder, Result};
 
@@ -187,6 +189,12 @@ impl Run {
     pub fn report_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.0.report_dir = Some(folder.into());
         self
+    }
+
+    /// Removes what a run has written into that folder, and nothing else. A run does so by itself; this is for a program
+    /// that finds its own arguments wrong before it has one.
+    pub fn remove_report(folder: impl Into<PathBuf>) {
+        drop(Reports { when: When::Failed, folder: folder.into() }.clear());
     }
 
     /// Calls `listener` with the [title](Findings::title) of a run and its news, from any thread. It must not block.

@@ -17,8 +17,8 @@ use crate::{Result, Stage};
 
 pub(crate) struct Goals<W> {
     collector: Arc<Collector>,
-    /// Those that have become ready, and when the wait for each began. They get their verdicts at the end.
-    ready: Mutex<Vec<(W, Instant)>>,
+    /// Those that have become ready, and how long that has taken. They get their verdicts at the end.
+    ready: Mutex<Vec<(W, Duration)>>,
     has_awaited_any: Flag,
 }
 
@@ -36,7 +36,7 @@ impl<W: Clone + Send + Sync> Goals<W> {
         let await_one = async |workload: &W| {
             let began = self.begin(observer, workload);
             match judging::await_goal(observer, workload).await {
-                Ok(Stage::Ready) => locked(&self.ready).push((workload.clone(), began)),
+                Ok(Stage::Ready) => locked(&self.ready).push((workload.clone(), began.elapsed())),
                 ended => self.ended(observer, workload, began, ended.map(drop))?,
             }
             Ok(())
@@ -64,9 +64,10 @@ impl<W: Clone + Send + Sync> Goals<W> {
     /// Waits until all that has become ready is so at one time. What cannot get there again has failed.
     pub async fn await_together(&self, observer: &impl Observer<Workload = W>) {
         let earlier = std::mem::take(&mut *locked(&self.ready));
+        let began = Instant::now();
         let workloads: Vec<_> = earlier.iter().map(|(workload, _)| workload.clone()).collect();
         let go_on_without = |index: usize, error| {
-            drop(self.verdict(observer, &workloads[index], earlier[index].1, Err(error)));
+            drop(self.verdict(observer, &workloads[index], began - earlier[index].1, Err(error)));
             Ok(())
         };
         let ready = judging::await_together(observer, &workloads, &go_on_without).await.unwrap_or_default();
@@ -81,8 +82,10 @@ impl<W: Clone + Send + Sync> Goals<W> {
         hold: Option<Duration>,
     ) {
         let ready = std::mem::take(&mut *locked(&self.ready));
-        let judge_one = async |(workload, began): &(W, Instant)| {
-            drop(self.verdict(observer, workload, *began, held(observer, workload, since, hold).await));
+        let judge_one = async |(workload, took): &(W, Duration)| {
+            // The steps in between were not spent on it.
+            let began = Instant::now() - *took;
+            drop(self.verdict(observer, workload, began, held(observer, workload, since, hold).await));
         };
         together::all(ALL, ready.iter().map(judge_one)).await;
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::collector::Stop;
 use super::state::RunState;
 use crate::Applied;
+use crate::cleanup::Deletion;
 use crate::helm::Hook;
+use crate::kinds;
 use crate::kinds::RunsPods;
 use crate::managers::goal;
 use crate::manifest::Document;
@@ -60,7 +62,9 @@ async fn delete(state: &mut RunState<'_>, label: &str) -> Result<(), Stop> {
     for hook in state.hooks.remove(label).iter().flat_map(Applied::all) {
         if Hook::can_be_deleted(&hook.subject.kind) {
             state.goals.forget(|workload| workload.label() == hook.subject.label());
-            state.collector.require("apply", hook.delete()).await?;
+            let how =
+                if kinds::is_workload(&hook.subject.kind) { Deletion::quick() } else { Deletion::new() };
+            state.collector.require("apply", hook.delete_with(how)).await?;
         }
     }
     Ok(())

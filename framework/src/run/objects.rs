@@ -36,14 +36,19 @@ impl Objects {
     }
 }
 
-/// A finding for each hook that neither an install nor a test runs, nor any of the other events.
+/// A finding for each hook that neither an install nor a test runs, nor any of the other events; and for each whose
+/// pods are deleted before anybody has waited for them.
 pub(super) fn idle_hooks(documents: &[Document], other_events: &[&str]) -> Vec<Finding> {
     let finding = |document: &Document| {
         let hook = Hook::of_document(document)?;
         let is_idle = !EVENTS.iter().chain(other_events).any(|event| hook.runs_on(event));
-        is_idle.then(|| {
-            Finding::not_judged(&document.label(), &format!("it is a hook for {}", hook.events().join(", ")))
-        })
+        let is_deleted_unseen = Hook::lasts(&document.kind()) && hook.is_deleted_on_success();
+        let why = if is_idle {
+            format!("it is a hook for {}", hook.events().join(", "))
+        } else {
+            is_deleted_unseen.then(|| "it is a hook that Helm deletes without waiting for it".to_owned())?
+        };
+        Some(Finding::not_judged(&document.label(), &why))
     };
     documents.iter().filter_map(finding).collect()
 }

@@ -208,11 +208,11 @@ async fn judge_ready_workloads(state: &RunState<'_>) -> Result<(), Stop> {
 
     // This has a deadline of its own, which a workload that has timed out above has not used up.
     let (goals, since, hold) = (state.goals.clone(), state.steady_since, state.options.hold);
-    let held = state.namespace.wait(async move |_, terms| {
+    let stayed = state.namespace.wait(async move |_, terms| {
         goals.judge_ready(&terms, since, hold).await;
         Ok(())
     });
-    state.collector.require("run", held.allowing(hold.unwrap_or_default())).await
+    state.collector.require("run", stayed.allowing(hold.unwrap_or_default())).await
 }
 
 fn warn_of_idle_options(state: &RunState<'_>) {

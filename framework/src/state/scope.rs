@@ -108,6 +108,13 @@ impl Scope {
         Ok(())
     }
 
+    /// Fails the test with that error, unless the receipt is checked off before it ends.
+    #[cfg(feature = "exec")]
+    pub fn unless_looked_at(&self, failure: &Error) -> crate::base::unchecked::Receipt {
+        let message = format!("the test has not looked at this: {failure}");
+        self.test.as_ref().map(|test| test.unchecked.add_failure(message)).unwrap_or_default()
+    }
+
     pub async fn learn_secrets(&self, context: &Context) {
         if let Some(test) = &self.test {
             test.learn_secrets(context).await;

@@ -15,6 +15,7 @@ use crate::api::{Api, Collection, Written, connect};
 use crate::base::error::{Footer, Unhandled};
 use crate::base::sync::{Flag, locked};
 use crate::base::text::{self, secrets};
+use crate::base::unchecked::Unchecked;
 use crate::explain::OperatorState;
 use crate::host::{on_own_thread, panics};
 use crate::isolation::{Role, TestSession};
@@ -57,10 +58,13 @@ pub(crate) struct TestState {
     pub tasks: Tasks,
     /// The locks of the ports that it has been given.
     pub ports: Mutex<Vec<File>>,
+    /// The locks of the shared namespaces that it uses.
+    pub shared_namespaces: Mutex<Vec<File>>,
     kubeconfig: OnceLock<PathBuf>,
 
     // How it is going.
     pub errors: Mutex<Unhandled>,
+    pub unchecked: Arc<Unchecked>,
     /// What fails it apart from its body: a task's panic, an operator's end, or a script that was never used.
     pub side_failures: Mutex<Vec<String>>,
     /// Its body is over, and teardown may take away what a controller needs.
@@ -133,6 +137,8 @@ impl TestState {
             ports: Mutex::default(),
             kubeconfig: OnceLock::new(),
             errors: Mutex::default(),
+            unchecked: Arc::default(),
+            shared_namespaces: Mutex::default(),
             side_failures: Mutex::default(),
             is_ending: Flag::default(),
         }
@@ -234,7 +240,7 @@ impl TestState {
             let pods = pods.filter(|pod| pod.exists() && listed.insert(pod.uid.clone()));
             let pods: Vec<_> = pods.collect();
             let lines = if recorder.namespace == namespace {
-                explain::attempts(&pods)
+                explain::attempts(&timeline, &pods)
             } else {
                 explain::of_shared_pods(&pods, namespace, recorder.started)
             };
@@ -301,6 +307,10 @@ impl Test for TestState {
         (!self.closed.is_cancelled()).then_some(&self.runtime)
     }
 
+    fn unchecked(&self) -> &Arc<Unchecked> {
+        &self.unchecked
+    }
+
     fn closed(&self) -> Error {
         Error::new(
             ErrorKind::Closed,
@@ -310,7 +320,8 @@ impl Test for TestState {
     }
 
     fn deliver(&self, error: Error) -> Error {
-        let doubts = self.simulation.as_ref().map(Simulation::doubts).unwrap_or_default();
+        let mut doubts = self.simulation.as_ref().map(Simulation::doubts).unwrap_or_default();
+        doubts.extend(self.unchecked.failures());
         let error = self.recorder.secrets.within(|| {
             error.details(locked(&self.side_failures).iter().chain(&doubts).flat_map(|text| text.lines()))
         });

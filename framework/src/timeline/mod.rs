@@ -206,6 +206,17 @@ impl Timeline {
         self.indexed(&self.by_name, name).find(|record| record.uid == uid)
     }
 
+    pub fn controller_of(&self, record: &Record) -> Option<&Record> {
+        let reference = record.controller()?;
+        self.with_uid(reference["name"].text(), reference["uid"].text())
+    }
+
+    /// Whether another object has had its name since.
+    pub fn is_replaced(&self, record: &Record) -> bool {
+        self.indexed(&self.by_name, &record.name)
+            .any(|later| later.kind == record.kind && later.id > record.id)
+    }
+
     /// The newest object of that name, deleted or not.
     pub fn named(&self, kind: &Kind, name: &str) -> Option<&Record> {
         self.indexed(&self.by_name, name)

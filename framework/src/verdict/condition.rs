@@ -67,6 +67,10 @@ impl Condition {
     }
 
     /// This condition as the object has it, unless it describes an earlier generation.
+    pub(crate) fn ends_with_the_work(&self) -> bool {
+        ends_with_the_work(&self.kind)
+    }
+
     pub(crate) fn find(&self, object: &Value) -> Option<Self> {
         let seen = object.condition(&self.kind).filter(|seen| seen["status"] == self.status())?;
         let current = object.outdated_generation(seen).is_none();
@@ -90,4 +94,12 @@ impl fmt::Display for Condition {
         write!(out, "{}={}", self.kind, self.status())?;
         if self.reason().is_empty() { Ok(()) } else { write!(out, " ({})", self.reason()) }
     }
+}
+
+/// Whether Kubernetes itself sets it on Jobs or pods, and so no longer once they have finished.
+pub(crate) fn ends_with_the_work(kind: &str) -> bool {
+    const OF_JOBS: [&str; 5] = ["Complete", "Failed", "FailureTarget", "SuccessCriteriaMet", "Suspended"];
+    const OF_PODS: [&str; 5] =
+        ["PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"];
+    OF_JOBS.contains(&kind) || OF_PODS.contains(&kind)
 }

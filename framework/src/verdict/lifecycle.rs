@@ -92,7 +92,12 @@ pub(crate) fn history(
 
 fn first_start<'a>(pods: impl Iterator<Item = &'a Record>) -> Option<Instant> {
     let of_pod = |pod: &Record| {
-        let clock = pod.attempts.iter().filter(|it| !it.never_ran()).map(|it| it.started_at.clone()).min()?;
+        let clock = pod
+            .attempts
+            .iter()
+            .filter(|it| it.role == Role::Main && !it.never_ran())
+            .map(|it| it.started_at.clone())
+            .min()?;
         Some(Instant { clock, version: pod.appeared().version })
     };
     pods.filter_map(of_pod).reduce(|one, other| Instant {

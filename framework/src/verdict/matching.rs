@@ -224,6 +224,15 @@ pub(crate) fn differences_of_each(expected: &Value, objects: &[&crate::timeline:
     lines
 }
 
+/// Whether a Job or a pod that has finished can never match. Only Kubernetes' part of its status is final.
+pub(crate) fn is_ruled_out(expected: &Value, finished: &Value) -> bool {
+    let Some(mut status) = expected.get("status").cloned() else { return false };
+    if let Some(conditions) = status.get_mut("conditions").and_then(Value::as_array_mut) {
+        conditions.retain(|it| it["type"].as_str().is_some_and(super::condition::ends_with_the_work));
+    }
+    !differences(&serde_json::json!({"status": status}), finished).is_empty()
+}
+
 #[cfg(test)]
 mod tests {
     use rstest::rstest;

@@ -7,6 +7,8 @@ use crate::base::error::Remedy;
 use crate::base::text;
 use crate::timeline::{Event, Fields, Object, Record, Role, Stage, Timeline};
 
+pub(super) const CHECK_STORAGE: &str = "check the claim's StorageClass, and that its provisioner is running";
+
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Cause {
     /// Such as `it is suspended`.
@@ -104,7 +106,7 @@ fn unscheduled(timeline: &Timeline, pod: &Record) -> Cause {
         );
         Some(match event.reason() {
             "Provisioning" => Cause::under_way(text),
-            _ => Cause::new(text, "check the claim's StorageClass, and that its provisioner is running"),
+            _ => Cause::new(text, CHECK_STORAGE),
         })
     };
     claims(timeline, pod).find_map(unbound).unwrap_or_else(|| match pod.condition("PodScheduled") {
@@ -178,4 +180,20 @@ fn closed_gate(pod: &Record) -> Option<Cause> {
         format!("{} is held by readiness gate {gate}", pod.label()),
         "run whatever should set that condition",
     ))
+}
+
+/// For an object that is being deleted, and has had those pods.
+pub(crate) fn terminating(pods: &[&Record]) -> Cause {
+    let grace = |pod: &Record| pod.latest["metadata"]["deletionGracePeriodSeconds"].count();
+    match pods.iter().find(|pod| pod.exists() && pod.is_running() && grace(pod) > 0) {
+        Some(pod) => Cause::new(
+            format!(
+                "it is still terminating: {} has a grace period of {} s, and has not stopped",
+                pod.label(),
+                grace(pod)
+            ),
+            "have it exit on SIGTERM, or delete it with a shorter grace period",
+        ),
+        None => Cause::new("it is still terminating", "see what holds it, such as a finalizer"),
+    }
 }

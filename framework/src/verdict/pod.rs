@@ -104,9 +104,12 @@ fn has_probe(pod: &Record, attempt: &Attempt) -> bool {
     container["readinessProbe"].is_object() || container["startupProbe"].is_object()
 }
 
-/// Waits for a container, by default the first, to run, and gives its name.
+/// Waits for a container, by default the one that kubectl would take, to run, and gives its name.
 pub(crate) fn container_runs(pod: &Record, container: Option<&str>) -> Verdict<String> {
-    let name = container.unwrap_or(pod.latest["spec"]["containers"][0]["name"].text());
+    let default = pod
+        .annotation("kubectl.kubernetes.io/default-container")
+        .filter(|name| !pod.container(name).is_null());
+    let name = container.or(default).unwrap_or(pod.latest["spec"]["containers"][0]["name"].text());
     if pod.container(name).is_null() {
         return Verdict::Never(ErrorKind::Usage, format!("has no container {name}"));
     }

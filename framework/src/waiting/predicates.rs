@@ -24,15 +24,19 @@ pub(crate) fn typed<K: DeserializeOwned>(state: &Value) -> Result<K> {
     })
 }
 
+/// Given the state of a Job or a pod that has finished, whether that rules out what is awaited.
+pub(crate) type RuledOut<'a> = &'a (dyn Fn(&Value) -> bool + Sync);
+
 /// Shows `check` each state from the current one on, until it gives a value.
 pub(crate) async fn until<T: Send>(
     subject: &Subject,
     terms: &Terms,
     goal: String,
     check: &mut Check<'_, Option<T>>,
+    is_ruled_out: RuledOut<'_>,
 ) -> Result<T> {
     let goal = Goal { is_tests_own: true, ..Goal::past(goal) };
-    until_with(subject, terms, goal.needing(Needs::Start).aiming_at(Aim::State), check).await
+    until_with(subject, terms, goal.needing(Needs::Start).aiming_at(Aim::State), check, is_ruled_out).await
 }
 
 /// As `until`, for a state that the object cannot reach while a workload that it owns is stuck.
@@ -41,8 +45,9 @@ pub(crate) async fn until_progress<T: Send>(
     terms: &Terms,
     goal: String,
     check: &mut Check<'_, Option<T>>,
+    is_ruled_out: RuledOut<'_>,
 ) -> Result<T> {
-    until_with(subject, terms, progress(subject, terms, Goal::past(goal)), check).await
+    until_with(subject, terms, progress(subject, terms, Goal::past(goal)), check, is_ruled_out).await
 }
 
 /// Makes the goal depend on the subject's workloads, unless the wait is patient.
@@ -59,11 +64,18 @@ async fn until_with<T: Send>(
     terms: &Terms,
     goal: Goal,
     check: &mut Check<'_, Option<T>>,
+    is_ruled_out: RuledOut<'_>,
 ) -> Result<T> {
     let start = Waiter::new(subject, terms, Goal::present(&goal.text).unreported());
     let mut until = start.until(|it, _| Verdict::Met(Until::starting_at(it.workload))).await?;
     let judge = |it: &Selected<'_>, _| match it.workload {
-        Some(record) => until.judge(record, check).unless_ended(it.final_ending()),
+        Some(record) => {
+            let is_over = kinds::rules(&record.kind).is_final(record) && is_ruled_out(&record.latest);
+            until
+                .judge(record, check)
+                .unless_ended(it.ending().filter(|_| is_over))
+                .unless_deleted(it.timeline, record)
+        }
         None => Verdict::Pending,
     };
     Waiter::new(subject, terms, goal).until(judge).await?

@@ -54,7 +54,7 @@ impl Filter {
     }
 
     fn keeps(&self, object: &Record) -> bool {
-        // `delete` orphans a workload's pods before it deletes them.
+        // A delete with a grace period orphans a workload's pods first.
         let was_owned = |uid| object.terminating.is_some() && object.owners.iter().any(|it| it.uid == uid);
         object.has_labels(self.labels.iter())
             && self.owner.as_ref().is_none_or(|(_, uid)| object.is_owned_by(uid) || was_owned(uid.as_str()))
@@ -266,7 +266,7 @@ impl Subject {
         let recorder = &self.source(context).await?.recorder;
         let id = self.root().record(&recorder.timeline()).map(|record| record.id);
         let (outcome, is_optional) = match (&self.target, id) {
-            (Target::All, _) if self.filter.owner.is_some() => {
+            (Target::All, _) if self.filter.owner.is_some() || self.kind == POD => {
                 (recorder.catch_up_on_owners(context).await, true)
             }
             (Target::PodsOf(owner), _) if !kinds::is_workload(&owner.kind) => {
@@ -316,7 +316,13 @@ impl Subject {
     }
 
     pub fn select<'a>(&self, timeline: &'a Timeline) -> Selected<'a> {
-        let selection = |records, workload| Selected { timeline, records, workload, is_selection: true };
+        let selection = |records, workload| Selected {
+            timeline,
+            records,
+            workload,
+            is_selection: true,
+            makers: Vec::new(),
+        };
         let owner = self.filter.owner.as_ref().and_then(|(name, uid)| timeline.with_uid(name, uid));
         let mut selected = match &self.target {
             Target::All => {
@@ -335,6 +341,16 @@ impl Subject {
             }
         };
         selected.records.retain(|it| self.filter.keeps(it));
+        if self.kind == POD && selected.is_selection {
+            let candidates = match (selected.workload, &self.target, &self.filter.owner) {
+                (Some(root), ..) => {
+                    [vec![root], timeline.descendants(&root.uid, |_, it| it.kind != POD)].concat()
+                }
+                (None, Target::All, None) => timeline.records().iter().collect(),
+                _ => Vec::new(),
+            };
+            selected.makers = kinds::makers(candidates, &self.filter.labels);
+        }
         selected
     }
 }

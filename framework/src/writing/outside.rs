@@ -117,34 +117,36 @@ async fn overwrite(
     Ok(Some(after))
 }
 
-/// Sends a merge patch. Tests that share the object wait for each other first, unless they send the same one.
+/// Sends a merge patch of either sort. Tests that share the object wait for each other first, unless they send the same one.
 pub(crate) async fn patch(
     session: &TestSession,
     api: &Api,
     collection: &Collection,
     name: &str,
     subresource: &str,
-    patch: &Value,
+    patch: Patch<&Value>,
 ) -> Result<Value> {
-    Box::pin(prepare_for_patch(session, api, collection, patch)).await?;
+    let (Patch::Merge(body) | Patch::Strategic(body)) = patch else {
+        unreachable!("an apply goes through `update`")
+    };
+    Box::pin(prepare_for_patch(session, api, collection, body)).await?;
     if let Some(it) = read_unless_own(session, api, collection, name).await? {
         let is_made_by_tests = !sharing::makers(&session.cluster, &it).is_empty();
         // What a controller owns is its business, and what is being deleted cannot be put back.
         if is_made_by_tests || (it.owner_references().is_empty() && !it.is_terminating()) {
-            let merge = Patch::Merge(patch);
-            let foreseen = api.try_patch(collection, name, subresource, &merge).await?;
+            let foreseen = api.try_patch(collection, name, subresource, &patch).await?;
             if undo::content(&foreseen, subresource) == undo::content(&it.object, subresource)
                 && !is_made_by_tests
             {
                 return Ok(foreseen);
             } else if is_made_by_tests {
-                take_turn_for_change(session, api, &it, json!([subresource, patch])).await?;
-            } else if let Some(after) = overwrite(session, api, &it, subresource, merge).await? {
+                take_turn_for_change(session, api, &it, json!([subresource, body])).await?;
+            } else if let Some(after) = overwrite(session, api, &it, subresource, patch.clone()).await? {
                 return Ok(after);
             }
         }
     }
-    api.patch(collection, name, subresource, patch).await
+    api.send_patch(collection, name, subresource, &patch).await
 }
 
 /// Call it before the test deletes an object. One that was installed is put back at the test's end.

@@ -34,7 +34,7 @@ pub(crate) async fn prepare_simulation(scope: &Scope, api: &Api, bodies: &[&Valu
                     &namespaces,
                     name,
                     "",
-                    &simulation::without_node_selector(),
+                    kube::api::Patch::Merge(&simulation::without_node_selector()),
                 ))
                 .await?;
                 await_no_selector(api, name).await?;

@@ -13,18 +13,30 @@ pub fn build(name: &str, programs: &[&Path], files: &[(&str, &str)]) {
     let root = folder.path().join("root");
     fs::create_dir(&root).unwrap();
     for program in programs {
-        fs::copy(program, root.join(program.file_name().unwrap())).unwrap();
-        let libraries = duct::cmd!("ldd", program).read().unwrap();
-        for library in libraries.split_whitespace().filter_map(|word| word.strip_prefix('/')) {
-            fs::create_dir_all(root.join(library).parent().unwrap()).unwrap();
-            fs::copy(Path::new("/").join(library), root.join(library)).unwrap();
-        }
+        copy_with_libraries(program, &root.join(program.file_name().unwrap()), &root);
     }
     for (file, text) in files {
         fs::write(root.join(file), text).unwrap();
     }
-    let archive = folder.path().join("root.tar");
-    duct::cmd!("tar", "-C", &root, "-cf", &archive, ".").run().unwrap();
+    import(name, &root);
+}
+
+/// Copies a program to `target`, and its libraries to their places under `root`.
+pub fn copy_with_libraries(program: &Path, target: &Path, root: &Path) {
+    let libraries = duct::cmd!("ldd", program).read().unwrap();
+    let libraries = libraries.split_whitespace().filter(|word| word.starts_with('/'));
+    for (from, to) in
+        libraries.map(|path| (Path::new(path), root.join(&path[1..]))).chain([(program, target.to_owned())])
+    {
+        fs::create_dir_all(to.parent().unwrap()).unwrap();
+        fs::copy(from, to).unwrap();
+    }
+}
+
+/// Makes a local image of that folder, and leaves an archive beside it.
+pub fn import(name: &str, root: &Path) {
+    let archive = root.with_extension("tar");
+    duct::cmd!("tar", "-C", root, "-cf", &archive, ".").run().unwrap();
     duct::cmd!(node::engine(), "import", &archive, name).stdout_null().stderr_null().run().unwrap();
 }
 

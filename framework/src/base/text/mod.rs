@@ -74,6 +74,16 @@ pub(crate) fn last_lines(text: &str, count: usize) -> impl Iterator<Item = Strin
     last.into_iter().rev()
 }
 
+/// The end of a log as it is quoted in a message, which says how much is left out.
+pub(crate) fn log_tail(log: &str, count: usize) -> Vec<String> {
+    let cut = match log.lines().count().saturating_sub(count) {
+        0 => None,
+        1 => Some("(1 earlier line)".to_owned()),
+        lines => Some(format!("({lines} earlier lines)")),
+    };
+    cut.into_iter().chain(last_lines(log, count).map(|line| format!("| {line}"))).collect()
+}
+
 /// At most so many lines, and then how many more there are.
 pub(crate) fn abridged(lines: impl IntoIterator<Item = String>, most: usize) -> Vec<String> {
     let mut lines = lines.into_iter();

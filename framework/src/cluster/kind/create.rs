@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 
 use super::cluster::KindCluster;
 use super::spec::Spec;
+use super::volumes;
 use super::{archive, readiness, simulating, taints, tuning};
 use crate::api::{Api, Collection, connect};
 use crate::host::messages::{announce, unusable};
@@ -124,10 +125,14 @@ async fn make_ready(
     if spec.is_simulating {
         simulating::prepare(&api).await?;
     }
-    if spec.has_network() {
+    let probe = async {
+        if !spec.has_network() {
+            return Ok(());
+        }
         announce("  Waiting for a pod to start and resolve a Service name");
-        readiness::await_probe(&api).await?;
-    }
+        readiness::await_probe(&api).await
+    };
+    tokio::try_join!(Box::pin(probe), Box::pin(volumes::tend(&api, cluster)))?;
     Ok(config)
 }
 

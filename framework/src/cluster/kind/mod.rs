@@ -1,7 +1,7 @@
 //! The only code that runs kind or the container engine. It knows nothing of other processes.
 //!
-//! Each module uses only those before it: `engine`, `cluster`, `archive`, `taints`, `tuning`, `simulating`,
-//! `spec`, `readiness`, `create`.
+//! Each module uses only those before it: `engine`, `cluster`, `archive`, `taints`, `tuning`, `volumes`,
+//! `simulating`, `spec`, `readiness`, `create`.
 
 pub(crate) mod archive;
 pub(super) mod cluster;
@@ -12,3 +12,4 @@ mod simulating;
 pub(super) mod spec;
 mod taints;
 mod tuning;
+mod volumes;

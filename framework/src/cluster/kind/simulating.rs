@@ -4,12 +4,11 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::cluster::KindCluster;
+use super::volumes::HOST_PATH;
 use crate::api::{Api, Collection, Removal};
 use crate::base::names::{REAL, SIMULATED};
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Context, Result};
-
-const HOST_PATH: &str = "kubernetes.io/host-path";
 
 /// In a folder that kubeadm mounts into the API server's container.
 const ADMISSION_FILE: &str = "/etc/kubernetes/pki/kindtest-admission.json";

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use crate::base::error::Topic;
 use crate::base::text;
 use crate::base::text::secrets::Secrets;
+use crate::base::unchecked::Receipt;
 use crate::{Error, ErrorKind, Result};
 
 /// A request to a Service. A path converts to a `GET`.
@@ -29,6 +30,7 @@ pub struct HttpRequest {
     headers: Vec<(String, String)>,
     body: Bytes,
     is_json: bool,
+    pub(super) is_checked: bool,
     pub(super) port: Option<u16>,
 }
 
@@ -41,6 +43,7 @@ impl HttpRequest {
             headers: Vec::new(),
             body: Bytes::new(),
             is_json: false,
+            is_checked: true,
             port: None,
         }
     }
@@ -74,6 +77,11 @@ impl HttpRequest {
     /// Sends it to this port of the Service. The default is the only port, or the one named `http`, or 80.
     pub fn port(self, port: u16) -> Self {
         Self { port: Some(port), ..self }
+    }
+
+    /// Says that the test does not care which status it gets.
+    pub fn unchecked(self) -> Self {
+        Self { is_checked: false, ..self }
     }
 
     pub(super) fn has_header(&self, wanted: &HeaderName) -> bool {
@@ -138,6 +146,7 @@ pub struct HttpResponse {
     body: Vec<u8>,
     secrets: Arc<Secrets>,
     pub(super) topic: Option<Topic>,
+    pub(super) receipt: Receipt,
 }
 
 impl HttpResponse {
@@ -146,12 +155,20 @@ impl HttpResponse {
         let headers = headers
             .iter()
             .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned()));
-        Self { status, headers: headers.collect(), body, secrets: Secrets::current(), topic: None }
+        Self {
+            status,
+            headers: headers.collect(),
+            body,
+            secrets: Secrets::current(),
+            topic: None,
+            receipt: Receipt::default(),
+        }
     }
 
     /// The status code, such as 200.
     #[must_use]
     pub fn status(&self) -> u16 {
+        self.receipt.check_off();
         self.status.as_u16()
     }
 
@@ -201,6 +218,7 @@ impl HttpResponse {
 
     #[track_caller]
     fn mismatch(&self, headline: &str) -> Error {
+        self.receipt.check_off();
         self.secrets
             .within(|| Error::new(ErrorKind::Mismatch, headline).details(self.describe()))
             .about(self.topic.clone())

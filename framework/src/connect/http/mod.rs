@@ -13,6 +13,7 @@ use k8s_openapi::api::core::v1::Service;
 pub use message::{HttpRequest, HttpResponse};
 
 use super::forward::{self, PortForward};
+use crate::Error;
 use crate::{Context, ErrorKind, Handle, Wait};
 use route::Route;
 
@@ -26,12 +27,25 @@ impl Handle<Service> {
     }
 
     /// Waits until a ready pod of the Service listens, and sends the newest such pod one HTTP/1.1 request.
-    /// Any status is a result, and no redirect is followed. A body over 64 MiB is an error.
+    /// No redirect is followed, and a body over 64 MiB is an error.
+    ///
+    /// A status of 400 or more fails the test when that ends, unless the test has called [`HttpResponse::status`] or
+    /// [`HttpResponse::success`], or has made the request [`HttpRequest::unchecked`].
     #[track_caller]
     pub fn request(&self, request: impl Into<HttpRequest>) -> Wait<HttpResponse> {
         let request = request.into();
         self.wait(async move |subject, terms| {
-            Route::new(&subject, &terms, request.port).send(&request).await?
+            let mut response = Route::new(&subject, &terms, request.port).send(&request).await??;
+            if response.status() >= 400 && request.is_checked {
+                subject.scope.learn_secrets(&terms.context).await;
+                let failure =
+                    Error::new(ErrorKind::Mismatch, format!("{request} to {} has failed", subject.label()))
+                        .details(response.describe())
+                        .at(terms.location)
+                        .advise("check its `status()`, or make the request `unchecked()` if any will do");
+                response.receipt = subject.scope.unless_looked_at(&failure);
+            }
+            Ok(response)
         })
     }
 

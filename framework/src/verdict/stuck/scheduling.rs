@@ -1,8 +1,10 @@
 //! Pods that no node will take.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use super::{Obstacle, fitting};
+use crate::base::text;
 use crate::timeline::{Fields, Object, POD, Record, Timeline};
 use crate::verdict::{pending, pod};
 
@@ -39,12 +41,26 @@ pub(super) fn unschedulable(timeline: &Timeline, pod: &Record) -> Option<Obstacl
         // The scheduler needs a moment to try again once the pod in the way has left.
         since = placed().filter_map(|other| other.finished().or(other.deleted)).fold(since, Ord::max);
     }
+    if let Some(obstacle) = unbound_claim(timeline, pod, since.at).filter(|_| message.contains("unbound")) {
+        return Some(obstacle);
+    }
     let advice = if lacks_ports {
         "a node has each host port once: run fewer such pods, or leave out hostPort"
     } else {
         "compare the pod's node selector, affinity, claims and requests with the nodes"
     };
     Some(Obstacle::new(pod, "Unschedulable", message, since.at, advice))
+}
+
+/// The scheduler says only that a claim is unbound. The claim's Events say why.
+fn unbound_claim(timeline: &Timeline, pod: &Record, since: Duration) -> Option<Obstacle> {
+    pending::claims(timeline, pod).find_map(|(claim, event)| {
+        let event = event.filter(|it| {
+            matches!(it.reason(), "ProvisioningFailed" | "ExternalProvisioning" | "FailedBinding")
+        })?;
+        let message = format!("{} is unbound: {}", text::name("claim", &claim), event.message());
+        Some(Obstacle::new(pod, "Unschedulable", &message, since, pending::CHECK_STORAGE))
+    })
 }
 
 /// Whether each node that lacks a host port for the pod has given it to a pod of the same namespace, and no node

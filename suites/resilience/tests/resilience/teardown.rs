@@ -38,10 +38,7 @@ async fn a_pod_in_the_middle_of_a_pre_stop_sleep_is_torn_down(ns: TestNamespace)
         .create(pod.container(json!({"lifecycle": {"preStop": {"sleep": {"seconds": 50}}}})))
         .await?;
     pod.started().await?;
-    assert_eq!(
-        pod.delete_gracefully().within(Duration::from_secs(2)).await.unwrap_err().kind(),
-        ErrorKind::TimedOut
-    );
+    assert_eq!(pod.delete().within(Duration::from_secs(2)).await.unwrap_err().kind(), ErrorKind::TimedOut);
     ns.close().await
 }
 

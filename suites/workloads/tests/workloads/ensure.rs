@@ -94,19 +94,40 @@ async fn losing_the_race_to_create_it_still_waits_for_the_verdict(ns: TestNamesp
 }
 
 #[rstest]
+#[case::awaits_it(false, Ensured::Unchanged)]
+#[case::unless_forced(true, Ensured::Replaced)]
 #[tokio::test]
-async fn two_callers_of_one_manifest_both_see_it_complete(ns: TestNamespace) -> kindtest::Result {
-    let gated = "until [ -e /tmp/go ]; do sleep 0.2; done";
+async fn two_callers_of_one_manifest_both_see_it_complete_and_the_second(
+    sim: TestNamespace,
+    #[case] force: bool,
+    #[case] outcome: Ensured,
+) -> kindtest::Result {
+    let proxy = Proxy::to(sim.cluster());
+    let again = Ensure::new(proxy.client(), addon("true")).namespace(sim.name());
     let second = async {
-        let first = ns.jobs().named("addon");
+        let first = sim.jobs().named("addon");
         first.running().await?;
         let release = async {
-            first.gone().await?;
-            ns.pods().all().first().await?.exec(["touch", "/tmp/go"]).await
+            proxy.sees(&["GET", "/pods"], 1).await;
+            if force {
+                first.gone().await?
+            }
+            sim.pods().all().exit(0).await
         };
-        tokio::try_join!(ensure(&ns, gated).run(), release)
+        tokio::try_join!(if force { again.force() } else { again }.run(), release)
     };
-    let (_, (second, _)) = tokio::try_join!(ensure(&ns, gated).run(), second)?;
-    assert_eq!(second, Ensured::Replaced);
+    let (_, (second, ())) = tokio::try_join!(ensure(&sim, "true").run(), second)?;
+    assert_eq!(second, outcome);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_stuck_one_is_replaced(sim: TestNamespace) -> kindtest::Result {
+    sim.script([], PodScript::new().fail_to_pull());
+    let run = || ensure(&sim, "true").run().patience(Duration::from_secs(1));
+    assert_eq!(run().await.unwrap_err().kind(), ErrorKind::Stuck);
+    sim.script([], PodScript::new().exit(0));
+    assert_eq!(run().await?, Ensured::Replaced);
     Ok(())
 }

@@ -232,7 +232,7 @@ async fn deleting_it_ends_its_waits_and_its_pods(ns: TestNamespace) -> kindtest:
 async fn a_handle_does_not_follow_a_replacement(sim: TestNamespace) -> kindtest::Result {
     // If it went before the Job controller had seen its pod, its namesake would get none for five minutes.
     let first = sim.jobs().create_and_run(simulated()).await?;
-    first.delete_gracefully().await?;
+    first.delete().await?;
     sim.script([], exits(0));
     sim.jobs().create(simulated()).await?;
     sim.jobs().named("job").completed().await?;
