@@ -27,7 +27,8 @@ impl Handle<Pod> {
     /// Creates or replaces a file, once the container is running. The image must have `sh` and `cat`.
     #[track_caller]
     pub fn write_file(&self, path: &str, content: impl Into<Vec<u8>>) -> Wait {
-        let exec = Exec::new(["sh", "-c", r#"cat >"$0""#, path]).stdin(content);
+        // The shell must outlive `cat`, since containerd cuts the input off once nothing holds standard output open.
+        let exec = Exec::new(["sh", "-c", r#"cat >"$0"; exit"#, path]).stdin(content);
         self.wait(async move |subject, terms| match Box::pin(execute(&subject, &terms, &exec)).await? {
             output if output.exit_code() == 0 => Ok(()),
             output => Err(output.failure()),

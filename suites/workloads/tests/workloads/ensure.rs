@@ -127,7 +127,8 @@ async fn a_stuck_one_is_replaced(sim: TestNamespace) -> kindtest::Result {
     sim.script([], PodScript::new().fail_to_pull());
     let run = || ensure(&sim, "true").run().patience(Duration::from_secs(1));
     assert_eq!(run().await.unwrap_err().kind(), ErrorKind::Stuck);
-    sim.script([], PodScript::new().exit(0));
-    assert_eq!(run().await?, Ensured::Replaced);
+    let first = uid(&sim).await;
+    assert_says(&run().await.unwrap_err(), &["is stuck", "was replaced"]);
+    assert_ne!(uid(&sim).await, first);
     Ok(())
 }

@@ -19,7 +19,7 @@ async fn a_typed_object_is_applied_patched_and_deleted(ns: TestNamespace) -> kin
     maps.apply(settings(&json!({"a": "3"}))).await?;
     map.patch(json!({"data": {"c": "4"}})).await?;
     assert_eq!(json!(map.object().await?.data), json!({"a": "3", "c": "4"}));
-    assert_says(&map.patch(json!({"dta": {}})).await.unwrap_err(), &["unknown field", "dta"]);
+    assert_says(&map.patch(json!({"dta": {"c": "5"}})).await.unwrap_err(), &["unknown field", "dta"]);
     map.delete().await?;
     assert_eq!(map.until(|_| true).await.unwrap_err().kind(), ErrorKind::Deleted);
     maps.named("settings").gone().await

@@ -89,7 +89,7 @@ async fn a_deployment_is_scaled_and_deleted_without_touching_its_twin(ns: TestNa
     twin.scale(2).await?;
     tokio::try_join!(web.ready(), twin.ready())?;
     assert_eq!(twin.pods().list().await?.len(), 2);
-    twin.delete().await?;
+    twin.delete_with(Deletion::new().grace_period(BRIEF)).await?;
     assert_eq!(pod_names(ns.cluster(), ns.name()).await, [web.pods().first().await?.name()]);
     Ok(())
 }
