@@ -66,7 +66,7 @@ Examples:
         /// Also strip the finalizers that hold objects in them
         #[arg(long)]
         force: bool,
-        /// Also remove the namespaces that were kept
+        /// Also remove the namespaces that were kept, and shared servers that no test is using
         #[arg(long)]
         kept: bool,
     },

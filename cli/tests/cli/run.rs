@@ -211,3 +211,22 @@ async fn help_has_examples_and_completions_know_the_flags() {
         "--report-dir"
     );
 }
+
+#[rstest]
+#[case::a_bad_flag(&["succeeds.yaml", "--timeout", "banana"], "60s")]
+#[case::no_file(&[], "60s")]
+#[case::a_bad_variable(&["succeeds.yaml"], "banana")]
+#[tokio::test]
+async fn no_earlier_report_stays_after(#[case] arguments: &[&str], #[case] timeout: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    exits(0, kindtest(&["run", "--simulate", "succeeds.yaml", "--report-dir"]).arg(folder.path())).await;
+    exits(
+        2,
+        kindtest(&["run", "--report-dir"])
+            .arg(folder.path())
+            .args(arguments)
+            .env("KINDTEST_TIMEOUT", timeout),
+    )
+    .await;
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::forward::{self, PortForward};
-use crate::base::error::causes;
 use crate::base::error::Topic;
+use crate::base::error::causes;
 use crate::base::text::command_line;
 use crate::host::process::with_output;
 use crate::programs;
@@ -203,7 +203,9 @@ async fn run(pods: &kube::Api<Pod>, container: &str, session: &mut Session<'_>) 
     let status = futures::future::OptionFuture::from(status).await.flatten();
     let Some(status) = status else {
         let why = process.join().await.err().map(|error| causes(&error));
-        return Err(Error::new(ErrorKind::Unknown, "the connection closed before the exit code came").details(why));
+        return Err(
+            Error::new(ErrorKind::Unknown, "the connection closed before the exit code came").details(why)
+        );
     };
     let status = serde_json::to_value(status)?;
     let code = status["details"]["causes"].items().iter().find(|cause| cause["reason"] == "ExitCode");

@@ -210,17 +210,12 @@ impl<'a> Selected<'a> {
             });
             Obstacle::first(of_pods.chain(rules.obstacle(self.timeline, record, goal)))
         };
-        match self.workload {
-            Some(workload) => of(workload),
-            None => {
-                let own = self
-                    .records
-                    .iter()
-                    .filter_map(|record| of(record).filter(|_| !self.is_superseded(record)));
-                let of_maker = |maker: &Record| rules(&maker.kind).obstacle(self.timeline, maker, goal);
-                Obstacle::first(own.chain(self.owing(goal.aim).filter_map(of_maker)))
-            }
+        if let Some(workload) = self.workload {
+            return of(workload);
         }
+        let own = self.records.iter().filter_map(|record| of(record).filter(|_| !self.is_superseded(record)));
+        let of_maker = |maker: &Record| rules(&maker.kind).obstacle(self.timeline, maker, goal);
+        Obstacle::first(own.chain(self.owing(goal.aim).filter_map(of_maker)))
     }
 
     /// Whether a rollout is replacing that pod, so that its trouble will go with it.

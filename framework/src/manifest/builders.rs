@@ -265,7 +265,7 @@ macro_rules! own_claim {
 macro_rules! workload_options {
     () => {
         /// Merges any other fields into the workload's spec. A `null` removes one.
-        #[expect(clippy::needless_pass_by_value, reason = "callers write it in place")]
+
         pub fn spec(mut self, fields: Value) -> Self {
             merge(&mut self.0.workload["spec"], &fields);
             self

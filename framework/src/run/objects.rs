@@ -87,4 +87,15 @@ mod tests {
         let idle: Vec<_> = idle_hooks(&documents, &[]).iter().map(Finding::to_string).collect();
         assert_eq!(idle, ["job drain is not judged: it is a hook for pre-delete"]);
     }
+
+    #[test]
+    fn a_server_that_is_deleted_on_success_is_named_as_not_judged() {
+        let hook = |kind: &str| {
+            let annotations = "{helm.sh/hook: post-install, helm.sh/hook-delete-policy: hook-succeeded}";
+            format!("{{apiVersion: {kind}, metadata: {{name: a, annotations: {annotations}}}}}")
+        };
+        let text = [hook("apps/v1, kind: Deployment"), hook("batch/v1, kind: Job")].join("\n---\n");
+        let findings = idle_hooks(&crate::Manifest::text(text).documents().unwrap(), &[]);
+        assert_eq!(findings.iter().map(Finding::subject).collect::<Vec<_>>(), ["deployment a"]);
+    }
 }

@@ -3,6 +3,7 @@
 //! It only names a folder. The runtime would make that root's alone, a `subPath` would not find it at all, and nothing
 //! would remove it.
 
+use kube::api::Patch;
 use serde_json::json;
 
 use super::cluster::KindCluster;
@@ -30,7 +31,7 @@ pub(super) async fn tend(api: &Api, cluster: &KindCluster) -> Result {
     for mut object in [role, binding] {
         object["apiVersion"] = format!("{RBAC}/v1").into();
         object["metadata"] = json!({"name": NAME});
-        api.create(&api.locate(&Kind::of(&object), "").await?, &object).await?;
+        api.send_patch(&api.locate(&Kind::of(&object), "").await?, NAME, "", &Patch::Apply(&object)).await?;
     }
     for node in cluster.kubernetes_nodes(&api.context).await? {
         let script = ["exec", "--detach", &node, "sh", "-c", include_str!("volumes.sh")];

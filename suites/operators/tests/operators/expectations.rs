@@ -102,9 +102,9 @@ async fn an_earlier_namesake_is_no_rejection(sim: TestNamespace) -> kindtest::Re
 
 #[rstest]
 #[tokio::test]
-async fn a_patch_that_only_drops_required_fields_is_no_rejection(sim: TestNamespace) -> kindtest::Result {
+async fn a_patch_that_leaves_out_required_fields_is_no_rejection(sim: TestNamespace) -> kindtest::Result {
     let web = sim.deployments().create(workload("Deployment", "web", FOREVER, json!({}))).await?;
     let patch = with_container(json!({"name": "main", "env": [{"name": "DEBUG", "value": "1"}]}));
-    assert_says(&web.rejects_patch(patch).await.unwrap_err(), &["replaces a whole list"]);
+    assert_says(&web.rejects_patch(patch).await.unwrap_err(), &["the server accepted the patch"]);
     Ok(())
 }

@@ -54,7 +54,7 @@ async fn a_running_job_is_deleted_with_its_pods_and_no_others(ns: TestNamespace)
         .label("batch.kubernetes.io/job-name", "busy");
     ns.pods().create(by_name).await?.started().await?;
 
-    job.delete().await?;
+    job.delete_with(Deletion::new().grace_period(Duration::from_secs(1))).await?;
     assert_eq!(raw::<Job>(&ns).get_opt("busy").await?, None);
     for namespace in [ns.name(), elsewhere.name()] {
         assert_eq!(pod_names(ns.cluster(), namespace).await, ["bystander"]);

@@ -27,7 +27,7 @@ fn server() -> StatefulSetBuilder {
         .env("PGDATA", "/data/pg")
         .env("PGHOST", "127.0.0.1")
         .ready_when(["pg_isready"])
-        .grace_period(Duration::from_secs(60))
+        .grace_period(Duration::from_mins(1))
 }
 
 /// A Job that runs a script once the server on that host answers.

@@ -77,11 +77,11 @@ pub async fn suspending_deletes_its_pods(sim: &TestNamespace) -> Result {
 }
 
 pub async fn a_pod_is_replaced_only_once_it_has_failed(sim: &TestNamespace) -> Result {
-    sim.script([], PodScript::new().on_stop(Duration::from_secs(600), 143));
+    sim.script([], PodScript::new().on_stop(Duration::from_mins(10), 143));
     let job = JobBuilder::new("job").backoff_limit(1).spec(json!({"podReplacementPolicy": "Failed"}));
     let job = sim.jobs().create_and_run(job).await?;
     let pod = job.pods().first().await?;
-    pod.delete_with(Deletion::new().grace_period(Duration::from_secs(600)).no_wait()).await?;
+    pod.delete_with(Deletion::new().grace_period(Duration::from_mins(10)).no_wait()).await?;
     job.matches("status: {active: null, failed: null, terminating: 1}").await?;
     pod.delete_with(Deletion::new().grace_period(Duration::from_secs(1))).await?;
     job.matches("status: {active: 1, failed: 1, terminating: 0}").await
@@ -157,7 +157,7 @@ pub async fn the_kubelet_rejects_no_pod_for_the_cpu_of_a_finished_one(ns: &TestN
     let cores: u32 = node.status.unwrap().capacity.unwrap()["cpu"].0.parse().unwrap();
     let requests = json!({"resources": {"requests": {"cpu": format!("{}m", cores * 1000 / 5)}}});
     let job = JobBuilder::new("job").command(["true"]).completions(8).parallelism(8).container(requests);
-    let job = ns.jobs().create_and_complete(job).within(Duration::from_secs(300)).await?;
+    let job = ns.jobs().create_and_complete(job).within(Duration::from_mins(5)).await?;
     job.lifecycle().await?.expect_exit_codes([0; 8])?.expect_no_pod(Stage::Failed).map(drop)
 }
 
@@ -188,7 +188,7 @@ pub async fn it_is_deleted_no_sooner_than_its_ttl(sim: &TestNamespace) -> Result
         (held.status.unwrap().completion_time.unwrap(), held.metadata.deletion_timestamp.unwrap());
     assert!(deleted.0 >= finished.0 + Duration::from_secs(5));
     job.update(|job| {
-        job.metadata.finalizers.iter_mut().for_each(|all| all.retain(|it| it != "example.com/hold"))
+        job.metadata.finalizers.iter_mut().for_each(|all| all.retain(|it| it != "example.com/hold"));
     })
     .await?;
     job.gone().await

@@ -6,7 +6,7 @@ use kindtest::Result;
 use support::objects::*;
 use support::{assert_emptied, node, pod_names};
 
-const MINUTE: Duration = Duration::from_secs(60);
+const MINUTE: Duration = Duration::from_mins(1);
 const FLUSHES: &str = "trap 'echo flushing; sleep 4; exit 0' TERM; echo up; sleep 600 & wait";
 
 fn db() -> StatefulSetBuilder {

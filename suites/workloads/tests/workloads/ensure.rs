@@ -110,7 +110,7 @@ async fn two_callers_of_one_manifest_both_see_it_complete_and_the_second(
         let release = async {
             proxy.sees(&["GET", "/pods"], 1).await;
             if force {
-                first.gone().await?
+                first.gone().await?;
             }
             sim.pods().all().exit(0).await
         };
