@@ -49,7 +49,15 @@ pub(crate) async fn delete(subject: &Subject, terms: &Terms, how: &Deletion) -> 
 pub(crate) async fn evict(pod: &Subject, terms: &Terms, how: &Deletion) -> Result {
     let Seen { uid, .. } = look(pod, terms).await?;
     let pods = &pod.source(&terms.context).await?.collection;
-    pod.scope.api.under(&terms.context).evict(pods, pod.name(), &uid, how.of_pod()).await?;
+    let evicted = pod.scope.api.under(&terms.context).evict(pods, pod.name(), &uid, how.of_pod()).await;
+    evicted.map_err(|error| {
+        if !error.findings().any(|line| line.contains("disruption budget")) {
+            return error;
+        }
+        let (kind, why) =
+            (error.kind(), format!("a disruption budget has not allowed {} to be evicted", pod.label()));
+        error.because(kind, why).advise("have enough of its fellows ready, or loosen the budget")
+    })?;
     if how.returns_at_once { Ok(()) } else { await_end(pod, terms, &[]).await }
 }
 

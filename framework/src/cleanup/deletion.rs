@@ -61,8 +61,8 @@ impl Deletion {
 
     /// Gives the pod, or a workload's pods, this long to stop, rounded up to seconds.
     ///
-    /// Zero is `kubectl delete --force`: the pod goes without its kubelet's word. In a cluster that kindtest made, its
-    /// containers are then killed. In any other they may run on for some seconds.
+    /// Zero is `kubectl delete --force`: the pod goes without its kubelet's word, and its containers still get SIGTERM.
+    /// In a cluster that kindtest made, they are killed after three seconds. In any other they may run on for a while.
     pub fn grace_period(self, period: Duration) -> Self {
         let seconds = u32::try_from(period.as_nanos().div_ceil(1_000_000_000)).unwrap_or(u32::MAX);
         Self { grace_seconds: Some(seconds), ..self }

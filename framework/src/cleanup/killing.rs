@@ -21,6 +21,8 @@ use crate::{Cluster, Result};
 const OVERDUE: Duration = Duration::from_secs(6);
 /// Killing loses the exit code, so a delete gives a slow kubelet more time than teardown does.
 const AFTER_GRACE: Duration = Duration::from_secs(10);
+/// Even after a delete by force, the kubelet sends SIGTERM and allows two seconds.
+const AFTER_FORCE: Duration = Duration::from_secs(3);
 const LOOKING: Duration = Duration::from_millis(250);
 /// Each runs the engine.
 const AT_ONCE: usize = 8;
@@ -31,12 +33,15 @@ pub(crate) struct Placed {
     namespace: String,
     name: String,
     uid: String,
+    /// The runtime's ids of those that were last seen running.
+    containers: Vec<String>,
 }
 
 impl Placed {
     pub fn of(pod: &Record) -> Self {
         let (node, namespace) = (pod.node().to_owned(), pod.namespace().to_owned());
-        Self { node, namespace, name: pod.name.clone(), uid: pod.uid.clone() }
+        let containers = pod.running_attempts().map(|attempt| attempt.runtime_id.clone()).collect();
+        Self { node, namespace, name: pod.name.clone(), uid: pod.uid.clone(), containers }
     }
 }
 
@@ -71,7 +76,7 @@ pub(crate) fn overdue<'a>(
 }
 
 /// Runs `gone`, which waits for pods that a test has deleted, and sees to it that their containers stop. They are
-/// killed only well after their grace period, or if they have had none.
+/// killed only after their grace period.
 pub(super) async fn until_stopped(
     subject: &Subject,
     terms: &Terms,
@@ -107,6 +112,10 @@ pub(super) async fn until_stopped(
     let runs_unseen =
         |pod: &Record| pod.grace_period == Some(0) && !pod.node().is_empty() && pod.finished().is_none();
     let unseen = pods_that(&runs_unseen);
+    let stopping = terms.context.with_timeout(AFTER_FORCE);
+    let containers = unseen.iter().flat_map(|pod| pod.containers.iter().map(|id| (&pod.node, id)));
+    together::all(AT_ONCE, containers.map(|(node, id)| cluster.await_container_end(&stopping, node, id)))
+        .await;
     kill(cluster, &api, unseen).await
 }
 
@@ -125,7 +134,7 @@ pub(crate) async fn end_overdue(
 /// Once nothing of a pod runs, its object can go without the kubelet's word. A pod on a node that kindtest did not
 /// make, or cannot reach, is left to its kubelet.
 pub(crate) async fn kill(cluster: &Cluster, api: &Api, pods: Vec<Placed>) -> Result {
-    let kill = async |Placed { node, namespace, name, uid }: Placed| {
+    let kill = async |Placed { node, namespace, name, uid, .. }: Placed| {
         if cluster.kill_sandbox(&api.context, &node, &uid).await.unwrap_or(false) {
             api.delete(&Collection::of("Pod", &namespace), &name, Some(&uid), Removal::Immediate).await?;
         }

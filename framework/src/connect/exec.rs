@@ -77,7 +77,7 @@ impl Handle<Pod> {
     /// Runs a command once the container is running. It and its output go into the report; over 64 MiB is an error.
     ///
     /// An exit code other than zero fails the test when that ends, unless the test has called [`Output::success`] or
-    /// [`Output::exit_code`], has read a complaint in [`Output::stderr`], or has made the command [`Exec::unchecked`].
+    /// [`Output::exit_code`], or has made the command [`Exec::unchecked`].
     #[track_caller]
     pub fn exec(&self, command: impl Into<Exec>) -> Wait<Output> {
         let exec = command.into();

@@ -139,6 +139,8 @@ impl Explanation<'_> {
     fn nothing_there(&self) -> Cause {
         if self.selected.is_selection {
             Cause::new(format!("no {} matches", self.kind.name.to_lowercase()), "check the selection")
+        } else if self.selected.timeline.of_kind(self.kind).any(|earlier| earlier.label() == self.subject) {
+            Cause::under_way("the earlier one of that name has yet to be replaced")
         } else {
             Cause::unattended(
                 "it was never created",

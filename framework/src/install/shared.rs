@@ -73,7 +73,7 @@ impl SharedNamespace {
             Access::Shared,
         )
         .await?;
-        locked(&test.shared_namespaces).push(lock);
+        locked(&test.shared_namespaces).push((namespace.clone(), lock));
 
         let started = async {
             manifests::for_test(test, terms, &namespace, &documents)

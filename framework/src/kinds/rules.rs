@@ -98,6 +98,11 @@ pub(crate) trait Rules: Sync {
         false
     }
 
+    /// Whether that pod of its own has, or may have, a template which it is done with. `current_pods` may still give it.
+    fn has_left_behind(&self, _record: &Record, _pod: &Record) -> bool {
+        false
+    }
+
     /// Whether it runs a pod on each node that fits, and none does.
     fn fits_no_node(&self, _record: &Record) -> bool {
         false

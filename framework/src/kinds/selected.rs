@@ -7,6 +7,7 @@ use super::{Labels, is_workload};
 use super::{Pods, pods, rules};
 use crate::ErrorKind;
 use crate::kinds::Owned;
+use crate::timeline::Object;
 use crate::timeline::{Moment, POD, Record, Stage, Timeline};
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::pending::{self, Cause};
@@ -35,15 +36,26 @@ impl<'a> Selected<'a> {
         }
     }
 
-    /// The pods that a workload has, and those that it had when they were deleted.
+    /// The pods that a workload has, and those that it had when they or it were deleted.
     pub fn pods_of(timeline: &'a Timeline, workload: Option<&'a Record>) -> Self {
         let of = |workload: &'a Record| {
             let live = pods(workload).live(timeline, workload);
             let is_live = |pod: &Record| live.binary_search_by_key(&pod.id, |it| it.id).is_ok();
+            let was_orphaned = |record: &Record| {
+                let is_after_deletion =
+                    |end: Moment| workload.terminating.is_some_and(|deletion| deletion.version < end.version);
+                record.controller().is_none()
+                    && record
+                        .owners
+                        .iter()
+                        .any(|it| it.uid == workload.uid && it.ended.is_some_and(is_after_deletion))
+            };
+            let is_orphan =
+                |pod: &Record| was_orphaned(pod) || timeline.controller_of(pod).is_some_and(was_orphaned);
             pods(workload)
                 .ever(timeline, workload)
                 .into_iter()
-                .filter(|pod| pod.terminating.is_some() || is_live(pod))
+                .filter(|pod| pod.terminating.is_some() || is_live(pod) || is_orphan(pod))
                 .collect()
         };
         Self {
@@ -216,6 +228,23 @@ impl<'a> Selected<'a> {
         let own = self.records.iter().filter_map(|record| of(record).filter(|_| !self.is_superseded(record)));
         let of_maker = |maker: &Record| rules(&maker.kind).obstacle(self.timeline, maker, goal);
         Obstacle::first(own.chain(self.owing(goal.aim).filter_map(of_maker)))
+    }
+
+    /// The pods whose logs speak for it: none of a template that their workload has left behind. One pod speaks for itself.
+    pub fn speaking_pods(&self) -> Vec<&'a Record> {
+        let is_left_behind = |pod: &'a Record| {
+            let controllers =
+                std::iter::successors(self.timeline.controller_of(pod), |it| self.timeline.controller_of(it));
+            controllers.take(2).filter(|workload| is_workload(&workload.kind) && workload.exists()).any(
+                |workload| {
+                    let rules = rules(&workload.kind);
+                    rules.current_pods(self.timeline, workload, vec![pod]).is_empty()
+                        || rules.has_left_behind(workload, pod)
+                },
+            )
+        };
+        let is_one_pod = self.workload.is_some_and(|it| it.kind == POD);
+        self.current(self.pods()).into_iter().filter(|pod| is_one_pod || !is_left_behind(pod)).collect()
     }
 
     /// Whether a rollout is replacing that pod, so that its trouble will go with it.

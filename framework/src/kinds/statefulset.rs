@@ -41,6 +41,11 @@ impl Rules for StatefulSet {
         !set.is_observed() || (is_parallel && is_surplus) || (rolls_regardless && is_due_for_update(set, pod))
     }
 
+    fn has_left_behind(&self, set: &Record, pod: &Record) -> bool {
+        let may_stay = updates_on_delete(&set.latest) && pod.terminating.is_none();
+        !set.is_observed() || (is_due_for_update(set, pod) && !may_stay)
+    }
+
     fn is_held_up_by(&self, set: &Record, pod: &Record) -> bool {
         is_due_for_update(set, pod) && !self.is_replacing(set, pod)
     }

@@ -64,7 +64,5 @@ pub(super) async fn await_line(subject: &Subject, terms: &Terms, text: &str) -> 
         .of_pods()
         .needing(Needs::Readiness)
         .aiming_at(Aim::LogLine);
-    Waiter::new(subject, terms, goal)
-        .until(|it, _| logs::line(&it.current(it.pods()), text, it.ending()))
-        .await
+    Waiter::new(subject, terms, goal).until(|it, _| logs::line(&it.speaking_pods(), text, it.ending())).await
 }

@@ -97,8 +97,7 @@ impl<K: Workload> Handle<K> {
     }
 
     /// Waits until one of its containers has printed a line that contains `text`, and returns the line.
-    /// Of a Deployment or a DaemonSet, only the pods of the newest revision count. Of a StatefulSet, those that
-    /// were replaced count too: ask one replica for what its newest pod has printed.
+    /// The pods of a template that it has left behind do not count.
     #[track_caller]
     pub fn log_line(&self, text: &str) -> Wait<String> {
         let text = text.to_owned();

@@ -13,23 +13,29 @@ use crate::{Error, ErrorKind, PodHandle, Wait};
 
 impl TestNamespace {
     /// Kills a pod's containers with SIGKILL once it runs, as a crash would, and returns when
-    /// Kubernetes has noticed. The pod stays, with its `emptyDir`, and its restart policy applies.
-    /// Needs a cluster that kindtest made.
+    /// Kubernetes has noticed. The pod stays, with its `emptyDir`, and its restart policy applies. Such exits make no
+    /// crash loop, but the kubelet does wait longer after each. Needs a cluster that kindtest made.
     #[track_caller]
     pub fn kill_pod(&self, pod: &PodHandle) -> Wait {
-        let (cluster, subject) = (self.cluster().clone(), pod.subject.clone());
-        if subject.scope.simulation().is_some() {
-            return pod.play(crate::PodScript::killing());
-        }
+        let (cluster, pod) = (self.cluster().clone(), pod.clone());
         Wait::new(&self.scope.defaults, async move |terms| {
+            let subject = &pod.subject;
             let running =
-                Waiter::new(&subject, &terms, Goal::present("to be running").needing(Needs::Readiness));
-            let (node, ids) = running
-                .on_object(|_, it, _| pod::runtime_ids(it).map(|ids| (it.node().to_owned(), ids)))
+                Waiter::new(subject, &terms, Goal::present("to be running").needing(Needs::Readiness));
+            let (id, node, ids) = running
+                .on_object(|_, it, _| pod::runtime_ids(it).map(|ids| (it.id, it.node().to_owned(), ids)))
                 .await?;
+            subject.source(&terms.context).await?.recorder.edit(|timeline| {
+                for attempt in &mut timeline.get_mut(id).attempts {
+                    attempt.is_killed |= ids.contains(&attempt.runtime_id);
+                }
+            });
+            if subject.scope.simulation().is_some() {
+                return pod.play(crate::PodScript::killing()).on(&terms).await;
+            }
             together::try_all(ALL, ids.iter().map(|id| cluster.kill_container(&terms.context, &node, id)))
                 .await?;
-            Waiter::new(&subject, &terms, Goal::past("to die"))
+            Waiter::new(subject, &terms, Goal::past("to die"))
                 .on_object(|_, it, _| pod::have_exited(it, &ids))
                 .await
         })

@@ -67,9 +67,6 @@ impl Output {
     /// Standard error, with bytes that are not UTF-8 replaced.
     #[must_use]
     pub fn stderr(&self) -> &str {
-        if !self.stderr.is_empty() {
-            self.receipt.check_off();
-        }
         &self.stderr
     }
 

@@ -58,8 +58,8 @@ pub(crate) struct TestState {
     pub tasks: Tasks,
     /// The locks of the ports that it has been given.
     pub ports: Mutex<Vec<File>>,
-    /// The locks of the shared namespaces that it uses.
-    pub shared_namespaces: Mutex<Vec<File>>,
+    /// The names and the locks of the shared namespaces that it uses.
+    pub shared_namespaces: Mutex<Vec<(String, File)>>,
     kubeconfig: OnceLock<PathBuf>,
 
     // How it is going.
@@ -259,7 +259,11 @@ impl TestState {
     /// A sentence for each container of a deployed operator that has ended since the test began.
     pub fn restarted_operators(&self) -> Vec<String> {
         let mut sentences = std::collections::BTreeSet::new();
-        for IncludedLogs { recorder, selector } in locked(&self.included_logs).clone() {
+        let mut included = locked(&self.included_logs).clone();
+        included.retain(|logs| {
+            !locked(&self.shared_namespaces).iter().any(|(name, _)| *name == logs.recorder.namespace)
+        });
+        for IncludedLogs { recorder, selector } in included {
             let timeline = recorder.timeline();
             let origin =
                 if Arc::ptr_eq(&recorder, &self.recorder) { Origin::Applied } else { Origin::Installed };

@@ -23,6 +23,8 @@ pub(crate) struct Attempt {
     /// By the node's clock, in whole seconds.
     pub started_at: String,
     pub exit: Option<Exit>,
+    /// The test has killed it on purpose.
+    pub is_killed: bool,
     pub log: Log,
 }
 

@@ -76,6 +76,7 @@ impl Record {
                     .unwrap_or(ended["startedAt"].text())
                     .to_owned(),
                 exit: None,
+                is_killed: false,
                 log: Log::default(),
             });
             self.attempts.len() - 1

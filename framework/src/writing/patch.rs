@@ -70,7 +70,7 @@ async fn check(
         Err(Error::new(ErrorKind::Usage, format!("the patch to {} {why}", subject.label())).advise(advice))
     };
 
-    if is_empty(body) {
+    if is_empty(body, is_strategic) {
         return refusal("sets no field", "give the fields to change, and null for one to remove");
     }
     if subresource.is_empty() && body.get("status").is_some() {
@@ -94,9 +94,10 @@ async fn check(
     Ok(())
 }
 
-/// Deeper down, an empty mapping can be a value, as `emptyDir` is.
-fn is_empty(body: &Value) -> bool {
-    body.as_object().into_iter().flatten().all(|(_, part)| *part == json!({}))
+/// In a custom resource, an empty mapping below the top can be a value.
+fn is_empty(body: &Value, at_any_depth: bool) -> bool {
+    let is_empty_part = |part: &Value| *part == json!({}) || (at_any_depth && is_empty(part, true));
+    body.as_object().is_some_and(|fields| fields.values().all(is_empty_part))
 }
 
 fn with_null_for_empty_lists(value: &Value) -> Value {

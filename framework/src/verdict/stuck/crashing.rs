@@ -10,12 +10,13 @@ use crate::verdict::pod::{LASTING, restarts_always, will_restart};
 const EXITS_OF_A_LOOP: usize = 2;
 
 pub(super) fn crash_loop(pod: &Record, needs: Needs) -> Option<Obstacle> {
-    pod.latest_attempts().filter(|latest| will_restart(pod, latest)).find_map(|latest| {
+    pod.latest_attempts().filter(|latest| will_restart(pod, latest) && !latest.is_killed).find_map(|latest| {
         let blocks_start = !pod.has_run() && (latest.role == Role::Sidecar || restarts_always(pod));
         if needs != Needs::Readiness && !blocks_start {
             return None;
         }
-        let runs = pod.attempts.iter().filter(|attempt| attempt.container == latest.container);
+        let runs =
+            pod.attempts.iter().filter(|attempt| attempt.container == latest.container && !attempt.is_killed);
         let runs: Vec<_> = runs.filter_map(|attempt| Some((attempt.began.at, attempt.ended()?.at))).collect();
         let last_lasting = runs.iter().rposition(|(began, ended)| ended.saturating_sub(*began) > LASTING);
         // The exits before a run that lasted do not count, but the one that ended it does.

@@ -108,3 +108,43 @@ async fn an_init_container_that_waits_is_not_the_start(sim: TestNamespace) -> Re
     shop.ready().await?;
     shop.lifecycle().await?.expect_started_after(&migration.lifecycle().await?).map(drop)
 }
+
+#[rstest]
+#[case::a_statefulset(StatefulSetBuilder::new("web").into())]
+#[case::a_deployment(DeploymentBuilder::new("web").into())]
+#[kindtest::test]
+async fn a_line_of_an_earlier_template_does_not_count(sim: TestNamespace, #[case] web: Manifest) -> Result {
+    sim.script([], PodScript::new().for_image("busybox:1.37").print("serving"));
+    let web = sim.apply(web).await?.all().remove(0);
+    let selections = [web.pods(), sim.pods().labelled([("app", "web")])];
+    selections[0].log_line("serving").await?;
+    web.patch(with_container(json!({"name": "main", "image": "web:silent"}))).await?;
+    web.reached_goal().await?;
+    for pods in selections {
+        assert_eq!(pods.log_line("serving").within(SECOND).await.unwrap_err().kind(), ErrorKind::TimedOut);
+    }
+    Ok(())
+}
+
+#[rstest]
+#[case::a_statefulset(StatefulSetBuilder::new("web").into())]
+#[case::a_deployment(DeploymentBuilder::new("web").into())]
+#[kindtest::test]
+async fn orphaned_pods_are_not_absent(sim: TestNamespace, #[case] web: Manifest) -> Result {
+    let web = sim.apply(web).await?.all().remove(0);
+    web.reached_goal().await?;
+    web.delete_with(Deletion::new().orphan()).await?;
+    assert_says(&web.pods().absent().within(SECOND).await.unwrap_err(), &["nothing has deleted it"]);
+    Ok(())
+}
+
+#[kindtest::test]
+async fn a_tests_own_kills_are_no_crash_loop() -> Result {
+    let sim = TestNamespace::builder().simulated_in_real_time().create().await?;
+    let db = sim.statefulsets().create(StatefulSetBuilder::new("db").ready_when(["true"])).await?;
+    for _ in 0..2 {
+        sim.kill_pod(&db.pod(0)).await?;
+        db.ready().patience(SECOND).await?;
+    }
+    Ok(())
+}

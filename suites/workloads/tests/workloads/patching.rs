@@ -31,7 +31,7 @@ async fn a_custom_resource_gets_a_json_merge(sim: TestNamespace) -> Result {
 #[rstest]
 #[case::a_status(json!({"status": {"replicas": 7}}), "`patch_status`")]
 #[case::a_status_beside_a_spec(json!({"spec": {"replicas": 1}, "status": {"replicas": 7}}), "`patch_status`")]
-#[case::no_field(json!({"spec": {}}), "sets no field")]
+#[case::no_field(with_pod(json!({})), "sets no field")]
 #[case::an_empty_list(with_pod(json!({"initContainers": []})), "write null")]
 #[kindtest::test]
 async fn what_kubernetes_would_ignore_is_refused(
