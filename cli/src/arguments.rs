@@ -145,6 +145,9 @@ pub struct Run {
     /// What is needed in the cluster, such as CRDs. It is installed once, with real pods, and stays
     #[arg(long, value_name = "FILE|CHART")]
     pub install: Vec<PathBuf>,
+    /// Accept an object that is known to be broken; each such failure says what to pass
+    #[arg(long, value_name = "KIND/NAME")]
+    pub allow: Vec<String>,
     /// Do not assume the Secrets and config maps that a simulated pod had the right to create
     #[arg(long, requires = "simulate")]
     pub no_assume: bool,

@@ -60,6 +60,7 @@ fn described(flags: &arguments::Run) -> Run {
     }
     run = flags.var.iter().fold(run, |run, (name, value)| run.var(name, value));
     run = flags.load_image.iter().map(String::as_str).fold(run, Run::load_image);
+    run = flags.allow.iter().map(String::as_str).fold(run, Run::allow);
     run = flags.install.iter().fold(run, Run::install);
     run = flags.expect.iter().fold(run, Run::expect);
     run = flags.hold.into_iter().fold(run, Run::hold);

@@ -110,13 +110,27 @@ pub(crate) struct Terms {
     pub patience: Option<Duration>,
     pub location: &'static Location<'static>,
     pub began: Instant,
+    /// Where the deadline is only the default one: the context without it, and the time that it allows.
+    pub default_limit: Option<(Context, Duration)>,
 }
 
 impl Terms {
+    /// For the next step of a call that is making progress. The default timeout starts again, but none that a caller has set.
+    pub fn renewed(&self) -> Self {
+        let Some((context, timeout)) = &self.default_limit else { return self.clone() };
+        Self { context: context.with_timeout(*timeout).called_at(self.began), ..self.clone() }
+    }
+
     /// For work that no line of a test asked for.
     #[track_caller]
     pub fn background(context: Context) -> Self {
-        Self { context, patience: None, location: Location::caller(), began: Instant::now() }
+        Self {
+            context,
+            patience: None,
+            location: Location::caller(),
+            began: Instant::now(),
+            default_limit: None,
+        }
     }
 }
 
@@ -198,12 +212,14 @@ impl Options {
             .clock
             .as_ref()
             .map_or_else(|| defaults.context.clone(), |it| defaults.context.on_clock(it));
-        let context = match defaults.limit {
-            Limit::FromSettings => context.with_timeout(settings.timeout.saturating_add(self.allowance)),
-            Limit::ByDefault(timeout) => context.with_timeout(timeout.saturating_add(self.allowance)),
-            Limit::Of(timeout) => context.with_timeout(timeout),
-            Limit::ContextOnly => context,
+        let (timeout, is_default) = match defaults.limit {
+            Limit::FromSettings => (Some(settings.timeout.saturating_add(self.allowance)), true),
+            Limit::ByDefault(timeout) => (Some(timeout.saturating_add(self.allowance)), true),
+            Limit::Of(timeout) => (Some(timeout), false),
+            Limit::ContextOnly => (None, false),
         };
+        let default_limit = timeout.filter(|_| is_default).map(|timeout| (context.clone(), timeout));
+        let context = timeout.map_or_else(|| context.clone(), |timeout| context.with_timeout(timeout));
         let patience = match defaults.patience {
             Patience::FromSettings => settings.patience,
             Patience::Of(patience) => Some(patience),
@@ -211,7 +227,13 @@ impl Options {
         };
         let patience = patience.map(settings::scaled);
         let began = Instant::now();
-        Ok(Terms { context: context.called_at(began), patience, location: self.location, began })
+        Ok(Terms {
+            context: context.called_at(began),
+            patience,
+            location: self.location,
+            began,
+            default_limit,
+        })
     }
 }
 

@@ -115,3 +115,14 @@ proptest! {
         }
     }
 }
+
+#[rstest]
+#[case::size(format!("{MAP}\n#{}", "x".repeat(12 << 20)), "with the files before it")]
+#[case::aliases(format!("{MAP}\nx: &x {}\ny: [{}]", "x".repeat(1 << 20), ["*x"; 12].join(",")), "aliases expand")]
+fn a_limit_is_for_all_files_together(#[case] text: String, #[case] message: &str) {
+    let copies =
+        |count| std::iter::repeat_n(Manifest::text(&text), count).fold(Manifest::default(), Manifest::and);
+    copies(1).objects().unwrap();
+    let error = copies(3).objects().unwrap_err();
+    assert!(error.to_string().contains(message), "{error}");
+}

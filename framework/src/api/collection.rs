@@ -6,6 +6,7 @@ use kube::Resource;
 use kube::api::{
     ApiResource, DynamicObject, GetParams, ListParams, LogParams, PostParams, Request, WatchParams,
 };
+use kube::core::request;
 
 use serde_json::Value;
 
@@ -128,6 +129,15 @@ impl Collection {
         Call::new(self.what("create"), self.requests().create(&options, body.to_string().into()))
     }
 
+    /// As `dry_run`, and unknown fields are refused.
+    pub fn strict_dry_run(&self, body: &Value) -> Call {
+        let options = PostParams { dry_run: true, field_manager: None };
+        Call::new(
+            self.what("create"),
+            self.requests().create(&options, body.to_string().into()).and_then(strict),
+        )
+    }
+
     pub fn what(&self, verb: &str) -> String {
         self.what_of(verb, "")
     }
@@ -147,6 +157,15 @@ impl Collection {
             self.what_of("get", "/proxy"),
             self.requests().get_subresource(&format!("proxy/{path}"), name),
         )
+    }
+
+    /// As `proxy`, with a POST.
+    pub fn post_through(&self, name: &str, path: &str) -> Call {
+        let request = self.requests().get_subresource(&format!("proxy/{path}"), name).map(|mut request| {
+            *request.method_mut() = http::Method::POST;
+            request
+        });
+        Call::new(self.what_of("create", "/proxy"), request)
     }
 
     pub fn all(self) -> Query {
@@ -211,4 +230,11 @@ impl Query {
             && record.has_labels(self.labels.iter())
             && self.admits(&record.name)
     }
+}
+
+/// Has the server refuse unknown fields in a create. kube has this option only for patches.
+pub(super) fn strict(mut create: http::Request<Vec<u8>>) -> Result<http::Request<Vec<u8>>, request::Error> {
+    let uri = http::Uri::try_from(format!("{}&fieldValidation=Strict", create.uri()));
+    *create.uri_mut() = uri.map_err(|error| request::Error::BuildRequest(error.into()))?;
+    Ok(create)
 }

@@ -2,6 +2,8 @@
 
 use kube::core::Status;
 
+const UNDECODED: &str = "the patch does not fit the kind";
+
 /// Admission answers 403 too, for a quota or a webhook's policy, in words of its own choosing.
 pub(crate) fn lacks_rights(code: u16, message: &str) -> bool {
     let is_rbac = message.contains("User \"") && message.contains("\" cannot ");
@@ -29,7 +31,11 @@ pub(crate) fn is_rejection(code: u16, message: &str) -> bool {
     match code {
         _ if is_rule_broken(code, message) => false,
         _ if is_denial(message) => true,
-        422 => !message.starts_with("unknown field") && !message.contains("field not declared"),
+        422 => {
+            !message.starts_with("unknown field")
+                && !message.contains(UNDECODED)
+                && !message.contains("field not declared")
+        }
         403 => !lacks_rights(code, message) && !is_incidental.iter().any(|sign| message.contains(sign)),
         _ => false,
     }
@@ -61,7 +67,8 @@ pub(super) fn cause(status: &Status) -> String {
     if let Some((_, fields)) = message.rsplit_once("strict decoding error: ") {
         return fields.to_owned();
     } else if let Some((_, rest)) = message.split_once("patch: Invalid value: ") {
-        return rest.rsplit_once("}\": ").map_or("the patch is invalid", |(_, why)| why).to_owned();
+        let why = rest.rsplit_once("}\": ").or(rest.rsplit_once("]\": ")).map(|(_, why)| why);
+        return why.map_or(UNDECODED.to_owned(), |why| format!("{UNDECODED}: {why}"));
     }
     let causes =
         status.details.iter().flat_map(|details| &details.causes).filter(|cause| !cause.field.is_empty());

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
-use kube::core::request;
 use serde_json::{Value, json};
 
+use super::collection::strict;
 use super::{AT_ONCE, Api, Call, Collection, Query, found};
 use crate::Result;
 use crate::base::{names, together};
@@ -41,13 +41,6 @@ impl Removal {
             uid.map(|uid| Preconditions { uid: Some(uid.to_owned()), resource_version: None });
         DeleteParams { preconditions, ..options }
     }
-}
-
-/// Has the server refuse unknown fields in a create. kube has this option only for patches.
-fn strict(mut create: http::Request<Vec<u8>>) -> Result<http::Request<Vec<u8>>, request::Error> {
-    let uri = http::Uri::try_from(format!("{}&fieldValidation=Strict", create.uri()));
-    *create.uri_mut() = uri.map_err(|error| request::Error::BuildRequest(error.into()))?;
-    Ok(create)
 }
 
 fn patch_call(

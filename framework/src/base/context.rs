@@ -13,6 +13,7 @@ use tracing::Instrument;
 use super::settings;
 use super::sync::locked;
 use super::text::seconds;
+use super::uptime;
 use crate::{Error, ErrorKind, Result};
 
 /// A deadline and a way to cancel, under which anything may wait.
@@ -33,12 +34,26 @@ use crate::{Error, ErrorKind, Result};
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Context {
-    deadline: Option<Instant>,
+    deadline: Option<Deadline>,
     token: CancellationToken,
     /// With the time that it had skipped when the deadline was set.
     clock: Option<(Arc<Clock>, Duration)>,
     /// When the caller began to wait, if this is the context of one call.
     called: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Deadline {
+    at: Instant,
+    was_set: Instant,
+}
+
+impl Deadline {
+    fn new(at: Instant) -> Self {
+        // This starts the count of lost time.
+        let was_set = Instant::now();
+        Self { at: at + uptime::lost_since(was_set), was_set }
+    }
 }
 
 /// Moves the deadlines of the contexts that are on it, so that some of the time does not count.
@@ -90,7 +105,8 @@ impl Context {
         self.child().ending_at(Some(self.end().map_or(deadline, |own| own.min(deadline))))
     }
 
-    /// When it ends at the latest. A test's own contexts end later by the time that it waits for its turn.
+    /// When it ends at the latest. A test's own contexts end later by the time that it waits for its turn, and
+    /// every context by the time that the process sleeps or is stopped.
     #[must_use]
     pub fn deadline(&self) -> Option<std::time::Instant> {
         self.end().map(Instant::into_std)
@@ -206,7 +222,7 @@ impl Context {
     /// The same context, whose deadline and whose children's deadlines follow that clock from now on.
     pub(crate) fn on_clock(&self, clock: &Arc<Clock>) -> Self {
         Self {
-            deadline: self.end(),
+            deadline: self.end().map(Deadline::new),
             token: self.token.clone(),
             clock: Some((clock.clone(), clock.skipped())),
             called: self.called,
@@ -220,7 +236,7 @@ impl Context {
 
     fn ending_at(self, deadline: Option<Instant>) -> Self {
         let clock = self.clock.map(|(clock, _)| (clock.clone(), clock.skipped()));
-        Self { deadline, clock, ..self }
+        Self { deadline: deadline.map(Deadline::new), clock, ..self }
     }
 
     fn end(&self) -> Option<Instant> {
@@ -228,7 +244,7 @@ impl Context {
             .clock
             .as_ref()
             .map_or(Duration::ZERO, |(clock, before)| clock.skipped().saturating_sub(*before));
-        self.deadline.map(|deadline| deadline + skipped)
+        self.deadline.map(|deadline| deadline.at + skipped + uptime::lost_since(deadline.was_set))
     }
 }
 

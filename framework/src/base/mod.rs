@@ -7,5 +7,5 @@ pub(crate) mod settings;
 pub(crate) mod sync;
 pub(crate) mod text;
 pub(crate) mod together;
-
 pub(crate) mod unchecked;
+pub(crate) mod uptime;

@@ -10,6 +10,7 @@ use super::{conversions, helm_hooks, pending};
 use crate::api::{AT_ONCE, Api, Collection, found, if_allowed};
 use crate::base::names::{HELM_NAMESPACE, MANAGED, SIMULATED, WEBHOOKS_OF};
 use crate::base::together::{self, ALL};
+use crate::host::announce;
 use crate::isolation::finalizers::is_held;
 use crate::isolation::impact::{self, BINDINGS, POLICIES, WEBHOOKS};
 use crate::isolation::journal::{Entry, Journal};
@@ -24,6 +25,8 @@ pub(crate) struct ExternalObjects {
     cluster: Cluster,
     namespace: String,
     journal: Journal,
+    /// Its journal cannot be read, so only what its namespace owns can be found.
+    is_damaged: bool,
 }
 
 /// Where to look, beside the journal. Each costs a list of every kind.
@@ -41,14 +44,23 @@ impl ExternalObjects {
             cluster: session.cluster.clone(),
             namespace: session.namespace.clone(),
             journal: session.journal().clone(),
+            is_damaged: false,
         }
     }
 
     /// That of a test which is over. `object` is its namespace, or null if that is gone.
     pub fn left_by(cluster: &Cluster, namespace: &str, object: &Value) -> Result<Self> {
         let journal = Journal::read(cluster.folder(), namespace)?;
+        let is_damaged = journal.is_none() && Journal::exists(cluster.folder(), namespace);
+        if is_damaged {
+            announce(&format!(
+                "the journal of the dead test in namespace {namespace} is damaged, so what it has overwritten cannot be put back"
+            ));
+            announce("  every install is applied anew; `kindtest down` undoes all else");
+            cluster.forget_all_installs();
+        }
         let journal = journal.unwrap_or_else(|| Journal::of(object));
-        Ok(Self { cluster: cluster.clone(), namespace: namespace.to_owned(), journal })
+        Ok(Self { cluster: cluster.clone(), namespace: namespace.to_owned(), journal, is_damaged })
     }
 
     pub fn namespace_uid(&self) -> &str {
@@ -56,7 +68,7 @@ impl ExternalObjects {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.journal.objects.is_empty() && self.journal.undo.is_empty()
+        self.journal.objects.is_empty() && self.journal.undo.is_empty() && !self.is_damaged
     }
 
     /// Whether it may run pods outside its namespace.
@@ -116,7 +128,9 @@ impl ExternalObjects {
             let labels = [(MANAGED.0.to_owned(), "Helm".to_owned())].into();
             if search.releases { api.everywhere(labels).await } else { Ok(Vec::new()) }
         };
-        let owned = async { if search.dependents { api.cluster_scoped().await } else { Ok(Vec::new()) } };
+        let owned = async {
+            if search.dependents || self.is_damaged { api.cluster_scoped().await } else { Ok(Vec::new()) }
+        };
         let (mut objects, of_releases, owned) =
             tokio::join!(self.read(remover, |_| true), of_releases, owned);
         objects.extend([of_releases, owned].into_iter().flat_map(|it| remover.go_on(it)).map(Located::from));
@@ -127,6 +141,15 @@ impl ExternalObjects {
                 && seen.insert(it.uid().to_owned())
                 && it.object["metadata"]["labels"][SIMULATED] != *self.namespace
         });
+        objects
+    }
+
+    /// What the test's operators have made since teardown began. Call it once they have stopped.
+    pub async fn find_operators_last(&mut self, session: &TestSession, remover: &Remover) -> Vec<Located> {
+        let entries = session.journal().objects.clone();
+        self.journal.objects.extend(entries.into_iter().filter(|(_, entry)| entry.by_operator.is_some()));
+        let mut objects = self.read(remover, |entry| entry.by_operator.is_some()).await;
+        objects.retain(|object| !object.is_terminating());
         objects
     }
 
@@ -207,7 +230,13 @@ impl ExternalObjects {
         if had_policies {
             // The server enforces a deleted policy for a moment. The test's namespace may be gone, so this asks in `default`.
             remover.go_on(
-                policy::await_in_force(api, "default", Some((&self.namespace, self.namespace_uid()))).await,
+                policy::await_in_force(
+                    api,
+                    "default",
+                    Some((&self.namespace, self.namespace_uid())),
+                    &policy::VALIDATING,
+                )
+                .await,
             );
         }
         had_registered
@@ -267,6 +296,13 @@ impl ExternalObjects {
         let had_registered = self.remove_interceptors(remover).await;
         self.put_back_all(remover).await;
         self.release_conversions(remover).await;
+        if self.is_damaged {
+            // Any of them may affect other tests.
+            remover
+                .remove_with_pods(self.find(remover, Search { releases: true, dependents: true }).await)
+                .await;
+            self.forget();
+        }
         remover
             .remove(
                 self.read(remover, |entry| entry.is_disturbing || impact::intercepts(&entry.name.kind)).await,

@@ -9,6 +9,7 @@ use crate::Context;
 use crate::base::context::Clock;
 use crate::base::settings;
 use crate::base::sync::locked;
+use crate::base::uptime;
 use crate::recorder::Recorder;
 use crate::timeline::{POD, Record};
 
@@ -34,14 +35,14 @@ impl StallTimer {
     }
 
     pub fn note(&self) {
-        if self.began.elapsed() < settings::scaled(OUTER_LIMIT) {
+        if uptime::elapsed(self.began) < settings::scaled(OUTER_LIMIT) {
             self.clock.skip_since(self.began);
             *locked(&self.last) = Instant::now();
         }
     }
 
     pub fn has_stalled_for(&self, duration: Duration) -> bool {
-        locked(&self.last).elapsed() >= settings::scaled(duration)
+        uptime::elapsed(*locked(&self.last)) >= settings::scaled(duration)
     }
 
     /// Runs `work`, during which each pod that is deleted, stops a container or goes is progress.

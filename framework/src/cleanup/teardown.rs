@@ -158,6 +158,11 @@ impl<'a> Teardown<'a> {
         };
         tokio::join!(in_order, Box::pin(remover.remove_with_pods(free_to_go)));
 
+        if self.test.tasks.any_spawned() {
+            self.test.tasks.stop().await;
+            let late = external.find_operators_last(&self.test.session, remover).await;
+            Box::pin(remover.remove_with_pods(late)).await;
+        }
         if needs.has_operators {
             // One of them may have registered its webhook again.
             Box::pin(external.remove_interceptors(remover)).await;

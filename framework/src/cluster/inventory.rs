@@ -81,13 +81,13 @@ impl ClusterStatus {
             let (context, folder) = (&terms.context, Folder::new(&name)?);
             let brief = context.with_timeout(Duration::from_secs(3));
             let take = async |purpose| {
-                lock::acquire(&brief, "", &folder.lock(purpose), Access::Exclusive).await.map_err(|error| {
-                    match error.kind() {
+                lock::acquire(&brief, "the cluster to be free", &folder.lock(purpose), Access::Exclusive)
+                    .await
+                    .map_err(|error| match error.kind() {
                         crate::ErrorKind::TimedOut => unusable(format!("cluster {name} is in use"))
                             .advise("let its tests end, or stop them"),
                         _ => error,
-                    }
-                })
+                    })
             };
             let _locks = (take("use").await?, take("create").await?);
             let engine = match folder.state()? {

@@ -32,5 +32,6 @@ pub use handle::Cluster;
 pub use inventory::ClusterStatus;
 pub(crate) use sharing::admission::Test;
 pub(crate) use sharing::folder::Folder;
+pub(crate) use sharing::installed_operator::InstalledOperator;
 pub(crate) use sharing::namespace_lock::NamespaceLock;
-pub(crate) use sharing::once::{digest, installed_digest};
+pub(crate) use sharing::once::{Installed, digest, installed_digest, record_release, release_labels};

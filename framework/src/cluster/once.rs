@@ -1,45 +1,13 @@
 //! Set-up for a whole cluster, done once across all test processes.
 
-use std::panic::Location;
-
-use serde::Serialize;
-
 use super::handle::Cluster;
 use super::sharing::once;
 use crate::api::Collection;
-use crate::base::names;
 use crate::manifest::Document;
 use crate::{Context, Result, kinds};
 
 impl Cluster {
-    /// Runs `setup` unless it has succeeded on this cluster with this `key` and `input`, and returns
-    /// whether it ran. Other callers with the key wait meanwhile. It has no deadline of its own:
-    /// [`Context::run`] gives it one.
-    ///
-    /// # Errors
-    /// That of `setup`, which is then tried again by the next caller.
-    #[track_caller]
-    pub fn once<I: Serialize, S, F>(
-        &self,
-        key: &str,
-        input: I,
-        setup: S,
-    ) -> impl Future<Output = Result<bool>> + use<I, S, F>
-    where
-        S: FnOnce(kube::Client) -> F,
-        F: Future<Output = Result>,
-    {
-        let (cluster, key, location) = (self.clone(), key.to_owned(), Location::caller());
-        let input = serde_json::to_value(input).map(names::fingerprint);
-        async move {
-            let setup = async { setup(cluster.client()?).await };
-            once::unless_done(&Context::new(), cluster.folder(), &key, input?, setup)
-                .await
-                .map_err(|error| error.at(location))
-        }
-    }
-
-    /// As `once`, under a context.
+    /// Runs `setup` unless it has succeeded with this `key` and `input`, and returns whether it ran.
     pub(crate) async fn unless_done(
         &self,
         context: &Context,
@@ -52,6 +20,10 @@ impl Cluster {
 
     pub(crate) fn forget_once(&self, key: &str) {
         once::forget_key(self.folder(), key);
+    }
+
+    pub(crate) fn forget_all_installs(&self) {
+        once::forget_all(self.folder());
     }
 
     pub(crate) fn forget_installed(&self, documents: &[Document]) {

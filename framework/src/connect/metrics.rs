@@ -211,7 +211,10 @@ fn parse(text: &str) -> Result<Vec<Sample>, String> {
     let mut samples = Vec::new();
     // Without its comments every line is a sample of its own, under the name that it is written with.
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        let ended = format!("{line}\n");
+        // Prometheus allows blanks before the labels, and the parser does not.
+        let ended = line
+            .split_once('{')
+            .map_or_else(|| format!("{line}\n"), |(name, rest)| format!("{}{{{rest}\n", name.trim_end()));
         let family =
             parse_payload(ended.as_bytes(), Format::Text(TextFormat::Prometheus)).next().and_then(Result::ok);
         let sample = family.and_then(|family| {
@@ -253,6 +256,7 @@ mod tests {
     )]
     #[case(r#"a{b="x,y=\"}",c="",} NaN"#, r#"a{b="x,y=\"}",c=""} NaN"#)]
     #[case("a_total 1 # {trace=\"x\"} 0.5", "a_total 1")]
+    #[case(r#"a {b="c"} 1"#, r#"a{b="c"} 1"#)]
     #[case("<html>", "this line is not in Prometheus' text format: <html>")]
     fn an_endpoint_is_read(#[case] text: &str, #[case] samples: &str) {
         let shown =

@@ -9,7 +9,7 @@ use super::sources::LocalChart;
 use super::values::Options;
 use super::{Hook, changes};
 use crate::api::AT_ONCE;
-use crate::isolation::{Write, policy};
+use crate::isolation::Write;
 use crate::manifest::Document;
 use crate::timeline::Object;
 use crate::wait::Terms;
@@ -68,9 +68,8 @@ impl Helm {
             changes::add_to_report(scope, before, stored.as_ref().unwrap_or(&objects));
         }
         let hooks = hooks?;
-        if objects.iter().any(|it| policy::is_policy(&it.kind())) {
-            Box::pin(writing::await_policies(scope, &scope.api.under(context))).await?;
-        }
+        let kinds: Vec<_> = objects.iter().map(Document::kind).collect();
+        Box::pin(writing::await_policies(scope, &scope.api.under(context), &kinds)).await?;
         self.await_workloads(terms, hooks).await?;
         match before {
             Some(before) => Box::pin(self.require_what_pods_need(terms, &before)).await,

@@ -10,6 +10,7 @@ use super::values::Options;
 use crate::api::Api;
 use crate::base::names;
 use crate::base::together::{self, ALL};
+use crate::cluster::{record_release, release_labels};
 use crate::kinds::operators::{self, Origin};
 use crate::manifest::Document;
 use crate::state::Scope;
@@ -49,16 +50,27 @@ impl Helm {
 
         let key = format!("install release {}", self.release);
         let objects = helm.get(context, "manifest").await.ok();
-        if objects.is_none() || !are_there(&api, &objects.unwrap_or_default()).await? {
+        let is_on_record = release_labels(cluster.folder(), &key).is_some();
+        if !is_on_record || objects.is_none() || !are_there(&api, &objects.unwrap_or_default()).await? {
             cluster.forget_once(&key);
         }
         let deploy = async {
             let mut options = Options { chart: chart.into(), ..options.clone() };
             let is_new = helm.revisions(context).await?.is_empty();
             options.arguments.extend((!is_new).then(|| "--reset-values".into()));
-            Box::pin(helm.deploy(terms, if is_new { "install" } else { "upgrade" }, &options)).await
+            let verb = if is_new { "install" } else { "upgrade" };
+            let preview = helm.preview(context, verb, &options).await?;
+            // An install that fails halfway has left some of them.
+            record_release(cluster.folder(), &key, &[preview.definitions.clone(), preview.objects].concat())?;
+            Box::pin(helm.deploy(terms, verb, &options)).await?;
+            record_release(
+                cluster.folder(),
+                &key,
+                &[preview.definitions, helm.get(context, "manifest").await?].concat(),
+            )
         };
         cluster.unless_done(context, &key, input, deploy).await?;
+        self.session.turns.supply(release_labels(cluster.folder(), &key).unwrap_or_default())?;
 
         let objects = helm.get(context, "manifest").await?;
         for operator in objects.iter().filter(|it| operators::may_be_one(&it.kind(), Origin::Installed)) {

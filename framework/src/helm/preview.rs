@@ -10,6 +10,7 @@ use super::operation::Helm;
 use super::printed;
 use super::values::Options;
 use crate::api::Call;
+use crate::base::text::secrets;
 use crate::manifest::Document;
 use crate::timeline::Fields;
 use crate::{Context, ErrorKind, Program, Result, manifest};
@@ -24,6 +25,7 @@ pub(super) struct Preview {
 
 impl Helm {
     pub(super) async fn preview(&self, context: &Context, verb: &str, options: &Options) -> Result<Preview> {
+        secrets::spare_name(&self.release);
         let has_definitions = (verb == "install" || self.is_for_all_tests()) && !options.has("--skip-crds");
         let mut program = self.template(context, verb, options).await?;
         if has_definitions {

@@ -58,7 +58,7 @@ impl Helm {
         let subject = Subject::named(scope, removed.kind(), name);
         subject.source(&terms.context).await?;
         let context = terms.patience.map_or(terms.context.clone(), |it| terms.context.with_timeout(it));
-        let terms = Terms { context, ..terms.clone() };
+        let terms = Terms { context, default_limit: None, ..terms.clone() };
         let waiter = Waiter::new(&subject, &terms, Goal::present("to exist").unreported());
         match waiter
             .on_object(|_, it, _| Verdict::when(!it.is_terminating() && need.is_met_by(&it.latest)))

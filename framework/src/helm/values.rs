@@ -71,8 +71,17 @@ macro_rules! value_methods {
 
 pub(super) use value_methods;
 
-const SOURCE_FLAGS: [&str; 7] =
-    ["--version", "--repo", "--username", "--password", "--ca-file", "--cert-file", "--key-file"];
+const SOURCE_FLAGS: [&str; 9] = [
+    "--repository-config",
+    "--repository-cache",
+    "--version",
+    "--repo",
+    "--username",
+    "--password",
+    "--ca-file",
+    "--cert-file",
+    "--key-file",
+];
 const SOURCE_SWITCHES: [&str; 4] =
     ["--devel", "--plain-http", "--insecure-skip-tls-verify", "--pass-credentials"];
 

@@ -258,7 +258,8 @@ impl<'a> Watch<'a> {
     /// refused an object, then workloads may be stuck only for lack of that.
     pub async fn culprit(&self, hooks: Option<&[Document]>, has_given_up: bool) -> Option<Error> {
         let context = self.terms.context.overtime(2 * GATHERING);
-        let terms = Terms { context, patience: Some(Duration::ZERO), ..self.terms.clone() };
+        let terms =
+            Terms { context, default_limit: None, patience: Some(Duration::ZERO), ..self.terms.clone() };
         let is_suspect = |it: &Record| {
             has_given_up || it.reached(Stage::Failed) || (is_awaited_hook(it) && it.terminating.is_some())
         };

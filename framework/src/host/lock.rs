@@ -6,11 +6,15 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::announce_if_slow;
 use super::files::{self, cannot_use};
 use crate::{Context, Result};
 
 /// How often a lock that is taken is tried again.
 pub(crate) const RETRY: Duration = Duration::from_millis(20);
+
+/// A longer wait for a lock is announced.
+pub(crate) const USUAL_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -40,9 +44,8 @@ pub(crate) fn try_acquire(path: &Path, access: Access) -> Result<Option<File>> {
 /// Polls, since a blocking lock could not be cancelled.
 pub(crate) async fn acquire(context: &Context, what: &str, path: &Path, access: Access) -> Result<File> {
     let file = open(path)?;
-    context
-        .poll(what, RETRY, || ready(try_lock(&file, path, access).map(|locked| locked.then_some(()))))
-        .await?;
+    let attempt = || ready(try_lock(&file, path, access).map(|locked| locked.then_some(())));
+    announce_if_slow(what, USUAL_WAIT, context.poll(what, RETRY, attempt)).await?;
     Ok(file)
 }
 

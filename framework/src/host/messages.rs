@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use crate::{Error, ErrorKind};
 
@@ -31,4 +32,14 @@ pub(crate) fn warn_once(warning: &str) {
     if crate::base::sync::locked(&GIVEN).insert(warning.to_owned()) {
         announce(&format!("warning: {warning}"));
     }
+}
+
+/// Runs `wait`, and says what it is for if that takes longer than `usual`.
+pub(crate) async fn announce_if_slow<T>(what: &str, usual: Duration, wait: impl Future<Output = T>) -> T {
+    let mut wait = std::pin::pin!(wait);
+    if let Ok(output) = tokio::time::timeout(usual, &mut wait).await {
+        return output;
+    }
+    announce(&format!("waiting for {what}"));
+    wait.await
 }

@@ -14,6 +14,6 @@ pub(crate) mod thread;
 mod user_id;
 
 pub(crate) use lock::Access;
-pub(crate) use messages::{announce, warn_once};
+pub(crate) use messages::{announce, announce_if_slow, warn_once};
 pub(crate) use thread::on_own_thread;
 pub(crate) use user_id::user_id;

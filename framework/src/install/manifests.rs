@@ -8,6 +8,7 @@ use crate::base::together;
 use crate::cleanup::Deletion;
 use crate::cleanup::delete;
 use crate::cluster::Test;
+use crate::isolation::installs;
 use crate::isolation::{Plan, TestId};
 use crate::kinds::operators::{self, Origin};
 use crate::manifest::{Document, Elsewhere};
@@ -21,7 +22,8 @@ use crate::{Applied, Cluster, ErrorKind, Manifest, Result, Wait, kinds, writing}
 impl Cluster {
     /// Applies a manifest that all tests need, such as CRDs, RBAC or an operator, unless it is
     /// applied as it stands and none of its objects has vanished. Returns whether it did. No test's
-    /// teardown removes these objects.
+    /// teardown removes these objects. Every later test of this process may lean on them; a test of another
+    /// must name the install too.
     ///
     /// Objects go to the namespaces that they name, or to `default`.
     #[track_caller]
@@ -31,7 +33,11 @@ impl Cluster {
             (self.clone(), TestId { tests: test.ids(), round: None }, test.clock.clone());
         let defaults = Defaults { clock: Some(clock.clone()), ..Defaults::default() };
         Wait::new(&defaults, async move |terms| {
-            cluster.install_documents(&terms, test_id, clock, "default", &manifest.documents()?).await
+            let documents = manifest.documents()?;
+            let has_applied =
+                cluster.install_documents(&terms, test_id, clock, "default", &documents).await?;
+            installs::name_for_process(&cluster, documents.iter().map(Document::label));
+            Ok(has_applied)
         })
     }
 
@@ -110,7 +116,8 @@ pub(crate) async fn for_test(
     test.cluster()
         .install_documents(terms, session.test_id.clone(), session.turns.clock.clone(), home, documents)
         .await?;
-    let mut subjects = Vec::new();
+    test.session.turns.supply(documents.iter().map(Document::label))?;
+    let (terms, mut subjects) = (terms.renewed(), Vec::new());
     for document in documents {
         if operators::may_be_one(&document.kind(), Origin::Installed) {
             scope

@@ -3,6 +3,7 @@
 mod images;
 pub(crate) mod manifests;
 
+mod once;
 mod shared;
 
 pub use shared::SharedNamespace;

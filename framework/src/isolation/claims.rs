@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::test_id::TestId;
 
-/// How long a newcomer lets earlier waiters go first. Those may be waiting for a test that in turn waits for the
-/// newcomer in its own code, which nobody here can see.
+/// A newcomer lets an earlier waiter go first for this long, and for as long again as that had been waiting. There is a
+/// limit since the waiter may be waiting for a test that waits for the newcomer in its own code, which nobody here can see.
 const COURTESY: Duration = Duration::from_mins(1);
 
 /// Something that tests use without naming it, and that one test can change for all.
@@ -96,6 +96,12 @@ pub(crate) struct LockRecord {
     pub test_id: TestId,
     pub holds: Claims,
     pub wants: Vec<Want>,
+    /// The labels of the installed objects that it has named, or has in a manifest of its own.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub supplied: BTreeSet<String>,
+    /// It has not looked for its turn for a while, as after Ctrl-Z. That says nothing of one that wants none.
+    #[serde(skip)]
+    pub is_stopped: bool,
 }
 
 impl LockRecord {
@@ -240,21 +246,24 @@ impl<'a> Locks<'a> {
         })
     }
 
-    /// Without this, a stream of tests that get on with each other would keep a waiter out for ever. Only a test that
-    /// holds nothing gives way, since nobody can be waiting for such a test.
+    /// Without this, a stream of tests that get on with each other would keep a waiter out for ever. A test does not give
+    /// way to one that is waiting for it, or that has been stopped.
     fn earlier_waiter(&self, own: &'a LockRecord, want: &'a Want, now: SystemTime) -> Option<Obstacle<'a>> {
-        let has_been_courteous = now.duration_since(want.since).is_ok_and(|waited| waited > COURTESY);
-        if has_been_courteous || self.same_test(own).any(|it| !it.holds.is_empty()) {
-            return None;
-        }
+        let waited = now.duration_since(want.since).unwrap_or_default();
+        let must_give_way = |earlier: &&Want| {
+            want.since
+                .duration_since(earlier.since)
+                .is_ok_and(|lead| !lead.is_zero() && waited <= COURTESY + lead)
+        };
         let is_starting = want.claims.is_empty() && self.same_test(own).count() == 1;
-        self.neighbours(own).find_map(|other| {
-            let mut earlier = other.wants.iter().filter(|it| it.since < want.since);
+        self.neighbours(own).filter(|other| !other.is_stopped).find_map(|other| {
+            let mut earlier = other.wants.iter().filter(must_give_way);
             let object = earlier.find_map(|Want { claims, .. }| {
                 let cluster = claims.changes.get(&SharedResource::Cluster).filter(|_| is_starting);
                 cluster.or_else(|| claims.disputed(&want.claims).next().map(|(key, _)| key))
             })?;
-            Some(Obstacle { record: other, object, why: Why::TheyAskedFirst })
+            let is_waiting_for_us = self.waits_for(other, &own.test_id, &mut Vec::new()).is_some();
+            (!is_waiting_for_us).then_some(Obstacle { record: other, object, why: Why::TheyAskedFirst })
         })
     }
 }
@@ -293,6 +302,7 @@ mod tests {
             LockRecord {
                 cluster: cluster.into(),
                 namespace: who.into(),
+                is_stopped: who == "stopped",
                 test_id: TestId { tests: vec![test.into()], round },
                 holds: claims(holds),
                 wants: wants.map(|it| Want { since, claims: claims(it) }).into_iter().collect(),
@@ -339,7 +349,9 @@ mod tests {
     #[case::a_newcomer(&["a:", "b: > !cluster", "c: >"], "wait for api of b")]
     #[case::a_second_namespace(&["a:", "b: > !cluster", "a: >"], "go")]
     #[case::a_later_sharer(&["a: x=1", "b: > x=2", "c: > x=1"], "wait for x of b")]
-    #[case::one_that_may_be_waited_for(&["a: x=1", "b: > x=2", "c: y=1 > x=1"], "go")]
+    #[case::one_that_holds_something_else(&["a: x=1", "b: > x=2", "c: y=1 > x=1"], "wait for x of b")]
+    #[case::one_that_is_waited_for(&["a: x=1", "b: > x=2 y=2", "c: y=1 > x=1"], "go")]
+    #[case::a_stopped_waiter(&["a:", "stopped: > !cluster", "c: >"], "go")]
     fn who_waits_for_whom(#[case] records: &[&str], #[case] expected: &str) {
         assert_eq!(decide(records, Duration::ZERO), expected);
     }

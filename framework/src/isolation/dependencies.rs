@@ -1,10 +1,12 @@
 //! What a test's objects depend on must be its own or no test's, as it would be on a new cluster.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
 use super::claims::Claims;
+use super::installs;
 use super::object::Name;
 use super::references::{self, Reference};
 use super::session::{Role, TestSession};
@@ -19,6 +21,8 @@ pub(crate) struct Dependencies {
     pub references: BTreeMap<String, Reference>,
     pub service_addresses: Vec<String>,
     host_ports: Vec<u64>,
+    /// Those of its custom resources, on which an installed operator might work.
+    pub custom_groups: BTreeSet<String>,
 }
 
 impl Dependencies {
@@ -30,6 +34,7 @@ impl Dependencies {
         if session.role == Role::Install {
             return;
         }
+        self.custom_groups.extend(collection.kind.is_extension().then(|| collection.kind.group().to_owned()));
         self.service_addresses.extend(references::service_addresses(collection, body));
         // Simulated pods have nodes of their own.
         let namespace = collection.namespace.as_deref().unwrap_or_default();
@@ -46,8 +51,18 @@ impl Dependencies {
         }
         for (key, Reference { name, .. }) in &self.references {
             let is_own = claims.names.contains_key(key) || session.turns.holds(key);
-            if !is_own && !exists_apart_from_tests(&session.cluster, api, name).await? {
+            if is_own {
+                continue;
+            }
+            if exists_apart_from_tests(&session.cluster, api, name).await? {
+                installs::check_named(session, name)?;
+            } else {
                 claims.refers_to.insert(key.clone());
+            }
+        }
+        for group in &self.custom_groups {
+            if installs::unnamed_operators(session, group)?.is_some() {
+                claims.refers_to.insert(installs::operator_key(group));
             }
         }
         Ok(())

@@ -2,22 +2,55 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::claims::LockRecord;
 use crate::Result;
 use crate::cluster::{Folder, NamespaceLock};
+use crate::host::lock::Access;
 use crate::host::{lock, state_file};
 
-/// While this lives, no other test reads or writes a record.
-pub(crate) struct LockTable(#[expect(dead_code, reason = "it is only held")] File);
+/// Nobody keeps it for longer than reading the records takes, so a process that does has been stopped.
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
+/// A waiter renews its record at each look. One that has not for this long has been stopped.
+const STALE: Duration = Duration::from_secs(5);
+
+/// While this lives and [is kept](Self::is_kept), no other test reads or writes a record.
+pub(crate) struct LockTable {
+    file: File,
+    path: PathBuf,
+}
 
 impl LockTable {
-    /// This blocks, since nobody keeps it for longer than reading the records takes.
+    /// This blocks. It takes the table from a holder that has been stopped, by putting a new lock in the place of the old.
     pub fn take(folder: &Folder) -> Result<Self> {
-        let file = lock::open(&folder.lock_table())?;
-        file.lock()?;
-        Ok(Self(file))
+        Self::take_at(&folder.lock_table())
+    }
+
+    fn take_at(path: &Path) -> Result<Self> {
+        loop {
+            let (table, began) = (Self { file: lock::open(path)?, path: path.to_owned() }, Instant::now());
+            while table.is_kept() {
+                if lock::try_lock(&table.file, path, Access::Exclusive)? && table.is_kept() {
+                    drop(table.file.set_modified(SystemTime::now()));
+                    return Ok(table);
+                } else if began.elapsed() > LONGEST_HOLD && age(path) > LONGEST_HOLD {
+                    let _ = std::fs::remove_file(path);
+                }
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        }
+    }
+
+    /// Whether nobody has taken it from this holder.
+    pub fn is_kept(&self) -> bool {
+        self.file
+            .metadata()
+            .ok()
+            .zip(self.path.metadata().ok())
+            .is_some_and(|(own, current)| own.ino() == current.ino())
     }
 
     /// The records of live tests, on every cluster.
@@ -27,7 +60,10 @@ impl LockTable {
             lock::files_in(&folder.lock_records().with_file_name("")).flat_map(|it| lock::files_in(&it));
         files
             .filter(|path| lock::is_held(path))
-            .filter_map(|path| state_file::read(&path).transpose())
+            .filter_map(|path| {
+                let record = state_file::read(&path).transpose()?;
+                Some(record.map(|record| LockRecord { is_stopped: age(&path) > STALE, ..record }))
+            })
             .collect()
     }
 }
@@ -46,15 +82,26 @@ impl RecordFile {
 
     /// In place, since the lock belongs to the file and not to its name.
     pub fn write(&self, _: &LockTable, record: &LockRecord) -> Result {
-        let bytes = state_file::encode(record)?;
-        self.file.write_all_at(&bytes, 0)?;
-        Ok(self.file.set_len(bytes.len() as u64)?)
+        let mut bytes = state_file::encode(record)?;
+        // One write, so that it is whole even if this process is stopped and loses the table.
+        bytes.resize(bytes.len().max(usize::try_from(self.file.metadata()?.len()).unwrap_or_default()), b' ');
+        Ok(self.file.write_all_at(&bytes, 0)?)
+    }
+
+    /// Shows that its test is still waiting, and has not been stopped.
+    pub fn renew(&self) {
+        drop(self.file.set_modified(SystemTime::now()));
     }
 
     /// Only dropping it leaves a dead record, and the next test then looks for what this one has left in force.
     pub fn remove(self) {
         let _ = std::fs::remove_file(&self.path);
     }
+}
+
+fn age(path: &Path) -> Duration {
+    let modified = path.metadata().and_then(|metadata| metadata.modified());
+    modified.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default()
 }
 
 fn path(folder: &Folder, namespace: &str) -> PathBuf {
@@ -75,4 +122,19 @@ pub(crate) fn dead(folder: &Folder) -> Vec<String> {
 
 pub(crate) fn remove_dead(folder: &Folder, namespace: &str) {
     let _ = std::fs::remove_file(path(folder, namespace));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_taken_from_a_holder_that_has_been_stopped() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("table");
+        let stopped = LockTable::take_at(&path).unwrap();
+        assert!(stopped.is_kept());
+        let next = LockTable::take_at(&path).unwrap();
+        assert!(next.is_kept() && !stopped.is_kept());
+    }
 }

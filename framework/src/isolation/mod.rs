@@ -28,6 +28,7 @@ mod claims;
 mod dependencies;
 pub(crate) mod finalizers;
 pub(crate) mod impact;
+pub(crate) mod installs;
 pub(crate) mod journal;
 pub(crate) mod lock_table;
 mod object;

@@ -8,11 +8,13 @@ use super::claims::{Claims, SharedResource};
 use super::dependencies::Dependencies;
 use super::finalizers::is_held;
 use super::impact::{self, BINDINGS, POLICIES, Surroundings};
+use super::installs;
 use super::object::{DEFINITION, Name};
 use super::session::{Role, TestSession};
 use super::sharing;
 use crate::Result;
 use crate::api::{Api, Collection, Resource};
+use crate::cluster::InstalledOperator;
 use crate::cluster::digest;
 use crate::timeline::{Fields, Kind, Object};
 
@@ -66,6 +68,10 @@ impl<'a> Plan<'a> {
         // What is installed is meant to affect all tests, so it does not count as disturbing them.
         if session.role == Role::Install {
             plan.claims.uses.clear();
+            let operator =
+                InstalledOperator::among(&objects.iter().map(|(body, _)| *body).collect::<Vec<_>>());
+            let groups = operator.iter().flat_map(|operator| &operator.groups);
+            plan.claims.names.extend(groups.map(|group| (installs::operator_key(group), String::new())));
         } else {
             plan.claim_namespaces(&own_namespaces);
             let planned: Vec<_> = plan.outside.iter().map(|(_, object)| object).collect();

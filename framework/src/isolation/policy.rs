@@ -12,35 +12,51 @@ use crate::base::settings;
 use crate::timeline::{Kind, Object};
 use crate::{ErrorKind, Result};
 
-const API_VERSION: &str = "admissionregistration.k8s.io/v1";
-const KINDS: [&str; 2] = ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"];
+pub(crate) static VALIDATING: Kind =
+    Kind::known("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy");
+const MUTATING: &str = "MutatingAdmissionPolicy";
 /// The server reads its policies anew each second. This is the wait where the canary cannot be seen.
 const REFRESHED: Duration = Duration::from_secs(3);
 
-pub(crate) fn is_policy(kind: &Kind) -> bool {
-    KINDS.contains(&&*kind.name)
+/// For a policy or a binding, the kind of the policy. The server takes up each kind by itself.
+pub(crate) fn policy_of(kind: &Kind) -> Option<Kind> {
+    let name = kind.name.trim_end_matches("Binding");
+    (name == VALIDATING.name || name == MUTATING).then(|| Kind::new(&kind.api_version, name))
 }
 
-/// It takes them up, and lets go of them, in order. So this adds one more, and returns when that refuses a dry run in
+/// It takes them up, and lets go of them, in order. So this adds one more, and returns when that refuses or changes a dry run in
 /// the namespace. `owner` is the name and UID of a test's namespace, with which the canary goes if this process dies.
-pub(crate) async fn await_in_force(api: &Api, namespace: &str, owner: Option<(&str, &str)>) -> Result {
+pub(crate) async fn await_in_force(
+    api: &Api,
+    namespace: &str,
+    owner: Option<(&str, &str)>,
+    policy: &Kind,
+) -> Result {
     let name = format!("kindtest-canary-{}", names::random(8));
     let what = "the admission policy to be in force";
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]});
     let constraints = json!({"resourceRules": [rule], "objectSelector": {"matchLabels": {CANARY: name}}});
-    let specs = [
-        json!({"matchConstraints": constraints, "validations": [{"expression": "false"}]}),
-        json!({"policyName": name, "validationActions": ["Deny"]}),
-    ];
+    let mutation = json!({"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": "Object{immutable: true}"}});
+    let specs = if policy.name == MUTATING {
+        [
+            json!({"matchConstraints": constraints, "reinvocationPolicy": "Never", "mutations": [mutation]}),
+            json!({"policyName": name}),
+        ]
+    } else {
+        [
+            json!({"matchConstraints": constraints, "validations": [{"expression": "false"}]}),
+            json!({"policyName": name, "validationActions": ["Deny"]}),
+        ]
+    };
+    let kinds = [policy.clone(), Kind::new(&policy.api_version, &format!("{}Binding", policy.name))];
     let (mut created, refreshed) = (Vec::new(), settings::scaled(REFRESHED));
     let refuses = async {
-        for (kind, spec) in KINDS.into_iter().zip(specs) {
-            let mut body =
-                json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec});
+        for (kind, spec) in kinds.iter().zip(specs) {
+            let mut body = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name}, "spec": spec});
             if let Some((owner, uid)) = owner {
                 sharing::add_owner(&mut body, owner, uid, &Value::Null);
             }
-            let collection = api.locate(&Kind::new(API_VERSION, kind), "").await?;
+            let collection = api.locate(kind, "").await?;
             created.push((api.create(&collection, &body).await?, collection));
         }
         let maps = Collection::of("ConfigMap", namespace);
@@ -49,6 +65,7 @@ pub(crate) async fn await_in_force(api: &Api, namespace: &str, owner: Option<(&s
         let check = async || {
             Ok(match api.once(&probe).await {
                 Err(kube::Error::Api(it)) if it.message.contains(&format!("Policy '{name}'")) => Some(()),
+                Ok(reply) if serde_json::from_slice::<Value>(&reply)?["immutable"] == true => Some(()),
                 // Another policy, a webhook or a missing right may refuse it first, and so hide the canary.
                 Err(kube::Error::Api(it)) if it.code != 429 && since.elapsed() > refreshed => Some(()),
                 // If its owner has gone, the garbage collector may remove it before the server has taken it up.

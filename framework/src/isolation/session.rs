@@ -98,10 +98,14 @@ impl TestSession {
 
     /// The namespaces that kindtest has made for this test.
     pub fn own_namespaces(&self) -> Result<Vec<String>> {
+        Ok(self.own_records()?.into_iter().map(|record| record.namespace).collect())
+    }
+
+    pub(super) fn own_records(&self) -> Result<Vec<LockRecord>> {
         let folder = self.cluster.folder();
         let mut records = LockTable::take(folder)?.records(folder)?;
         records.retain(|record| record.cluster == folder.name && record.test_id.is_same_test(&self.test_id));
-        Ok(records.into_iter().map(|record| record.namespace).collect())
+        Ok(records)
     }
 
     /// Whether the collection lies outside the test's namespace.

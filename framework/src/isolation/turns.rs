@@ -62,6 +62,11 @@ impl Turns {
         self.content_of(key).is_some()
     }
 
+    /// Notes that it has asked for the objects with these labels, so that it may lean on them though they are installed.
+    pub fn supply(&self, labels: impl IntoIterator<Item = String>) -> Result {
+        self.change(|record| record.supplied.extend(labels))
+    }
+
     pub fn give_back(&self, keys: &[String]) -> Result {
         self.change(|record| record.holds.names.retain(|key, _| !keys.contains(key)))
     }
@@ -108,6 +113,7 @@ impl Request<'_> {
         all.retain(|record| record.namespace != own.namespace);
         all.push(own.clone());
 
+        let held_before = own.holds.clone();
         let answer = match Locks(&all).decide(&all[all.len() - 1], want, SystemTime::now()) {
             _ if dead.iter().any(|test| !cleared.contains(test)) => Ok(Answer::DeadTests(dead)),
             Decision::Wait(obstacle) => Ok(Answer::Refused(obstacle.to_string())),
@@ -124,7 +130,19 @@ impl Request<'_> {
         if is_over || !was_waiting {
             turns.write(&table, &own)?;
         }
+        locked(&turns.file).iter().for_each(RecordFile::renew);
+        if is_over && !table.is_kept() {
+            // This process was stopped meanwhile, and has decided by records that are out of date.
+            own.holds = held_before;
+            drop((own, table));
+            return self.ask(cleared);
+        }
         answer
+    }
+
+    /// Enters it as waiting, without asking. A test that waits is not in another's way.
+    pub fn stand(&self) -> Result {
+        self.turns.change(|record| record.wants.push(self.want.clone()))
     }
 }
 

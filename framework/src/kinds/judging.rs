@@ -8,9 +8,11 @@ use super::rules;
 use super::selected::Selected;
 use crate::base::text::seconds;
 use crate::base::together::{self, ALL};
+use crate::base::uptime;
 use crate::timeline::{Record, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::{Goal, Question};
+use crate::verdict::liveness::{self, Probes};
 use crate::verdict::steadiness::StaysReady;
 use crate::{Error, ErrorKind, Result, Stage};
 
@@ -114,7 +116,7 @@ pub(crate) async fn stay_ready<O: Observer>(
     duration: Duration,
 ) -> Result {
     let begin = |timeline: &Timeline, workload: &Record, now: Duration| {
-        let since = since.map(|since| now.saturating_sub(since.elapsed()));
+        let since = since.map(|since| now.saturating_sub(uptime::elapsed(since)));
         let rules = rules(&workload.kind);
         let pods = rules.current_pods(timeline, workload, rules.pods_are().active(timeline, workload));
         let past = since.zip(workload.first(Stage::Ready)).map(|(since, ready)| since.max(ready.at));
@@ -137,4 +139,34 @@ fn has_stayed(stays: &StaysReady, timeline: &Timeline, workload: &Record, now: D
         Verdict::Met(()) => rules(&workload.kind).readiness(timeline, workload, now),
         pending => pending,
     }
+}
+
+/// When the last of its pods first became ready.
+pub(crate) async fn ready_since<O: Observer>(observer: &O, workload: &O::Workload) -> Option<Instant> {
+    let read = |timeline: &Timeline, workload: &Record, now: Duration| {
+        let pods = rules(&workload.kind).pods_are().active(timeline, workload);
+        Verdict::Met(liveness::all_ready(&pods, now).map(|ready| Instant::now() - now.saturating_sub(ready)))
+    };
+    observer.ask(workload, Goal::past("to be ready").unreported(), read).await.ok().flatten()
+}
+
+/// None of its containers may have exited after `since`, and none may fail its liveness probe.
+pub(crate) async fn be_sound<O: Observer>(
+    observer: &O,
+    workload: &O::Workload,
+    since: Instant,
+    probes: Probes,
+) -> Result {
+    let judge = |timeline: &Timeline, workload: &Record, now: Duration| {
+        let (pods, since) = (
+            rules(&workload.kind).pods_are().ever(timeline, workload),
+            now.saturating_sub(uptime::elapsed(since)),
+        );
+        let crashes = pods.iter().map(|pod| liveness::has_not_crashed(pod, since));
+        let with_probes = pods.iter().filter(|_| probes == Probes::Run);
+        Verdict::all(crashes.chain(with_probes.map(|pod| liveness::passes_its_probes(timeline, pod, now))))
+    };
+    let goal = Goal::readiness("to stay up").unreported();
+    // It has just been read.
+    observer.ask(workload, Goal { is_present: false, ..goal }, judge).await
 }

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Rules, Selected, rules};
 use crate::timeline::{Fields, Kind, Object, Record, Timeline};
+use crate::verdict::condition::complaint;
 use crate::verdict::goal::{Aim, Goal, Needs};
 use crate::verdict::stuck::Obstacle;
 
@@ -39,7 +40,18 @@ impl Rules for Other {
             let own = if goal.needs == Needs::Start { own.goal.needing(Needs::Start) } else { own.goal };
             Selected::object(timeline, Some(workload)).obstacle(&own)
         };
-        Obstacle::first(workloads(timeline, record).filter(|_| goal.aim != Aim::State).filter_map(stuck_on))
+        let stalled =
+            complaint(&record.latest).filter(|complaint| complaint.starts_with("Stalled")).map(|complaint| {
+                Obstacle::new(
+                    record,
+                    "Stalled",
+                    &format!("it says {complaint}"),
+                    record.last_changed().at,
+                    "mend what it complains of",
+                )
+            });
+        Obstacle::first(workloads(timeline, record).filter_map(stuck_on).chain(stalled))
+            .filter(|_| goal.aim != Aim::State)
     }
 
     fn summary(&self, record: &Record) -> Vec<String> {

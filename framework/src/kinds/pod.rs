@@ -88,11 +88,11 @@ pub(crate) fn started() -> Question {
 }
 
 pub(crate) fn ready() -> Question {
-    Goal::present("to be ready").needing(Needs::Readiness).judged_by(|_, it, now| pod::ready(it, now))
+    Goal::present("to be ready").of_live_containers().judged_by(|_, it, now| pod::ready(it, now))
 }
 
 pub(crate) fn was_ready() -> Question {
-    Goal::past("to have been ready").needing(Needs::Readiness).judged_by(|_, it, now| pod::was_ready(it, now))
+    Goal::past("to have been ready").of_live_containers().judged_by(|_, it, now| pod::was_ready(it, now))
 }
 
 // Without a Job, restarts in place have no limit, so a crash loop stands in the way of either end.

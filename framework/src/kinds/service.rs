@@ -137,10 +137,18 @@ pub(crate) fn fault(timeline: &Timeline, service: &Record, only: Option<&Value>)
     fault_among(timeline, Record::is_active, service, only)
 }
 
-/// As `fault`, where pods that have ended count too, since a Service may be for those of a Job.
-pub(crate) fn lasting_fault(timeline: &Timeline, service: &Record) -> Option<Cause> {
-    fault_among(timeline, |it| it.terminating.is_none(), service, None)
-        .filter(|_| service.latest["spec"]["type"] != "ExternalName")
+pub(crate) struct Fault {
+    pub cause: Cause,
+    /// None of its ports works.
+    pub is_total: bool,
+}
+
+/// As `fault`, where pods that were meant to end count too, even deleted ones, since a Service may be for those of a Job.
+pub(crate) fn lasting_fault(timeline: &Timeline, service: &Record) -> Option<Fault> {
+    let counts = |it: &Record| it.terminating.is_none() || (it.kind == POD && !pod::restarts_always(it));
+    let of = |port| fault_among(timeline, counts, service, port);
+    let cause = of(None).filter(|_| service.latest["spec"]["type"] != "ExternalName" && service.exists())?;
+    Some(Fault { cause, is_total: ports(service).iter().all(|port| of(Some(port)).is_some()) })
 }
 
 fn fault_among(
@@ -163,7 +171,9 @@ fn fault_among(
             .records()
             .iter()
             .filter(|it| counts(it))
-            .map(|it| &it.latest["spec"]["template"])
+            .flat_map(|it| {
+                [&it.latest["spec"]["template"], &it.latest["spec"]["jobTemplate"]["spec"]["template"]]
+            })
             .filter(is_selected),
     );
     if specs.is_empty() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::handle::Handle;
+use super::schema::check_fields;
 use crate::base::text::abridged;
 use crate::base::together::{self, ALL};
 use crate::isolation::Visibility;
@@ -29,7 +30,7 @@ use crate::{Error, ErrorKind, Result, Wait, manifest};
 /// - Under `requests`, `limits`, `hard`, `used`, `capacity` and `allocatable`, quantities compare by value.
 /// - A status that has yet to be written does not count, nor a status or a condition whose `observedGeneration` is behind.
 ///
-/// One that checks nothing, holds an empty list, repeats a key, or has a key with no value in braces is an
+/// One that checks nothing, holds an empty list, repeats a key, has a key with no value in braces, or has a field that the kind lacks is an
 /// [`ErrorKind::Usage`].
 ///
 /// ```no_run
@@ -116,7 +117,9 @@ impl<K> Handle<K> {
     pub fn matches(&self, expected: impl Into<Expectation>) -> Wait {
         let expected = expected.into();
         self.wait(async move |subject, terms| {
-            matches(&subject, &terms, &expected.checked(&subject.kind)?).await
+            let expected = expected.checked(&subject.kind)?;
+            Box::pin(check_fields(&subject, &terms, "the expectation", &expected)).await?;
+            matches(&subject, &terms, &expected).await
         })
     }
 }
@@ -167,7 +170,10 @@ pub(crate) async fn expect(
         };
         let mut expected = checked(&subject.kind, document.body, document.loss).map_err(in_place)?;
         expected["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
+        let is_checked =
+            Box::pin(check_fields(&subject, terms, "the expectation", &expected)).await.map_err(in_place)?;
         wanted.push(Wanted {
+            is_checked,
             selection: subject.is_selection().then(|| subject.clone()),
             subject,
             expected,
@@ -178,6 +184,9 @@ pub(crate) async fn expect(
         together::try_all(ALL, wanted.iter_mut().map(|it| it.await_own_match(terms))).await?;
         let still = wanted.iter().map(|it| it.still_matches(terms));
         if wanted.len() == 1 || together::try_all(ALL, still).await?.iter().all(|it| *it) {
+            for late in wanted.iter().filter(|it| !it.is_checked) {
+                Box::pin(check_fields(&late.subject, terms, "the expectation", &late.expected)).await?;
+            }
             return Ok(wanted.into_iter().map(|it| it.subject).collect());
         }
     }
@@ -196,6 +205,8 @@ struct Wanted {
     /// All that have its labels, if it has no name.
     selection: Option<Arc<Subject>>,
     expected: Value,
+    /// Against its kind's schema. An operator may have yet to define that.
+    is_checked: bool,
     /// The UIDs of the objects that have matched, and are another test's.
     neighbours: Vec<String>,
 }

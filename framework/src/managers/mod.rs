@@ -17,6 +17,7 @@ mod pod_selection;
 mod refusal;
 mod related;
 mod rollout;
+mod schema;
 mod selection;
 pub(crate) mod service;
 mod simulated_pod;

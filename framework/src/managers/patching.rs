@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::handle::Handle;
+use super::schema::check_fields;
 use super::workload::Workload;
 use crate::difference::merge_patch;
 use crate::timeline::{Fields, Object};
@@ -21,7 +22,13 @@ impl<K> Handle<K> {
     /// list that would be merged.
     #[track_caller]
     pub fn patch(&self, fields: Value) -> Wait {
-        self.wait(async move |subject, terms| patch(&subject, &terms, "", fields, Lists::Merged).await)
+        self.wait(async move |subject, terms| {
+            // The server refuses any other unknown field by itself.
+            if fields.to_string().contains(":null") && fields.is_object() {
+                Box::pin(check_fields(&subject, &terms, "the patch", &fields)).await?;
+            }
+            patch(&subject, &terms, "", fields, Lists::Merged).await
+        })
     }
 
     /// [Patches](Self::patch) its status, as its controller would.

@@ -139,6 +139,7 @@ impl<K: 'static> Selection<K> {
         let expected = expected.into();
         self.wait(async move |subject, terms| {
             let expected = expected.checked(&subject.kind)?;
+            Box::pin(super::schema::check_fields(&subject, &terms, "the expectation", &expected)).await?;
             let mut differences = Vec::new();
             let judge = |selected: &Selected<'_>, objects: &[&Record], now| {
                 differences = matching::differences_of_each(&expected, objects);
@@ -268,13 +269,7 @@ pub(super) async fn until<T: Send>(
     let ask = |selected: &Selected<'_>, now| {
         if subject.kind != POD {
             return judge(selected, &selected.undeleted(), now);
-        }
-        // A Deployment or a CronJob never owns a pod directly, so there is no point in waiting for one.
-        let owner =
-            subject.filter.owner.as_ref().and_then(|(name, uid)| selected.timeline.with_uid(name, uid));
-        if owner.is_some_and(|owner| matches!(kinds::pods(owner), Pods::Through(_)))
-            && let Verdict::Never(kind, happened) = direct_ownership(subject, selected)
-        {
+        } else if let Verdict::Never(kind, happened) = can_own_pods(subject, selected) {
             return Verdict::Never(kind, happened);
         }
         judge(selected, &selected.awaited_pods(aim), now)
@@ -287,6 +282,7 @@ fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Record]) -> Verd
     let is_early = selected.records.is_empty() && expects_more(subject, selected);
     let is_refilled = selected.owing(Aim::Progress).next().is_some();
     Verdict::all([
+        can_own_pods(subject, selected),
         direct_ownership(subject, selected),
         Verdict::when(!is_early && !is_refilled),
         deletion::all_gone(pods.iter().copied()),
@@ -296,6 +292,16 @@ fn none_of(subject: &Subject, selected: &Selected<'_>, pods: &[&Record]) -> Verd
 /// Only of pods can their owner tell how many are still to come.
 fn expects_more(subject: &Subject, selected: &Selected<'_>) -> bool {
     subject.kind == POD && selected.wants_more_pods(Aim::Progress)
+}
+
+/// A Deployment or a CronJob never owns a pod directly, so there is no point in waiting for one, or for none.
+fn can_own_pods(subject: &Subject, selected: &Selected<'_>) -> Verdict {
+    let owner = subject.filter.owner.as_ref().and_then(|(name, uid)| selected.timeline.with_uid(name, uid));
+    if subject.kind == POD && owner.is_some_and(|owner| matches!(kinds::pods(owner), Pods::Through(_))) {
+        Verdict::never(ErrorKind::Usage, "do not include its pods, which it owns only indirectly,")
+    } else {
+        Verdict::Met(())
+    }
 }
 
 /// Never met for an empty selection whose owner has such objects only through others.

@@ -144,7 +144,7 @@ impl Failure {
             let pods = outcome.selected.workload.map(|it| kinds::indexed_pods(outcome.selected.timeline, it));
             Self {
                 reason: reason.to_owned(),
-                message: text::line(message),
+                message: text::line(message.trim_end()),
                 exit_codes: lifecycle::exit_codes(&pods.unwrap_or_default()),
                 evidence: outcome.evidence(obstacle).iter().map(|line| text::line(line)).collect(),
             }

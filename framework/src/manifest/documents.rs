@@ -39,7 +39,14 @@ impl Document {
     }
 }
 
-pub(super) fn parse(part: &Part, into: &mut Vec<Document>) -> Result {
+/// How much of the limits the parts so far have used. They are for the whole manifest.
+#[derive(Default)]
+pub(super) struct Used {
+    text_bytes: usize,
+    copied_bytes: usize,
+}
+
+pub(super) fn parse(part: &Part, used: &mut Used, into: &mut Vec<Document>) -> Result {
     let text = match &part.content {
         Content::Text(text) => text,
         Content::Object(Ok(value)) => return open(part, part.name.clone(), value.clone(), into),
@@ -49,20 +56,24 @@ pub(super) fn parse(part: &Part, into: &mut Vec<Document>) -> Result {
             if document.kind() == SECRET {
                 secrets::learn(&document.body);
             }
+            secrets::spare_names_of(&document.body);
             into.push(document);
             return Ok(());
         }
         Content::Object(Err(why)) => return Err(invalid(format!("{}: {why}", part.name))),
     };
+    used.text_bytes += text.len();
     if text.len() > MOST_BYTES {
         return Err(too_large(&part.name));
+    } else if used.text_bytes > MOST_BYTES {
+        return Err(too_large(&format!("{}, with the files before it", part.name)));
     }
     // Files that were joined with `cat` keep a byte order mark each.
     let text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
     let variables = Variables::new(&part.variables);
     let values = match json_stream(&text, &variables) {
         Some(values) => values,
-        None => yaml::parse(&part.name, &text, &variables)?,
+        None => yaml::parse(&part.name, &text, &variables, &mut used.copied_bytes)?,
     };
     for (index, Parsed { line, value, loss }) in values.into_iter().enumerate() {
         let origin = format!("{}:{line}, document {}", part.name, index + 1);
@@ -172,6 +183,7 @@ fn open(part: &Part, origin: String, mut body: Value, into: &mut Vec<Document>) 
     if kind == SECRET {
         secrets::learn(&body);
     }
+    secrets::spare_names_of(&body);
     into.push(Document {
         origin,
         body,

@@ -236,9 +236,9 @@ impl Manifest {
     }
 
     pub(crate) fn documents_if_any(&self) -> Result<Vec<Document>> {
-        let mut documents = Vec::new();
+        let (mut documents, mut used) = (Vec::new(), documents::Used::default());
         for part in &self.parts {
-            documents::parse(part, &mut documents)?;
+            documents::parse(part, &mut used, &mut documents)?;
         }
         references::mark(&mut documents);
         Ok(documents)
@@ -255,7 +255,7 @@ pub(crate) fn plain_yaml(name: &str, text: &str) -> Result<Value> {
 }
 
 pub(crate) fn one_mapping(name: &str, text: &str) -> Result<yaml::Parsed> {
-    let mut values = yaml::parse(name, text, &variables::Variables::default())?;
+    let mut values = yaml::parse(name, text, &variables::Variables::default(), &mut 0)?;
     values.retain(|parsed| !parsed.value.is_null());
     match values.pop() {
         Some(parsed) if values.is_empty() && parsed.value.is_object() => Ok(parsed),

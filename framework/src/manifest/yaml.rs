@@ -50,11 +50,17 @@ struct Builder {
     loss: Option<String>,
 }
 
-/// One value for each document, empty ones too.
-pub(super) fn parse(name: &str, text: &str, variables: &Variables<'_>) -> Result<Vec<Parsed>> {
+/// One value for each document, empty ones too. `copied_bytes` counts what the aliases of the whole input expand to.
+pub(super) fn parse(
+    name: &str,
+    text: &str,
+    variables: &Variables<'_>,
+    copied_bytes: &mut usize,
+) -> Result<Vec<Parsed>> {
     let text = variables.mark(text);
     let text = quote_lone_dashes(&text);
-    let (mut builder, mut documents, mut first_line) = (Builder::default(), Vec::new(), None);
+    let (mut builder, mut documents, mut first_line) =
+        (Builder { copied_bytes: *copied_bytes, ..Builder::default() }, Vec::new(), None);
     for event in Parser::new_from_str(&text) {
         let number = documents.len() + 1;
         let refuse = |line: usize, why: &str| invalid(format!("{name}:{line}, document {number}: {why}"));
@@ -83,6 +89,7 @@ pub(super) fn parse(name: &str, text: &str, variables: &Variables<'_>) -> Result
             builder.anchors.clear();
         }
     }
+    *copied_bytes = builder.copied_bytes;
     Ok(documents)
 }
 

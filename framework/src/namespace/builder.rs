@@ -132,7 +132,8 @@ impl NamespaceBuilder {
     }
 
     /// In a simulated namespace: lets a pod start without a Secret or a ConfigMap, if a simulated pod of another workload had the
-    /// right to create it. That can hide a misspelled name, so look at [`TestNamespace::assumed`].
+    /// right to create it, and an argument, a variable, a setting, `resourceNames` or a custom resource has its very name.
+    /// [`TestNamespace::assumed`] lists them.
     pub fn assume_created(mut self) -> Self {
         self.choices.assumes_created = true;
         self

@@ -37,7 +37,7 @@ pub(super) async fn conclude(
     ending: Ending,
 ) -> Concluded {
     let test = &*operators.test;
-    end_body(test, operators, &ending);
+    end_body(test, operators, &ending, options.result_source);
     let has_side_failures = !locked(&test.side_failures).is_empty();
     let looks_failed = has_side_failures || ending.panic().is_some() || !ending.errors().is_empty();
     let report = report_before_teardown(options, test, &ending, looks_failed).await;
@@ -85,26 +85,25 @@ pub(super) async fn conclude(
 }
 
 /// A pass would prove nothing if a script or a fault went unused, or a failure unnoticed, so these fail the test as a task's panic does.
-fn end_body(test: &TestState, operators: &Operators, ending: &Ending) {
+fn end_body(test: &TestState, operators: &Operators, ending: &Ending, result_source: ResultSource) {
     test.is_ending.raise();
     let unfired = operators.traffic.injections.withdraw(test);
-    let unused_scripts = || test.simulation.as_ref().map(Simulation::doubts).unwrap_or_default();
-    match ending {
+    let unused_scripts = test.simulation.as_ref().map(Simulation::doubts).unwrap_or_default();
+    // Where the result is only guessed, an error that is alive may be one that the test has expected.
+    let is_guess = result_source == ResultSource::Nobody && ending.panic().is_none();
+    if matches!(ending, Ending::Signal) {
         // Otherwise the context stays open through teardown, for the controllers that run under it.
-        Ending::Signal => test.terms.context.cancel(),
-        Ending::Passed | Ending::Undecided(_) => {
-            let unchecked = if test.terms.is_run {
-                Vec::new()
-            } else {
-                [test.unchecked.failures(), test.unchecked.waits()].concat()
-            };
-            locked(&test.side_failures).extend(unused_scripts().into_iter().chain(unfired).chain(unchecked));
-        }
-        // An error names the unused scripts by itself.
-        Ending::Failed { errors, .. } if errors.is_empty() => {
-            locked(&test.side_failures).extend(unused_scripts());
-        }
-        Ending::Failed { .. } => {}
+        test.terms.context.cancel();
+    } else if ending.may_pass() || is_guess {
+        let unchecked = if test.terms.is_run {
+            Vec::new()
+        } else {
+            [test.unchecked.failures(), test.unchecked.waits()].concat()
+        };
+        locked(&test.side_failures).extend(unused_scripts.into_iter().chain(unfired).chain(unchecked));
+    } else if ending.errors().is_empty() {
+        // An error names them by itself.
+        locked(&test.side_failures).extend(unused_scripts);
     }
     operators.warn_of_unused_accounts();
     for restart in test.restarted_operators() {

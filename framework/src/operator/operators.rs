@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use crate::base::sync::locked;
 use crate::base::text;
+use crate::base::uptime;
 use crate::host::announce;
 use crate::proxy::{Proxy, Traffic};
 use crate::state::TestState;
@@ -88,7 +89,7 @@ impl Operators {
             return Err(error);
         }
         let changes = activity.changes();
-        let advice = if changes.is_empty() || began.elapsed() < 2 * quiet {
+        let advice = if changes.is_empty() || uptime::elapsed(began) < 2 * quiet {
             format!("allow it more time; it must change nothing for {}", text::seconds(quiet))
         } else {
             "have it write only what differs; a time or a counter that it renews at each look never settles"
@@ -107,8 +108,8 @@ impl Operators {
         self.all_up(terms).await?;
         let (began, activity) = (Instant::now(), &self.traffic.activity);
         let has_had_time = async || {
-            Ok((began.elapsed() >= quiet
-                && (activity.has_settled_for(quiet) || began.elapsed() >= 2 * quiet))
+            Ok((uptime::elapsed(began) >= quiet
+                && (activity.has_settled_for(quiet) || uptime::elapsed(began) >= 2 * quiet))
                 .then_some(()))
         };
         terms.context.poll("the operator to run after its restart", LOOKING, has_had_time).await
@@ -119,8 +120,8 @@ impl Operators {
         let began = Instant::now();
         let are_up = async || match self.silent() {
             None => Ok(Some(())),
-            Some(name) if patience::has_run_out(terms.patience, began.elapsed()) => {
-                let (operator, time) = (text::name("operator", &name), text::seconds(began.elapsed()));
+            Some(name) if patience::has_run_out(terms.patience, uptime::elapsed(began)) => {
+                let (operator, time) = (text::name("operator", &name), text::seconds(uptime::elapsed(began)));
                 Err(Error::new(ErrorKind::Stuck, format!("{operator} has made no request in {time}")))
             }
             Some(_) => Ok(None),

@@ -10,6 +10,7 @@ use super::output::Output;
 use super::program::Program;
 use crate::base::error::Topic;
 use crate::base::text::command_line;
+use crate::base::text::secrets;
 use crate::host::process::{Command, Running, with_output};
 use crate::state::TestState;
 use crate::timeline::{Log, ProgramRecord};
@@ -43,6 +44,12 @@ pub(crate) async fn spawn(test: &TestState, context: &Context, program: Program)
     let Some((name, arguments)) = program.words.split_first() else {
         return Err(Error::new(ErrorKind::Usage, "the command is empty"));
     };
+    test.recorder.secrets.within(|| {
+        let variables =
+            program.env.iter().map(|(name, value)| format!("{}={}", name.display(), value.display()));
+        let words = arguments.iter().map(|word| word.display().to_string());
+        words.chain(variables).for_each(|word| secrets::learn_from_argument(&word));
+    });
     context.bound("the sweep of what dead tests left", test.swept.done()).await?;
     let command = Command::new(name, ErrorKind::Usage).args(arguments).in_folder(program.folder);
     let mut command = test.cluster().confine(command, test.kubeconfig()?, test.namespace());

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::request::Request;
 use crate::base::sync::locked;
 use crate::base::text;
+use crate::base::uptime;
 use crate::difference::shape;
 use crate::timeline::Fields;
 
@@ -147,7 +148,7 @@ impl Activity {
     pub fn has_settled_for(&self, quiet: Duration) -> bool {
         self.writes_under_way.is_zero()
             && self.held_watches.is_zero()
-            && locked(&self.state).last_step.is_none_or(|it| it.elapsed() >= quiet)
+            && locked(&self.state).last_step.is_none_or(|it| uptime::elapsed(it) >= quiet)
     }
 
     /// The most frequent first.

@@ -11,6 +11,7 @@ use super::{Life, Proxy, activity};
 use crate::Context;
 use crate::api::Collection;
 use crate::base::sync::locked;
+use crate::base::text::secrets;
 use crate::isolation::{DEFINITION, Located, Place};
 use crate::timeline::{Fields, Kind, Object};
 use crate::writing::outside;
@@ -27,6 +28,7 @@ impl Proxy {
         if !options["dryRun"].items().is_empty() {
             return self.send(request, asked).await;
         }
+        let _on_its_way = self.test.tasks.admit_write().await.ok_or("the test has ended")?;
         let traffic = &self.traffic;
         let faults = traffic.faults.get().filter(|faults| faults.concerns(request));
         let may_make_outside = self.may_make_outside(request, asked).await?;
@@ -59,12 +61,13 @@ impl Proxy {
         }
         let reply = self.send(request, asked).await?;
         let is_new = reply.status() == StatusCode::CREATED;
+        let is_secret = request.plural == "secrets" && request.group.is_empty();
         if !reply.status().is_success() {
             if is_watched {
                 traffic.activity.note_refusal(request, reply.status().as_u16());
             }
             return Ok(reply);
-        } else if !is_watched && !may_make_outside && !request.is_about_leases() {
+        } else if !is_watched && !may_make_outside && !request.is_about_leases() && !is_secret {
             // A wait for the operator to settle may have begun meanwhile. With no `before`, assume a change.
             if !request.is_routine() {
                 traffic.activity.begin_anew();
@@ -73,6 +76,9 @@ impl Proxy {
         }
 
         let (reply, after) = message::read(reply).await?;
+        if is_secret {
+            self.test.recorder.secrets.within(|| secrets::learn(&after));
+        }
         if is_new && request.is_about_leases() {
             locked(&self.leases).push(request.path_of(after.name()));
         }

@@ -24,6 +24,7 @@ use crate::api::{Api, Collection, Query};
 use crate::base::settings;
 use crate::base::sync::locked;
 use crate::base::text::secrets::{self, Secrets};
+use crate::base::uptime;
 use crate::timeline::{Kind, Object, RecordId, SECRET, Timeline, Via};
 use crate::{Context, Result, kinds};
 use feed::Feed;
@@ -98,7 +99,7 @@ impl Shared {
     }
 
     pub fn now(&self) -> Duration {
-        self.origin.elapsed()
+        uptime::elapsed(self.origin)
     }
 
     pub fn edit<T>(&self, change: impl FnOnce(&mut Timeline) -> T) -> T {
@@ -129,7 +130,7 @@ impl Shared {
             self.follow(query);
         }
         for attempt in
-            new_attempts.filter(|_| !self.is_simulated() || !simulated::is_simulated(self.timeline().get(id)))
+            new_attempts.filter(|_| !self.is_simulated() || !self.timeline().get(id).is_simulated())
         {
             self.spawn(logs::follow(self.clone(), id, attempt));
         }
@@ -205,7 +206,9 @@ impl Shared {
                     tokio::time::sleep((cost * 50).min(Duration::from_millis(500))).await;
                 }
                 match wake {
-                    Some(wake) => drop(tokio::time::timeout_at(self.origin + wake, changes.changed()).await),
+                    Some(wake) => {
+                        drop(tokio::time::timeout(wake.saturating_sub(self.now()), changes.changed()).await);
+                    }
                     None => drop(changes.changed().await),
                 }
             }

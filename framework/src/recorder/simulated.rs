@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::Shared;
 use crate::base::sync::locked;
-use crate::timeline::{LogEnd, POD, Record, RecordId, Timeline};
+use crate::timeline::{LogEnd, POD, RecordId, Timeline};
 
 pub(super) struct Simulated {
     changes: mpsc::UnboundedSender<RecordId>,
@@ -17,15 +17,10 @@ pub(super) struct Simulated {
     events: Mutex<BTreeSet<(RecordId, &'static str)>>,
 }
 
-/// Beside the test's pods, another namespace may have real ones.
-pub(super) fn is_simulated(pod: &Record) -> bool {
-    pod.latest["spec"]["nodeSelector"][crate::base::names::SIMULATED].is_string()
-}
-
 impl Simulated {
     /// Call it in the same edit that changes the record, so that no attempt is seen without its log.
     pub fn changed(&self, timeline: &mut Timeline, id: RecordId) {
-        if timeline.get(id).kind == POD && is_simulated(timeline.get(id)) {
+        if timeline.get(id).kind == POD && timeline.get(id).is_simulated() {
             self.fill_logs(timeline, id);
             let _ = self.changes.send(id);
         }

@@ -40,7 +40,7 @@ async fn judge(stream: &Stream, hold: Option<Duration>) -> Vec<Finding> {
     let goals = Goals::new(&collector);
     drop(goals.await_all(&replay, &workloads).await);
     goals.await_together(&replay).await;
-    goals.judge_ready(&replay, began, hold).await;
+    goals.judge_ready(&replay, began, hold, crate::verdict::liveness::Probes::Run).await;
 
     let mut findings: Vec<_> = collector.findings().all().cloned().collect();
     findings.sort_by(|one, other| one.subject().cmp(other.subject()));

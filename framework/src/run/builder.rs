@@ -148,6 +148,13 @@ impl Run {
         self
     }
 
+    /// Accepts an object that is known to be broken, such as `service/front`. A `*` at the end stands for the rest of a
+    /// name. A Secret or a ConfigMap that is named is assumed, if a simulated pod had the right to create it.
+    pub fn allow(mut self, object: &str) -> Self {
+        self.0.allowed.push(object.to_owned());
+        self
+    }
+
     /// Does not assume the Secrets and ConfigMaps that a simulated pod had the right to create.
     pub fn no_assume(mut self) -> Self {
         self.0.no_assume = true;

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::allowed::{Allowed, argument_for};
 use super::findings::{Finding, Findings};
 use super::live::{Cursor, Update};
+use crate::Error;
 use crate::Result;
 use crate::base::sync::locked;
 use crate::recorder::Recorder;
@@ -45,13 +47,19 @@ pub(crate) struct Stop;
 pub(crate) struct Collector {
     title: String,
     listener: Option<Listener>,
+    pub(super) allowed: Arc<Allowed>,
     findings: Mutex<Vec<Finding>>,
     followed: Mutex<Option<(Arc<Recorder>, Cursor)>>,
 }
 
 impl Collector {
-    pub fn new(title: &str, listener: Option<Listener>) -> Self {
-        Self { title: title.to_owned(), listener, ..Self::default() }
+    pub(super) fn new(title: &str, listener: Option<Listener>, allowed: &[String]) -> Self {
+        Self {
+            title: title.to_owned(),
+            listener,
+            allowed: Arc::new(Allowed::new(allowed)),
+            ..Self::default()
+        }
     }
 
     pub fn tell(&self, progress: Progress<'_>) {
@@ -77,6 +85,19 @@ impl Collector {
         let has_passed = did.is_ok();
         self.add(Finding::verdict(subject, began.elapsed(), did));
         if has_passed { Ok(()) } else { Err(Stop) }
+    }
+
+    /// For an object that is known to be broken. That fails the run, unless `--allow` names it.
+    pub fn broken(&self, subject: &str, began: Instant, error: Error) -> Result<(), Stop> {
+        if self.allowed.covers(subject) {
+            self.add(Finding::note(&format!("allowed: {}", error.headline())));
+            return Ok(());
+        }
+        self.verdict(
+            subject,
+            began,
+            Err(error.detail(format!("if that is meant, pass --allow {}", argument_for(subject)))),
+        )
     }
 
     /// Runs work that gets a verdict only if it fails.

@@ -13,6 +13,7 @@ use crate::kinds::judging::{self, Observer};
 use crate::timeline::{Record, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::goal::Goal;
+use crate::verdict::liveness::Probes;
 use crate::{Result, Stage};
 
 pub(crate) struct Goals<W> {
@@ -45,8 +46,12 @@ impl<W: Clone + Send + Sync> Goals<W> {
     }
 
     pub fn begin(&self, observer: &impl Observer<Workload = W>, workload: &W) -> Instant {
+        self.begin_with(&observer.label(workload))
+    }
+
+    pub fn begin_with(&self, subject: &str) -> Instant {
         self.has_awaited_any.raise();
-        self.collector.begin(&observer.label(workload))
+        self.collector.begin(subject)
     }
 
     /// The verdict on a workload that has run to its end, or cannot reach its goal.
@@ -74,18 +79,31 @@ impl<W: Clone + Send + Sync> Goals<W> {
         *locked(&self.ready) = ready.into_iter().map(|index| earlier[index].clone()).collect();
     }
 
-    /// Gives what is ready its verdict. With `hold`, it must not have lapsed after `since`, and must stay ready for that long.
+    /// Gives what is ready its verdict. It must not have crashed since all was ready, or since `since` if that is later.
+    /// With `hold`, it must not have lapsed after `since` at all, and must stay ready for that long.
     pub async fn judge_ready(
         &self,
         observer: &impl Observer<Workload = W>,
         since: Instant,
         hold: Option<Duration>,
+        probes: Probes,
     ) {
         let ready = std::mem::take(&mut *locked(&self.ready));
+        let readiness =
+            together::all(ALL, ready.iter().map(|(workload, _)| judging::ready_since(observer, workload)))
+                .await;
+        let all_ready = readiness.into_iter().flatten().fold(since, Instant::max);
         let judge_one = async |(workload, took): &(W, Duration)| {
             // The steps in between were not spent on it.
             let began = Instant::now() - *took;
-            drop(self.verdict(observer, workload, began, held(observer, workload, since, hold).await));
+            let did = held(observer, workload, since, hold).await;
+            let checking = Instant::now();
+            if did.is_ok()
+                && let Err(error) = judging::be_sound(observer, workload, all_ready, probes).await
+            {
+                self.collector.broken(&observer.label(workload), began, observer.deliver(workload, error))?;
+            }
+            self.verdict(observer, workload, began + checking.elapsed(), did)
         };
         together::all(ALL, ready.iter().map(judge_one)).await;
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::collector::Stop;
+use super::cronjobs;
 use super::state::RunState;
 use crate::Applied;
 use crate::cleanup::Deletion;
@@ -30,7 +31,7 @@ pub(super) async fn run(state: &mut RunState<'_>, documents: &[Document]) -> Res
         if hook.is_some_and(|hook| hook.is_awaited()) {
             await_success(state, applied.subjects[0].clone()).await?;
         }
-        state.trigger_cronjobs(&[applied]).await?;
+        cronjobs::take_up(state, &[applied]).await?;
     }
     for document in documents.iter().rev() {
         if Hook::of_document(document).is_some_and(|hook| hook.is_deleted_on_success()) {

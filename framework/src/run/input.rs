@@ -155,7 +155,7 @@ impl Input {
             || self.expected.is_some()
             || options.operator.is_some()
             || self.has(RunsPods::TowardsGoal)
-            || (self.has(RunsPods::OnSchedule) && options.triggers_cronjobs)
+            || (self.has(RunsPods::OnSchedule) && (options.triggers_cronjobs || options.is_simulated()))
     }
 
     fn why_nothing_is_judged(&self) -> String {

@@ -19,7 +19,10 @@ pub(super) async fn name(state: &mut RunState<'_>) -> Result<(), Stop> {
             .require("--instead-of", async { state.namespace.operator_instead_of(workload) })
             .await?
     } else {
-        let program = command.split_whitespace().next().and_then(|path| path.rsplit('/').next());
+        let program = command
+            .split_whitespace()
+            .find(|word| !word.contains('=') && *word != "env")
+            .and_then(|path| path.rsplit('/').next());
         state.namespace.operator(program.unwrap_or_default())
     });
     Ok(())

@@ -35,6 +35,7 @@ pub(super) struct Options {
     pub namespace: NamespaceBuilder,
     pub simulates: bool,
     pub no_assume: bool,
+    pub allowed: Vec<String>,
     pub limits: Limits,
     pub hold: Option<Duration>,
     pub triggers_cronjobs: bool,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::allowed::Allowed;
 use super::collector::{Collector, Progress};
 use super::crash_test::{CrashTest, RoundFailure};
 use super::findings::{Finding, Findings};
@@ -33,6 +34,7 @@ pub(super) async fn run(options: &Options) -> Result<Findings> {
     let input = Input::read(options).await;
     reports.clear()?;
     let input = input?;
+    Allowed::check(&options.allowed)?;
     let files = value_files::find(&options.each_values)?;
     options.crash_test.iter().try_for_each(|test| test.chosen_round().map(drop))?;
 
@@ -59,7 +61,7 @@ async fn once(
     reports: &Reports,
 ) -> Result<Findings> {
     let title = values.map_or_else(|| options.title(), |file| file.title.clone());
-    let collector = Arc::new(Collector::new(&title, options.listener.clone()));
+    let collector = Arc::new(Collector::new(&title, options.listener.clone(), &options.allowed));
     let began = Instant::now();
     collector.tell(Progress::Began(values.map(|file| file.path.as_path())));
 
@@ -123,7 +125,7 @@ async fn crash_test(
         test = test.quiet_time(quiet_time);
     }
     let body = async |namespace: &TestNamespace| {
-        let round = Arc::default();
+        let round = Arc::new(Collector::new("", None, &options.allowed));
         steps::take_all(RunState::new(namespace, options, input, None, &round), Purpose::Round).await;
         let errors = round.findings().errors();
         let failures: Vec<_> = errors.iter().map(Error::to_string).collect();

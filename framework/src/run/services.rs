@@ -1,21 +1,91 @@
-//! The steps for Services, and for the webhooks that call them.
+//! The step for Services, and for the webhooks that call them.
 
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::Service;
+use tokio::time::Instant;
 
 use super::collector::Stop;
+use super::rights::{self, Right};
 use super::state::RunState;
 use crate::api::Collection;
-use crate::kinds::service;
-use crate::timeline::{Fields, Record, Timeline};
+use crate::kinds::service::{self, Fault};
+use crate::timeline::Fields;
 use crate::verdict::goal::Goal;
 use crate::waiting::Waiter;
-use crate::{Applied, ServiceHandle, Wait};
+use crate::{Applied, Error, ErrorKind, ServiceHandle, Wait};
 
-/// Also names each webhook whose Service does not exist. One that no request has reached would otherwise seem to pass.
-pub(super) async fn find(state: &mut RunState<'_>) -> Result<(), Stop> {
-    state.services = state.applied.iter().flat_map(Applied::of).collect();
+const TO_MAKE_OR_LABEL_PODS: &[Right] = &[
+    ("create", "", "pods"),
+    ("patch", "", "pods"),
+    ("update", "", "pods"),
+    ("create", "apps", "deployments"),
+    ("create", "apps", "statefulsets"),
+    ("create", "apps", "daemonsets"),
+    ("create", "batch", "jobs"),
+];
+
+pub(super) async fn judge(state: &RunState<'_>) -> Result<(), Stop> {
+    let services = judge_services(state).await;
+    services.and(judge_webhooks(state).await)
+}
+
+async fn judge_services(state: &RunState<'_>) -> Result<(), Stop> {
+    // The operator's Service has no pod, and is meant to have none.
+    if state.options.instead_of.is_some() {
+        return Ok(());
+    }
+    let (began, mut outcome) = (Instant::now(), Ok(()));
+    let mut services: Vec<_> = state.applied.iter().flat_map(Applied::of::<Service>).collect();
+    // One in `kube-system`, say, is for pods that this cluster need not have.
+    services.retain(|service| is_the_tests(state, &service.subject.scope.namespace));
+    let faults = join_all(services.iter().map(|service| fault(service).into_future())).await;
+    for (service, fault) in services.iter().zip(faults) {
+        let Ok(Some(Fault { cause, is_total })) = fault else { continue };
+        let label = service.to_string();
+        if is_total && !rights::any_has(state, TO_MAKE_OR_LABEL_PODS, &service.subject.scope.namespace).await
+        {
+            let error = Error::new(ErrorKind::Failed, format!("{label} leads nowhere: {}", cause.text))
+                .advise(cause.advice);
+            outcome = outcome.and(state.collector.broken(&label, began, error));
+        } else {
+            state.warn(&label, &cause.text);
+        }
+    }
+    outcome
+}
+
+fn is_the_tests(state: &RunState<'_>, namespace: &str) -> bool {
+    let is_it = |subject: &std::sync::Arc<crate::waiting::Subject>| {
+        subject.kind.name == "Namespace" && subject.name() == namespace
+    };
+    namespace == state.namespace.name()
+        || state.applied.iter().any(|applied| applied.subjects.iter().any(is_it))
+}
+
+/// What is wrong with its selector or the names of its target ports, by the pods and workloads so far.
+fn fault(service: &ServiceHandle) -> Wait<Option<Fault>> {
+    service.wait(async |subject, terms| {
+        let recorder = &subject.source(&terms.context).await?.recorder;
+        recorder.catch_up(&terms.context, &Collection::of("Pod", &recorder.namespace).all()).await?;
+        let read = || Waiter::new(&subject, &terms, Goal::past("to exist")).read(service::lasting_fault);
+        if read().await?.is_none() {
+            return Ok(None);
+        }
+        // A workload that has no pod may not be on record yet.
+        for entry in crate::kinds::TABLE {
+            recorder
+                .catch_up(&terms.context, &Collection::of(&entry.kind.name, &recorder.namespace).all())
+                .await?;
+        }
+        read().await
+    })
+}
+
+/// One that no request has reached would otherwise seem to pass.
+async fn judge_webhooks(state: &RunState<'_>) -> Result<(), Stop> {
+    let (began, mut outcome) = (Instant::now(), Ok(()));
     let mut configurations: Vec<_> = state.applied.iter().flat_map(Applied::all).collect();
     configurations.retain(|object| object.kind().ends_with("WebhookConfiguration"));
     for configuration in configurations {
@@ -26,40 +96,25 @@ pub(super) async fn find(state: &mut RunState<'_>) -> Result<(), Stop> {
             .filter_map(|service| service["namespace"].as_str().zip(service["name"].as_str()))
             .collect();
         for (namespace, name) in called {
-            let why = format!("it calls service {name} of namespace {namespace}, which does not exist");
-            let (services, name) = (Collection::of("Service", namespace), name.to_owned());
-            let read = state
-                .namespace
-                .wait(async move |scope, terms| scope.api.under(&terms.context).get(&services, &name).await);
-            if let Ok(None) = read.await {
-                state.skip(&configuration.to_string(), &why);
+            let (services, wanted) = (Collection::of("Service", namespace), name.to_owned());
+            let read = state.namespace.wait(async move |scope, terms| {
+                scope.api.under(&terms.context).get(&services, &wanted).await
+            });
+            if !matches!(read.await, Ok(None)) {
+                continue;
+            }
+            let (label, why) = (
+                configuration.to_string(),
+                format!("service {name} of namespace {namespace}, which does not exist"),
+            );
+            if rights::any_has(state, &[("create", "", "services")], namespace).await {
+                state.warn(&label, &format!("it calls {why}"));
+            } else {
+                let error = Error::new(ErrorKind::Failed, format!("{label} calls {why}"))
+                    .advise("compare that with the name of its Service");
+                outcome = outcome.and(state.collector.broken(&label, began, error));
             }
         }
     }
-    Ok(())
-}
-
-pub(super) async fn warn_of_faults(state: &RunState<'_>) -> Result<(), Stop> {
-    // The operator's Service has no pod, and is meant to have none.
-    if state.options.instead_of.is_none() {
-        let faults = join_all(state.services.iter().map(|service| fault(service).into_future())).await;
-        for (service, fault) in state.services.iter().zip(faults) {
-            if let Ok(Some(fault)) = fault {
-                state.warn(&service.to_string(), &fault);
-            }
-        }
-    }
-    Ok(())
-}
-
-/// What is wrong with its selector or the names of its target ports, by the pods and workloads so far.
-fn fault(service: &ServiceHandle) -> Wait<Option<String>> {
-    service.wait(async |subject, terms| {
-        let recorder = &subject.source(&terms.context).await?.recorder;
-        recorder.catch_up(&terms.context, &Collection::of("Pod", &recorder.namespace).all()).await?;
-        let read = |timeline: &Timeline, record: &Record| {
-            service::lasting_fault(timeline, record).map(|cause| cause.text)
-        };
-        Waiter::new(&subject, &terms, Goal::past("to exist")).read(read).await
-    })
+    outcome
 }

@@ -14,7 +14,7 @@ use super::value_files::ValueFile;
 use crate::kinds::RunsPods;
 use crate::manifest::Document;
 use crate::waiting::Subject;
-use crate::{Applied, Manifest, Operator, Release, ServiceHandle, TestNamespace, kinds};
+use crate::{Applied, Manifest, Operator, Release, TestNamespace, kinds};
 
 pub(super) type Workload = Arc<Subject>;
 
@@ -34,8 +34,8 @@ pub(super) struct RunState<'a> {
     /// The rendered hooks that exist, by label.
     pub hooks: BTreeMap<String, Applied>,
     pub operator: Option<Operator>,
-    /// Known once everything is applied.
-    pub services: Vec<ServiceHandle>,
+    /// Those that are left to their schedules.
+    pub cronjobs: Vec<Arc<Subject>>,
     /// The start of the run, or the end of its upgrade, which may well disturb a workload for a while.
     pub steady_since: Instant,
     pub has_triggered: bool,
@@ -65,7 +65,7 @@ impl<'a> RunState<'a> {
             releases: Vec::new(),
             hooks: BTreeMap::new(),
             operator: None,
-            services: Vec::new(),
+            cronjobs: Vec::new(),
             steady_since: Instant::now(),
             has_triggered: false,
             waiting: input.objects.all().filter(runs_pods).map(Document::label).collect(),
@@ -82,32 +82,6 @@ impl<'a> RunState<'a> {
         let (goals, collector) = (self.goals.clone(), self.collector);
         let wait = self.namespace.wait(async move |_, terms| Ok(goals.await_all(&terms, &workloads).await));
         async move { collector.require("run", wait).await? }
-    }
-
-    /// Runs the CronJobs among these objects if that was asked for. Names whatever else may run pods and has no goal.
-    pub async fn trigger_cronjobs(&mut self, applied: &[Applied]) -> Result<(), Stop> {
-        let mut jobs = Vec::new();
-        for applied in applied {
-            let mut has_cronjobs = false;
-            for object in &applied.subjects {
-                match kinds::runs_pods(&object.kind) {
-                    RunsPods::OnSchedule if self.options.triggers_cronjobs => has_cronjobs = true,
-                    RunsPods::OnSchedule => self.skip(&object.label(), "--trigger-cronjobs runs it once"),
-                    RunsPods::Perhaps => {
-                        self.skip(
-                            &object.label(),
-                            "its kind has no goal that kindtest knows, and no --expect has matched it",
-                        );
-                    }
-                    RunsPods::TowardsGoal | RunsPods::No => {}
-                }
-            }
-            if has_cronjobs {
-                self.has_triggered = true;
-                jobs.extend(self.collector.require("apply", applied.trigger_cronjobs()).await?.subjects);
-            }
-        }
-        self.await_goals(jobs).await
     }
 
     /// A step takes them up, and so gives them their findings.

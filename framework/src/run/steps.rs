@@ -5,17 +5,20 @@ use std::sync::Arc;
 use futures::future::join;
 use tokio::time::Instant;
 
+use super::allowed::argument_for;
 use super::collector::Stop;
 use super::findings::Finding;
 use super::state::{AFTER_FAILURE, RunState};
 use super::{charts, hooks, operator, services};
+use super::{cronjobs, resources};
 use crate::base::text::seconds;
 use crate::kinds::RunsPods;
 use crate::managers::goal;
+use crate::verdict::liveness::{self, Probes};
 use crate::{Error, ErrorKind, PodScript, kinds};
 
 /// The first step that fails ends this list.
-const STEPS: [Step; 14] = [
+const STEPS: [Step; 16] = [
     Step::LoadImages,
     Step::InstallForAllTests,
     Step::NameOperator,
@@ -23,17 +26,19 @@ const STEPS: [Step; 14] = [
     Step::Apply,
     Step::InstallOrUpgradeCharts,
     Step::StartOperator,
-    Step::FindServices,
     Step::GoalsAndPostInstallHooks,
     Step::CronJobs,
     Step::Tests,
     Step::RequireSomethingJudged,
     Step::Expect,
     Step::OperatorSettles,
+    Step::CustomResources,
+    Step::Services,
+    Step::ScheduledJobs,
 ];
 
 /// These follow in any case. Teardown comes after them.
-const LAST_STEPS: [Step; 3] = [Step::JudgeReadyWorkloads, Step::WarnOfServices, Step::NameWhatIsNotJudged];
+const LAST_STEPS: [Step; 2] = [Step::JudgeReadyWorkloads, Step::NameWhatIsNotJudged];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
@@ -44,15 +49,16 @@ enum Step {
     Apply,
     InstallOrUpgradeCharts,
     StartOperator,
-    FindServices,
     GoalsAndPostInstallHooks,
     CronJobs,
     Tests,
     RequireSomethingJudged,
     Expect,
     OperatorSettles,
+    CustomResources,
+    Services,
+    ScheduledJobs,
     JudgeReadyWorkloads,
-    WarnOfServices,
     NameWhatIsNotJudged,
 }
 
@@ -68,6 +74,10 @@ pub(super) async fn take_all(mut state: RunState<'_>, purpose: Purpose) {
     if state.options.is_simulated() {
         state.namespace.script([], PodScript::new().for_batch_pods().exit(0));
     }
+    if let Some(simulation) = &state.namespace.test.simulation {
+        let allowed = state.collector.allowed.clone();
+        simulation.vouch_with(move |label| allowed.covers(label));
+    }
     let steps: Vec<_> =
         STEPS.into_iter().filter(|step| purpose == Purpose::Run || *step != Step::OperatorSettles).collect();
     match take_until_failure(&steps, &mut state).await {
@@ -79,6 +89,14 @@ pub(super) async fn take_all(mut state: RunState<'_>, purpose: Purpose) {
     }
     for step in LAST_STEPS {
         drop(Box::pin(take(step, &mut state)).await);
+    }
+    if state.collector.findings().passed() {
+        for pattern in state.collector.allowed.unused() {
+            state
+                .warn(&format!("--allow {pattern}"), "it does nothing, since nothing of that name is broken");
+        }
+    } else {
+        note_what_was_not_assumed(&state);
     }
 }
 
@@ -100,11 +118,10 @@ async fn take(step: Step, state: &mut RunState<'_>) -> Result<(), Stop> {
         Step::Apply => apply(state).await,
         Step::InstallOrUpgradeCharts => charts::deploy_all(state).await,
         Step::StartOperator => operator::start(state).await,
-        Step::FindServices => services::find(state).await,
         Step::GoalsAndPostInstallHooks => goals_and_post_install_hooks(state).await,
         Step::CronJobs => {
             state.take_up(&objects.main);
-            state.trigger_cronjobs(&state.applied.clone()).await
+            cronjobs::take_up(state, &state.applied.clone()).await
         }
         Step::Tests => {
             hooks::run(state, &objects.tests).await?;
@@ -115,7 +132,9 @@ async fn take(step: Step, state: &mut RunState<'_>) -> Result<(), Stop> {
         Step::Expect => expect(state).await,
         Step::OperatorSettles => operator::settles(state).await,
         Step::JudgeReadyWorkloads => judge_ready_workloads(state).await,
-        Step::WarnOfServices => services::warn_of_faults(state).await,
+        Step::CustomResources => resources::judge(state).await,
+        Step::Services => services::judge(state).await,
+        Step::ScheduledJobs => cronjobs::judge_the_rest(state).await,
         Step::NameWhatIsNotJudged => {
             let never_begun = state.waiting.iter().map(|label| Finding::not_judged(label, AFTER_FAILURE));
             state.not_judged.drain(..).chain(never_begun).for_each(|finding| state.collector.add(finding));
@@ -208,11 +227,15 @@ async fn judge_ready_workloads(state: &RunState<'_>) -> Result<(), Stop> {
 
     // This has a deadline of its own, which a workload that has timed out above has not used up.
     let (goals, since, hold) = (state.goals.clone(), state.steady_since, state.options.hold);
+    let probes = if state.options.is_simulated() { Probes::DoNotRun } else { Probes::Run };
     let stayed = state.namespace.wait(async move |_, terms| {
-        goals.judge_ready(&terms, since, hold).await;
+        goals.judge_ready(&terms, since, hold, probes).await;
         Ok(())
     });
-    state.collector.require("run", stayed.allowing(hold.unwrap_or_default())).await
+    state
+        .collector
+        .require("run", stayed.allowing(hold.unwrap_or_default().saturating_add(2 * liveness::LONGEST_WAIT)))
+        .await
 }
 
 fn warn_of_idle_options(state: &RunState<'_>) {
@@ -221,5 +244,14 @@ fn warn_of_idle_options(state: &RunState<'_>) {
     }
     if state.options.triggers_cronjobs && !state.has_triggered {
         state.warn("--trigger-cronjobs", "it does nothing, since there is no CronJob");
+    }
+}
+
+fn note_what_was_not_assumed(state: &RunState<'_>) {
+    for (object, why) in
+        state.namespace.test.simulation.iter().flat_map(|simulation| simulation.not_assumed())
+    {
+        let advice = format!("if it is created all the same, pass --allow {}", argument_for(&object));
+        state.collector.add(Finding::note(&format!("{object} is not assumed: {why}; {advice}")));
     }
 }

@@ -78,6 +78,16 @@ impl Simulation {
         self.assumptions.note(bodies, &self.recorder.namespace);
     }
 
+    /// `vouches` is asked about the label of an object that a pod may create, and that nothing names.
+    pub fn vouch_with(&self, vouches: impl Fn(&str) -> bool + Send + Sync + 'static) {
+        self.assumptions.vouches.get_or_init(|| Box::new(vouches));
+    }
+
+    /// The labels of the objects that a pod may create, and that were not assumed, each with why.
+    pub fn not_assumed(&self) -> BTreeMap<String, String> {
+        locked(&self.assumptions.unproven).clone()
+    }
+
     /// A sentence for each Secret and ConfigMap that was assumed.
     pub fn assumed(&self) -> Vec<String> {
         self.assumptions.all()

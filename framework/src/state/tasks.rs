@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 use std::time::Duration;
+use tokio::sync::{RwLock, RwLockReadGuard};
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -14,6 +15,9 @@ use crate::host::announce;
 const STOPPING: Duration = Duration::from_secs(2);
 /// How long a test that stops such a task waits for it.
 const BLOCKING: Duration = Duration::from_secs(10);
+
+/// After this, the API server has given up on a request.
+const LONGEST_WRITE: Duration = Duration::from_mins(1);
 
 /// A controller or an operator that runs beside the test. Dropping this leaves it running.
 ///
@@ -46,22 +50,35 @@ impl Task {
 }
 
 #[derive(Default)]
-pub(crate) struct Tasks(Mutex<Vec<Task>>);
+pub(crate) struct Tasks {
+    all: Mutex<Vec<Task>>,
+    /// Each of their writes reads this while it is on its way.
+    have_ended: RwLock<bool>,
+}
 
 impl Tasks {
     pub fn any_spawned(&self) -> bool {
-        !locked(&self.0).is_empty()
+        !locked(&self.all).is_empty()
     }
 
     /// A new task, the token that asks it to stop, and a guard to drop once it has.
     pub(crate) fn add(&self) -> (Task, CancellationToken, DropGuard) {
         let task = Task { stop: CancellationToken::new(), stopped: CancellationToken::new() };
-        locked(&self.0).push(task.clone());
+        locked(&self.all).push(task.clone());
         (task.clone(), task.stop, task.stopped.drop_guard())
     }
 
+    /// A write must keep this until it has its reply. It is `None` once they have all been stopped.
+    pub async fn admit_write(&self) -> Option<RwLockReadGuard<'_, bool>> {
+        Some(self.have_ended.read().await).filter(|have_ended| !**have_ended)
+    }
+
+    /// Stops them all, and returns when their last write has landed.
     pub async fn stop(&self) {
-        let tasks = locked(&self.0).clone();
+        let tasks = locked(&self.all).clone();
         drop(tokio::time::timeout(STOPPING, together::all(ALL, tasks.iter().map(Task::stop))).await);
+        if let Ok(mut have_ended) = tokio::time::timeout(LONGEST_WRITE, self.have_ended.write()).await {
+            *have_ended = true;
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! One run of one container.
 
 use super::{Log, Moment};
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -13,7 +14,7 @@ pub(crate) enum Role {
 pub(crate) struct Attempt {
     pub container: String,
     pub role: Role,
-    /// The image that the pod's spec gave the container when this run was first seen.
+    /// The image that it runs, as the pod's spec has named that.
     pub image: String,
     /// The container's restart count during this run.
     pub number: u64,
@@ -26,6 +27,16 @@ pub(crate) struct Attempt {
     /// The test has killed it on purpose.
     pub is_killed: bool,
     pub log: Log,
+    pub sign_of_life: SignOfLife,
+}
+
+/// What its runtime has said when it was asked, which a pod's status can lag behind.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SignOfLife {
+    NotAsked,
+    /// It ran at that time, or the runtime cannot be asked.
+    At(Duration),
+    Dead,
 }
 
 #[derive(Clone, Debug)]

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-pub(crate) use attempt::{Attempt, Role, WaitingReason};
+pub(crate) use attempt::{Attempt, Role, SignOfLife, WaitingReason};
 pub(crate) use controller::ControllerRecord;
 pub(crate) use event::Event;
 pub(crate) use fields::{Fields, Object};

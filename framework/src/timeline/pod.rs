@@ -2,11 +2,15 @@
 
 use serde_json::Value;
 
+use super::attempt::SignOfLife;
 use super::attempt::{Attempt, Exit, Role, WaitingReason};
 use super::{Fields, Log, Moment, Object, Record};
 
 impl Record {
     pub(super) fn update_pod(&mut self, pod: &Value, moment: Moment) {
+        let replaced =
+            self.latest.containers().filter(|it| it["image"] != pod.container(it["name"].text())["image"]);
+        self.former_images.extend(replaced.map(|it| it["image"].text().to_owned()));
         let is_ready = pod.true_condition("Ready").is_some();
         if is_ready != self.is_ready() {
             self.readiness.push((moment, is_ready));
@@ -64,10 +68,11 @@ impl Record {
         let ended = &state["terminated"];
         let known = self.attempts.iter().position(|attempt| attempt.runtime_id == runtime_id);
         let index = known.unwrap_or_else(|| {
+            let image = self.image_of_new_attempt(pod, container).to_owned();
             self.attempts.push(Attempt {
                 container: container.to_owned(),
                 role: role(pod, container),
-                image: pod.container(container)["image"].text().to_owned(),
+                image,
                 number,
                 runtime_id: runtime_id.to_owned(),
                 began: moment,
@@ -78,6 +83,7 @@ impl Record {
                 exit: None,
                 is_killed: false,
                 log: Log::default(),
+                sign_of_life: SignOfLife::NotAsked,
             });
             self.attempts.len() - 1
         });
@@ -90,6 +96,26 @@ impl Record {
                 finished_at: ended["finishedAt"].text().to_owned(),
             });
         }
+    }
+
+    /// As the spec has named it. The spec may have changed before a container's first status, and only that tells which
+    /// image runs. But it may name the image by any of its tags, so it can only choose among the spec's.
+    fn image_of_new_attempt<'a>(&'a self, pod: &'a Value, container: &str) -> &'a str {
+        let wanted = pod.container(container)["image"].text();
+        let status = pod.container_statuses().find(|status| status["name"] == container);
+        let running = status.map_or("", |status| status["image"].text());
+        let runs = |image: &str| {
+            [running, running.trim_end_matches(":latest")]
+                .iter()
+                .any(|name| *name == image || name.ends_with(&format!("/{image}")))
+        };
+        let is_first = !self.attempts.iter().any(|attempt| attempt.container == container);
+        let former = self.former_images.iter().find(|former| is_first && runs(former) && !runs(wanted));
+        former.map_or(wanted, String::as_str)
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.latest["spec"]["nodeSelector"][crate::base::names::SIMULATED].is_string()
     }
 
     /// Whether a pod has the condition `Ready`.
@@ -113,6 +139,11 @@ impl Record {
 
     pub fn running_attempts(&self) -> impl Iterator<Item = &Attempt> {
         self.latest_attempts().filter(|attempt| attempt.exit.is_none())
+    }
+
+    /// Whether a container that its status calls running has been found dead.
+    pub fn has_unreported_exit(&self) -> bool {
+        self.running_attempts().any(|attempt| attempt.sign_of_life == SignOfLife::Dead)
     }
 
     pub fn is_superseded(&self, attempt: &Attempt) -> bool {

@@ -28,6 +28,8 @@ pub(crate) struct Record {
     // Only pods have the rest.
     pub attempts: Vec<Attempt>,
     pub waiting: Vec<WaitingReason>,
+    /// Those that its spec has had, and has replaced.
+    pub(super) former_images: Vec<String>,
     /// Each change of the condition `Ready`.
     pub readiness: Vec<(Moment, bool)>,
     pub unschedulable_since: Option<Moment>,
@@ -78,6 +80,7 @@ impl Record {
             missed_end: false,
             attempts: Vec::new(),
             waiting: Vec::new(),
+            former_images: Vec::new(),
             readiness: Vec::new(),
             unschedulable_since: None,
             grace_period: None,

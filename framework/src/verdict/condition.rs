@@ -103,3 +103,24 @@ pub(crate) fn ends_with_the_work(kind: &str) -> bool {
         ["PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"];
     OF_JOBS.contains(&kind) || OF_PODS.contains(&kind)
 }
+
+/// How a custom resource says that it is broken, by the conventions of kstatus: such as `Ready=False (BadSpec: no engine)`.
+pub(crate) fn complaint(object: &Value) -> Option<String> {
+    let (kind, status, condition) =
+        [("Stalled", "True"), ("Ready", "False")].into_iter().find_map(|(kind, status)| {
+            let condition = object
+                .condition(kind)
+                .filter(|it| it["status"] == status && object.outdated_generation(it).is_none())?;
+            Some((kind, status, condition))
+        })?;
+    let words: Vec<_> = ["reason", "message"]
+        .map(|field| condition[field].text())
+        .into_iter()
+        .filter(|it| !it.is_empty())
+        .collect();
+    Some(if words.is_empty() {
+        format!("{kind}={status}")
+    } else {
+        format!("{kind}={status} ({})", words.join(": "))
+    })
+}

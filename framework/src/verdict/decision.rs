@@ -77,7 +77,7 @@ impl<'a> Decision<'a> {
         self.basis = Basis::FreshRead;
     }
 
-    /// What was missing has been supplied, so Kubernetes gets the whole patience to notice that.
+    /// What was missing has been supplied, or the kubelet has woken up, so Kubernetes gets the whole patience to notice that.
     pub fn has_found(&mut self, now: Duration) {
         (self.patient_from, self.basis) = (now, Basis::Watches);
     }
@@ -120,6 +120,7 @@ mod tests {
             since: at(0),
             not_before: String::new(),
             can_heal: true,
+            awaits_retry: false,
             advice: "create it".into(),
         }
     }

@@ -6,6 +6,7 @@ use super::Verdict;
 use crate::timeline::{Record, Timeline};
 
 #[derive(Clone)]
+#[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(crate) struct Goal {
     /// Such as `to complete`.
     pub text: String,
@@ -18,6 +19,8 @@ pub(crate) struct Goal {
     pub is_reported: bool,
     /// The test has described it, so nothing is known of what it takes.
     pub is_tests_own: bool,
+    /// It is met only while containers run, so their runtime may have to confirm that.
+    pub needs_live_containers: bool,
 }
 
 /// What must be read beside the object itself.
@@ -69,6 +72,7 @@ impl Goal {
             aim: Aim::Progress,
             is_reported: true,
             is_tests_own: false,
+            needs_live_containers: false,
         }
     }
 
@@ -78,7 +82,12 @@ impl Goal {
 
     /// The goal of every replica being ready now.
     pub fn readiness(text: &str) -> Self {
-        Self::present(text).of_pods().needing(Needs::Readiness)
+        Self::present(text).of_pods().of_live_containers()
+    }
+
+    /// The runtime has to confirm that the containers which meet it run.
+    pub fn of_live_containers(self) -> Self {
+        Self { needs_live_containers: true, ..self }.needing(Needs::Readiness)
     }
 
     pub fn past_readiness() -> Self {

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{constraints, quantity};
+use crate::base::text::secrets;
 use crate::timeline::{Fields, Kind, Object};
 
 const EXACTLY: &str = "$exactly";
@@ -95,7 +96,15 @@ fn strike_outdated_conditions(object: &Value, part: &mut Value) {
 /// A line for each place where `seen` lacks what is expected. `is_quantity` holds below any of the [`QUANTITIES`], where
 /// `0.5` equals `500m`.
 fn compare(path: &str, expected: &Value, seen: &Value, is_quantity: bool) -> Vec<String> {
-    let differs = || vec![format!("{path}: expected {}, seen {}", show(expected), show(seen))];
+    let differs =
+        || match expected.as_str().zip(seen.as_str()).filter(|(one, other)| may_look_alike(one, other)) {
+            Some((expected, seen)) => {
+                let [expected, seen] =
+                    [expected, seen].map(|text| secrets::hide(text).escape_default().to_string());
+                vec![format!(r#"{path}: expected "{expected}", seen "{seen}""#)]
+            }
+            None => vec![format!("{path}: expected {}, seen {}", show(expected), show(seen))],
+        };
     match expected {
         Value::Object(fields) if constraints::are_among(fields) => {
             if constraints::hold(fields, seen) {
@@ -233,6 +242,13 @@ pub(crate) fn is_ruled_out(expected: &Value, finished: &Value) -> bool {
     !differences(&serde_json::json!({"status": status}), finished).is_empty()
 }
 
+/// Whether they part at a character outside ASCII, which may be invisible or have a twin.
+fn may_look_alike(one: &str, other: &str) -> bool {
+    let common = one.bytes().zip(other.bytes()).take_while(|(one, other)| one == other).count();
+    // An accent that is written apart follows its letter.
+    [one, other].iter().any(|text| !text.bytes().skip(common).take(2).all(|byte| byte.is_ascii()))
+}
+
 #[cfg(test)]
 mod tests {
     use rstest::rstest;
@@ -246,6 +262,7 @@ mod tests {
     #[rstest]
     #[case::a_subset("a: {b: 1}", "{a: {b: 1, c: 2}, d: 3}", "")]
     #[case::another_value("a: {b: 1}", "a: {b: '1'}", r#"a.b: expected 1, seen "1""#)]
+    #[case::an_invisible_character("a: x y", "a: x\u{a0}y", r#"a: expected "x y", seen "x\u{a0}y""#)]
     #[case::no_parent("a: {b.c: 1}", "d: 1", r#"a["b.c"]: expected 1, seen nothing"#)]
     #[case::zero_is_not_absent("a: 0", "b: 1", OMITTED_ZERO)]
     #[case::absent("a: {b: null}", "c: 1", "")]

@@ -7,6 +7,7 @@ pub(crate) mod decision;
 pub(crate) mod deletion;
 pub(crate) mod goal;
 pub(crate) mod lifecycle;
+pub(crate) mod liveness;
 pub(crate) mod logs;
 pub(crate) mod matching;
 pub(crate) mod patience;

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use super::{Ending, Verdict};
 use crate::ErrorKind;
+use crate::timeline::SignOfLife;
 use crate::timeline::{Answer, Attempt, Fields, LogEnd, Moment, Object, Record, Role, Stage};
 
 /// Kubernetes calls a container without a probe ready as soon as it runs, even one that is already
 /// crashing, and the kubelet takes up to a second to notice an exit.
-const PROVING_TIME: Duration = Duration::from_millis(2500);
+pub(crate) const PROVING_TIME: Duration = Duration::from_millis(2500);
 /// The same if its log was closed by then. That mostly means an exit, which a busy kubelet reports much later.
 const PROVING_TIME_IN_DOUBT: Duration = Duration::from_secs(15);
 /// The kubelet closes the log of a container that has exited within this time of opening it.
@@ -41,7 +42,7 @@ pub(crate) fn reached(pod: &Record, stage: Stage) -> Verdict {
 }
 
 pub(crate) fn ready(pod: &Record, now: Duration) -> Verdict {
-    if pod.is_ready() && pod.terminating.is_none() && !runs_old_image(pod) {
+    if pod.is_ready() && pod.terminating.is_none() && !runs_old_image(pod) && !pod.has_unreported_exit() {
         stayed_up(pod, pod.running_attempts(), now)
     } else {
         Verdict::Pending.unless_ended(ending(pod))
@@ -80,6 +81,7 @@ fn stayed_up<'a>(pod: &Record, attempts: impl Iterator<Item = &'a Attempt>, now:
         match attempt.ended() {
             _ if was_stopped => Verdict::Met(()),
             Some(ended) => Verdict::when(ended.at >= due),
+            None if attempt.sign_of_life == SignOfLife::Dead => Verdict::Pending,
             None => {
                 let due = due.max(log_would_have_closed(attempt));
                 if now < due { Verdict::PendingUntil(due) } else { Verdict::Met(()) }
@@ -99,7 +101,7 @@ fn log_would_have_closed(Attempt { began, log, .. }: &Attempt) -> Duration {
     }
 }
 
-fn has_probe(pod: &Record, attempt: &Attempt) -> bool {
+pub(crate) fn has_probe(pod: &Record, attempt: &Attempt) -> bool {
     let container = pod.container(&attempt.container);
     container["readinessProbe"].is_object() || container["startupProbe"].is_object()
 }

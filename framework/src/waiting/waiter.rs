@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tracing::Instrument;
 
+use super::awake::{self, Life};
 use super::evidence::{self, Detail};
 use super::subject::Subject;
 use crate::api::Collection;
@@ -14,6 +15,7 @@ use crate::recorder::Recorder;
 use crate::timeline::{Record, Timeline, WaitRecord};
 use crate::verdict::decision::{Decision, Step};
 use crate::verdict::goal::{Goal, Question, Reads};
+use crate::verdict::pod::PROVING_TIME;
 use crate::verdict::stuck::Obstacle;
 use crate::verdict::{Answer, Verdict};
 use crate::wait::Terms;
@@ -130,10 +132,12 @@ impl<'a> Waiter<'a> {
             subject.catch_up(context, goal.reads).await?;
         }
         let mut decision = Decision::new(goal, subject.is_selection(), self.terms.patience, recorder.now());
+        let (mut has_run_a_timer, mut has_seen_a_stall) = (false, false);
         loop {
             let ask = |timeline: &Timeline, now| {
                 let selected = subject.select(timeline);
                 let verdict = judge(&selected, now);
+                has_run_a_timer |= matches!(verdict, Verdict::PendingUntil(_));
                 if verdict.is_pending()
                     && let Err(refusal) = self.permitted(recorder, &selected)
                 {
@@ -142,6 +146,25 @@ impl<'a> Waiter<'a> {
                 decision.after(verdict, || selected.obstacle(goal), now).map_break(Ok)
             };
             match recorder.until(context, "a verdict", ask).await?? {
+                Step::End(Answer::Met) if goal.needs_live_containers => {
+                    let pause = match Box::pin(awake::containers(subject, context, has_run_a_timer)).await? {
+                        Life::Confirmed => return Ok(Answer::Met),
+                        Life::ConfirmedLate if has_seen_a_stall => return Ok(Answer::Met),
+                        Life::ConfirmedLate => {
+                            has_seen_a_stall = true;
+                            PROVING_TIME
+                        }
+                        Life::NotConfirmed => BETWEEN_LOOKS,
+                    };
+                    context.bound("a verdict", tokio::time::sleep(pause)).await?;
+                }
+                Step::End(Answer::Stuck(obstacle)) => {
+                    if !Box::pin(awake::kubelet_was_stalled(subject, context, &obstacle)).await? {
+                        return Ok(Answer::Stuck(obstacle));
+                    }
+                    decision.has_found(recorder.now());
+                    context.bound("a verdict", tokio::time::sleep(BETWEEN_LOOKS)).await?;
+                }
                 Step::End(answer) => return Ok(answer),
                 Step::Read(reads) => {
                     subject.catch_up(context, reads).await?;
@@ -169,8 +192,24 @@ impl<'a> Waiter<'a> {
         let (Self { subject, terms, goal }, overtime) = (self, self.terms.context.overtime(LAST_LOOK));
         let is_fresh = subject.catch_up(&overtime, goal.reads).await.is_ok();
         if let Some(source) = subject.known_source().filter(|_| is_fresh) {
-            match judge(&subject.select(&source.recorder.timeline()), source.recorder.now()) {
-                Verdict::Met(()) => return Ok(Answer::Met),
+            let verdict = judge(&subject.select(&source.recorder.timeline()), source.recorder.now());
+            match verdict {
+                // The deadline may have passed because a node does not answer.
+                Verdict::Met(()) if !goal.needs_live_containers => return Ok(Answer::Met),
+                Verdict::Met(()) => {
+                    if matches!(
+                        Box::pin(awake::containers(subject, &overtime, true)).await,
+                        Ok(Life::Confirmed)
+                    ) {
+                        return Ok(Answer::Met);
+                    }
+                    return Err(cause
+                        .because(
+                            ErrorKind::TimedOut,
+                            format!("the node of {} does not confirm that it runs", subject.label()),
+                        )
+                        .advise("run `kindtest doctor`"));
+                }
                 Verdict::Never(kind, happened) => return Ok(Answer::Never(kind, happened)),
                 _ => {}
             }
@@ -208,5 +247,8 @@ impl<'a> Waiter<'a> {
 pub(crate) async fn is_supplied(subject: &Subject, context: &Context, obstacle: &Obstacle) -> bool {
     let Some((kind, name)) = obstacle.missing() else { return false };
     let collection = Collection::of(&kind.name, &subject.scope.namespace);
-    matches!(subject.scope.api.under(context).get(&collection, name).await, Ok(Some(_)))
+    let Ok(Some(object)) = subject.scope.api.under(context).get(&collection, name).await else {
+        return false;
+    };
+    obstacle.missing_key().is_none_or(|(key, ..)| object["data"].get(key).is_some())
 }

@@ -1,6 +1,8 @@
 //! Sends a manifest's objects, in order, each usable before the next.
 
 use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::Instant;
 
 use serde_json::Value;
 
@@ -11,6 +13,7 @@ use crate::api::{Api, Collection};
 use crate::base::error::Remedy;
 use crate::base::names;
 use crate::base::sync::locked;
+use crate::host::announce;
 use crate::isolation::{Located, Write, policy};
 use crate::kinds::operators::{self, Origin};
 use crate::manifest::{Document, Elsewhere, invalid};
@@ -21,6 +24,9 @@ use crate::verdict::{autoscaler, quantity};
 use crate::wait::Terms;
 use crate::waiting::subject::{Source, Subject};
 use crate::{Error, ErrorKind, Result, kinds};
+
+/// How often a long apply tells how far it is.
+const TELLING: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) enum Mode {
@@ -63,8 +69,15 @@ pub(crate) async fn send(
         None => vec![None; documents.len()],
     };
     let mut subjects = Vec::new();
-    let last_policy = documents.iter().rposition(|it| policy::is_policy(&it.kind()));
+    let kinds: Vec<_> = documents.iter().map(Document::kind).collect();
+    let last_policy = kinds.iter().rposition(|kind| policy::policy_of(kind).is_some());
+    let mut last_told = Instant::now();
     for (index, document) in documents.into_iter().enumerate() {
+        if index > 0 && last_told.elapsed() > TELLING {
+            announce(&format!("applied {index} of {} objects", kinds.len()));
+            last_told = Instant::now();
+        }
+        let api = scope.api.under(&terms.renewed().context);
         let rejected = format!("{}: the server rejected {}", document.origin, document.label());
         let sent =
             Box::pin(send_one(scope, &api, document.body, writes[index], existing[index].take())).await;
@@ -73,16 +86,19 @@ pub(crate) async fn send(
             _ => error,
         })?);
         if last_policy == Some(index) {
-            Box::pin(await_policies(scope, &api)).await?;
+            Box::pin(await_policies(scope, &api, &kinds)).await?;
         }
     }
     Ok(subjects)
 }
 
-/// Returns once the admission policies that have been written are in force.
-pub(crate) async fn await_policies(scope: &Scope, api: &Api) -> Result {
+/// Returns once the admission policies among the kinds that have been written are in force.
+pub(crate) async fn await_policies(scope: &Scope, api: &Api, written: &[Kind]) -> Result {
     let owner = scope.test.as_ref().map(|test| (&*test.recorder.namespace, &*test.namespace_uid));
-    policy::await_in_force(api, &scope.namespace, owner).await
+    for policy in written.iter().filter_map(policy::policy_of).collect::<std::collections::HashSet<_>>() {
+        policy::await_in_force(api, &scope.namespace, owner, &policy).await?;
+    }
+    Ok(())
 }
 
 /// Gives the document the name and the namespace that it is going to have, and returns how it is to be written.

@@ -6,6 +6,7 @@ mod making_way;
 pub(crate) mod outside;
 pub(crate) mod patch;
 mod prepare;
+mod rivals;
 mod simulated;
 pub(crate) mod turns;
 

@@ -4,6 +4,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::making_way::{Found, make_way};
+use super::rivals::{set_operators_aside, unnamed_operators};
 use super::turns::take_turn;
 use crate::Result;
 use crate::api::{AT_ONCE, Api, Collection, Removal, if_allowed};
@@ -41,9 +42,18 @@ pub(crate) async fn prepare(
         take_turn(session, api, claims).await?;
         found = make_way_for_all(session, api, &plan).await?;
     }
+    let rivals = unnamed_operators(session, api, &plan.dependencies).await?;
+    if let Some(rival) = rivals.first() {
+        session.turns.give_back(&new_names)?;
+        let mut claims = Claims::to_cluster(format!("the absence of {}", rival.key()));
+        claims.add(&plan.claims);
+        take_turn(session, api, claims).await?;
+        Box::pin(set_operators_aside(session, api, &plan.dependencies)).await?;
+        found = make_way_for_all(session, api, &plan).await?;
+    }
     clear_leftovers(session, api, &plan.dependencies, &plan.claims).await?;
 
-    let mut untouched = Vec::new();
+    let (mut untouched, mut labels) = (Vec::new(), Vec::new());
     session.write_journal(|journal| {
         for ((index, Planned { name, write, .. }), found) in plan.outside.iter().zip(found) {
             let is_by_helm = matches!(write, Write::Helm { .. });
@@ -59,11 +69,15 @@ pub(crate) async fn prepare(
                 Found::InTheWay(_) => {}
                 Found::Foreign(object) => {
                     untouched.push(name.key());
+                    labels.push(name.kind.label(&name.name));
                     existing[*index] = Some(object);
                 }
             }
         }
     })?;
+    if !labels.is_empty() {
+        session.turns.supply(labels)?;
+    }
     new_names.retain(|key| untouched.contains(key));
     session.turns.give_back(&new_names).map(|()| existing)
 }

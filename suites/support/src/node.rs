@@ -46,3 +46,56 @@ pub fn kill_api_server(cluster: &Cluster) {
     let servers = running(&node, r#"labels."io.kubernetes.container.name"==kube-apiserver"#);
     ctr(&node, &["tasks", "kill", "--signal", "SIGKILL", &servers[0]]);
 }
+
+/// What can stall in a node.
+#[derive(Clone, Copy, Debug)]
+pub enum Daemon {
+    /// It writes the status of pods.
+    Kubelet,
+    /// It tells the kubelet of exits.
+    Containerd,
+    /// Only a control plane has one.
+    ApiServer,
+}
+
+/// Keeps a daemon stopped until this is dropped.
+pub struct Stall {
+    node: String,
+    pid: String,
+}
+
+impl Stall {
+    /// The node must be one of a cluster that the caller has to itself, or means to disturb.
+    pub fn begin(node: &str, daemon: Daemon) -> Self {
+        let of_unit = |unit| run(&["exec", node, "systemctl", "show", "--property=MainPID", "--value", unit]);
+        let pid = match daemon {
+            Daemon::Kubelet => of_unit("kubelet"),
+            Daemon::Containerd => of_unit("containerd"),
+            Daemon::ApiServer => {
+                pids(node, r#"labels."io.kubernetes.container.name"==kube-apiserver"#).remove(0)
+            }
+        };
+        signal(node, "STOP", &pid);
+        Self { node: node.to_owned(), pid }
+    }
+}
+
+impl Drop for Stall {
+    fn drop(&mut self) {
+        signal(&self.node, "CONT", &self.pid);
+    }
+}
+
+/// The main processes of what `running` finds, as the node numbers them.
+pub fn pids(node: &str, filter: &str) -> Vec<String> {
+    let ids = running(node, filter);
+    let tasks = ctr(node, &["tasks", "ls"]);
+    let matching = tasks.lines().filter(|task| ids.iter().any(|id| task.starts_with(id)));
+    matching.map(|task| task.split_whitespace().nth(1).unwrap().to_owned()).collect()
+}
+
+/// Sends a signal to a process in a node.
+pub fn signal(node: &str, signal: &str, pid: &str) {
+    assert!(pid.parse::<u32>().unwrap() > 1);
+    run(&["exec", node, "sh", "-c", &format!("kill -{signal} {pid}")]);
+}

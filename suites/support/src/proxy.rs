@@ -23,6 +23,8 @@ type Rule = Box<dyn FnMut(&str) -> Option<Fault> + Send>;
 pub enum Fault {
     /// Answer with this status, without asking the server.
     Status(u16),
+    /// Pass it on after this long.
+    Delay(std::time::Duration),
     /// Never answer.
     Hang,
     /// Let the server act on it, then close the connection.
@@ -181,6 +183,7 @@ async fn answer(
         Some(Fault::Status(code)) => return Ok(canned(code, &status(code))),
         Some(Fault::Expire) => return Ok(canned(200, &json!({"type": "ERROR", "object": status(410)}))),
         Some(Fault::Hang) => return std::future::pending().await,
+        Some(Fault::Delay(delay)) => tokio::time::sleep(delay).await,
         Some(Fault::LoseReply | Fault::NoInotify) | None => {}
     }
     let (mut head, body) = request.into_parts();
@@ -192,7 +195,7 @@ async fn answer(
         return Ok(Response::new(body.map_err(|never: Infallible| match never {}).boxed_unsync()));
     }
     let response = client.send(Request::from_parts(head, body.collect().await?.to_bytes().into())).await?;
-    if fault.is_some() {
+    if matches!(fault, Some(Fault::LoseReply)) {
         return Err("reply lost".into());
     }
     let (cut, stall) = if is_stream { (cut, stall) } else { Default::default() };

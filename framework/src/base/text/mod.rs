@@ -109,7 +109,11 @@ pub(crate) fn command_line(words: &[impl AsRef<OsStr>]) -> String {
             format!("'{}'", word.replace('\'', r"'\''"))
         }
     };
-    words.iter().map(|word| quote(&word.as_ref().to_string_lossy())).collect::<Vec<_>>().join(" ")
+    words
+        .iter()
+        .map(|word| quote(&secrets::without_passwords(&word.as_ref().to_string_lossy())))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// As YAML, with the values of a Secret hidden.

@@ -3,10 +3,12 @@
 //! Text is made safe in many places, so the Secrets are not passed to each. They are current on a
 //! thread while it works for that test.
 
+use regex::Regex;
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::sync::{Arc, Mutex, Weak};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -21,8 +23,10 @@ const SHORTEST: usize = 6;
 #[derive(Default)]
 pub(crate) struct Secrets {
     values: Mutex<HashSet<String>>,
-    /// Such as `statefulset postgres`, which stays readable though a password is `postgres`.
+    /// Such as `statefulset postgres-ha`, which stays readable though a password is part of it.
     names: Mutex<HashSet<String>>,
+    /// Such as `postgres`. Hiding a value that is also a name would give it away, and garble every message.
+    plain_names: Mutex<HashSet<String>>,
 }
 
 thread_local! {
@@ -63,11 +67,18 @@ impl Secrets {
         });
     }
 
+    /// Hides from now on what the other does.
+    pub fn learn_from(&self, other: &Self) {
+        let values = locked(&other.values).clone();
+        locked(&self.values).extend(values);
+    }
+
     fn find_in(&self, text: &str, spares_names: bool) -> Vec<Range<usize>> {
         let places = |part: &String| -> Vec<_> {
             text.match_indices(part.as_str()).map(|(at, _)| at..at + part.len()).collect()
         };
-        let mut found: Vec<_> = locked(&self.values).iter().flat_map(places).collect();
+        let mut found: Vec<_> =
+            locked(&self.values).difference(&locked(&self.plain_names)).flat_map(places).collect();
         if spares_names && !found.is_empty() {
             let names: Vec<_> = locked(&self.names).iter().flat_map(places).collect();
             found
@@ -97,12 +108,72 @@ pub(crate) fn learn(secret: &Value) {
         forms.extend([BASE64_STANDARD.encode(plain), plain.to_owned()]);
     }
     // Messages are built a line at a time, and may quote a value as JSON does.
-    let lines = forms.iter().flat_map(|form| form.lines()).map(str::trim);
+    let lines = forms
+        .iter()
+        .flat_map(|form| form.lines().map(str::trim).chain(passwords(form).map(|place| &form[place])));
     let spellings = |line: &str| {
         let json = Value::from(line).to_string();
         [line.to_owned(), json[1..json.len() - 1].to_owned()]
     };
     locked(&secrets.values).extend(lines.filter(|line| line.len() >= SHORTEST).flat_map(spellings));
+}
+
+/// The places of the passwords in URLs, and of the values of settings that are named like a credential.
+fn passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
+    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let url = r"://[^/@:\s]*:(?<password>[^/@\s]+)@";
+        let key =
+            r"(?<key>[\w.-]*(?:pass|password|passwd|pwd|token|secret|(?:api|secret|access|private)[_-]?key))";
+        let setting =
+            format!(r#"(?:{key}["']?\s*[=:]|requirepass\s|masterauth\s)\s*["']?(?<value>[^\s"',;&]+)"#);
+        Regex::new(&format!("(?i){url}|{setting}")).ok()
+    });
+    PATTERN.iter().flat_map(|pattern| pattern.captures_iter(text)).filter_map(|found| {
+        let key = found.name("key").map(|key| key.as_str().to_lowercase()).unwrap_or_default();
+        let value = found.name("password").or(found.name("value"))?;
+        let names_a_secret =
+            key.ends_with("secret") && ["existing", "tls", "pull"].iter().any(|sign| key.contains(sign));
+        let is_no_value = matches!(value.as_str(), "true" | "false") || value.as_str().starts_with('$');
+        (!names_a_secret && !is_no_value).then(|| value.range())
+    })
+}
+
+/// Takes a word of a command line, or `NAME=VALUE` for a variable.
+pub(crate) fn learn_from_argument(word: &str) {
+    if let Some(secrets) = current() {
+        let found = passwords(word).map(|place| word[place].to_owned());
+        locked(&secrets.values).extend(found.filter(|value| value.len() >= SHORTEST));
+    }
+}
+
+/// A word of a command line, also where no test knows its secrets yet.
+pub(super) fn without_passwords(word: &str) -> String {
+    let mut hidden = word.to_owned();
+    for place in passwords(word).collect::<Vec<_>>().into_iter().rev() {
+        hidden.replace_range(place, HIDDEN);
+    }
+    hidden
+}
+
+/// Takes any object. Its name, and those of its containers and their images, are no secret.
+pub(crate) fn spare_names_of(object: &Value) {
+    let spec = &object["spec"];
+    let containers = [spec, &spec["template"]["spec"]]
+        .into_iter()
+        .filter_map(|pod| pod["containers"].as_array())
+        .flatten();
+    let of_containers = containers.flat_map(|container| {
+        let image =
+            container["image"].as_str().and_then(|image| image.rsplit('/').next()?.split([':', '@']).next());
+        [container["name"].as_str(), image]
+    });
+    of_containers.chain([object["metadata"]["name"].as_str()]).flatten().for_each(spare_name);
+}
+
+pub(crate) fn spare_name(name: &str) {
+    if let Some(secrets) = current() {
+        locked(&secrets.plain_names).insert(name.to_owned());
+    }
 }
 
 pub(super) fn spare(name: &str) {
@@ -223,5 +294,33 @@ mod tests {
             knowing(&json!({"a": "hunter2"})).within(|| ["hunter2", "other"].map(source)),
             [false, true]
         );
+    }
+
+    #[rstest::rstest]
+    #[case::in_a_url("postgres://app:tr0ub4dor@db/shop")]
+    #[case::in_yaml("db:\n  user: app\n  password: \"tr0ub4dor\"")]
+    #[case::in_ini("[client]\npassword = tr0ub4dor")]
+    #[case::in_json(r#"{"apiKey":"tr0ub4dor","user":"app"}"#)]
+    #[case::in_a_connection_string("Server=db;Pwd=tr0ub4dor;User=app")]
+    fn a_password_within_a_value_is_hidden(#[case] value: &str) {
+        assert_eq!(knowing(&json!({"a": value})).within(|| text::line("app: tr0ub4dor")), "app: [secret]");
+    }
+
+    #[rstest::rstest]
+    #[case("db.password=abc,image=app", "db.password=[secret],image=app")]
+    #[case("GITHUB_TOKEN=abc", "GITHUB_TOKEN=[secret]")]
+    #[case("https://me:abc@example.com", "https://me:[secret]@example.com")]
+    #[case("existingSecret=db-login", "existingSecret=db-login")]
+    #[case("usePassword=true", "usePassword=true")]
+    fn a_command_line_is_shown_without_passwords(#[case] word: &str, #[case] shown: &str) {
+        assert_eq!(without_passwords(word), shown);
+    }
+
+    #[test]
+    fn a_value_that_is_a_plain_name_too_is_not_hidden() {
+        knowing(&json!({"user": "postgres", "password": "hunter2"})).within(|| {
+            spare_names_of(&json!({"spec": {"containers": [{"image": "library/postgres:15"}]}}));
+            assert_eq!(text::line("postgres://postgres:hunter2@db"), "postgres://postgres:[secret]@db");
+        });
     }
 }

@@ -9,23 +9,50 @@ use crate::api::{Api, Collection, Removal};
 use crate::base::names::{REAL, SIMULATED};
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Context, Result};
+use crate::{Error, ErrorKind};
 
 /// In a folder that kubeadm mounts into the API server's container.
 const ADMISSION_FILE: &str = "/etc/kubernetes/pki/kindtest-admission.json";
 
+/// The first lets a namespace steer its pods. Without the second, a new node takes pods at once.
+const ARGUMENTS: [(&str, &str); 3] = [
+    ("enable-admission-plugins", "NodeRestriction,PodNodeSelector,PodTolerationRestriction"),
+    ("disable-admission-plugins", "TaintNodesByCondition"),
+    ("admission-control-config-file", ADMISSION_FILE),
+];
+
+/// Refuses a config with a patch that would replace what simulation needs. Real containers might run otherwise.
+pub(super) fn check(config: &Value) -> Result {
+    let holders = config["nodes"].items().iter().chain([config]);
+    let patches = holders
+        .flat_map(|it| [&it["kubeadmConfigPatches"], &it["kubeadmConfigPatchesJSON6902"]])
+        .flat_map(Value::items);
+    let label = format!("{}={}", REAL.0, REAL.1);
+    for patch in patches.map(Value::to_string) {
+        for (argument, value) in ARGUMENTS.into_iter().chain([("node-labels", label.as_str())]) {
+            let missing: Vec<_> = value.split(',').filter(|item| !patch.contains(item)).collect();
+            if patch.contains(argument) && !missing.is_empty() {
+                let why = format!(
+                    "a patch in the kind config sets {argument}, and would take away what simulated pods need"
+                );
+                let advice = match argument {
+                    "admission-control-config-file" => "leave it out, or test with real pods".to_owned(),
+                    _ => format!("add {} to its value", missing.join(",")),
+                };
+                return Err(Error::new(ErrorKind::Usage, why).advise(advice));
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Puts the patches before the user's own.
 pub(super) fn add_to(config: &mut Value) {
-    // The first lets a namespace steer its pods. Without the second, a new node takes pods at once.
-    let arguments = [
-        ("enable-admission-plugins", "NodeRestriction,PodNodeSelector,PodTolerationRestriction"),
-        ("disable-admission-plugins", "TaintNodesByCondition"),
-        ("admission-control-config-file", ADMISSION_FILE),
-    ];
     for node in config["nodes"].as_array_mut().into_iter().flatten() {
         node["labels"][REAL.0] = REAL.1.into();
     }
-    let map: Value = arguments.into_iter().collect();
-    let list: Value = arguments.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+    let map: Value = ARGUMENTS.into_iter().collect();
+    let list: Value = ARGUMENTS.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
     let patches = [("v1beta3", map), ("v1beta4", list)].map(|(version, arguments)| {
         let version = format!("kubeadm.k8s.io/{version}");
         json!({"apiVersion": version, "kind": "ClusterConfiguration", "apiServer": {"extraArgs": arguments}})

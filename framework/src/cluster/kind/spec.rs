@@ -47,6 +47,7 @@ impl Spec {
             tuning::add_to(&mut config);
         }
         if is_simulating {
+            simulating::check(&config)?;
             simulating::add_to(&mut config);
         }
         let identity = json!([config, settings.engine, settings.home.to_string_lossy()]);

@@ -13,6 +13,7 @@ use super::slot::Slot;
 use crate::base::context::Clock;
 use crate::base::names;
 use crate::base::sync::locked;
+use crate::host::announce_if_slow;
 use crate::host::lock::{self, Access};
 use crate::host::queue;
 use crate::{Context, Error, ErrorKind, Result};
@@ -141,7 +142,14 @@ impl Turn {
             // test must not wait for them.
             let may_pass = || slot.is_on_any_cluster();
             let attempt = || lock::try_acquire(&self.folder.lock("tests"), self.access);
-            let lock = queue::wait(&self.folder.queue(), self.access, may_pass, attempt).await?;
+            let what = match self.access {
+                Access::Shared => "an exclusive test to leave the cluster",
+                Access::Exclusive => "other tests to leave the cluster, which this one wants for itself",
+            };
+            let queue = self.folder.queue();
+            let lock =
+                announce_if_slow(what, lock::USUAL_WAIT, queue::wait(&queue, self.access, may_pass, attempt))
+                    .await?;
             slot.add((cluster.clone(), self.access))?;
             Ok::<_, Error>(Some(lock))
         };

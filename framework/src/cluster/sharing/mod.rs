@@ -4,6 +4,7 @@
 
 pub(super) mod admission;
 pub(super) mod folder;
+pub(super) mod installed_operator;
 pub(super) mod namespace_lock;
 pub(crate) mod once;
 mod slot;

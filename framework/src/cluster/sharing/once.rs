@@ -1,13 +1,13 @@
 //! Remembers which set-up a cluster has had, so that it is done once across all test processes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::folder::Folder;
+use super::installed_operator::InstalledOperator;
 use crate::base::names;
 use crate::host::lock::{self, Access};
 use crate::host::state_file;
@@ -22,12 +22,14 @@ struct Done {
 
 /// `once/KEY.objects`: what an installed manifest holds.
 #[derive(Serialize, Deserialize)]
-struct Installed {
+pub(crate) struct Installed {
     /// Each object's kind and name, and the namespace that it names.
     objects: Vec<(String, Option<String>)>,
     /// Of each object's content, in the same order. A file can lack them.
     #[serde(default)]
     digests: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator: Option<InstalledOperator>,
 }
 
 /// Of an object's content, wherever that is put.
@@ -52,7 +54,22 @@ impl Installed {
                 })
                 .collect(),
             digests: documents.iter().map(|document| digest(&document.body)).collect(),
+            operator: InstalledOperator::of(documents),
         }
+    }
+
+    /// Some of their objects may be gone.
+    pub fn all(folder: &Folder) -> impl Iterator<Item = Self> + use<> {
+        lock::files_in(&folder.file("once"))
+            .filter(|path| path.extension().is_some_and(|it| it == "objects"))
+            .filter_map(|path| state_file::read(&path).ok()?)
+    }
+
+    /// `namespace` is `None` for a cluster-scoped object.
+    pub fn has(&self, label: &str, namespace: Option<&str>) -> bool {
+        self.digest_by_object()
+            .keys()
+            .any(|id| id.0 == label && namespace.is_none_or(|namespace| namespace == id.1))
     }
 
     fn key(&self) -> String {
@@ -81,17 +98,15 @@ pub(crate) async fn unless_installed(
     documents: &[Document],
     apply: impl Future<Output = Result>,
 ) -> Result<bool> {
+    // Two that disagree on an object could both count as installed. Those of two tests take turns, but not those of one.
+    static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     // The same objects are the same set-up, wherever their text came from.
     let installed = Installed::of(documents);
     let key = installed.key();
     let input = names::fingerprint(documents.iter().map(|document| document.body.clone()).collect());
-    // One manifest is applied at a time, until it is on record. Otherwise two that disagree on an
-    // object could both count as installed.
-    let mut one_at_a_time: Option<File> = None;
+    let mut one_at_a_time = None;
     let setup = async {
-        let lock = folder.lock("install");
-        one_at_a_time =
-            Some(lock::acquire(context, "another test's set-up", &lock, Access::Exclusive).await?);
+        one_at_a_time = Some(context.bound("another install", ONE_AT_A_TIME.lock()).await?);
         forget_overwritten(&folder.file("once"), &installed)?;
         // An apply that fails halfway has installed some of them.
         state_file::write(&record_of(folder, &key).with_extension("objects"), &installed)?;
@@ -102,9 +117,33 @@ pub(crate) async fn unless_installed(
     ran
 }
 
+/// Records the objects of a release, which is the set-up with that key.
+pub(crate) fn record_release(folder: &Folder, key: &str, documents: &[Document]) -> Result {
+    // Helm changes what it is given, so their digests would say nothing.
+    let installed = Installed { digests: Vec::new(), ..Installed::of(documents) };
+    state_file::write(&record_of(folder, key).with_extension("objects"), &installed)
+}
+
+/// The labels of those objects.
+pub(crate) fn release_labels(folder: &Folder, key: &str) -> Option<Vec<String>> {
+    let installed: Installed = state_file::read(&record_of(folder, key).with_extension("objects")).ok()??;
+    Some(installed.objects.into_iter().map(|(label, _)| label).collect())
+}
+
 /// Makes the next install of these documents apply them again.
 pub(crate) fn forget(folder: &Folder, documents: &[Document]) {
     forget_key(folder, &Installed::of(documents).key());
+}
+
+/// Makes every install apply its documents again.
+pub(crate) fn forget_all(folder: &Folder) {
+    for path in
+        lock::files_in(&folder.file("once")).filter(|path| path.extension().is_some_and(|it| it == "json"))
+    {
+        if path.with_extension("objects").exists() {
+            let _ = std::fs::remove_file(path);
+        }
+    }
 }
 
 pub(crate) fn forget_key(folder: &Folder, key: &str) {
@@ -116,11 +155,7 @@ pub(crate) fn forget_key(folder: &Folder, key: &str) {
 
 /// The label and the namespace of every object that has been installed. Some may be gone.
 pub(crate) fn installed_objects(folder: &Folder) -> BTreeSet<(String, String)> {
-    let lists = lock::files_in(&folder.file("once"))
-        .filter(|path| path.extension().is_some_and(|it| it == "objects"));
-    let objects = lists
-        .filter_map(|path| state_file::read::<Installed>(&path).ok()?)
-        .flat_map(|installed| installed.objects);
+    let objects = Installed::all(folder).flat_map(|installed| installed.objects);
     objects.map(|(label, namespace)| (label, namespace.unwrap_or_else(|| "default".to_owned()))).collect()
 }
 

@@ -154,7 +154,7 @@ impl CrashTest {
                 };
                 body(namespace).await.map_err(failure)
             };
-            let collector = Collector::new("", Some(Arc::new(announce_the_rest)));
+            let collector = Collector::new("", Some(Arc::new(announce_the_rest)), &[]);
             self.run_rounds(body, &collector).await.map_err(|error| error.at(location))
         }
     }
@@ -171,6 +171,7 @@ impl CrashTest {
             quiet: self.quiet,
             exempt: self.exempt.clone(),
             baseline: None,
+            secrets: Arc::default(),
         };
         let planned = self.plan(&mut rounds, &body, collector).await?;
         let count = Cell::new(0);

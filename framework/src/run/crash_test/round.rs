@@ -8,6 +8,8 @@ use futures::FutureExt;
 
 use crate::base::names;
 use crate::base::text::abridged;
+use crate::base::text::secrets::Secrets;
+use crate::base::uptime;
 use crate::host::panics;
 use crate::namespace::Ending;
 use crate::operator::comparison::{Baseline, EndState, Exemption};
@@ -44,6 +46,8 @@ pub(super) struct Rounds {
     pub exempt: Vec<Exemption>,
     /// Known after the clean rounds, if rounds are compared.
     pub baseline: Option<Arc<Baseline>>,
+    /// Those of the clean rounds, whose values a difference can show.
+    pub secrets: Arc<Secrets>,
 }
 
 impl Rounds {
@@ -56,6 +60,8 @@ impl Rounds {
         let name = round.map_or_else(|| "clean".to_owned(), |round| names::slug(&round.id(), 100));
         let namespace = self.namespace.clone().for_round(&name).create().await?;
         let began = Instant::now();
+        let secrets = namespace.test.recorder.secrets.clone();
+        secrets.learn_from(&self.secrets);
         let faults = Arc::new(Faults::new(round.cloned(), self.checks));
         namespace.operators.traffic.faults.get_or_init(|| faults.clone());
 
@@ -76,9 +82,11 @@ impl Rounds {
             Ok(Err(failure)) => Err(failure),
             Err(_) => Err(RoundFailure { text: panics::last().describe(), errors: Vec::new() }),
         };
+        if round.is_none() {
+            self.secrets.learn_from(&secrets);
+        }
         faults.end();
         faults.catching_up.cancel();
-
         let (ending, end, failure) = match outcome {
             Ok(end) => (Ending::Passed, end, None),
             Err(RoundFailure { text, errors }) => (Ending::returned(&text, errors), None, Some(text)),
@@ -142,7 +150,8 @@ impl Afterwards {
             let end = end_state::read(&self.operators, &terms.context, &self.faults, Some(&baseline.written))
                 .await?;
             let mut lines = baseline.excesses(&end, exempt);
-            let is_final = !lines.is_empty() || patience::has_run_out(terms.patience, began.elapsed());
+            let is_final =
+                !lines.is_empty() || patience::has_run_out(terms.patience, uptime::elapsed(began.into()));
             // An operator that has missed a state may rightly have had less to do.
             if self.fault != Some(Fault::MissedState) {
                 lines.extend(baseline.shortfalls(&end, exempt));

@@ -18,6 +18,7 @@ pub(super) struct Run {
     /// Whether a startup probe has passed.
     pub was_healthy: bool,
     pub exit: Option<Exit>,
+    pub printed: String,
     steps: VecDeque<Step>,
     /// When the next step is due.
     resumes: Duration,
@@ -43,6 +44,7 @@ impl Run {
             is_healthy: true,
             was_healthy: false,
             exit: None,
+            printed: String::new(),
             steps: VecDeque::new(),
             resumes: now,
             stop: (Duration::ZERO, TERMINATED),
@@ -79,7 +81,10 @@ impl Run {
     fn proceed(&mut self, now: Duration, effects: &mut Effects) {
         while self.resumes <= now && self.due_exit(now).is_none() {
             match self.steps.pop_front() {
-                Some(Step::Print(text)) => effects.printed.push((self.id.clone(), text)),
+                Some(Step::Print(text)) => {
+                    self.printed.push_str(&text);
+                    effects.printed.push((self.id.clone(), text));
+                }
                 // Counted from now, so that a late player does not skip a state that should last.
                 Some(Step::Pause(time)) => self.resumes = now + time,
                 Some(Step::Healthy(is_healthy)) => self.is_healthy = is_healthy,

@@ -130,13 +130,21 @@ impl Pod {
         json!({"type": kind, "status": status, "lastTransitionTime": since, "reason": reason, "message": message})
     }
 
-    fn state(&self, run: Option<&Run>) -> Value {
+    fn state(&self, spec: &Value, run: Option<&Run>) -> Value {
         let Some(run) = run else { return json!({}) };
         let Some(exit) = run.exit else { return json!({"running": {"startedAt": timestamp(run.began)}}) };
-        json!({"terminated": {
+        let mut ended = json!({
             "exitCode": exit.code, "reason": exit.reason, "containerID": id(run),
             "startedAt": self.reported(run.began), "finishedAt": self.reported(exit.at),
-        }})
+        });
+        if exit.code != 0
+            && spec["terminationMessagePolicy"] == "FallbackToLogsOnError"
+            && !run.printed.is_empty()
+        {
+            ended["message"] =
+                run.printed[run.printed.ceil_char_boundary(run.printed.len().saturating_sub(2048))..].into();
+        }
+        json!({"terminated": ended})
     }
 
     fn container(&self, pod: &Value, container: &Container) -> Value {
@@ -151,7 +159,9 @@ impl Pod {
                 (json!({"waiting": {"reason": reason, "message": message}}), run)
             }
             // The kubelet collects the earlier containers of a pod that has ended.
-            (_, Some(_)) => (self.state(run), previous.filter(|_| !self.is_final)),
+            (_, Some(_)) => {
+                (self.state(pod.container(&container.name), run), previous.filter(|_| !self.is_final))
+            }
             (_, None) => {
                 let has_init = self.containers[0].role != Role::Main;
                 (
@@ -174,7 +184,7 @@ impl Pod {
             status["allocatedResources"] = spec["resources"]["requests"].clone();
         }
         status["volumeMounts"] = spec["volumeMounts"].items().iter().map(mount).collect();
-        (status["state"], status["lastState"]) = (state, self.state(last));
+        (status["state"], status["lastState"]) = (state, self.state(pod.container(&container.name), last));
         status
     }
 

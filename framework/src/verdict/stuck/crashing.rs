@@ -2,14 +2,22 @@
 
 use super::Obstacle;
 use crate::base::text;
+use crate::timeline::Attempt;
+use crate::timeline::POD;
+use crate::timeline::Stage;
+use crate::timeline::Timeline;
 use crate::timeline::{Record, Role};
 use crate::verdict::goal::Needs;
 use crate::verdict::pod::{LASTING, restarts_always, will_restart};
+use std::time::Duration;
 
 /// One exit may be an accident.
 const EXITS_OF_A_LOOP: usize = 2;
 
-pub(super) fn crash_loop(pod: &Record, needs: Needs) -> Option<Obstacle> {
+/// How long a server that is still starting excuses the crashes of others.
+const STARTING: Duration = Duration::from_secs(90);
+
+pub(super) fn crash_loop(timeline: &Timeline, pod: &Record, needs: Needs) -> Option<Obstacle> {
     pod.latest_attempts().filter(|latest| will_restart(pod, latest) && !latest.is_killed).find_map(|latest| {
         let blocks_start = !pod.has_run() && (latest.role == Role::Sidecar || restarts_always(pod));
         if needs != Needs::Readiness && !blocks_start {
@@ -25,13 +33,36 @@ pub(super) fn crash_loop(pod: &Record, needs: Needs) -> Option<Obstacle> {
             return None;
         }
         let (_, first_exit) = recent_runs[0];
+        let since = first_exit.max(excused_until(timeline, pod, latest));
         let message = format!("keeps exiting, last with exit code {}", latest.exit.as_ref()?.code);
         let advice = "read the log above; with `restartPolicy: Always`, every exit is a crash";
-        Some(
-            Obstacle::new(pod, "CrashLoopBackOff", &message, first_exit, advice)
-                .in_container(&latest.container),
-        )
+        Some(Obstacle::new(pod, "CrashLoopBackOff", &message, since, advice).in_container(&latest.container))
     })
+}
+
+/// Many a server exits until its database is up. So its crashes count only once it has tried after the namespace's other
+/// servers have got ready, or when those have had their time.
+fn excused_until(timeline: &Timeline, pod: &Record, latest: &Attempt) -> Duration {
+    let was_starting = |other: &&Record| {
+        let is_sound = other.waiting.is_empty()
+            && other.unschedulable_since.is_none()
+            && !other.attempts.iter().any(Attempt::failed);
+        let got_ready_later = other.first(Stage::Ready).is_none_or(|ready| ready.at > latest.began.at);
+        let is_another_workloads =
+            other.id != pod.id && (pod.main_owner().is_none() || other.main_owner() != pod.main_owner());
+        is_another_workloads
+            && other.is_active()
+            && restarts_always(other)
+            && !other.attempts.is_empty()
+            && is_sound
+            && got_ready_later
+    };
+    timeline
+        .of_kind(&POD)
+        .filter(was_starting)
+        .map(|other| other.first_seen() + STARTING)
+        .max()
+        .unwrap_or_default()
 }
 
 /// A container has failed for good, so the pod cannot succeed. But it does not fail either while another runs on.

@@ -20,5 +20,5 @@ pub(crate) fn of_pod(timeline: &Timeline, pod: &Record, needs: Needs) -> Option<
     scheduling::unschedulable(timeline, pod)
         .or_else(|| starting::waiting(timeline, pod))
         .or_else(|| starting::unmounted(timeline, pod))
-        .or_else(|| crashing::crash_loop(pod, needs))
+        .or_else(|| crashing::crash_loop(timeline, pod, needs))
 }

@@ -5,6 +5,10 @@ use crate::base::text;
 use crate::timeline::{Event, Fields, Kind, Record, SECRET};
 use crate::verdict::patience;
 
+const EARLIEST_RETRY: Duration = Duration::from_secs(10);
+/// By then its Event must have been lost.
+const LATEST_RETRY: Duration = Duration::from_mins(1);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Obstacle {
     /// Such as `pod a, container b`.
@@ -18,6 +22,8 @@ pub(crate) struct Obstacle {
     /// The server's time from which it can have stood, for a process that did not see it arise.
     pub not_before: String,
     pub can_heal: bool,
+    /// The kubelet has failed only once, and is going to try again.
+    pub awaits_retry: bool,
     pub advice: Advice,
 }
 
@@ -31,6 +37,7 @@ impl Obstacle {
             since,
             not_before: at.latest["metadata"]["creationTimestamp"].text().to_owned(),
             can_heal: true,
+            awaits_retry: false,
             advice: advice.into(),
         }
     }
@@ -51,12 +58,25 @@ impl Obstacle {
 
     /// As [`patience::left`], unless it cannot heal.
     pub fn patience_left(&self, patience: Option<Duration>, age: Duration) -> Option<Duration> {
+        // A shorter patience asks for an answer before any retry.
+        let is_extended = |patience: &Duration| self.awaits_retry && *patience >= EARLIEST_RETRY;
+        let patience = patience.filter(is_extended).map(|patience| patience.max(LATEST_RETRY)).or(patience);
         if self.can_heal { patience::left(patience, age) } else { Some(Duration::ZERO) }
+    }
+
+    /// The key whose absence is the cause, with the kind and the name of its object.
+    pub fn missing_key(&self) -> Option<(&str, &str, &str)> {
+        let (key, object) = self.message.strip_prefix("couldn't find key ")?.split_once(" in ")?;
+        let (kind, path) = object.split_once(' ')?;
+        Some((key, kind, path.split_once('/')?.1))
     }
 
     /// The object whose absence is the cause. Kubernetes retries with a growing delay, so its
     /// complaint can outlast the absence.
     pub fn missing(&self) -> Option<(Kind, &str)> {
+        if let Some((_, kind, name)) = self.missing_key() {
+            return Some((Kind::new("v1", kind), name));
+        }
         let (before, name) = self.message.strip_suffix("\" not found")?.rsplit_once(" \"")?;
         // A kubelet that reads rather than watches them passes on the API server's plural.
         let kind = match before.rsplit(' ').next()?.trim_end_matches('s') {

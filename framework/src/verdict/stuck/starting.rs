@@ -40,8 +40,14 @@ fn of_container(timeline: &Timeline, pod: &Record, waiting: &WaitingReason) -> O
     } else {
         message.clone()
     };
+    // A pull's failure is told twice, and so is the back-off that follows it.
+    let failures = timeline.events_about(pod).filter(|event| {
+        let is_echo = is_pull && event.message().starts_with("Error: ");
+        event.reason() == "Failed" && event.is_about_container(container) && !is_echo
+    });
     Some(Obstacle {
         can_heal,
+        awaits_retry: awaits_retry(pod, failures.map(Event::count).sum()),
         ..Obstacle::new(pod, reason, &message, since.at, advice).in_container(container)
     })
 }
@@ -108,13 +114,24 @@ pub(super) fn unmounted(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
         "FailedCreatePodSandBox" => "check the node's runtime and network plugin".into(),
         _ => Remedy::SupplyMissing.into(),
     };
-    Some(Obstacle::new(pod, last.reason(), last.message(), first.first_seen(), advice).dated_by(Some(first)))
+    let obstacle = Obstacle::new(pod, last.reason(), last.message(), first.first_seen(), advice);
+    Some(Obstacle {
+        awaits_retry: !has_recurred && awaits_retry(pod, last.count()),
+        ..obstacle.dated_by(Some(first))
+    })
+}
+
+/// A simulated kubelet tries again at each change, and without an Event nothing would tell of a retry.
+fn awaits_retry(pod: &Record, failures: u64) -> bool {
+    failures == 1 && !pod.is_simulated()
 }
 
 /// Whether a kubelet's complaint comes from a cache that lags, its own or the API server's, and not
 /// from the pod.
 pub(crate) fn is_cache_lag(message: &str) -> bool {
-    ["failed to sync", "not registered", "no relationship found"].iter().any(|sign| message.contains(sign))
+    ["failed to sync", "not registered", "no relationship found", "scheduled on a different node"]
+        .iter()
+        .any(|sign| message.contains(sign))
 }
 
 #[cfg(test)]

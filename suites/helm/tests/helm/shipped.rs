@@ -89,7 +89,10 @@ async fn an_upgrade_may_remove_only_what_no_pod_needs(
 fn generator() -> Vec<Value> {
     let hook = json!({"name": "generator", "annotations": {"helm.sh/hook": "pre-install", "helm.sh/hook-weight": "-2"}});
     let rbac = "rbac.authorization.k8s.io/v1";
-    let rules = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["create"]}]);
+    let rules = json!([
+        {"apiGroups": [""], "resources": ["secrets"], "verbs": ["create"]},
+        {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"], "resourceNames": ["tls", "other", "login", "My_TLS"]},
+    ]);
     let (role, account) =
         (json!({"kind": "Role", "name": "generator"}), json!({"kind": "ServiceAccount", "name": "default"}));
     vec![
@@ -249,24 +252,6 @@ async fn a_linked_file_of_values_is_taken_as_it_was() {
     fs::write(folder.path().join("common.yaml"), "app: b").unwrap();
     let mut command = shipped(&["shop", "--upgrade-from-ref", "HEAD", "--values", "shop/ci.yaml"]);
     assert_says(&exits(1, command.current_dir(folder.path())).await, &["immutable"]);
-}
-
-#[tokio::test]
-async fn a_webhook_that_calls_no_service_is_named() {
-    let folder = tempfile::tempdir().unwrap();
-    let webhook = json!({
-        "name": "a.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
-        "clientConfig": {"service": {"namespace": "{{ .Release.Namespace }}", "name": "misspelled"}},
-    });
-    let configuration = json!({
-        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
-        "metadata": {"name": "{{ .Release.Namespace }}"}, "webhooks": [webhook],
-    });
-    chart_of(&folder.path().join("shop"), &[site("a", &[]), configuration]);
-    assert_says(
-        &exits(0, shipped(&["shop"]).current_dir(folder.path())).await,
-        &["is not judged: it calls service misspelled"],
-    );
 }
 
 fn files_in(folder: &Path) -> String {

@@ -209,3 +209,34 @@ async fn a_chart_is_installed_once_until_it_changes(ns: TestNamespace) -> kindte
     let later = TestNamespace::create().await?;
     later.run(["helm", "uninstall", "--namespace=default", name]).await.map(drop)
 }
+
+#[rstest]
+#[tokio::test]
+async fn a_chart_is_found_through_the_given_repositories(sim: TestNamespace) -> kindtest::Result {
+    use std::io::{BufRead, Write};
+    let chart = Chart::new("shop").object("templates/map.yaml", config_map("settings"));
+    let folder = chart.0.path().to_owned();
+    sim.run(Program::new(["helm", "package", "."]).current_dir(&folder)).await?;
+    let archive = std::fs::read(folder.join("shop-1.0.0.tgz"))?;
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let url = format!("http://{}", listener.local_addr()?);
+    std::thread::spawn(move || {
+        for mut socket in listener.incoming().flatten() {
+            std::io::BufReader::new(&socket).lines().map_while(Result::ok).find(String::is_empty);
+            let head =
+                format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", archive.len());
+            drop(socket.write_all(&[head.as_bytes(), &archive].concat()));
+        }
+    });
+    let entry = json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0", "urls": [format!("{url}/shop-1.0.0.tgz")]});
+    let _chart = chart
+        .file("repositories.yaml", &json!({"repositories": [{"name": "own", "url": url}]}))
+        .file("cache/own-index.yaml", &json!({"apiVersion": "v1", "entries": {"shop": [entry]}}));
+    let config = format!("--repository-config={}/repositories.yaml", folder.display());
+    sim.helm("own/shop")
+        .arg(config)
+        .arg(format!("--repository-cache={}/cache", folder.display()))
+        .install()
+        .await?;
+    sim.objects::<ConfigMap>().named("settings").created().await.map(drop)
+}

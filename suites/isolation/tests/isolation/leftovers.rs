@@ -89,3 +89,24 @@ async fn a_kept_namespace_holds_no_turn(stage: Stage) -> kindtest::Result {
     stage.delete(&namespace(&name)).await;
     stage.cluster.sweep(Sweep::default()).await.map(drop)
 }
+
+#[rstest]
+#[tokio::test]
+async fn a_damaged_journal_is_not_taken_for_an_empty_one(stage: Stage) -> kindtest::Result {
+    let installed = role(&stage.name, "get");
+    stage.cluster.install(installed.clone()).await?;
+    let mut victim = Child::start(child::test("leftovers::spoils_the_cluster").env("NAME", &stage.name));
+    let dead = victim.says("namespace=").await;
+    let journals = stage.cluster.kubeconfig().unwrap().with_file_name("outside").read_dir()?.flatten();
+    let journal =
+        journals.map(|file| file.path()).find(|path| path.to_string_lossy().contains(&dead)).unwrap();
+    std::fs::File::options().write(true).open(journal)?.set_len(40)?;
+    drop(victim);
+
+    let next = test();
+    stage.assert_gone(&[&dead_webhook(&stage.name, "", ""), &dead_api_service(&stage.name, "")]).await;
+    next.install(installed.clone()).await?;
+    assert_eq!(stage.get(&installed).await["rules"], installed["rules"]);
+    next.close().await?;
+    stage.cluster.uninstall(installed).await
+}

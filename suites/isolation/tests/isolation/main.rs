@@ -3,6 +3,7 @@
 //! Each of these plays several tests, on the cluster for simulated namespaces. They run one at a time, since one that
 //! has the cluster to itself would wait for another's two halves, which wait for each other.
 
+mod installs;
 mod interceptors;
 mod leftovers;
 mod nodes;

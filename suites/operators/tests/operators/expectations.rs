@@ -108,3 +108,38 @@ async fn a_patch_that_leaves_out_required_fields_is_no_rejection(sim: TestNamesp
     assert_says(&web.rejects_patch(patch).await.unwrap_err(), &["the server accepted the patch"]);
     Ok(())
 }
+
+#[rstest]
+#[tokio::test]
+async fn a_field_that_the_kind_lacks_is_bad_usage(sim: TestNamespace) -> kindtest::Result {
+    let web = sim.deployments().create(workload("Deployment", "web", FOREVER, json!({}))).await?;
+    sim.apply(definition(&sim, &["a"])).await?;
+    let blue = sim.apply(widget(&sim)).await?.all().remove(0);
+    let errors = [
+        web.matches("status: {replicas: 1, unavailableReplica: null}").await,
+        web.matches("spec: {template: {spec: {containers: [{imagee: busybox}]}}}").await,
+        sim.deployments().all().matches("spec: {pausd: null}").await,
+        web.patch(json!({"spec": {"pausd": null}})).await,
+        blue.matches("spec: {a: '1', b: null}").await,
+    ];
+    for (error, field) in errors.into_iter().zip(["unavailableReplica", "imagee", "pausd", "pausd", "spec.b"])
+    {
+        let error = error.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Usage);
+        assert_says(&error, &[field]);
+    }
+    web.matches("spec: {paused: null}").await?;
+    blue.patch_status(json!({"free": 1})).await?;
+    blue.matches("status: {free: 1, anything: null}").await
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_patch_of_the_wrong_type_is_no_rejection(sim: TestNamespace) -> kindtest::Result {
+    let map = sim.objects::<ConfigMap>().create(config_map("settings")).await?;
+    assert_says(
+        &map.rejects_patch(json!({"data": {"size": 1}})).await.unwrap_err(),
+        &["does not fit the kind"],
+    );
+    Ok(())
+}

@@ -348,3 +348,37 @@ async fn it_gets_no_token_that_the_deployment_would_lack(sim: TestNamespace) -> 
     assert_says(&operator.start_program(["true"]).await.unwrap_err(), &["would have no token"]);
     Ok(())
 }
+
+#[rstest]
+#[tokio::test]
+async fn no_write_of_an_operator_lands_after_teardown(sim: TestNamespace) -> kindtest::Result {
+    use kindtest::k8s_openapi::api::rbac::v1::ClusterRole;
+    let roles = Api::<ClusterRole>::all(sim.cluster().client()?);
+    let role: ClusterRole = serde_json::from_value(json!({"metadata": {"name": sim.name()}}))?;
+    let (name, created) = (sim.name().to_owned(), std::sync::Arc::new(tokio::sync::Notify::new()));
+    let tells = created.clone();
+    let operator = move |client| {
+        let (role, tells) = (role.clone(), tells.clone());
+        async move {
+            let roles = Api::<ClusterRole>::all(client);
+            for number in 0.. {
+                let mut role = role.clone();
+                role.metadata.name = Some(format!("{}-{number}", role.name_any()));
+                drop(roles.create(&PostParams::default(), &role).await);
+                tells.notify_one();
+            }
+        }
+    };
+    sim.operator("maker").start(operator).await?;
+    created.notified().await;
+    sim.close().await?;
+    let mut left: Vec<_> = roles
+        .list_metadata(&kube::api::ListParams::default())
+        .await?
+        .iter()
+        .map(ResourceExt::name_any)
+        .collect();
+    left.retain(|role| role.starts_with(&name));
+    assert_eq!(left, [""; 0]);
+    Ok(())
+}

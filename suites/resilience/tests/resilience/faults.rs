@@ -227,3 +227,16 @@ async fn waits_carry_on_across_a_restart_of_the_api_server() -> kindtest::Result
     assert_says(&verdict.unwrap_err(), &["BackoffLimitExceeded", "exit code 3"]);
     endless.running().await
 }
+
+#[rstest]
+#[tokio::test]
+async fn an_apply_that_gets_on_outlasts_the_default_timeout(proxy: (Proxy, TestNamespace)) {
+    proxy.0.harm(&["POST", "configmaps"], usize::MAX, Fault::Delay(Duration::from_secs(1)));
+    let home = tempfile::tempdir().unwrap();
+    let mut victim = crate::victim("applies_twenty_objects");
+    victim
+        .env("KINDTEST_KUBECONFIG", proxy.0.kubeconfig())
+        .env("KINDTEST_HOME", home.path())
+        .env("KINDTEST_TIMEOUT", "15s");
+    support::assert_says(&crate::passes(&mut victim).await, &["of 20 objects"]);
+}

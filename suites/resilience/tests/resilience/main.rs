@@ -13,6 +13,7 @@ mod processes;
 mod refusals;
 mod shared_objects;
 mod sharing;
+mod stalls;
 mod teardown;
 mod victims;
 

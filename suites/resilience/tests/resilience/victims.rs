@@ -290,3 +290,28 @@ async fn runs_sixteen_tests_at_once() {
         outcome.unwrap().unwrap();
     }
 }
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn holds_for_ten_seconds_within_twenty(sim: TestNamespace) -> kindtest::Result {
+    let web = sim.deployments().create(support::server("Deployment", "web", FOREVER, &json!({}))).await?;
+    web.ready().await?;
+    let began = std::time::Instant::now();
+    let hold =
+        tokio::spawn(web.stays_ready(Duration::from_secs(10)).within(Duration::from_secs(20)).into_future());
+    // Both are sent in order, so the hold has begun when this is answered.
+    web.stays_ready(Duration::ZERO).await?;
+    tell("holding", "");
+    hold.await.unwrap()?;
+    tell("took", &began.elapsed().as_secs().to_string());
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+#[ignore = "a child process"]
+async fn applies_twenty_objects(ns: TestNamespace) -> kindtest::Result {
+    let maps = (0..20).map(|number| support::objects::config_map(&format!("map-{number}")));
+    ns.apply(maps.fold(Manifest::default(), Manifest::and)).await.map(drop)
+}

@@ -75,3 +75,16 @@ async fn a_mistake_in_the_spec_holds_a_simulated_pod(
     assert_says(&pod.stuck().patience(SECOND).await?.message(), &[why]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_failed_container_has_the_end_of_its_log_as_its_message() -> kindtest::Result {
+    let pod = PodBuilder::new("fails")
+        .shell("echo no such table; exit 1")
+        .container(json!({"terminationMessagePolicy": "FallbackToLogsOnError"}));
+    let (real, sim) = (TestNamespace::create().await?, TestNamespace::builder().simulated().create().await?);
+    sim.script([], PodScript::new().print("no such table").exit(1));
+    for ns in [&real, &sim] {
+        assert_eq!(ns.pods().create(pod.clone()).await?.failed().await?.message().trim(), "no such table");
+    }
+    Ok(())
+}

@@ -71,7 +71,7 @@ async fn a_secret_is_assumed_for_the_rights_of(
             "Deployment",
             "operator",
             FOREVER,
-            with_pod(json!({"serviceAccountName": "operator"})),
+            with_pod(json!({"serviceAccountName": "operator", "containers": [{"args": ["--secret=tls"]}]})),
         ));
     let wait = sim.apply(manifest).await?.ready();
     assert_eq!(verdict(if expected == "Stuck" { wait.patience(3 * SECOND) } else { wait }.await), expected);

@@ -36,6 +36,10 @@ async fn claims_become(sim: &TestNamespace, ordinals: &[u32]) -> Result {
     let mut names: Vec<_> = claims.iter().map(Handle::name).collect();
     names.sort_unstable();
     assert_eq!(names, ordinals.iter().map(|ordinal| format!("data-web-{ordinal}")).collect::<Vec<_>>());
+    // The controller makes no pod beside a claim that is still going, and does not look again.
+    for ordinal in (0..3).filter(|ordinal| !ordinals.contains(ordinal)) {
+        claim(sim, ordinal).absent().await?;
+    }
     Ok(())
 }
 

@@ -150,10 +150,8 @@ async fn a_jobs_pods_do_not_match_while_more_are_to_come(ns: TestNamespace) -> k
     let job = JobBuilder::new("job").indexed(2).parallelism(1).shell("exit $JOB_COMPLETION_INDEX");
     let (job, done) = (ns.jobs().create(job).await?, "status: {phase: Succeeded}");
     let selected = ns.pods().owned_by(&job);
-    tokio::select! {
-        own = job.pods().matches(done) => assert_eq!(own.unwrap_err().kind(), ErrorKind::Failed),
-        other = selected.matches(done) => panic!("it has ended first, with {other:?}"),
-    }
+    let (own, other) = tokio::join!(job.pods().matches(done), selected.matches(done));
+    assert_eq!([own.unwrap_err().kind(), other.unwrap_err().kind()], [ErrorKind::Failed; 2]);
     Ok(())
 }
 

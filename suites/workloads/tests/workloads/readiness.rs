@@ -73,3 +73,19 @@ async fn a_quantity_that_is_respelled_keeps_a_deployment_ready(sim: TestNamespac
     sim.apply(web("1Gi")).await?.ready().await?;
     sim.apply(web("1073741824")).await?.ready().await
 }
+
+/// The hook stands for a slow kubelet: the container runs, and the pod's status does not say so yet.
+#[rstest]
+#[tokio::test]
+async fn an_image_changed_before_the_first_status_is_not_taken_for_running(
+    ns: TestNamespace,
+) -> kindtest::Result {
+    let pod = PodBuilder::new("web")
+        .shell("exec sleep 600")
+        .pod_spec(json!({"restartPolicy": "Always", "terminationGracePeriodSeconds": 10}))
+        .container(json!({"lifecycle": {"postStart": {"exec": {"command": ["sleep", "3"]}}}}));
+    ns.apply(pod.clone()).await?;
+    ns.pods().named("web").event("Started").await?;
+    assert_eq!(verdict(ns.apply(pod.image("NOT VALID")).await?.ready().await), "Stuck");
+    Ok(())
+}

@@ -77,3 +77,13 @@ async fn an_exec_that_times_out_shows_its_output_and_is_in_the_report() -> Resul
     );
     Ok(())
 }
+
+#[tokio::test]
+#[should_panic(expected = "script")]
+async fn a_misspelled_script_fails_the_test_while_an_expected_error_is_held() {
+    let expected = Manifest::file("no-such-file.yaml").err();
+    let sim = TestNamespace::builder().simulated().report(When::Never).create().await.unwrap();
+    sim.script([("app", "wbe")], PodScript::new().exit(1));
+    sim.apply(workload("Deployment", "web", FOREVER, json!({}))).await.unwrap().ready().await.unwrap();
+    assert!(expected.is_some());
+}

@@ -2,6 +2,7 @@
 
 use kindtest::ErrorKind;
 use support::child::Signal;
+use support::node::Daemon;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Subject {
@@ -51,6 +52,8 @@ pub struct Draw {
     pub is_multi_threaded: bool,
     /// Which of the shared objects it uses, and for how many seconds.
     pub share: (u8, f64),
+    /// What it stops in the node, after how many seconds and for how many. That hits its neighbours too.
+    pub stall: Option<(Daemon, f64, f64)>,
 }
 
 impl Draw {
@@ -95,6 +98,10 @@ impl Draw {
             in_own_process: matches!(ending, Ending::Signalled(..)) || random.u8(..4) == 0,
             is_multi_threaded: random.bool(),
             share: (random.u8(..2), random.f64() * 3.0),
+            stall: random
+                .choice([Daemon::Kubelet, Daemon::Containerd, Daemon::ApiServer])
+                .map(|daemon| (daemon, random.f64() * 4.0, 1.0 + random.f64() * 5.0))
+                .filter(|_| random.u8(..5) == 0),
         }
     }
 

@@ -5,6 +5,7 @@ mod draw;
 mod flood;
 mod inventory;
 mod neighbours;
+mod stalls;
 mod test;
 
 use std::collections::BTreeSet;
@@ -64,14 +65,18 @@ async fn in_own_process(seed: u64, draw: Draw) -> (String, Result<String, String
 /// Runs one test, and returns what is wrong.
 fn run(cluster: &Cluster, seed: u64, draw: Draw) -> Option<String> {
     let (mut namespace, outcome);
+    let began = Instant::now();
     if draw.in_own_process {
-        (namespace, outcome) = block_on(false, in_own_process(seed, draw));
+        (namespace, outcome) = thread::scope(|scope| {
+            scope.spawn(|| draw.stall.map(|stall| stalls::cause(cluster, stall)));
+            block_on(false, in_own_process(seed, draw))
+        });
     } else {
         namespace = String::new();
         outcome = test::run(draw, |name| name.clone_into(&mut namespace)).map(|()| String::new());
     }
-    // What a killed test leaves is for the next one to sweep.
-    let is_killed = matches!(draw.ending, Ending::Signalled(Signal::KILL, _));
+    // What a killed test leaves is for the next one to sweep. So is what a stall keeps past the 8 s after a signal.
+    let is_killed = matches!(draw.ending, Ending::Signalled(signal, _) if signal == Signal::KILL || stalls::any_since(began));
     let pods = if is_killed { Vec::new() } else { block_on(false, support::pod_names(cluster, &namespace)) };
     (outcome.is_err() || !pods.is_empty())
         .then(|| format!("{draw:?}: left pods {pods:?}\n{}", outcome.unwrap_or_else(|wrong| wrong)))
@@ -199,7 +204,8 @@ fn soak(total: u64, seed: u64) -> ExitCode {
     let containers = node::nodes(cluster.name()).iter().flat_map(|node| node::running(node, filter)).count();
     let files = soak_files_under(cluster.kubeconfig().unwrap().ancestors().nth(3).unwrap());
     println!(
-        "{total} tests in {took:.0?}: {wrong} wrong or leaving a pod; left: {containers} containers, {files} state files, objects {objects:?}"
+        "{total} tests in {took:.0?}, with {} stalls: {wrong} wrong or leaving a pod; left: {containers} containers, {files} state files, objects {objects:?}",
+        stalls::count()
     );
     u8::from(wrong > 0 || containers + files + objects.len() > 0).into()
 }

@@ -1,0 +1,82 @@
+//! Whether a server that is ready is sound: it has not crashed since, and its liveness probe passes.
+
+use std::time::Duration;
+
+use super::{Verdict, pod};
+use crate::ErrorKind;
+use crate::base::text;
+use crate::timeline::{Attempt, Fields, Object, Record, Role, Timeline};
+
+/// A probe's result that is due later than this is not awaited.
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// From a probe's end to its Event.
+const REPORTING: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Probes {
+    Run,
+    /// The pods are simulated.
+    DoNotRun,
+}
+
+/// When the last of these pods first became ready.
+pub(crate) fn all_ready(pods: &[&Record], now: Duration) -> Option<Duration> {
+    let first_ready = |pod: &&Record| match pod::first_readiness(pod, now) {
+        Verdict::Met(moment) => Some(moment.at),
+        _ => None,
+    };
+    pods.iter().filter_map(first_ready).max()
+}
+
+pub(crate) fn has_not_crashed(pod: &Record, since: Duration) -> Verdict {
+    let has_crashed = |attempt: &&Attempt| {
+        let is_untimely = |end| pod.terminating.is_none_or(|deletion| end < deletion);
+        attempt.role != Role::Init && attempt.ended().is_some_and(|end| end.at > since && is_untimely(end))
+    };
+    match pod.attempts.iter().find(has_crashed) {
+        Some(attempt) => {
+            let container = text::name("container", &attempt.container);
+            Verdict::Never(
+                ErrorKind::Failed,
+                format!("has had {container} of {} exit when all was ready", pod.label()),
+            )
+        }
+        None => Verdict::when(!(pod.exists() && pod.has_unreported_exit())),
+    }
+}
+
+/// A probe that passes leaves no trace, so this waits until a failure would have shown. One failure may be a busy node's.
+pub(crate) fn passes_its_probes(timeline: &Timeline, pod: &Record, now: Duration) -> Verdict {
+    let Some((ready, true)) = pod.readiness.last().filter(|_| pod.is_active()) else {
+        return Verdict::Met(());
+    };
+    Verdict::all(pod.running_attempts().map(|attempt| {
+        let probe = &pod.container(&attempt.container)["livenessProbe"];
+        if !probe.is_object() {
+            return Verdict::Met(());
+        }
+        let seconds = |field: &str| Duration::from_secs(probe[field].count());
+        let events = timeline.events_about(pod).filter(|event| {
+            event.reason() == "Unhealthy"
+                && event.is_about_container(&attempt.container)
+                && event.message().starts_with("Liveness")
+        });
+        let states = events.flat_map(|event| event.0.states(0).flatten());
+        let failures: Vec<_> = states.map(|(moment, _)| moment.at).filter(|at| *at > ready.at).collect();
+        let from = failures
+            .iter()
+            .copied()
+            .fold(ready.at.max(attempt.began.at + seconds("initialDelaySeconds")), Ord::max);
+        let next = from + seconds("periodSeconds");
+        let is_near = next <= now + LONGEST_WAIT;
+        if failures.len() > 1 || (failures.len() == 1 && !is_near) {
+            let container = text::name("container", &attempt.container);
+            return Verdict::Never(
+                ErrorKind::Failed,
+                format!("has {container} of {} failing its liveness probe", pod.label()),
+            );
+        }
+        let reported = next + seconds("timeoutSeconds").min(Duration::from_secs(5)) + REPORTING;
+        if is_near && now < reported { Verdict::PendingUntil(reported) } else { Verdict::Met(()) }
+    }))
+}

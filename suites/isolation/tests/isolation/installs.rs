@@ -1,0 +1,88 @@
+//! A test leans on no install that it has not named.
+
+use kindtest::prelude::*;
+use rstest::rstest;
+use support::{FOREVER, assert_says, server};
+
+use crate::objects::{Chart, all, config_map, definition, widget, within};
+use crate::{Stage, stage, test};
+
+#[rstest]
+#[tokio::test]
+async fn a_definition_serves_only_those_that_name_it(stage: Stage) -> kindtest::Result {
+    let (definition, widget) = (definition(&stage.name, &["v1"]), widget(&stage.name));
+    let (naming, applying, leaning) = (test(), test(), test());
+    naming.install(definition.clone()).await?;
+    naming.apply(widget.clone()).await?;
+    applying.apply(definition.clone()).await?;
+    applying.apply(widget.clone()).await?;
+    let error = leaning.apply(widget.clone()).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Usage);
+    assert_says(&error, &[&stage.name, "an install that it has not named"]);
+
+    stage.cluster.install(definition.clone()).await?;
+    leaning.apply(widget.clone()).await?;
+    drop((naming, applying, leaning));
+    stage.cluster.uninstall(definition).await
+}
+
+#[rstest]
+#[tokio::test]
+async fn so_does_that_of_a_chart(stage: Stage) -> kindtest::Result {
+    let definition = definition(&stage.name, &["v1"]);
+    let chart = Chart::new(&[&config_map(&stage.name)], &[&definition]);
+    for _ in ["installs it", "finds it installed"] {
+        let naming = test();
+        naming.install_chart(chart.on(&naming).name(&stage.name)).await?;
+        naming.apply(widget(&stage.name)).await?;
+    }
+    let leaning = test();
+    assert_says(&leaning.apply(widget(&stage.name)).await.unwrap_err(), &["has not named"]);
+    leaning.run(["helm", "uninstall", "--namespace=default", &stage.name]).await?;
+    stage.delete(&definition).await;
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn an_operator_is_gone_while_a_test_runs_that_has_not_named_it(stage: Stage) -> kindtest::Result {
+    let definition = definition(&stage.name, &["v1"]);
+    let operator = within(server("Deployment", &stage.name, FOREVER, &json!({})), "default");
+    let (naming, other) = (test(), test());
+    naming.install(all(&[&definition, &operator])).await?.ready().await?;
+    naming.apply(widget(&stage.name)).await?;
+    let before = stage.get(&operator).await;
+
+    let applying = stage.queued(&other, other.apply(all(&[&definition, &widget(&stage.name)]))).await;
+    assert_eq!(stage.get(&operator).await["metadata"]["uid"], before["metadata"]["uid"]);
+    naming.close().await?;
+    applying.await.unwrap()?;
+    stage.assert_gone(&[&operator]).await;
+    other.close().await?;
+    assert_eq!(stage.get(&operator).await["spec"], before["spec"]);
+    stage.cluster.uninstall(all(&[&definition, &operator])).await
+}
+
+#[rstest]
+fn once_does_not_deadlock_with_a_turn(stage: Stage) {
+    let both_have_begun = std::sync::Barrier::new(2);
+    let class = json!({
+        "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": stage.name},
+        "value": 1, "globalDefault": true,
+    });
+    let test = || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let ns = crate::simulated().create().await?;
+            both_have_begun.wait();
+            let once =
+                ns.cluster().once("turn", &stage.name, |_| async { ns.apply(class.clone()).await.map(drop) });
+            Context::new().with_timeout(Duration::from_mins(5)).run("the set-up", once).await?
+        })
+    };
+    let have_run = std::thread::scope(|scope| {
+        let threads = ["a", "b"]
+            .map(|name| std::thread::Builder::new().name(name.into()).spawn_scoped(scope, test).unwrap());
+        threads.map(|thread| thread.join().unwrap().unwrap())
+    });
+    assert_ne!(have_run[0], have_run[1]);
+}
