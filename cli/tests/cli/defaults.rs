@@ -30,6 +30,11 @@ use crate::{BINARY, exits, kindtest};
 #[case("custom-resource-not-ready --simulate --allow database/*")]
 #[case("service-wrong-selector --simulate --kind-config clusters/admission-plugins.yaml")]
 #[case("service-wrong-selector --simulate --kind-config clusters/node-labels.yaml")]
+#[case("ports-beside-an-operator --simulate")]
+#[case("webhook-port-chart --simulate")]
+#[case("slow-starter")]
+#[case("default-condition --simulate")]
+#[case("cronjob-invalid-image")]
 #[tokio::test]
 async fn is_judged_rightly(#[case] case: &str) {
     cli::check(cli::case(BINARY, "defaults", case)).await;

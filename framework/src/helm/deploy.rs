@@ -36,7 +36,9 @@ impl Helm {
         let mut renderer = Box::pin(self.prepare(terms, options, &mut preview)).await?;
         let has_defined = !preview.definitions.is_empty();
         self.define(terms, std::mem::take(&mut preview.definitions)).await?;
-        if let Some(objects) = self.second_preview(context, verb, options, has_defined).await? {
+        if let Some(objects) =
+            self.second_preview(context, verb, options, has_defined, &preview.objects).await?
+        {
             preview.objects = objects;
             renderer = Box::pin(self.prepare(terms, options, &mut preview)).await?;
         }

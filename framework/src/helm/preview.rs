@@ -10,9 +10,14 @@ use super::operation::Helm;
 use super::printed;
 use super::values::Options;
 use crate::api::Call;
+use crate::api::{Collection, Resource};
+use crate::base::text;
 use crate::base::text::secrets;
+use crate::cluster::Installed;
+use crate::isolation::{DEFINITION, Name, installs};
 use crate::manifest::Document;
 use crate::timeline::Fields;
+use crate::timeline::Kind;
 use crate::{Context, ErrorKind, Program, Result, manifest};
 
 #[derive(Default)]
@@ -26,21 +31,35 @@ pub(super) struct Preview {
 impl Helm {
     pub(super) async fn preview(&self, context: &Context, verb: &str, options: &Options) -> Result<Preview> {
         secrets::spare_name(&self.release);
+        for values in options.files().iter().filter_map(|file| std::fs::read_to_string(file).ok()) {
+            secrets::learn_from_argument(&values);
+        }
         let has_definitions = (verb == "install" || self.is_for_all_tests()) && !options.has("--skip-crds");
-        let mut program = self.template(context, verb, options).await?;
+        let unnamed = self.unnamed_kinds(context).await?;
+        let mut program = self.template(context, verb, options, &unnamed).await?;
         if has_definitions {
             program = program.arg("--include-crds");
         }
         // With the server, Helm refuses names that are taken and kinds that are yet to be defined. So that is only for
         // a chart which cannot do without its lookups.
         for dry_run in ["--dry-run=client", "--dry-run=server"] {
-            let program = program.clone().arg(dry_run).arg("--").arg(&self.release).arg(&options.chart);
-            if let Some(text) = self.attempt(context, program).await? {
+            let complete =
+                |program: Program| program.arg(dry_run).arg("--").arg(&self.release).arg(&options.chart);
+            if let Some(text) = self.attempt(context, complete(program.clone())).await? {
                 let (definitions, objects) = printed::by_folder(&text);
                 return Ok(Preview {
                     definitions: manifest::printed_by_helm(&definitions)?,
                     objects: printed::skimmed(&objects)?,
                 });
+            }
+            if !unnamed.is_empty()
+                && self
+                    .attempt(context, complete(self.template(context, verb, options, &[]).await?))
+                    .await?
+                    .is_some()
+            {
+                let kinds = text::abridged(unnamed.iter().map(|kind| kind.name.to_string()), 5).join(", ");
+                return Err(installs::not_named(&format!("a kind among {kinds}")));
             }
         }
         // The real command is going to say what is wrong, if anything is.
@@ -65,6 +84,7 @@ impl Helm {
         verb: &str,
         options: &Options,
         has_defined: bool,
+        first: &[Document],
     ) -> Result<Option<Vec<Document>>> {
         let words: &[&str] = if has_defined { &["lookup", "APIVersions"] } else { &["lookup"] };
         if !may_mention(Path::new(&options.chart), words)
@@ -72,19 +92,44 @@ impl Helm {
         {
             return Ok(None);
         }
-        let program = self.template(context, verb, options).await?.arg("--dry-run=server");
+        let program = self.template(context, verb, options, &[]).await?.arg("--dry-run=server");
         // That flag keeps Helm from refusing a name that a neighbour has. It is unknown before Helm 3.17.
         for program in [program.clone().arg("--take-ownership"), program] {
             if let Some(text) =
                 self.attempt(context, program.arg("--").arg(&self.release).arg(&options.chart)).await?
             {
-                return printed::skimmed(&text).map(Some);
+                // What a chart adds only since it finds a kind, it does not need.
+                let unnamed = self.unnamed_kinds(context).await?;
+                let is_needed = |it: &Document| {
+                    !unnamed.contains(&it.kind()) || first.iter().any(|earlier| earlier.kind() == it.kind())
+                };
+                return Ok(Some(printed::skimmed(&text)?.into_iter().filter(is_needed).collect()));
             }
         }
         Ok(None)
     }
 
-    async fn template(&self, context: &Context, verb: &str, options: &Options) -> Result<Program> {
+    /// Those that the cluster has only from an install that the test has not named.
+    async fn unnamed_kinds(&self, context: &Context) -> Result<Vec<Kind>> {
+        if Installed::all(self.session.cluster.folder()).next().is_none() {
+            return Ok(Vec::new());
+        }
+        let definitions = Collection::of(DEFINITION, "");
+        let is_unnamed = |resource: &Resource| {
+            let name = Name::of(&definitions, &format!("{}.{}", resource.plural, resource.kind.group()));
+            resource.kind.is_extension() && installs::check_named(&self.session, &name).is_err()
+        };
+        let resources = self.scope.api.under(context).resources().await?;
+        Ok(resources.into_iter().filter(is_unnamed).map(|resource| resource.kind).collect())
+    }
+
+    async fn template(
+        &self,
+        context: &Context,
+        verb: &str,
+        options: &Options,
+        hidden: &[Kind],
+    ) -> Result<Program> {
         let mut program = Program::new(["helm", "template"]);
         if verb == "upgrade" {
             program = program.arg("--is-upgrade");
@@ -93,7 +138,7 @@ impl Helm {
             }
         }
         Ok(self
-            .capabilities(context)
+            .capabilities(context, hidden)
             .await?
             .into_iter()
             .chain(options.rendering())
@@ -101,11 +146,11 @@ impl Helm {
     }
 
     /// The flags by which a template sees the cluster's version and kinds.
-    async fn capabilities(&self, context: &Context) -> Result<Vec<OsString>> {
+    async fn capabilities(&self, context: &Context, hidden: &[Kind]) -> Result<Vec<OsString>> {
         let api = self.scope.api.under(context);
         let ask_version = Call::get("get its version".to_owned(), "/version".to_owned());
         let (version, resources) = tokio::try_join!(api.json::<Value>(&ask_version), api.resources())?;
-        let kinds = resources.iter().flat_map(|it| {
+        let kinds = resources.iter().filter(|it| !hidden.contains(&it.kind)).flat_map(|it| {
             [it.kind.api_version.to_string(), format!("{}/{}", it.kind.api_version, it.kind.name)]
         });
         let kinds = kinds

@@ -39,16 +39,20 @@ fn has_named(session: &TestSession, name: &Name) -> Result<bool> {
 }
 
 /// Takes an object that exists, and that the test depends on.
-pub(super) fn check_named(session: &TestSession, name: &Name) -> Result {
+pub(crate) fn check_named(session: &TestSession, name: &Name) -> Result {
     let label = name.kind.label(&name.name);
     let is_installed = Installed::all(session.cluster.folder())
         .any(|install| install.has(&label, name.namespace.as_deref()));
     if !is_installed || has_named(session, name)? {
         return Ok(());
     }
-    Err(Error::new(ErrorKind::Usage, format!("this test needs {label}, which is there only from an install that it has not named"))
+    Err(not_named(&label))
+}
+
+pub(crate) fn not_named(what: &str) -> Error {
+    Error::new(ErrorKind::Usage, format!("this test needs {what}, which is there only from an install that it has not named"))
         .detail("on a new cluster it would fail")
-        .advise("name that install in this test too, with `ns.install`, `ns.install_chart` or --install; it is not applied twice"))
+        .advise("name that install in this test too, with `ns.install`, `ns.install_chart` or --install; it is not applied twice")
 }
 
 /// The workloads and webhooks of the installed operators of that API group, if the test has not named them. `None` if

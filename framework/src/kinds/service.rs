@@ -141,6 +141,8 @@ pub(crate) struct Fault {
     pub cause: Cause,
     /// None of its ports works.
     pub is_total: bool,
+    /// It matches no pod, so one that comes later could mend it.
+    pub lacks_pods: bool,
 }
 
 /// As `fault`, where pods that were meant to end count too, even deleted ones, since a Service may be for those of a Job.
@@ -148,7 +150,9 @@ pub(crate) fn lasting_fault(timeline: &Timeline, service: &Record) -> Option<Fau
     let counts = |it: &Record| it.terminating.is_none() || (it.kind == POD && !pod::restarts_always(it));
     let of = |port| fault_among(timeline, counts, service, port);
     let cause = of(None).filter(|_| service.latest["spec"]["type"] != "ExternalName" && service.exists())?;
-    Some(Fault { cause, is_total: ports(service).iter().all(|port| of(Some(port)).is_some()) })
+    let is_total = ports(service).iter().all(|port| of(Some(port)).is_some());
+    // No port is this one, so only the selector is judged.
+    Some(Fault { cause, is_total, lacks_pods: of(Some(&Value::Null)).is_some() })
 }
 
 fn fault_among(
@@ -180,26 +184,41 @@ fn fault_among(
         let terms = |labels: &Value| {
             labels.pairs().iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
         };
+        let mismatches = |pod: &&Record| {
+            selector.iter().filter(|(key, value)| pod.latest["metadata"]["labels"][*key] != **value).count()
+        };
+        let mut nearest: Vec<_> = pods().collect();
+        nearest.sort_by_key(mismatches);
         let others = abridged(
-            pods().map(|pod| format!("{} has {}", pod.label(), terms(&pod.latest["metadata"]["labels"]))),
-            3,
+            nearest
+                .iter()
+                .map(|pod| format!("{} has {}", pod.label(), terms(&pod.latest["metadata"]["labels"]))),
+            2,
         );
         let others = if others.is_empty() { "there is no pod".to_owned() } else { others.join("; ") };
         let text =
             format!("its selector {} matches no pod ({others})", terms(&service.latest["spec"]["selector"]));
         return Some(Cause::new(text, "compare the selector with the labels of the pod template"));
     }
-    let is_declared =
-        |name: &str| specs.iter().flat_map(|spec| declared(spec)).any(|port| port["name"] == name);
-    let mut names = ports(service)
-        .iter()
-        .filter(|port| only.is_none_or(|only| only == *port))
-        .filter_map(|port| port["targetPort"].as_str());
-    let name = names.find(|name| !is_declared(name))?;
-    Some(Cause::new(
-        format!("its targetPort {name} is wrong: {}", declared_ports(specs[0])),
-        "give the container's port that name",
-    ))
+    let protocol = |port: &'_ Value| port["protocol"].as_str().unwrap_or("TCP").to_owned();
+    let named = |name: &str| {
+        let all = specs.iter().flat_map(|spec| declared(spec));
+        all.filter(|port| port["name"] == name).map(protocol).collect::<Vec<_>>()
+    };
+    ports(service).iter().filter(|port| only.is_none_or(|only| only == *port)).find_map(|port| {
+        let (name, wanted) = (port["targetPort"].as_str()?, protocol(port));
+        match &named(name)[..] {
+            [] => Some(Cause::new(
+                format!("its targetPort {name} is wrong: {}", declared_ports(specs[0])),
+                "give the container's port that name",
+            )),
+            protocols if protocols.contains(&wanted) => None,
+            [other, ..] => Some(Cause::new(
+                format!("its targetPort {name} is for {wanted}, and the container's port for {other}"),
+                "give both the same protocol",
+            )),
+        }
+    })
 }
 
 /// Why there are not the endpoints that a wait wants.

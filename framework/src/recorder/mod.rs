@@ -115,6 +115,12 @@ impl Shared {
     pub fn record(self: &Arc<Self>, kind: &Kind, object: Value, via: Via) -> RecordId {
         if *kind == SECRET {
             secrets::learn(&object);
+        } else if self
+            .timeline()
+            .find(kind, object.name(), object.uid())
+            .is_none_or(|known| known.generation() != object.generation())
+        {
+            secrets::learn_from_containers(&object);
         }
         self.follow_owners(kind, &object);
         self.look_at_nodes(kind, &object);

@@ -98,6 +98,9 @@ async fn why_it_cannot_start(cronjob: &Subject, terms: &Terms) -> Result<Option<
         &mut pod,
         &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "kindtest-"}}),
     );
+    if let Some(why) = simulation::impossible(&pod) {
+        return Ok(Some(why));
+    }
     // The kubelet does without these.
     pod["spec"].as_object_mut().map(|spec| spec.remove("imagePullSecrets"));
     for need @ Need { kind, name, key } in &simulation::needs(&pod) {

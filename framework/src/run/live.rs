@@ -32,7 +32,9 @@ impl Cursor {
             let earlier = std::mem::replace(seen, states);
             if record.kind == EVENT {
                 let event = Event(record);
-                if earlier == 0 && explain::is_noteworthy(event) {
+                // A CronJob says that of each Job that is triggered.
+                let is_expected = event.reason() == "UnexpectedJob";
+                if earlier == 0 && !is_expected && explain::is_noteworthy(event) {
                     let message = text::line(&format!("{}: {}", event.reason(), event.message()));
                     updates.push(Update::Warning { object: text::line(&event.subject()), message });
                 }

@@ -7,11 +7,14 @@ use tokio::time::Instant;
 
 use super::collector::Stop;
 use super::state::RunState;
+use crate::api::Collection;
+use crate::isolation::DEFINITION;
 use crate::manifest::Document;
 use crate::timeline::{Fields, Object, Record, Timeline};
 use crate::verdict::Verdict;
 use crate::verdict::condition::complaint;
 use crate::verdict::goal::{Goal, Needs};
+use crate::waiting::waiter;
 use crate::waiting::{Subject, Waiter};
 use crate::{ErrorKind, Wait};
 
@@ -28,6 +31,9 @@ pub(super) async fn judge(state: &RunState<'_>) -> Result<(), Stop> {
         let can_change = !state.options.is_simulated()
             || state.options.operator.is_some()
             || !state.input.installs.is_empty();
+        if !can_change && has_default_conditions(resource).await.unwrap_or(false) {
+            return Ok(());
+        }
         match has_no_complaint(resource, can_change && state.collector.allowed.pattern_for(&label).is_none())
             .await
         {
@@ -57,5 +63,27 @@ fn has_no_complaint(resource: &Arc<Subject>, may_wait: bool) -> Wait {
             };
         let goal = Goal::present("to be ready").needing(Needs::Readiness).unreported();
         Waiter::new(&resource, &terms, goal).on_object(judge).await
+    })
+}
+
+/// Whether it complains only because its CRD says so of every new object.
+fn has_default_conditions(resource: &Arc<Subject>) -> Wait<bool> {
+    resource.wait(async |resource, terms| {
+        let object = waiter::latest(&resource, &terms).await?;
+        if complaint(&object).is_none() {
+            return Ok(false);
+        }
+        let name = format!(
+            "{}.{}",
+            resource.locate(&terms.context).await?.collection.plural(),
+            resource.kind.group()
+        );
+        let definition =
+            resource.scope.api.under(&terms.context).get(&Collection::of(DEFINITION, ""), &name).await?;
+        Ok(definition.unwrap_or_default()["spec"]["versions"].items().iter().any(|version| {
+            let status = &version["schema"]["openAPIV3Schema"]["properties"]["status"];
+            [&status["default"]["conditions"], &status["properties"]["conditions"]["default"]]
+                .contains(&&object["status"]["conditions"])
+        }))
     })
 }

@@ -1,5 +1,6 @@
 //! The step for Services, and for the webhooks that call them.
 
+use serde_json::Value;
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
@@ -10,6 +11,7 @@ use super::collector::Stop;
 use super::rights::{self, Right};
 use super::state::RunState;
 use crate::api::Collection;
+use crate::isolation::{Name, installs};
 use crate::kinds::service::{self, Fault};
 use crate::timeline::Fields;
 use crate::verdict::goal::Goal;
@@ -23,7 +25,6 @@ const TO_MAKE_OR_LABEL_PODS: &[Right] = &[
     ("create", "apps", "deployments"),
     ("create", "apps", "statefulsets"),
     ("create", "apps", "daemonsets"),
-    ("create", "batch", "jobs"),
 ];
 
 pub(super) async fn judge(state: &RunState<'_>) -> Result<(), Stop> {
@@ -42,15 +43,18 @@ async fn judge_services(state: &RunState<'_>) -> Result<(), Stop> {
     services.retain(|service| is_the_tests(state, &service.subject.scope.namespace));
     let faults = join_all(services.iter().map(|service| fault(service).into_future())).await;
     for (service, fault) in services.iter().zip(faults) {
-        let Ok(Some(Fault { cause, is_total })) = fault else { continue };
+        let Ok(Some(Fault { cause, is_total, lacks_pods })) = fault else { continue };
         let label = service.to_string();
-        if is_total && !rights::any_has(state, TO_MAKE_OR_LABEL_PODS, &service.subject.scope.namespace).await
+        if !is_total {
+            state.warn(&label, &format!("{}; another of its ports works", cause.text));
+        } else if lacks_pods
+            && rights::any_has(state, TO_MAKE_OR_LABEL_PODS, &service.subject.scope.namespace).await
         {
+            state.warn(&label, &format!("{}; an operator of this run may yet make or label one", cause.text));
+        } else {
             let error = Error::new(ErrorKind::Failed, format!("{label} leads nowhere: {}", cause.text))
                 .advise(cause.advice);
             outcome = outcome.and(state.collector.broken(&label, began, error));
-        } else {
-            state.warn(&label, &cause.text);
         }
     }
     outcome
@@ -90,31 +94,56 @@ async fn judge_webhooks(state: &RunState<'_>) -> Result<(), Stop> {
     configurations.retain(|object| object.kind().ends_with("WebhookConfiguration"));
     for configuration in configurations {
         let Ok(object) = configuration.object().await else { continue };
-        let called =
+        let services =
             object.data["webhooks"].items().iter().map(|webhook| &webhook["clientConfig"]["service"]);
-        let called: BTreeSet<_> = called
-            .filter_map(|service| service["namespace"].as_str().zip(service["name"].as_str()))
+        let called: BTreeSet<_> = services
+            .filter_map(|it| Some((it["namespace"].as_str()?, it["name"].as_str()?, it["port"].as_u64()?)))
             .collect();
-        for (namespace, name) in called {
-            let (services, wanted) = (Collection::of("Service", namespace), name.to_owned());
-            let read = state.namespace.wait(async move |scope, terms| {
-                scope.api.under(&terms.context).get(&services, &wanted).await
-            });
-            if !matches!(read.await, Ok(None)) {
-                continue;
-            }
-            let (label, why) = (
-                configuration.to_string(),
-                format!("service {name} of namespace {namespace}, which does not exist"),
-            );
-            if rights::any_has(state, &[("create", "", "services")], namespace).await {
-                state.warn(&label, &format!("it calls {why}"));
-            } else {
-                let error = Error::new(ErrorKind::Failed, format!("{label} calls {why}"))
-                    .advise("compare that with the name of its Service");
-                outcome = outcome.and(state.collector.broken(&label, began, error));
-            }
+        let label = configuration.to_string();
+        for (namespace, name, port) in called {
+            let what = format!("service {name} of namespace {namespace}");
+            let why = match state.collector.require(&label, called_service(state, namespace, name)).await? {
+                Called::Service(service) if has_port(&service, port) => continue,
+                Called::Unreadable => continue,
+                Called::Service(_) => format!("port {port} of {what}, which has no such port"),
+                Called::Nothing if rights::any_has(state, &[("create", "", "services")], namespace).await => {
+                    state.warn(
+                        &label,
+                        &format!("it calls {what}, which an operator of this run has yet to make"),
+                    );
+                    continue;
+                }
+                Called::Nothing => format!("{what}, which does not exist"),
+            };
+            let error = Error::new(ErrorKind::Failed, format!("{label} calls {why}"))
+                .advise("compare that with the name and the ports of its Service");
+            outcome = outcome.and(state.collector.broken(&label, began, error));
         }
     }
     outcome
+}
+
+enum Called {
+    Service(Value),
+    Nothing,
+    Unreadable,
+}
+
+fn called_service(state: &RunState<'_>, namespace: &str, name: &str) -> Wait<Called> {
+    let (services, name) = (Collection::of("Service", namespace), name.to_owned());
+    let session = state.namespace.test.session.clone();
+    state.namespace.wait(async move |scope, terms| {
+        match scope.api.under(&terms.context).get(&services, &name).await {
+            Ok(Some(service)) => installs::check_named(&session, &Name::of(&services, &name))
+                .map(|()| Called::Service(service)),
+            Ok(None) => Ok(Called::Nothing),
+            Err(error) if error.kind() == ErrorKind::Forbidden => Ok(Called::Unreadable),
+            Err(error) => Err(error),
+        }
+    })
+}
+
+fn has_port(service: &Value, port: u64) -> bool {
+    service["spec"]["type"] == "ExternalName"
+        || service["spec"]["ports"].items().iter().any(|it| it["port"] == port)
 }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::allowed::argument_for;
 use super::collector::Stop;
-use super::findings::Finding;
+use super::findings::{Finding, Outcome};
 use super::state::{AFTER_FAILURE, RunState};
 use super::{charts, hooks, operator, services};
 use super::{cronjobs, resources};
@@ -136,6 +136,10 @@ async fn take(step: Step, state: &mut RunState<'_>) -> Result<(), Stop> {
         Step::Services => services::judge(state).await,
         Step::ScheduledJobs => cronjobs::judge_the_rest(state).await,
         Step::NameWhatIsNotJudged => {
+            let findings = state.collector.findings();
+            state.not_judged.retain(|skip| {
+                !findings.with(Outcome::Failed).any(|failure| failure.subject() == skip.subject())
+            });
             let never_begun = state.waiting.iter().map(|label| Finding::not_judged(label, AFTER_FAILURE));
             state.not_judged.drain(..).chain(never_begun).for_each(|finding| state.collector.add(finding));
             Ok(())
@@ -234,7 +238,7 @@ async fn judge_ready_workloads(state: &RunState<'_>) -> Result<(), Stop> {
     });
     state
         .collector
-        .require("run", stayed.allowing(hold.unwrap_or_default().saturating_add(2 * liveness::LONGEST_WAIT)))
+        .require("run", stayed.allowing(hold.unwrap_or_default().saturating_add(3 * liveness::LONGEST_WAIT)))
         .await
 }
 

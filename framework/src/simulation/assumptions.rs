@@ -1,5 +1,6 @@
 //! The Secrets and ConfigMaps that a simulated pod would have created, had it run.
 
+use super::mentions::Mentions;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::OnceLock;
 use std::sync::{Arc, Mutex, Weak};
@@ -27,7 +28,7 @@ pub(super) struct Assumptions {
     /// What the test writes itself. A hook that needs one of these too early is stuck in a real cluster too.
     shipped: Mutex<HashSet<String>>,
     /// The names that stand where a creator would be told what to create.
-    mentioned: Mutex<HashSet<String>>,
+    mentioned: Mutex<Mentions>,
     /// Says of a label whether the user vouches for that object.
     pub vouches: OnceLock<Vouches>,
     /// Why each was not assumed though a pod had the right to create it, under its label.
@@ -96,35 +97,6 @@ fn key(kind: &str, name: &str, namespace: &str) -> String {
     format!("{kind} {name} {namespace}")
 }
 
-/// The texts of an object that can tell a program what to create: arguments, variables, settings, annotations, a role's
-/// `resourceNames`, and all of a custom resource. A pod's references only say what it needs.
-fn instructions(body: &Value) -> Vec<&str> {
-    let mut parts = vec![&body["metadata"]["annotations"]];
-    if Kind::of(body).is_extension() {
-        parts.push(&body["spec"]);
-    } else if body["kind"] == "ConfigMap" {
-        parts.push(&body["data"]);
-    }
-    parts.extend(body["rules"].items().iter().map(|rule| &rule["resourceNames"]));
-    parts.extend(body["spec"]["tls"].items().iter().map(|certificate| &certificate["secretName"]));
-    for pod in [body, &body["spec"]["template"], &body["spec"]["jobTemplate"]["spec"]["template"]] {
-        for container in pod.containers() {
-            parts.extend([&container["command"], &container["args"]]);
-            parts.extend(container["env"].items().iter().map(|variable| &variable["value"]));
-        }
-    }
-    let mut texts = Vec::new();
-    while let Some(part) = parts.pop() {
-        match part {
-            Value::String(text) => texts.push(text.as_str()),
-            Value::Array(items) => parts.extend(items),
-            Value::Object(fields) => parts.extend(fields.values()),
-            _ => {}
-        }
-    }
-    texts
-}
-
 impl Assumptions {
     pub fn note(&self, bodies: &[&Value], own_namespace: &str) {
         let key = |it: &&Value| {
@@ -134,9 +106,9 @@ impl Assumptions {
                 Some(it.namespace()).filter(|it| !it.is_empty()).unwrap_or(own_namespace),
             )
         };
-        let texts = bodies.iter().flat_map(|body| instructions(body));
-        let is_separator = |character: char| !character.is_ascii_alphanumeric() && !"-.".contains(character);
-        locked(&self.mentioned).extend(texts.flat_map(|text| text.split(is_separator)).map(str::to_owned));
+        for body in bodies {
+            locked(&self.mentioned).add(body);
+        }
         locked(&self.shipped).extend(bodies.iter().filter(|it| KINDS.contains(&it["kind"].text())).map(key));
     }
 
@@ -195,7 +167,7 @@ impl Assumptions {
                     || (running.strong_count() > 0 && actor.may_create(api, kind, namespace).await?))
             {
                 let object = text::name(&kind.to_lowercase(), name);
-                if !locked(&self.mentioned).contains(name)
+                if !locked(&self.mentioned).tell_to_create(name)
                     && !self.vouches.get().is_some_and(|vouches| vouches(&object))
                 {
                     let why =

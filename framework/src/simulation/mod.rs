@@ -18,6 +18,7 @@ mod control;
 mod events;
 mod fleet;
 mod kubelet;
+mod mentions;
 mod nodes;
 mod player;
 mod script;
@@ -25,7 +26,7 @@ mod state;
 
 pub(crate) use adapting::{Adaptation, Choices, is_set_aside, without_node_selector};
 pub(crate) use control::remove_abandoned;
-pub(crate) use kubelet::{Need, needs};
+pub(crate) use kubelet::{Need, impossible, needs};
 pub use nodes::SimulatedNodes;
 pub(crate) use nodes::{LABEL, steer};
 pub use script::PodScript;

@@ -9,6 +9,9 @@ use crate::timeline::{Attempt, Fields, Object, Record, Role, Timeline};
 
 /// A probe's result that is due later than this is not awaited.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const USUAL_PERIOD: Duration = Duration::from_secs(10);
+/// A kubelet sends only a few more about one pod in a row.
+const MOST_EVENTS: u64 = 15;
 /// From a probe's end to its Event.
 const REPORTING: Duration = Duration::from_secs(1);
 
@@ -38,14 +41,15 @@ pub(crate) fn has_not_crashed(pod: &Record, since: Duration) -> Verdict {
             let container = text::name("container", &attempt.container);
             Verdict::Never(
                 ErrorKind::Failed,
-                format!("has had {container} of {} exit when all was ready", pod.label()),
+                format!("has crashed since all was ready, in {container} of {},", pod.label()),
             )
         }
         None => Verdict::when(!(pod.exists() && pod.has_unreported_exit())),
     }
 }
 
-/// A probe that passes leaves no trace, so this waits until a failure would have shown. One failure may be a busy node's.
+/// A probe that passes leaves no trace, so this waits until a failure would have shown. A server that is
+/// starting may fail it as often as its threshold allows.
 pub(crate) fn passes_its_probes(timeline: &Timeline, pod: &Record, now: Duration) -> Verdict {
     let Some((ready, true)) = pod.readiness.last().filter(|_| pod.is_active()) else {
         return Verdict::Met(());
@@ -68,8 +72,12 @@ pub(crate) fn passes_its_probes(timeline: &Timeline, pod: &Record, now: Duration
             .copied()
             .fold(ready.at.max(attempt.began.at + seconds("initialDelaySeconds")), Ord::max);
         let next = from + seconds("periodSeconds");
-        let is_near = next <= now + LONGEST_WAIT;
-        if failures.len() > 1 || (failures.len() == 1 && !is_near) {
+        // The first result comes at the first tick after the delay.
+        let is_near =
+            next <= now + LONGEST_WAIT + if failures.is_empty() { USUAL_PERIOD } else { Duration::ZERO };
+        let is_fatal = failures.len() as u64 >= probe["failureThreshold"].count().clamp(1, MOST_EVENTS);
+        let has_failed_for_long = failures.iter().min().is_some_and(|first| from >= *first + LONGEST_WAIT);
+        if is_fatal || has_failed_for_long || (!failures.is_empty() && !is_near) {
             let container = text::name("container", &attempt.container);
             return Verdict::Never(
                 ErrorKind::Failed,

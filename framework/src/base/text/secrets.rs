@@ -107,10 +107,10 @@ pub(crate) fn learn(secret: &Value) {
     for plain in values("stringData") {
         forms.extend([BASE64_STANDARD.encode(plain), plain.to_owned()]);
     }
+    let within: Vec<_> = forms.iter().flat_map(|form| password_spellings(form)).collect();
+    forms.extend(within);
     // Messages are built a line at a time, and may quote a value as JSON does.
-    let lines = forms
-        .iter()
-        .flat_map(|form| form.lines().map(str::trim).chain(passwords(form).map(|place| &form[place])));
+    let lines = forms.iter().flat_map(|form| form.lines()).map(str::trim);
     let spellings = |line: &str| {
         let json = Value::from(line).to_string();
         [line.to_owned(), json[1..json.len() - 1].to_owned()]
@@ -121,28 +121,62 @@ pub(crate) fn learn(secret: &Value) {
 /// The places of the passwords in URLs, and of the values of settings that are named like a credential.
 fn passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
     static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        let url = r"://[^/@:\s]*:(?<password>[^/@\s]+)@";
+        let url = r"://[^/@:\s]*:(?<password>[^/@\s]+)@|\w:(?<dsn>[^:@\s]+)@(?:tcp|unix)\(|(?m:^[^:\s]+:(?:\d+|\*):[^:\s]+:[^:\s]+:(?<pgpass>\S+)$)";
         let key =
             r"(?<key>[\w.-]*(?:pass|password|passwd|pwd|token|secret|(?:api|secret|access|private)[_-]?key))";
         let setting =
             format!(r#"(?:{key}["']?\s*[=:]|requirepass\s|masterauth\s)\s*["']?(?<value>[^\s"',;&]+)"#);
         Regex::new(&format!("(?i){url}|{setting}")).ok()
     });
-    PATTERN.iter().flat_map(|pattern| pattern.captures_iter(text)).filter_map(|found| {
+    // Building the pattern takes a while, and most tests have no use for it.
+    let lower = text.to_lowercase();
+    let may_have_one =
+        ["@", "pass", "pwd", "token", "secret", "key", "auth"].iter().any(|sign| lower.contains(sign))
+            || text.matches(':').count() > 3;
+    let pattern = if may_have_one { PATTERN.as_ref() } else { None };
+    pattern.into_iter().flat_map(|pattern| pattern.captures_iter(text)).filter_map(|found| {
         let key = found.name("key").map(|key| key.as_str().to_lowercase()).unwrap_or_default();
-        let value = found.name("password").or(found.name("value"))?;
+        let value = ["password", "dsn", "pgpass", "value"].iter().find_map(|group| found.name(group))?;
         let names_a_secret =
             key.ends_with("secret") && ["existing", "tls", "pull"].iter().any(|sign| key.contains(sign));
-        let is_no_value = matches!(value.as_str(), "true" | "false") || value.as_str().starts_with('$');
+        let is_no_value =
+            matches!(value.as_str(), "true" | "false") || value.as_str().starts_with(['$', '/', '{']);
         (!names_a_secret && !is_no_value).then(|| value.range())
     })
 }
 
-/// Takes a word of a command line, or `NAME=VALUE` for a variable.
+/// Each as it is written, as a URL means it, and without the marks at its ends, which a parser's error leaves out.
+fn password_spellings(text: &str) -> impl Iterator<Item = String> {
+    passwords(text).map(|place| &text[place]).flat_map(|password| {
+        let decoded = percent_encoding::percent_decode_str(password).decode_utf8_lossy();
+        [password, &decoded, password.trim_matches(|mark: char| mark.is_ascii_punctuation())]
+            .map(str::to_owned)
+    })
+}
+
+/// Takes any object, and learns the passwords in the arguments and variables of its containers.
+pub(crate) fn learn_from_containers(object: &Value) {
+    let spec = &object["spec"];
+    let pods = [spec, &spec["template"]["spec"], &spec["jobTemplate"]["spec"]["template"]["spec"]];
+    let items = |list: &'_ Value| list.as_array().cloned().unwrap_or_default();
+    for container in
+        pods.iter().flat_map(|pod| [items(&pod["containers"]), items(&pod["initContainers"])]).flatten()
+    {
+        for word in [items(&container["command"]), items(&container["args"])].concat() {
+            learn_from_argument(word.as_str().unwrap_or_default());
+        }
+        for variable in items(&container["env"]) {
+            if let Some((name, value)) = variable["name"].as_str().zip(variable["value"].as_str()) {
+                learn_from_argument(&format!("{name}={value}"));
+            }
+        }
+    }
+}
+
+/// Takes a word of a command line, `NAME=VALUE` for a variable, or a file of values.
 pub(crate) fn learn_from_argument(word: &str) {
     if let Some(secrets) = current() {
-        let found = passwords(word).map(|place| word[place].to_owned());
-        locked(&secrets.values).extend(found.filter(|value| value.len() >= SHORTEST));
+        locked(&secrets.values).extend(password_spellings(word).filter(|value| value.len() >= SHORTEST));
     }
 }
 
@@ -299,6 +333,9 @@ mod tests {
     #[rstest::rstest]
     #[case::in_a_url("postgres://app:tr0ub4dor@db/shop")]
     #[case::in_yaml("db:\n  user: app\n  password: \"tr0ub4dor\"")]
+    #[case::percent_encoded("postgres://app:tr0%75b4dor@db/shop")]
+    #[case::in_a_dsn("app:tr0ub4dor@tcp(db:3306)/shop")]
+    #[case::in_pgpass("db:5432:shop:app:tr0ub4dor")]
     #[case::in_ini("[client]\npassword = tr0ub4dor")]
     #[case::in_json(r#"{"apiKey":"tr0ub4dor","user":"app"}"#)]
     #[case::in_a_connection_string("Server=db;Pwd=tr0ub4dor;User=app")]
@@ -321,6 +358,18 @@ mod tests {
         knowing(&json!({"user": "postgres", "password": "hunter2"})).within(|| {
             spare_names_of(&json!({"spec": {"containers": [{"image": "library/postgres:15"}]}}));
             assert_eq!(text::line("postgres://postgres:hunter2@db"), "postgres://postgres:[secret]@db");
+        });
+    }
+
+    #[test]
+    fn a_password_in_a_containers_spec_is_hidden() {
+        let variables =
+            json!([{"name": "DB_PASSWORD", "value": "second1"}, {"name": "HOST", "value": "database"}]);
+        Arc::<Secrets>::default().within(|| {
+            learn_from_containers(
+                &json!({"spec": {"containers": [{"args": ["--password=first11"], "env": variables}]}}),
+            );
+            assert_eq!(text::line("first11 second1 database"), "[secret] [secret] database");
         });
     }
 }

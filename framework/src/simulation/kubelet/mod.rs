@@ -20,7 +20,7 @@ use std::time::Duration;
 pub(super) use objects::Objects;
 pub(super) use pod::{Addresses, Pod};
 pub(crate) use references::referenced;
-pub(crate) use references::{Need, needs};
+pub(crate) use references::{Need, impossible, needs};
 pub(super) use status::{BACKDATING, is_overwritten, timestamp};
 
 use super::script::Scripts;

@@ -149,12 +149,23 @@ pub(super) fn unmountable(pod: &Value, objects: &Objects) -> Option<String> {
     })
 }
 
+fn is_forbidden_root(pod: &Value, container: &Value) -> bool {
+    let setting =
+        |name: &str| container["securityContext"].get(name).unwrap_or(&pod["spec"]["securityContext"][name]);
+    *setting("runAsNonRoot") == true && *setting("runAsUser") == 0
+}
+
+/// What no kubelet would start, whatever else the cluster has.
+pub(crate) fn impossible(pod: &Value) -> Option<String> {
+    pod.containers().find_map(|container| match container["image"].text() {
+        image if !super::image::is_valid(image) => Some(format!("the image name {image:?} is invalid")),
+        _ => is_forbidden_root(pod, container).then(|| "runAsNonRoot forbids its runAsUser, 0".to_owned()),
+    })
+}
+
 /// The message of a `CreateContainerConfigError`.
 pub(super) fn misconfigured(pod: &Value, container: &Value, objects: &Objects) -> Option<String> {
-    let setting = |name: &str| {
-        container["securityContext"].get(name).unwrap_or(&pod["spec"]["securityContext"][name]).clone()
-    };
-    let breaks_policy = setting("runAsNonRoot") == true && setting("runAsUser") == 0;
+    let breaks_policy = is_forbidden_root(pod, container);
     let restarts_all =
         container["restartPolicyRules"].items().iter().any(|it| it["action"] == "RestartAllContainers");
     let about_reference = |it: Reference<'_>| {

@@ -86,3 +86,22 @@ fn once_does_not_deadlock_with_a_turn(stage: Stage) {
     });
     assert_ne!(have_run[0], have_run[1]);
 }
+
+#[rstest]
+#[case::requires_it(r#"{{ else }}{{ fail "it needs widgets" }}"#, Some(ErrorKind::Usage))]
+#[case::does_without("", None)]
+#[tokio::test]
+async fn a_chart_that_asks_for_an_installed_kind(
+    stage: Stage,
+    #[case] otherwise: &str,
+    #[case] expected: Option<ErrorKind>,
+) -> kindtest::Result {
+    let (definition, other) = (definition(&stage.name, &["v1"]), test());
+    test().install(definition.clone()).await?;
+    let asks = format!(r#"{{{{ if .Capabilities.APIVersions.Has "{}.example.com/v1" }}}}"#, stage.name);
+    let template = format!("{asks}\n{:#}\n{otherwise}{{{{ end }}}}", widget(&stage.name));
+    let chart = support::objects::Chart::new("shop").file("templates/widget.yaml", &template);
+    assert_eq!(chart.on(&other).install().await.err().map(|error| error.kind()), expected);
+    other.close().await?;
+    stage.cluster.uninstall(definition).await
+}
