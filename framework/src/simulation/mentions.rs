@@ -27,7 +27,12 @@ impl Mentions {
             self.other_names.insert(body.name().to_owned());
         }
         // A pod that repeats what it needs, mistake and all, tells nobody to create that.
-        let needed: HashSet<_> = pods(body).into_iter().flat_map(needs).map(|need| need.name).collect();
+        let needed: HashSet<_> = pods(body)
+            .into_iter()
+            .flat_map(needs)
+            .filter(|need| matches!(need.kind, "Secret" | "ConfigMap"))
+            .map(|need| need.name)
+            .collect();
         let is_separator = |character: char| !character.is_ascii_alphanumeric() && !"-.".contains(character);
         for (key, text) in instructions(body) {
             for line in text.lines() {
@@ -36,7 +41,7 @@ impl Mentions {
                     line.split(is_separator).filter(|word| !needed.contains(*word)).map(str::to_owned);
                 if SIGNS.iter().any(|sign| context.contains(sign)) {
                     self.beside_a_sign.extend(words);
-                } else {
+                } else if !context.contains("host") {
                     self.words.extend(words);
                 }
             }
@@ -92,13 +97,15 @@ mod tests {
     #[rstest::rstest]
     #[case::an_argument(json!({"args": ["--target=login"]}), "login", true)]
     #[case::a_longer_word(json!({"args": ["--target=login-2"]}), "login", false)]
-    #[case::a_host(json!({"env": [{"name": "DB_HOST", "value": "db"}]}), "db", false)]
+    #[case::a_host(json!({"env": [{"name": "DB_HOST", "value": "elsewhere"}]}), "elsewhere", false)]
+    #[case::a_service(json!({"args": ["--target=db"]}), "db", false)]
+    #[case::its_own_account(json!({"args": ["--secret=maker"]}), "maker", true)]
     #[case::a_host_that_is_a_secret_too(json!({"args": ["--secret-name", "db"]}), "db", true)]
     #[case::its_own_need(json!({"args": ["--secret=login"], "envFrom": [{"secretRef": {"name": "login"}}]}), "login", false)]
     fn evidence_is(#[case] container: Value, #[case] name: &str, #[case] counts: bool) {
         let mut mentions = Mentions::default();
         mentions.add(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "db"}}));
-        mentions.add(&json!({"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [container]}}));
+        mentions.add(&json!({"apiVersion": "v1", "kind": "Pod", "spec": {"serviceAccountName": "maker", "containers": [container]}}));
         assert_eq!(mentions.tell_to_create(name), counts);
     }
 }
