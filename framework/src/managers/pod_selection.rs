@@ -29,13 +29,13 @@ impl Selection<Pod> {
         })
     }
 
-    /// Waits until each has [`started`](Handle::started).
+    /// Waits until each has [`started`](crate::Handle::started).
     #[track_caller]
     pub fn started(&self) -> Wait {
         self.each(Goal::present("to start").needing(Needs::Start), |it, _| pod::reached(it, Stage::Started))
     }
 
-    /// Waits until each is [ready](Handle#method.ready).
+    /// Waits until each is [ready](crate::Handle#method.ready).
     #[track_caller]
     pub fn ready(&self) -> Wait {
         self.each(Goal::readiness("to be ready"), pod::ready)
@@ -69,7 +69,7 @@ impl Selection<Pod> {
         })
     }
 
-    /// As [`Handle::stays`], for every state of every pod, new ones too.
+    /// As [`Handle::stays`](crate::Handle::stays), for every state of every pod, new ones too.
     #[track_caller]
     pub fn stays(
         &self,
@@ -82,7 +82,7 @@ impl Selection<Pod> {
         wait.allowing(duration)
     }
 
-    /// As [`Handle::logs`], of every pod that the selection has covered.
+    /// As [`Handle::logs`](crate::Handle::logs), of every pod that the selection has covered.
     #[track_caller]
     pub fn logs(&self) -> Wait<String> {
         self.wait(async |subject, terms| {
@@ -92,7 +92,7 @@ impl Selection<Pod> {
         })
     }
 
-    /// As [`Handle::log_line`], from any of the pods.
+    /// As [`Handle::log_line`](crate::Handle::log_line), from any of the pods.
     #[track_caller]
     pub fn log_line(&self, text: &str) -> Wait<String> {
         let text = text.to_owned();

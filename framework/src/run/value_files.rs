@@ -36,9 +36,10 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
     let mut files = vec![path.to_owned()];
     if path.is_dir() {
         files = entries(path)?;
-        for other in
-            files.extract_if(.., |file| !file.as_os_str().as_encoded_bytes().ends_with(b"-values.yaml"))
-        {
+        let is_one = |file: &Path| {
+            ["-values.yaml", "-values.yml"].iter().any(|ending| file.to_string_lossy().ends_with(ending))
+        };
+        for other in files.extract_if(.., |file| !is_one(file)) {
             announce(&format!(
                 "warning: {} is left out, since its name does not end in -values.yaml",
                 other.display()
@@ -51,5 +52,18 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
         Err(Error::new(ErrorKind::Usage, format!("there is no file {}", absent.display())))
     } else {
         Ok(files)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_folders_files_of_values_have_either_extension() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["a-values.yaml", "b-values.yml", "notes.txt"] {
+            std::fs::write(folder.path().join(name), "").unwrap();
+        }
+        let files = super::find(&[folder.path().to_owned()]).unwrap();
+        assert_eq!(files.iter().map(|file| &file.title).collect::<Vec<_>>(), ["a-values", "b-values"]);
     }
 }

@@ -6,13 +6,13 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use crate::Result;
 use crate::base::settings;
 use crate::base::sync::locked;
-use crate::host::announce_if_slow;
+use crate::host::announce;
 use crate::host::lock::{self, Access};
 use crate::host::queue;
 
@@ -21,6 +21,7 @@ type Entry = (String, Access);
 
 /// Tests queue for their slots all the time, so only a longer wait is announced.
 const USUAL_WAIT: Duration = Duration::from_secs(30);
+static ANNOUNCED: Once = Once::new();
 
 /// The start of the line with the test's id.
 const TEST: &str = "test ";
@@ -49,10 +50,17 @@ impl Slot {
         };
         // A queue for each limit, or a test with a low one would hold up those for which a slot is free.
         let queue = settings.home.join(format!("queues/slots-{limit}"));
-        let what = format!("another test to end, since only {limit} run at once (KINDTEST_PARALLEL)");
-        let file =
-            announce_if_slow(&what, USUAL_WAIT, queue::wait(&queue, Access::Exclusive, || false, take_any))
-                .await?;
+        let mut wait = std::pin::pin!(queue::wait(&queue, Access::Exclusive, || false, take_any));
+        let file = if let Ok(file) = tokio::time::timeout(USUAL_WAIT, &mut wait).await {
+            file?
+        } else {
+            ANNOUNCED.call_once(|| {
+                announce(&format!(
+                    "tests are waiting for their slots, since only {limit} run at once (KINDTEST_PARALLEL)"
+                ));
+            });
+            wait.await?
+        };
         let slot = Self {
             test_ids: vec![test_id.to_owned()],
             file: Some(file),
