@@ -44,6 +44,13 @@ Examples:
   kindtest run deploy/ --operator bin/manager --instead-of deployment/manager --crash-test
   kindtest run job.yaml --report-dir out --json | jq .outcome")]
     Run(Box<Run>),
+    /// Do what `ct install` does, from the same ct.yaml: run each chart that has changed, with each of its ci/ files
+    #[command(after_help = "\
+Examples:
+  kindtest charts --simulate                  those that have changed since the target branch
+  kindtest charts --all --upgrade --report-dir out
+  kindtest charts charts/shop --config .github/ct.yaml")]
+    Charts(Box<Charts>),
     /// Create the shared cluster, unless it is running
     #[command(after_help = "Examples:\n  kindtest up\n  kindtest up --workers 2")]
     Up(Spec),
@@ -108,40 +115,110 @@ pub struct Spec {
 }
 
 #[derive(Args)]
-#[allow(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Run {
     /// Files or folders of YAML or JSON, or folders with a Chart.yaml or kustomization.yaml; - is standard input
     #[arg(required_unless_present = "each_values", value_name = "FILE")]
     pub files: Vec<PathBuf>,
+    /// Wait until the objects that this file names contain it
+    #[arg(long, value_name = "FILE")]
+    pub expect: Vec<PathBuf>,
+    /// Read subfolders too
+    #[arg(long, short = 'R')]
+    pub recursive: bool,
+    /// Install and test a chart once for each of these files, or each *-values.yaml of these folders
+    #[arg(long, value_name = "FOLDER|FILE", num_args = 1..)]
+    pub each_values: Vec<PathBuf>,
+    /// Upgrade this folder, archive or reference to the chart; beside that, upgrade a fresh install to itself
+    #[arg(long, value_name = "CHART", conflicts_with = "upgrade_from_ref")]
+    pub upgrade_from: Option<PathBuf>,
+    /// As --upgrade-from, with the chart's own folder at this git revision
+    #[arg(long, value_name = "REF")]
+    pub upgrade_from_ref: Option<String>,
+    /// Replace ${NAME} in the manifests
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    pub var: Vec<(String, String)>,
+    /// Put objects that name a namespace into the fresh one, along with the references to them
+    #[arg(long, conflicts_with = "allow_other_namespaces")]
+    pub override_namespace: bool,
+    /// Let objects that name a namespace go there
+    #[arg(long)]
+    pub allow_other_namespaces: bool,
+    #[command(flatten)]
+    pub shared: Shared,
+    #[command(flatten)]
+    pub operator: Operator,
+    #[command(flatten)]
+    pub spec: Spec,
+}
+
+#[derive(Args)]
+#[allow(clippy::struct_excessive_bools, clippy::struct_field_names, reason = "they are flags")]
+pub struct Charts {
+    /// Only these folders, whether they have changed or not
+    #[arg(value_name = "CHART", conflicts_with = "all")]
+    pub named: Vec<String>,
+    /// chart-testing's file of settings (default: ct.yaml). The flags below it win over its keys
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Every chart, whether it has changed or not
+    #[arg(long)]
+    pub all: bool,
+    /// The same as naming them
+    #[arg(long, value_name = "CHART", conflicts_with = "all", value_delimiter = ',')]
+    pub charts: Vec<String>,
+    /// The folders that hold the charts (default: charts)
+    #[arg(long, value_name = "FOLDER", value_delimiter = ',')]
+    pub chart_dirs: Vec<String>,
+    /// Leave out the charts of these names
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub excluded_charts: Vec<String>,
+    /// Leave out the charts that are deprecated
+    #[arg(long)]
+    pub exclude_deprecated: bool,
+    /// The branch that the work is compared with (default: main)
+    #[arg(long, value_name = "BRANCH")]
+    pub target_branch: Option<String>,
+    /// The remote of that branch (default: origin)
+    #[arg(long, value_name = "NAME")]
+    pub remote: Option<String>,
+    /// Compare from where this revision has left that branch (default: HEAD)
+    #[arg(long, value_name = "REF")]
+    pub since: Option<String>,
+    /// Also upgrade each chart from the target branch's, and to itself
+    #[arg(long)]
+    pub upgrade: bool,
+    /// Try no upgrade with a file of values that has been removed
+    #[arg(long)]
+    pub skip_missing_values: bool,
+    /// More arguments for Helm, such as "--timeout 600s"
+    #[arg(long, value_name = "ARGUMENTS", allow_hyphen_values = true)]
+    pub helm_extra_args: Option<String>,
+    /// More values for Helm, such as "--set=image.tag=v2"
+    #[arg(long, value_name = "ARGUMENTS", allow_hyphen_values = true)]
+    pub helm_extra_set_args: Option<String>,
+    #[command(flatten)]
+    pub shared: Shared,
+    #[command(flatten)]
+    pub spec: Spec,
+}
+
+#[derive(Args)]
+#[allow(clippy::struct_excessive_bools, reason = "they are flags")]
+pub struct Shared {
     #[command(flatten)]
     pub limits: Limits,
     /// Require that what is ready stays so for this long, with no restart
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub hold: Option<Duration>,
-    /// Wait until the objects that this file names contain it
-    #[arg(long, value_name = "FILE")]
-    pub expect: Vec<PathBuf>,
     /// Run each CronJob once, when all else has reached its goal
     #[arg(long)]
     pub trigger_cronjobs: bool,
-    /// Read subfolders too
-    #[arg(long, short = 'R')]
-    pub recursive: bool,
     /// Set values of a chart, as Helm's own flag does
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
     /// A file of values for a chart
     #[arg(long, value_name = "FILE")]
     pub values: Vec<PathBuf>,
-    /// Install and test a chart once for each of these files, or each *-values.yaml of these folders
-    #[arg(long, value_name = "FOLDER|FILE", num_args = 1..)]
-    pub each_values: Vec<PathBuf>,
-    /// Install this folder, archive or reference first, and upgrade it to the chart
-    #[arg(long, value_name = "CHART", conflicts_with = "upgrade_from_ref")]
-    pub upgrade_from: Option<PathBuf>,
-    /// As --upgrade-from, with the chart's own folder at this git revision
-    #[arg(long, value_name = "REF")]
-    pub upgrade_from_ref: Option<String>,
     /// What is needed in the cluster, such as CRDs. It is installed once, with real pods, and stays
     #[arg(long, value_name = "FILE|CHART")]
     pub install: Vec<PathBuf>,
@@ -154,6 +231,18 @@ pub struct Run {
     /// Run post-install hooks at once, as Helm does without --wait
     #[arg(long)]
     pub no_wait: bool,
+    /// Pipe what Helm renders through this program, or this plugin of Helm 4's
+    #[arg(long, value_name = "PROGRAM", value_parser = NonEmptyStringValueParser::new())]
+    pub post_renderer: Option<String>,
+    /// One more argument for the post-renderer
+    #[arg(long, value_name = "ARGUMENT", requires = "post_renderer", allow_hyphen_values = true)]
+    pub post_renderer_args: Vec<String>,
+    /// Give the fresh namespace this name, for what must live there. Such runs take turns
+    #[arg(long, value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// How many simulated nodes there are, in up to three zones (default: 3)
+    #[arg(long, value_name = "N", requires = "simulate")]
+    pub nodes: Option<u32>,
     /// Print the report as JSON on standard output, and all else on standard error
     #[arg(long)]
     pub json: bool,
@@ -163,22 +252,9 @@ pub struct Run {
     /// Write index.html, report.json, junit.xml, objects and logs here
     #[arg(long, value_name = "DIR")]
     pub report_dir: Option<PathBuf>,
-    /// Replace ${NAME} in the manifests
-    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
-    pub var: Vec<(String, String)>,
     /// Load a local image into the cluster first
     #[arg(long, value_name = "IMAGE")]
     pub load_image: Vec<String>,
-    /// Put objects that name a namespace into the fresh one, along with the references to them
-    #[arg(long, conflicts_with = "allow_other_namespaces")]
-    pub override_namespace: bool,
-    /// Let objects that name a namespace go there
-    #[arg(long)]
-    pub allow_other_namespaces: bool,
-    #[command(flatten)]
-    pub operator: Operator,
-    #[command(flatten)]
-    pub spec: Spec,
 }
 
 #[derive(Args)]

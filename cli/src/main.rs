@@ -38,6 +38,7 @@ async fn main() -> ExitCode {
 async fn dispatch(command: Command) -> Result<u8> {
     match command {
         Command::Run(options) => Box::pin(run::run(*options)).await,
+        Command::Charts(options) => Box::pin(run::charts(*options)).await,
         Command::Up(spec) => cluster::up(&spec).await,
         Command::Down { names } => cluster::down(&names).await,
         Command::Status => cluster::status().await,

@@ -34,7 +34,7 @@ struct State {
     printer: Option<Printer>,
     /// The live line of each subject that is awaited, by the title of its run and its name.
     awaited: HashMap<(String, String), ProgressBar>,
-    /// The live line and the text so far of each run for a file of values, by its title.
+    /// The live line and the text so far of each of several runs, by its title.
     side_runs: HashMap<String, (ProgressBar, String)>,
     rounds: Option<ProgressBar>,
 }
@@ -65,11 +65,11 @@ impl Screen {
         let key = |subject: &str| (title.to_owned(), subject.to_owned());
         let has_live_lines = self.is_live && !state.side_runs.contains_key(title);
         match progress {
-            Progress::Began(values) => {
-                if let Some(file) = values {
-                    let heading =
-                        format!("== {}\n", file.display().to_string().replace(char::is_control, "?"));
-                    state.side_runs.insert(title.to_owned(), (self.spinner(title), heading));
+            Progress::Began(heading) => {
+                if let Some(heading) = heading {
+                    state
+                        .side_runs
+                        .insert(title.to_owned(), (self.spinner(title), format!("== {heading}\n")));
                 }
                 if self.is_simulated {
                     state.print(title, &format!("{}: {SIMULATED}", self.paint(YELLOW, "simulated")));
@@ -114,11 +114,11 @@ impl Screen {
         }
     }
 
-    /// A line for each file of values, if there are such.
+    /// A line for each of several runs.
     pub fn summarize(&self, findings: &Findings) {
         let mut state = self.state();
         for run in findings.runs() {
-            let mark = self.mark(if run.passed() { Outcome::Passed } else { Outcome::Failed });
+            let mark = self.mark(run.outcome());
             state.print("", &format!("{mark} {}: {}", run.title(), run.summary()));
         }
         if !findings.runs().is_empty() {
@@ -184,6 +184,9 @@ impl State {
 
     fn end(&mut self, findings: &Findings) {
         self.rounds.take().inspect(ProgressBar::finish_and_clear);
+        self.awaited
+            .extract_if(|(title, _), _| title == findings.title())
+            .for_each(|(_, line)| line.finish_and_clear());
         let is_counted = |finding: &&Finding| !matches!(finding.outcome(), Outcome::Note | Outcome::Warning);
         if findings.all().filter(is_counted).count() > 1 {
             self.print(findings.title(), &findings.tally());

@@ -23,6 +23,7 @@ const OVERDUE: Duration = Duration::from_secs(6);
 const AFTER_GRACE: Duration = Duration::from_secs(10);
 /// Even after a delete by force, the kubelet sends SIGTERM and allows two seconds.
 const AFTER_FORCE: Duration = Duration::from_secs(3);
+const SHORT_GRACE: Duration = Duration::from_secs(1);
 const LOOKING: Duration = Duration::from_millis(250);
 /// Each runs the engine.
 const AT_ONCE: usize = 8;
@@ -117,6 +118,37 @@ pub(super) async fn until_stopped(
     together::all(AT_ONCE, containers.map(|(node, id)| cluster.await_container_end(&stopping, node, id)))
         .await;
     kill(cluster, &api, unseen).await
+}
+
+/// Runs `work`, which deletes these workloads. Once one has gone, its pods get no more time than teardown would give them.
+pub(crate) async fn hurrying(
+    cluster: &Cluster,
+    api: &Api,
+    workloads: &[std::sync::Arc<Subject>],
+    work: impl Future<Output = Result>,
+) -> Result {
+    let overdue_of = |workload: &std::sync::Arc<Subject>| {
+        let source =
+            workload.known_source().filter(|_| cluster.is_own() && workload.scope.simulated().is_none())?;
+        let (now, timeline) = (source.recorder.now(), source.recorder.timeline());
+        workload.record(&timeline).filter(|record| !record.exists())?;
+        let is_overdue =
+            |pod: &&Record| is_in_grace(pod) && pod.terminating.is_some_and(|it| it.at + SHORT_GRACE < now);
+        Some(
+            workload
+                .select(&timeline)
+                .pods()
+                .into_iter()
+                .filter(is_overdue)
+                .map(Placed::of)
+                .collect::<Vec<_>>(),
+        )
+    };
+    let overdue = || workloads.iter().filter_map(overdue_of).flatten().collect();
+    tokio::select! {
+        ended = work => ended,
+        never = Box::pin(end_overdue(cluster, api, &overdue)) => match never {},
+    }
 }
 
 /// For as long as it is polled, kills the pods that are overdue.

@@ -19,7 +19,7 @@ pub(crate) mod delete;
 mod deletion;
 mod external;
 pub(crate) mod helm_hooks;
-mod killing;
+pub(crate) mod killing;
 mod leftovers;
 mod orphaning;
 pub(crate) mod pending;

@@ -14,7 +14,7 @@ use crate::api::{Api, Collection};
 use crate::base::names::{KEPT, MANAGED, OWNER};
 use crate::base::together::{self, ALL};
 use crate::cluster::NamespaceLock;
-use crate::host::{announce, user_id};
+use crate::host::{announce, lock, user_id};
 use crate::isolation::finalizers::is_held;
 use crate::isolation::{Journal, Located, TestId, sharing};
 use crate::recorder::{Logs, Recorder};
@@ -124,6 +124,19 @@ pub(crate) async fn abandoned(cluster: Cluster, api: Api) {
         drop(dead_tests::end_effects(&cluster, &api).await);
         together::all(ALL, locks.into_iter().map(sweep)).await;
     }
+}
+
+/// Returns once nothing is left of an earlier test that had a namespace of that name, even one that was kept.
+pub(crate) async fn vacate(cluster: &Cluster, api: &Api, name: &str) -> Result {
+    let folder = cluster.folder();
+    let is_free = || std::future::ready(Ok((!NamespaceLock::is_held(folder, name)).then_some(())));
+    let what = format!("another test's sweep of namespace {name}");
+    api.context.poll(&what, lock::RETRY, is_free).await?;
+    dead_tests::end_effects(cluster, api).await?;
+    let lock = NamespaceLock::abandoned(folder).into_iter().find(|lock| lock.namespace() == name);
+    let finalizers = if cluster.is_own() { Finalizers::Strip } else { Finalizers::Await };
+    remove(cluster, api, name.to_owned(), lock, Sweep::default().force().kept(), finalizers).await?;
+    api.context.poll(&what, lock::RETRY, is_free).await
 }
 
 /// Removes a dead test's namespace and what it has left outside, unless the namespace is another user's or is to be

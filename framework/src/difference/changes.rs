@@ -9,16 +9,28 @@ use crate::base::text::{self, secrets};
 use crate::timeline::Fields;
 
 const MOST_LINES: usize = 200;
+const LONGEST_BRIEF: usize = 60;
 
 /// Each side is YAML, or `None` where the field was absent.
 #[derive(Debug, Serialize)]
 pub(crate) struct Difference {
-    path: String,
+    pub path: String,
     before: Option<String>,
     after: Option<String>,
 }
 
 impl Difference {
+    /// The path, and both sides if those are short.
+    pub fn in_brief(&self) -> String {
+        let [before, after] = [&self.before, &self.after].map(|side| side.as_deref().unwrap_or("nothing"));
+        let is_short = |side: &str| side.len() <= LONGEST_BRIEF && !side.contains('\n');
+        if is_short(before) && is_short(after) {
+            format!("{} ({before} -> {after})", self.path)
+        } else {
+            self.path.clone()
+        }
+    }
+
     pub fn size(&self) -> usize {
         self.before.iter().chain(&self.after).chain([&self.path]).map(String::len).sum()
     }
@@ -52,10 +64,11 @@ fn compare(path: &str, before: &Value, after: &Value, found: &mut Vec<Difference
             compare(&format!("{path}.{field}"), &before[field], &after[field], found);
         }
     } else if let Some(key) = list_key(before, after) {
-        let names = before.items().iter().chain(after.items()).map(|item| item[key].text());
+        let names = before.items().iter().chain(after.items()).map(|item| key_of(item, key));
         for name in names.collect::<BTreeSet<_>>() {
-            let [before, after] = [before, after]
-                .map(|list| list.items().iter().find(|item| item[key] == name).unwrap_or(&Value::Null));
+            let [before, after] = [before, after].map(|list| {
+                list.items().iter().find(|item| key_of(item, key) == name).unwrap_or(&Value::Null)
+            });
             compare(&format!("{path}[{name}]"), before, after, found);
         }
     } else {
@@ -66,10 +79,14 @@ fn compare(path: &str, before: &Value, after: &Value, found: &mut Vec<Difference
 /// The field that tells the items of both lists apart, as a condition's type does.
 fn list_key(before: &Value, after: &Value) -> Option<&'static str> {
     let is_key = |key: &str, list: &Value| {
-        let names: BTreeSet<_> = list.items().iter().filter_map(|item| item[key].as_str()).collect();
+        let names: BTreeSet<_> = list.items().iter().filter_map(|item| item.pointer(key)?.as_str()).collect();
         list.is_array() && names.len() == list.items().len()
     };
-    ["name", "type"].into_iter().find(|key| is_key(key, before) && is_key(key, after))
+    ["/name", "/type", "/metadata/name"].into_iter().find(|key| is_key(key, before) && is_key(key, after))
+}
+
+fn key_of<'a>(item: &'a Value, key: &str) -> &'a str {
+    item.pointer(key).map(Fields::text).unwrap_or_default()
 }
 
 fn yaml(value: &Value) -> Option<String> {

@@ -14,7 +14,7 @@ use crate::manifest::Document;
 use crate::timeline::Object;
 use crate::wait::Terms;
 use crate::writing::Mode;
-use crate::{Context, Error, ErrorKind, Result, kinds, writing};
+use crate::{Error, ErrorKind, Result, kinds, writing};
 
 impl Helm {
     /// `verb` is `install` or `upgrade`.
@@ -27,8 +27,9 @@ impl Helm {
         };
 
         let mut preview = self.preview(context, verb, options).await?;
-        let before = if verb == "upgrade" { self.get(context, "manifest").await.ok() } else { None };
-        if let Some((simulation, before)) = scope.simulation().zip(before.as_ref()) {
+        let before = if verb == "upgrade" { self.latest(context).await.ok() } else { None };
+        let before = before.as_ref().map(|revision| &revision.manifest);
+        if let Some((simulation, before)) = scope.simulation().zip(before) {
             let [before, after] =
                 [before, &preview.objects].map(|all| all.iter().map(|it| &it.body).collect::<Vec<_>>());
             simulation.begin_upgrade(&before, &after);
@@ -44,7 +45,7 @@ impl Helm {
         }
         let objects = preview.objects;
 
-        let mut flags = [options.arguments.clone(), vec!["--skip-crds".into()]].concat();
+        let mut flags = [options.for_helm(), vec!["--skip-crds".into()]].concat();
         flags.extend(renderer.iter().flat_map(|it| it.flags.clone()));
         let change = Change {
             flags,
@@ -53,37 +54,27 @@ impl Helm {
             refusal: ErrorKind::Manifest,
             verb,
             objects: &objects,
+            before: before.map_or(&[], |before| before),
         };
-
-        let rendering = async {
-            match &renderer {
-                Some(renderer) => renderer.serve(&self.session).await,
-                None => std::future::pending().await,
-            }
-        };
-        let hooks = tokio::select! {
-            ended = self.watched(terms, change) => ended,
-            Err(error) = rendering => Err(error),
-        };
-        if let Some(before) = &before {
-            let stored = if hooks.is_ok() { self.get(context, "manifest").await.ok() } else { None };
-            changes::add_to_report(scope, before, stored.as_ref().unwrap_or(&objects));
+        let hooks = self.rendering(context, renderer.as_ref(), Box::pin(self.watched(terms, change))).await;
+        if let Some(before) = before {
+            let stored = if hooks.is_ok() { self.latest(context).await.ok() } else { None };
+            changes::add_to_report(scope, before, stored.as_ref().map_or(&objects, |it| &it.manifest));
         }
         let hooks = hooks?;
         let kinds: Vec<_> = objects.iter().map(Document::kind).collect();
         Box::pin(writing::await_policies(scope, &scope.api.under(context), &kinds)).await?;
         self.await_workloads(terms, hooks).await?;
         match before {
-            Some(before) => Box::pin(self.require_what_pods_need(terms, &before)).await,
+            Some(before) => Box::pin(self.require_what_pods_need(terms, before)).await,
             None => Ok(()),
         }
     }
 
-    /// Takes the turns that the release needs, and returns a post-renderer if any of its objects must be adapted.
+    /// Takes the turns that the release needs, and returns a post-renderer if it needs one.
     async fn prepare(
         &self,
         terms: &Terms,
-
         options: &Options,
         preview: &mut Preview,
     ) -> Result<Option<PostRenderer>> {
@@ -103,11 +94,9 @@ impl Helm {
 
         let to_adapt: Vec<_> =
             objects.iter().filter(|it| rendering::adapt(&self.session, &mut it.body.clone())).collect();
-        // Helm takes only one post-renderer.
-        let can_adapt = !options.has("--post-renderer");
         let is_helm_3 = !to_adapt.is_empty() && self.is_helm_3(&terms.context).await?;
         // Helm 3 does not show its hooks to a post-renderer.
-        let reaches_renderer = |it: &Document| can_adapt && !(is_helm_3 && Hook::of_document(it).is_some());
+        let reaches_renderer = |it: &Document| !(is_helm_3 && Hook::of_document(it).is_some());
         let is_simulated = |it: &Document| {
             kinds::is_workload(&it.kind())
                 && self.session.adaptation.get().is_some_and(|all| all.is_simulated(it.body.namespace()))
@@ -117,14 +106,14 @@ impl Helm {
                 ErrorKind::Usage,
                 format!("cannot simulate {}: Helm does not let kindtest change it", real.label()),
             );
-            return Err(error.advise("use Helm 4 and no --post-renderer, or test this with real pods"));
+            return Err(error.advise("use Helm 4, or test this with real pods"));
         }
         let write = |it: &Document| {
             let is_hook = Hook::of_document(it).is_some();
             Write::Helm {
                 replaces: is_hook || options.has("--take-ownership"),
                 // For its turns, a hook counts as unchanged under every version of Helm.
-                is_adapted: can_adapt && !is_hook,
+                is_adapted: !is_hook,
             }
         };
         let written =
@@ -136,9 +125,7 @@ impl Helm {
             &all.map(|(document, write)| (&document.body, write)).collect::<Vec<_>>(),
         ))
         .await?;
-        (can_adapt && !to_adapt.is_empty())
-            .then(|| PostRenderer::new(&self.test.folder()?, is_helm_3))
-            .transpose()
+        self.post_renderer(&terms.context, options, !to_adapt.is_empty()).await
     }
 
     /// Applies what is in `crds/`. Helm never updates or removes that, so in a warm cluster a test would meet an earlier run's.
@@ -156,12 +143,5 @@ impl Helm {
 
     fn mode_of_definitions(&self) -> Mode {
         if self.is_for_all_tests() { Mode::Apply } else { Mode::Definitions }
-    }
-
-    async fn is_helm_3(&self, context: &Context) -> Result<bool> {
-        Ok(self
-            .print(context, vec!["version".into(), "--short".into()], ErrorKind::Failed)
-            .await?
-            .starts_with("v3."))
     }
 }

@@ -49,7 +49,7 @@ impl Helm {
         let input = names::fingerprint(json!([arguments, files.map(|it| contents(&it)).collect::<Value>()]));
 
         let key = format!("install release {}", self.release);
-        let objects = helm.get(context, "manifest").await.ok();
+        let objects = helm.latest(context).await.ok().map(|revision| revision.manifest.clone());
         let is_on_record = release_labels(cluster.folder(), &key).is_some();
         if !is_on_record || objects.is_none() || !are_there(&api, &objects.unwrap_or_default()).await? {
             cluster.forget_once(&key);
@@ -66,13 +66,13 @@ impl Helm {
             record_release(
                 cluster.folder(),
                 &key,
-                &[preview.definitions, helm.get(context, "manifest").await?].concat(),
+                &[preview.definitions, helm.latest(context).await?.manifest.clone()].concat(),
             )
         };
-        cluster.unless_done(context, &key, input, deploy).await?;
+        Box::pin(cluster.unless_done(context, &key, input, deploy)).await?;
         self.session.turns.supply(release_labels(cluster.folder(), &key).unwrap_or_default())?;
 
-        let objects = helm.get(context, "manifest").await?;
+        let objects = &helm.latest(context).await?.manifest;
         for operator in objects.iter().filter(|it| operators::may_be_one(&it.kind(), Origin::Installed)) {
             own.include_logs(
                 context,

@@ -7,13 +7,17 @@ mod deploy;
 mod for_all_tests;
 mod hook;
 mod operation;
+mod plugins;
 mod preview;
 mod printed;
+mod refusals;
 mod release;
 mod removed;
 mod rendering;
+mod revision;
 mod sources;
 mod stored;
+mod uninstall;
 mod values;
 mod watch;
 mod workloads;
@@ -21,7 +25,7 @@ mod workloads;
 pub use chart::Chart;
 pub(crate) use chart::release_name;
 pub(crate) use hook::Hook;
-
 pub use release::{Release, Upgrade};
-
+pub(crate) use revision::{Revision, is_kept};
 pub use sources::LocalChart;
+pub(crate) use sources::{Building, Repository, Tree, description};

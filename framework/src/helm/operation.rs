@@ -7,25 +7,23 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::FutureExt;
 
+use super::delay::{self, Awaits, Delays};
+use super::revision::Revision;
 use super::watch::{Trouble, Watch};
-use super::{Hook, delay};
+use super::{Hook, refusals};
 use crate::base::together::{self, ALL};
-use crate::cleanup::{delete, helm_hooks};
+use crate::cleanup::helm_hooks;
 use crate::isolation::{Role, TestSession};
 use crate::managers::goal;
 use crate::manifest::Document;
 use crate::programs::Started;
 use crate::state::{Scope, TestState};
-use crate::timeline::Object;
 use crate::wait::Terms;
 use crate::waiting::GATHERING;
-use crate::{Context, Error, ErrorKind, Program, Result, kinds};
+use crate::{Context, Error, ErrorKind, Program, Result};
 
 /// The context has the deadline, so Helm's own must never come first.
 const NO_TIMEOUT: &str = "--timeout=24h";
-
-/// What `helm get` has printed, under what it was asked for and the UID of the revision's Secret.
-type Printed = HashMap<(&'static str, Option<String>), Vec<Document>>;
 
 /// One release.
 #[derive(Clone)]
@@ -37,7 +35,8 @@ pub(super) struct Helm {
     pub release: String,
     /// The last change was stopped and its revision removed, so the one before it is the latest again.
     pub has_forgotten: Arc<AtomicBool>,
-    pub printed: Arc<tokio::sync::Mutex<Printed>>,
+    /// By the UIDs of their Secrets.
+    pub known_revisions: Arc<tokio::sync::Mutex<HashMap<String, Arc<Revision>>>>,
 }
 
 /// One of Helm's commands that change a release or test it.
@@ -46,6 +45,8 @@ pub(super) struct Change<'a> {
     pub flags: Vec<OsString>,
     /// What it may make or change, which tells the other namespaces to watch.
     pub objects: &'a [Document],
+    /// The release's objects before an upgrade.
+    pub before: &'a [Document],
     /// What follows the release's name.
     pub last: Option<OsString>,
     /// Whether Helm is to wait for the workloads, and not only for hooks.
@@ -55,8 +56,16 @@ pub(super) struct Change<'a> {
 }
 
 impl<'a> Change<'a> {
-    fn new(verb: &'a str, objects: &'a [Document]) -> Self {
-        Self { verb, objects, flags: Vec::new(), last: None, waits: false, refusal: ErrorKind::Failed }
+    pub fn new(verb: &'a str, objects: &'a [Document]) -> Self {
+        Self {
+            verb,
+            objects,
+            before: &[],
+            flags: Vec::new(),
+            last: None,
+            waits: false,
+            refusal: ErrorKind::Failed,
+        }
     }
 }
 
@@ -69,7 +78,7 @@ impl Helm {
             session,
             release,
             has_forgotten: Arc::default(),
-            printed: Arc::default(),
+            known_revisions: Arc::default(),
         }
     }
 
@@ -81,7 +90,8 @@ impl Helm {
         if self.is_for_all_tests() {
             program = program.by_default("HELM_NAMESPACE", &self.scope.namespace);
         }
-        Started::new(&self.test, context, program).await
+        // Helm lives for a moment, and would spend a good part of that on collecting garbage.
+        Started::new(&self.test, context, program.by_default("GOGC", "400")).await
     }
 
     pub async fn rollback(&self, terms: &Terms, revision: Option<u32>, waits: bool) -> Result {
@@ -90,14 +100,13 @@ impl Helm {
             None => self.last_good_revision(&terms.context).await?,
         };
         let last = Some(revision.to_string().into());
-        let objects =
-            [self.get(&terms.context, "manifest").await?, self.get(&terms.context, "hooks").await?].concat();
+        let objects: Vec<_> = self.latest(&terms.context).await?.objects_and_hooks().cloned().collect();
         let hooks = self.watched(terms, Change { last, waits, ..Change::new("rollback", &objects) }).await?;
         self.await_workloads(terms, hooks).await
     }
 
     pub async fn test(&self, terms: &Terms) -> Result {
-        let tests = Hook::due(&self.get(&terms.context, "hooks").await?, "test");
+        let tests = Hook::due(&self.latest(&terms.context).await?.hooks, "test");
         if !tests.is_empty() {
             self.watched(terms, Change::new("test", &tests)).await?;
             goal::await_all(&self.lasting_hooks(terms, &tests).await?, terms).await?;
@@ -110,23 +119,12 @@ impl Helm {
         Ok(())
     }
 
-    pub async fn uninstall(&self, terms: &Terms) -> Result {
-        let mut documents = self.get(&terms.context, "manifest").await?;
-        documents.retain(|it| {
-            kinds::is_workload(&it.kind()) && it.body.annotation("helm.sh/resource-policy") != Some("keep")
-        });
-        let workloads = self.subjects(terms, &documents).await?;
-        let hooks = self.get(&terms.context, "hooks").await?;
-        self.watched(terms, Change::new("uninstall", &hooks)).await?;
-        let existed = workloads.iter().filter(|workload| workload.bound().is_some());
-        together::try_all(ALL, existed.map(|workload| delete::gone(workload, terms))).await.map(drop)
-    }
-
     /// Runs a command that changes the release, and stops it as soon as a workload cannot reach its goal.
     /// Returns the release's hooks.
     pub async fn watched(&self, terms: &Terms, change: Change<'_>) -> Result<Vec<Document>> {
-        let Change { verb, mut flags, last, waits, refusal, objects } = change;
-        let hooks = || self.known_hooks().boxed();
+        let Change { verb, mut flags, last, waits, refusal, objects, before } = change;
+        let hooks = || self.known_hooks(verb, objects).boxed();
+        let delays = self.delays(&terms.context, objects, waits).await?;
         let (context, watches) =
             (&terms.context, Watch::begin(&self.scope, terms, &self.release, waits, &hooks, objects).await?);
         let runs_hooks = !flags.iter().any(|it| it == "--no-hooks" || it == "--no-hooks=true");
@@ -148,8 +146,12 @@ impl Helm {
                 helm.stop().await;
                 Err(trouble)
             }
+            error = Box::pin(delays.first_lasting(terms)) => {
+                helm.stop().await;
+                Err(Trouble::Other(error))
+            }
         };
-        let hooks = self.known_hooks().await;
+        let hooks = self.known_hooks(verb, objects).await;
         if let Some(hooks) = &hooks {
             let api = self.scope.api.under(&Context::new().with_timeout(10 * GATHERING));
             // Their names may differ from those of the preview.
@@ -179,10 +181,17 @@ impl Helm {
                 let culprits = watches.iter().map(|it| it.culprit(hooks.as_deref(), has_given_up));
                 match together::all(ALL, culprits).await.into_iter().flatten().next() {
                     Some(error) => error,
+                    None if has_given_up => {
+                        let error = helm.failure(context, ErrorKind::Failed).await;
+                        return Err(delays.add_to(error, context).await);
+                    }
                     None => {
-                        return Err(helm
-                            .failure(context, if has_given_up { ErrorKind::Failed } else { refusal })
-                            .await);
+                        let error = helm.failure(context, refusal).await;
+                        let error = refusals::name_namespace(error, output.stderr(), self.test.terms.is_run);
+                        match refusals::of_immutable_fields(&error, output.stderr(), before, objects) {
+                            Some(shorter) => shorter,
+                            None => return Err(error),
+                        }
                     }
                 }
             }
@@ -192,6 +201,7 @@ impl Helm {
                     Trouble::OfWorkload(error) => {
                         delay::name_later_hooks(error, &hooks.unwrap_or_default(), &format!("post-{verb}"))
                     }
+                    Trouble::Unexplained(error) => delays.add_to(error, context).await,
                     Trouble::Other(error) => error,
                 }
             }
@@ -199,9 +209,30 @@ impl Helm {
         Err(self.blame(verb, error))
     }
 
-    /// Those of the latest revision, even past the deadline. Helm stores a revision before it runs any.
-    async fn known_hooks(&self) -> Option<Vec<Document>> {
-        self.get(&Context::new().with_timeout(2 * GATHERING), "hooks").await.ok()
+    /// Those of the latest revision, even past the deadline. Helm stores a revision before it runs any, and an uninstall
+    /// removes them all.
+    async fn known_hooks(&self, verb: &str, objects: &[Document]) -> Option<Vec<Document>> {
+        if verb == "uninstall" {
+            return Some(objects.to_vec());
+        }
+        Some(self.latest(&Context::new().with_timeout(2 * GATHERING)).await.ok()?.hooks.clone())
+    }
+
+    async fn delays<'a>(
+        &'a self,
+        context: &Context,
+        objects: &'a [Document],
+        waits: bool,
+    ) -> Result<Delays<'a>> {
+        let has_resources = objects.iter().any(|object| object.kind().is_extension());
+        let awaits = if !waits {
+            Awaits::Hooks
+        } else if has_resources && !self.is_helm_3(context).await? {
+            Awaits::CustomResourcesToo
+        } else {
+            Awaits::BuiltInKinds
+        };
+        Ok(Delays { scope: &self.scope, objects, awaits })
     }
 
     fn blame(&self, verb: &str, error: Error) -> Error {

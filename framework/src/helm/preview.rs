@@ -20,6 +20,8 @@ use crate::timeline::Fields;
 use crate::timeline::Kind;
 use crate::{Context, ErrorKind, Program, Result, manifest};
 
+const OLD_VERSIONS: [&str; 3] = ["/v1alpha", "/v1beta", "/v2beta"];
+
 #[derive(Default)]
 pub(super) struct Preview {
     /// What an install takes from `crds/`.
@@ -36,17 +38,20 @@ impl Helm {
         }
         let has_definitions = (verb == "install" || self.is_for_all_tests()) && !options.has("--skip-crds");
         let unnamed = self.unnamed_kinds(context).await?;
-        let mut program = self.template(context, verb, options, &unnamed).await?;
-        if has_definitions {
-            program = program.arg("--include-crds");
-        }
+        let program = self.template(context, verb, options, &unnamed).await?;
         // With the server, Helm refuses names that are taken and kinds that are yet to be defined. So that is only for
         // a chart which cannot do without its lookups.
         for dry_run in ["--dry-run=client", "--dry-run=server"] {
             let complete =
                 |program: Program| program.arg(dry_run).arg("--").arg(&self.release).arg(&options.chart);
-            if let Some(text) = self.attempt(context, complete(program.clone())).await? {
-                let (definitions, objects) = printed::by_folder(&text);
+            let whole = program.clone().arg(format!("--include-crds={has_definitions}"));
+            if let Some(text) = self.attempt(context, complete(whole)).await? {
+                let (definitions, mut objects) = printed::by_folder(&text);
+                // An install does not show `crds/` to a post-renderer, as `helm template` would.
+                if options.post_renderer().is_some() {
+                    let rendered = self.post_rendered(context, options, program.arg(dry_run)).await?;
+                    objects = rendered.unwrap_or(objects);
+                }
                 return Ok(Preview {
                     definitions: manifest::printed_by_helm(&definitions)?,
                     objects: printed::skimmed(&objects)?,
@@ -76,8 +81,8 @@ impl Helm {
         Ok(preview)
     }
 
-    /// The objects once more, if they may depend on what the first rendering could not see: a `lookup`, or the kinds
-    /// that the chart has defined since.
+    /// The objects once more, if they may depend on what the first rendering could not see: a `lookup`, the kinds
+    /// that the chart has defined since, or the lack of an old version of an API, which Helm's own list still has.
     pub(super) async fn second_preview(
         &self,
         context: &Context,
@@ -86,18 +91,23 @@ impl Helm {
         has_defined: bool,
         first: &[Document],
     ) -> Result<Option<Vec<Document>>> {
-        let words: &[&str] = if has_defined { &["lookup", "APIVersions"] } else { &["lookup"] };
-        if !may_mention(Path::new(&options.chart), words)
-            && !options.files().iter().any(|it| may_mention(it, words))
-        {
+        let mentions = |words: &[&str]| {
+            may_mention(Path::new(&options.chart), words)
+                || options.files().iter().any(|it| may_mention(it, words))
+        };
+        let asks_for_versions = || mentions(&["APIVersions"]) && (has_defined || mentions(&OLD_VERSIONS));
+        if !mentions(&["lookup"]) && !asks_for_versions() {
             return Ok(None);
         }
         let program = self.template(context, verb, options, &[]).await?.arg("--dry-run=server");
         // That flag keeps Helm from refusing a name that a neighbour has. It is unknown before Helm 3.17.
-        for program in [program.clone().arg("--take-ownership"), program] {
-            if let Some(text) =
-                self.attempt(context, program.arg("--").arg(&self.release).arg(&options.chart)).await?
-            {
+        let mut programs = vec![program.clone().arg("--take-ownership"), program.clone()];
+        // Only so does Helm 3 take the cluster's versions in place of its own.
+        if self.is_helm_3(context).await? {
+            programs.insert(0, program.arg("--take-ownership").arg("--validate"));
+        }
+        for program in programs {
+            if let Some(text) = self.post_rendered(context, options, program).await? {
                 // What a chart adds only since it finds a kind, it does not need.
                 let unnamed = self.unnamed_kinds(context).await?;
                 let is_needed = |it: &Document| {
@@ -165,15 +175,21 @@ impl Helm {
 
     /// Those that an upgrade keeps.
     async fn deployed_values(&self, context: &Context) -> String {
-        let revisions = self.revisions(context).await.unwrap_or_default();
-        let labels = revisions.iter().map(|secret| &secret["metadata"]["labels"]);
-        let deployed = labels
-            .filter(|it| it["status"] == "deployed")
-            .filter_map(|it| it["version"].text().parse::<u32>().ok());
-        let revision = format!("--revision={}", deployed.max().unwrap_or(0));
-        let program =
-            Program::new(["helm", "get", "values", "--output=json", &revision, "--", &self.release]);
-        self.attempt(context, program).await.ok().flatten().unwrap_or_default()
+        let revision = self.deployed(context).await.ok().filter(|revision| revision.values.is_object());
+        revision.map(|revision| revision.values.to_string()).unwrap_or_default()
+    }
+
+    /// Completes a `helm template`, and returns what the user's post-renderer makes of that.
+    async fn post_rendered(
+        &self,
+        context: &Context,
+        options: &Options,
+        template: Program,
+    ) -> Result<Option<String>> {
+        let renderer = self.post_renderer(context, options, false).await?;
+        let program = renderer.iter().flat_map(|it| it.flags.clone()).fold(template, Program::arg);
+        let attempt = self.attempt(context, program.arg("--").arg(&self.release).arg(&options.chart));
+        self.rendering(context, renderer.as_ref(), attempt).await
     }
 
     /// What a command that changes nothing has printed, unless it has failed.

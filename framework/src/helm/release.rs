@@ -1,8 +1,10 @@
 use std::ffi::OsString;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::operation::Helm;
+use super::revision::Revision;
 use super::values::{Options, value_methods};
 use crate::manifest::Document;
 use crate::wait::Terms;
@@ -52,17 +54,24 @@ impl Release {
         self.wait(async |helm, terms| Ok(Applied::new(helm.objects(&terms).await?, &helm.scope.defaults)))
     }
 
-    /// Handles to the Jobs and pods that it has run as hooks or tests so far, even if Helm has deleted them,
-    /// and to the other workloads among its hooks that still exist.
+    /// Handles to the Jobs and pods among these hooks that it has run, even if Helm has deleted them, and to the other
+    /// workloads among them that still exist.
     #[track_caller]
-    pub(crate) fn hooks(&self) -> Wait<Applied> {
-        self.wait(async |helm, terms| Ok(Applied::new(helm.hooks(&terms).await?, &helm.scope.defaults)))
+    pub(crate) fn hooks(&self, hooks: Vec<Document>) -> Wait<Applied> {
+        self.wait(async |helm, terms| {
+            Ok(Applied::new(helm.hooks(&terms, hooks).await?, &helm.scope.defaults))
+        })
     }
 
-    /// The hooks of its latest revision, as Helm has rendered them.
     #[track_caller]
-    pub(crate) fn rendered_hooks(&self) -> Wait<Vec<Document>> {
-        self.wait(async |helm, terms| helm.get(&terms.context, "hooks").await)
+    pub(crate) fn revision(&self) -> Wait<Arc<Revision>> {
+        self.wait(async |helm, terms| helm.latest(&terms.context).await)
+    }
+
+    /// Pods get no grace period to speak of, and those in the test's namespace are left to its teardown.
+    #[track_caller]
+    pub(crate) fn uninstall_in_a_hurry(&self) -> Wait {
+        self.wait(async |helm, terms| Box::pin(helm.uninstall_in_a_hurry(&terms)).await)
     }
 
     /// Describes an upgrade, which starts when awaited. It keeps the values of the last revision that was
@@ -134,7 +143,11 @@ pub struct Upgrade {
 impl Upgrade {
     /// Upgrades to this chart, rather than the one that was installed.
     pub fn chart(self, chart: impl Into<OsString>) -> Self {
-        Self { options: Options { chart: chart.into(), ..self.options }, source: Vec::new(), ..self }
+        Self {
+            options: Options { chart: chart.into(), is_prepared: false, ..self.options },
+            source: Vec::new(),
+            ..self
+        }
     }
 
     /// Starts from the chart's own values.

@@ -14,7 +14,7 @@ impl Helm {
     /// A pod that has started keeps what it has read, and Helm removes objects only after it has updated the others.
     /// So the workloads can all be ready, though no further pod of theirs could start.
     pub async fn require_what_pods_need(&self, terms: &Terms, before: &[Document]) -> Result {
-        let after = self.get(&terms.context, "manifest").await?;
+        let after = &self.latest(&terms.context).await?.manifest;
         for workload in
             after.iter().filter(|it| it.kind().name != "Job" && crate::kinds::is_workload(&it.kind()))
         {

@@ -1,15 +1,18 @@
 //! Changes a release's objects between Helm's rendering and its requests.
 //!
-//! Helm pipes them through a post-renderer. Ours is a script that hands them to this process, by way of two files.
+//! Helm pipes them through one post-renderer. Ours is a script that hands them to this process, by way of two files. Here
+//! they pass through the user's own post-renderer, and are then adapted.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::printed;
-use crate::Result;
+use super::operation::Helm;
+use super::values::Options;
+use super::{plugins, printed};
 use crate::base::names;
 use crate::isolation::TestSession;
+use crate::{Context, ErrorKind, Program, Result};
 
 const SCRIPT: &str = r#"set -e
 cd "${0%/*}"
@@ -28,10 +31,26 @@ const LOOKING: Duration = Duration::from_millis(10);
 pub(super) struct PostRenderer {
     folder: PathBuf,
     pub flags: [OsString; 2],
+    users_own: Option<Program>,
+    adapts: bool,
 }
 
-impl PostRenderer {
-    pub fn new(tools_folder: &std::path::Path, is_helm_3: bool) -> Result<Self> {
+impl Helm {
+    /// `None` if it would have nothing to do.
+    pub async fn post_renderer(
+        &self,
+        context: &Context,
+        options: &Options,
+        adapts: bool,
+    ) -> Result<Option<PostRenderer>> {
+        let users_own = match options.post_renderer() {
+            Some((name, arguments)) => {
+                Some(arguments.into_iter().fold(plugins::post_renderer(context, name).await?, Program::arg))
+            }
+            None if adapts => None,
+            None => return Ok(None),
+        };
+        let (tools_folder, is_helm_3) = (self.test.folder()?, self.is_helm_3(context).await?);
         let folder = tools_folder.join(format!("rendering-{}", names::random(8)));
         std::fs::create_dir_all(&folder)?;
         std::fs::write(folder.join("script"), SCRIPT)?;
@@ -45,20 +64,53 @@ impl PostRenderer {
         let mut script = OsString::from("--post-renderer-args=");
         script.push(folder.join("script"));
         let program = if is_helm_3 { "--post-renderer=sh" } else { "--post-renderer=kindtest-sh" };
-        Ok(Self { folder, flags: [program.into(), script] })
+        Ok(Some(PostRenderer { folder, flags: [program.into(), script], users_own, adapts }))
     }
 
-    /// Returns only if a file cannot be used.
-    pub async fn serve(&self, session: &TestSession) -> Result<std::convert::Infallible> {
-        let [input, part, output] = ["in", "out.part", "out"].map(|name| self.folder.join(name));
+    /// Runs `work`, whose Helm has the renderer's flags.
+    pub async fn rendering<T>(
+        &self,
+        context: &Context,
+        renderer: Option<&PostRenderer>,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let Some(renderer) = renderer else { return work.await };
+        tokio::select! {
+            ended = work => ended,
+            Err(error) = Box::pin(self.serve(context, renderer)) => Err(error),
+        }
+    }
+
+    async fn serve(&self, context: &Context, renderer: &PostRenderer) -> Result<std::convert::Infallible> {
+        let [input, part, output] = ["in", "out.part", "out"].map(|name| renderer.folder.join(name));
         loop {
             if input.exists() {
-                let rendered = std::fs::read_to_string(&input)?;
-                std::fs::write(&part, printed::edited(&rendered, |body| adapt(session, body)))?;
+                let mut objects = std::fs::read_to_string(&input)?;
+                if let Some(program) = &renderer.users_own {
+                    objects = self.piped(context, program.clone().stdin(objects)).await?;
+                }
+                if renderer.adapts {
+                    objects = printed::edited(&objects, |body| adapt(&self.session, body));
+                }
+                std::fs::write(&part, objects)?;
                 std::fs::remove_file(&input).and_then(|()| std::fs::rename(&part, &output))?;
             }
             tokio::time::sleep(LOOKING).await;
         }
+    }
+
+    async fn piped(&self, context: &Context, program: Program) -> Result<String> {
+        // One that wraps kustomize commonly writes its input to a file of a fixed name.
+        static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let _turn = ONE_AT_A_TIME.lock().await;
+        let mut started = self.start(context, program).await?;
+        let output = started.output(context).await?;
+        if output.exit_code() != 0 {
+            let error = started.failure(context, ErrorKind::Manifest).await;
+            return Err(error.because(ErrorKind::Manifest, "the post-renderer has failed"));
+        }
+        started.unreported();
+        Ok(output.stdout().to_owned())
     }
 }
 

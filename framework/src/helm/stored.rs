@@ -1,14 +1,15 @@
 //! A release as Helm has stored it.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 use super::operation::Helm;
-use super::printed;
+use super::revision::Revision;
 use crate::api::{Collection, Removal};
-use crate::manifest::Document;
 use crate::timeline::{Fields, Object};
 use crate::waiting::GATHERING;
 use crate::{Context, Error, ErrorKind, Program, Result};
@@ -53,26 +54,37 @@ impl Helm {
         })
     }
 
-    /// The `manifest` or the `hooks` of the latest revision. Those never change, so Helm is asked once for each revision.
-    pub async fn get(&self, context: &Context, what: &'static str) -> Result<Vec<Document>> {
-        let mut printed = self.printed.lock().await;
-        let revisions = self.revisions(context).await.unwrap_or_default();
-        let latest =
-            revisions.iter().max_by_key(|it| it["metadata"]["labels"]["version"].text().parse::<u32>().ok());
-        let key = (what, latest.map(|it| it.uid().to_owned()));
-        if let Some(known) = printed.get(&key).filter(|_| latest.is_some()) {
-            return Ok(known.clone());
+    pub async fn latest(&self, context: &Context) -> Result<Arc<Revision>> {
+        self.newest(context, |_| true).await
+    }
+
+    /// The one whose values an upgrade keeps.
+    pub async fn deployed(&self, context: &Context) -> Result<Arc<Revision>> {
+        self.newest(context, |labels| labels["status"] == "deployed").await
+    }
+
+    /// A revision's objects never change, so each is read once.
+    async fn newest(&self, context: &Context, is_wanted: fn(&Value) -> bool) -> Result<Arc<Revision>> {
+        let absent = || Error::new(ErrorKind::Failed, format!("release {} is not found", self.release));
+        let mut known = self.known_revisions.lock().await;
+        let revisions = self.revisions(context).await?;
+        let wanted = revisions.iter().filter(|secret| is_wanted(&secret["metadata"]["labels"]));
+        let number = |secret: &&Value| secret["metadata"]["labels"]["version"].text().parse::<u32>().ok();
+        let newest = wanted.max_by_key(number).ok_or_else(absent)?;
+        if !known.contains_key(newest.uid()) {
+            let secrets = Collection::of("Secret", &self.scope.namespace);
+            let secret =
+                self.scope.api.under(context).get(&secrets, newest.name()).await?.ok_or_else(absent)?;
+            known.insert(newest.uid().to_owned(), Arc::new(Revision::of(&secret)?));
         }
-        let revision = latest.map(|it| format!("--revision={}", it["metadata"]["labels"]["version"].text()));
-        let words = ["get", what]
-            .into_iter()
-            .chain(revision.as_deref())
-            .chain(["--", &self.release])
-            .map(OsString::from)
-            .collect();
-        let documents = printed::skimmed(&self.print(context, words, ErrorKind::Failed).await?)?;
-        printed.insert(key, documents.clone());
-        Ok(documents)
+        Ok(known[newest.uid()].clone())
+    }
+
+    /// It asks once in a process.
+    pub async fn is_helm_3(&self, context: &Context) -> Result<bool> {
+        static VERSION: OnceCell<String> = OnceCell::const_new();
+        let ask = || self.print(context, vec!["version".into(), "--short".into()], ErrorKind::Failed);
+        Ok(VERSION.get_or_try_init(ask).await?.starts_with("v3."))
     }
 
     /// Runs a command that changes nothing.

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::sources::LocalChart;
+use super::sources::{Building, LocalChart};
 use crate::{Context, Result};
 
 /// Helm reads a comma as the start of another pair, and a brace as the start of a list.
@@ -66,6 +66,12 @@ macro_rules! value_methods {
             self.options.waits = false;
             self
         }
+
+        /// For the path of a [`LocalChart`](crate::LocalChart), whose dependencies need no second look.
+        pub(crate) fn prepared(mut self) -> Self {
+            self.options.is_prepared = true;
+            self
+        }
     };
 }
 
@@ -85,18 +91,22 @@ const SOURCE_FLAGS: [&str; 9] = [
 const SOURCE_SWITCHES: [&str; 4] =
     ["--devel", "--plain-http", "--insecure-skip-tls-verify", "--pass-credentials"];
 
+const POST_RENDERER: [&str; 2] = ["--post-renderer", "--post-renderer-args"];
+
 /// What is installed, and how.
 #[derive(Clone)]
 pub(super) struct Options {
     pub chart: OsString,
     pub arguments: Vec<OsString>,
     pub waits: bool,
+    /// It is a [`LocalChart`] already.
+    pub is_prepared: bool,
     pub settings: Vec<Setting>,
 }
 
 impl Options {
     pub fn new(chart: OsString) -> Self {
-        Self { chart, arguments: Vec::new(), waits: true, settings: Vec::new() }
+        Self { chart, arguments: Vec::new(), waits: true, is_prepared: false, settings: Vec::new() }
     }
 
     /// Helm applies its flags by kind and not in order, so those that this one overrides are taken out.
@@ -120,13 +130,11 @@ impl Options {
 
     /// `None` where the arguments ask Helm itself to fetch it in some way.
     pub async fn local_chart(&self, context: &Context) -> Result<Option<LocalChart>> {
-        if ["--repo", "--verify", "--dependency-update", "--repository-config"]
-            .iter()
-            .any(|flag| self.has(flag))
-        {
+        let flags = ["--repo", "--verify", "--dependency-update", "--repository-config"];
+        if self.is_prepared || flags.iter().any(|flag| self.has(flag)) {
             return Ok(None);
         }
-        Box::pin(LocalChart::get(context, &self.chart, &self.source())).await.map(Some)
+        Box::pin(LocalChart::get(context, &self.chart, &self.source(), &Building::default())).await.map(Some)
     }
 
     /// The files that its arguments name.
@@ -145,33 +153,46 @@ impl Options {
 
     /// Those of the arguments on which it depends what Helm renders.
     pub fn rendering(&self) -> Vec<OsString> {
-        const FLAGS: [&str; 9] = [
-            "--set",
-            "--set-string",
-            "--set-json",
-            "--set-file",
-            "--set-literal",
-            "--values",
-            "-f",
-            "--post-renderer",
-            "--post-renderer-args",
-        ];
+        const FLAGS: [&str; 7] =
+            ["--set", "--set-string", "--set-json", "--set-file", "--set-literal", "--values", "-f"];
         const SWITCHES: [&str; 4] =
             ["--no-hooks", "--dependency-update", "--enable-dns", "--skip-schema-validation"];
         self.picked(&[&SOURCE_FLAGS[..], &FLAGS].concat(), &[SOURCE_SWITCHES, SWITCHES].concat())
     }
 
-    /// The switches, and the flags with their values.
+    /// The user's post-renderer, and its arguments.
+    pub fn post_renderer(&self) -> Option<(OsString, Vec<OsString>)> {
+        Some((self.values_of(POST_RENDERER[0]).pop()?, self.values_of(POST_RENDERER[1])))
+    }
+
+    /// Those of the arguments that Helm gets. kindtest runs the post-renderer itself.
+    pub fn for_helm(&self) -> Vec<OsString> {
+        self.parted(&POST_RENDERER, &[]).1
+    }
+
+    fn values_of(&self, flag: &str) -> Vec<OsString> {
+        let (prefix, words) = (format!("{flag}="), self.picked(&[flag], &[]));
+        let value = |word: &OsString| {
+            word.to_str().and_then(|it| it.strip_prefix(&prefix)).map_or(word.clone(), Into::into)
+        };
+        words.iter().filter(|word| *word != flag).map(value).filter(|value| !value.is_empty()).collect()
+    }
+
     fn picked(&self, flags: &[&str], switches: &[&str]) -> Vec<OsString> {
+        self.parted(flags, switches).0
+    }
+
+    /// The switches and the flags with their values; and the rest.
+    fn parted(&self, flags: &[&str], switches: &[&str]) -> (Vec<OsString>, Vec<OsString>) {
         let mut takes_next = false;
-        let is_picked = |argument: &&OsString| {
+        let is_picked = |argument: &OsString| {
             let text = argument.to_string_lossy();
             let flag = text.split('=').next().unwrap_or_default();
             std::mem::replace(&mut takes_next, flags.contains(&&*text))
                 || flags.contains(&flag)
                 || switches.contains(&flag)
         };
-        self.arguments.iter().filter(is_picked).cloned().collect()
+        self.arguments.iter().cloned().partition(is_picked)
     }
 }
 

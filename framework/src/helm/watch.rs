@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
-use super::{Hook, delay};
+use super::Hook;
 use crate::api::{Collection, Query};
 use crate::base::names::HELM_NAMESPACE;
 use crate::base::sync::locked;
@@ -53,7 +53,9 @@ pub(super) struct Watch<'a> {
 /// Why Helm is stopped.
 pub(super) enum Trouble {
     OfWorkload(Error),
-    /// That of a hook, or the end of the time with no workload to blame.
+    /// The time has run out, with no workload to blame.
+    Unexplained(Error),
+    /// Such as that of a hook.
     Other(Error),
 }
 
@@ -119,7 +121,7 @@ impl<'a> Watch<'a> {
                 return trouble;
             }
         }
-        let Self { scope, recorder, terms, release, .. } =
+        let Self { scope, recorder, terms, .. } =
             watches.iter().find(|it| it.scope.namespace == it.home).unwrap_or(&watches[0]);
         let (kind, ended) = terms.context.interruption();
         let error = Error::new(
@@ -127,8 +129,7 @@ impl<'a> Watch<'a> {
             format!("{ended} after {} waiting for Helm", crate::base::text::seconds(terms.began.elapsed())),
         );
         scope.learn_secrets(&terms.context.overtime(GATHERING)).await;
-        let error = error.details(explain::summary(&recorder.timeline()));
-        Trouble::Other(delay::name_objects(error, scope, &terms.context, release).await)
+        Trouble::Unexplained(error.details(explain::summary(&recorder.timeline())))
     }
 
     /// `None` if the time has run out with nothing here to blame.
@@ -148,15 +149,15 @@ impl<'a> Watch<'a> {
                 if due.is_empty() { ControlFlow::Continue(wake) } else { ControlFlow::Break(due) }
             };
             tokio::select! {
-                            Some(ended) = waits.next() => if let Some(trouble) = ended { return Some(trouble) },
-                            found = self.recorder.until(context, "Helm", more), if !is_over => match found {
-                                Ok(due) => for (id, is_hook, subject) in due {
-                                    watched.push(id);
-                                    waits.push(if is_hook { self.hooks_trouble(subject).boxed() } else { self.first_trouble(subject).boxed() });
-                                },
-                                Err(_) => is_over = true,
-                            },
-                            else => return None,
+                Some(ended) = waits.next() => if let Some(trouble) = ended { return Some(trouble) },
+                found = self.recorder.until(context, "Helm", more), if !is_over => match found {
+                    Ok(due) => for (id, is_hook, subject) in due {
+                        watched.push(id);
+                        waits.push(if is_hook { self.hooks_trouble(subject).boxed() } else { self.first_trouble(subject).boxed() });
+                    },
+                    Err(_) => is_over = true,
+                },
+                else => return None,
             }
         }
     }

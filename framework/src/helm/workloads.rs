@@ -18,7 +18,7 @@ use crate::{Result, kinds};
 impl Helm {
     /// Helm's own wait takes a crash loop for ready, and a Job for done once it exists.
     pub async fn await_workloads(&self, terms: &Terms, hooks: Vec<Document>) -> Result {
-        let mut documents = self.get(&terms.context, "manifest").await?;
+        let mut documents = self.latest(&terms.context).await?.manifest.clone();
         documents.retain(|it| {
             kinds::rules(&it.kind()).goal(&it.body).is_some() || autoscaler::is_autoscaler(&it.kind())
         });
@@ -47,11 +47,11 @@ impl Helm {
     }
 
     pub async fn objects(&self, terms: &Terms) -> Result<Vec<Arc<Subject>>> {
-        self.subjects(terms, &self.get(&terms.context, "manifest").await?).await
+        self.subjects(terms, &self.latest(&terms.context).await?.manifest).await
     }
 
-    pub async fn hooks(&self, terms: &Terms) -> Result<Vec<Arc<Subject>>> {
-        let mut documents = self.get(&terms.context, "hooks").await?;
+    /// Those of the hooks that run pods and have run.
+    pub async fn hooks(&self, terms: &Terms, mut documents: Vec<Document>) -> Result<Vec<Arc<Subject>>> {
         let lasting = self.lasting_hooks(terms, &documents).await?;
         documents.retain(|it| kinds::is_workload(&it.kind()) && !Hook::lasts(&it.kind()));
         let mut hooks = self.subjects(terms, &documents).await?;

@@ -128,3 +128,17 @@ pub(crate) fn runs_pods(kind: &Kind) -> RunsPods {
         RunsPods::No
     }
 }
+
+/// The pod that a workload makes. A pod is its own.
+pub(crate) fn pod_template(workload: &Value) -> &Value {
+    let places = ["/spec/jobTemplate/spec/template", "/spec/template"];
+    places.into_iter().find_map(|place| workload.pointer(place)).unwrap_or(workload)
+}
+
+/// The claims that a pod's volumes name.
+pub(crate) fn claims_named(pod: &Value) -> impl Iterator<Item = &str> {
+    pod["spec"]["volumes"]
+        .items()
+        .iter()
+        .filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
+}

@@ -11,6 +11,7 @@ use crate::cluster::Test;
 use crate::host::{Access, descriptors};
 use crate::simulation::Choices;
 use crate::state::TestTerms;
+use crate::timeline::Kind;
 use crate::wait::{Defaults, Limit, Limits};
 use crate::{ClusterBuilder, Context, Error, ErrorKind, Result, Wait, When, report};
 
@@ -31,6 +32,7 @@ const SIMULATED: &str = "simulated: no container ran";
 #[must_use]
 pub struct NamespaceBuilder {
     name: Option<String>,
+    exact_name: Option<String>,
     cluster: ClusterBuilder,
     context: Context,
     metadata: Metadata,
@@ -79,6 +81,12 @@ impl NamespaceBuilder {
     /// Names it after this rather than the test. A random suffix is added.
     pub fn name(self, name: &str) -> Self {
         Self { name: Some(name.to_owned()), ..self }
+    }
+
+    /// Gives it this very name, for what must live in one namespace. Tests that want one name take turns, and each gets
+    /// the namespace anew. It is an [`ErrorKind::Usage`] if the cluster has one of that name which no test has made.
+    pub fn exact_name(self, name: &str) -> Self {
+        Self { exact_name: Some(name.to_owned()), ..self }
     }
 
     /// Puts it in this cluster rather than the default one.
@@ -194,6 +202,30 @@ impl NamespaceBuilder {
         Self { limits, is_run: true, result_source: ResultSource::Run, ..self }
     }
 
+    pub(crate) fn nodes_in_zones(mut self, count: u32) -> Self {
+        self.choices.nodes_in_zones = Some(count);
+        self
+    }
+
+    pub(crate) fn has_exact_name(&self) -> bool {
+        self.exact_name.is_some()
+    }
+
+    pub(crate) fn is_always_kept(&self) -> bool {
+        self.keep.or_else(|| settings::get().ok().map(|settings| settings.keep)) == Some(When::Always)
+    }
+
+    pub(crate) fn check_name(&self) -> Result {
+        let is_valid = |name: &&String| name.len() <= 63 && Kind::known("v1", "Namespace").allows_name(name);
+        match self.exact_name.iter().find(|name| !is_valid(name)) {
+            Some(name) => {
+                Err(Error::new(ErrorKind::Usage, format!("no namespace can have the name {name:?}"))
+                    .advise("use up to 63 lowercase letters, digits and hyphens"))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// For one of several runs that go side by side. It takes turns with the others as a test of its own.
     pub(crate) fn apart(self) -> Self {
         Self { round: Some(names::random(12)), ..self }
@@ -243,6 +275,7 @@ impl NamespaceBuilder {
     /// Runs on the test's thread, whose name is the test's.
     fn options(self) -> Result<Options> {
         let settings = settings::get()?;
+        self.check_name()?;
         let is_run_among_others = self.result_source == ResultSource::Run && self.round.is_some();
         let test = if is_run_among_others { Test::with_own_slot() } else { Test::current() };
         let (report, report_dir) = self.report_settings(&test)?;
@@ -272,6 +305,7 @@ impl NamespaceBuilder {
         Ok(Options {
             title: self.title(),
             cluster: self.described_cluster(),
+            exact_name: self.exact_name,
             round: self.round,
             pods: self.pods,
             choices: self.choices,

@@ -13,13 +13,26 @@ use crate::{Context, kinds};
 /// Brings the recording up to date first. With `reads_everything` it adds the objects that the test never asked about,
 /// which takes some dozens of requests.
 pub(super) async fn complete_report(test: &TestState, title: &str, reads_everything: bool) -> Report {
-    let unwatched = if reads_everything { Some(Box::pin(unwatched::read(test)).await) } else { None };
+    let mut unwatched = locked(&test.unwatched).take();
+    if reads_everything && unwatched.is_none() {
+        unwatched = Some(Box::pin(unwatched::read(test)).await);
+    }
     catch_up(test).await;
     let mut report = report_so_far(test, title);
     if let Some(timeline) = &unwatched {
         report.add_unwatched(timeline);
     }
     report
+}
+
+/// For a test that is about to delete what it has made. Its Secrets must still be hidden afterwards.
+pub(crate) async fn secure(test: &TestState, wants_report: bool) {
+    if wants_report {
+        let unwatched = Box::pin(unwatched::read(test)).await;
+        *locked(&test.unwatched) = Some(unwatched);
+    } else {
+        test.learn_secrets(&Context::new().with_timeout(GATHERING)).await;
+    }
 }
 
 async fn catch_up(test: &TestState) {

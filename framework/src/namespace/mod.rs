@@ -3,7 +3,7 @@
 //! | module | its job |
 //! | --- | --- |
 //! | `labels`, `options` | a namespace's labels; its settings |
-//! | `setup` | creating it |
+//! | `exact_name`, `setup` | taking turns on a name that the test has chosen; creating it |
 //! | `ending`, `unwatched`, `evidence`, `conclusion` | how the test has ended; its report; keeping or tearing down |
 //! | `thread` | the life of the thread |
 //! | `test_namespace`, `faults`, `programs`, `operators`, `simulated`, `builder` | the public methods |
@@ -11,7 +11,8 @@
 mod builder;
 mod conclusion;
 mod ending;
-mod evidence;
+pub(crate) mod evidence;
+mod exact_name;
 mod faults;
 mod labels;
 mod operators;

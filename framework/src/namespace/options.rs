@@ -42,6 +42,7 @@ pub(super) struct Options {
     pub clock: Arc<Clock>,
     /// The test's full name.
     pub title: String,
+    pub exact_name: Option<String>,
     pub cluster: ClusterBuilder,
     pub terms: TestTerms,
     pub metadata: Metadata,
@@ -57,6 +58,9 @@ pub(super) struct Options {
 
 impl Options {
     pub fn namespace(&self) -> String {
+        if let Some(name) = &self.exact_name {
+            return name.clone();
+        }
         // The end of a test's path says most. rstest puts `case_1_…` there, after the function's name.
         let segments: Vec<_> = self.title.split("::").collect();
         let from = segments.iter().rposition(|segment| !segment.starts_with("case_")).unwrap_or(0);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::exact_name;
 use super::options::{Options, Pods};
 use crate::api::{Api, Collection, Removal};
 use crate::base::names::{MANAGED, OWNER};
@@ -27,6 +28,8 @@ pub(super) struct Opened {
     pub admission: Admission,
     pub lock: NamespaceLock,
     pub signals: signals::Guard,
+    /// If the test has chosen the name.
+    pub reservation: Option<std::fs::File>,
 }
 
 pub(super) async fn open(options: &Options, name: &str, set_up: &Context) -> Result<Opened> {
@@ -35,8 +38,17 @@ pub(super) async fn open(options: &Options, name: &str, set_up: &Context) -> Res
         Admission::enter(set_up, &options.test, &options.cluster, options.access).await?;
     let signals = signals::guard()?;
     let role = if admission.access == Access::Exclusive { Role::ExclusiveTest } else { Role::Test };
-    match Box::pin(begin(options, name, set_up, &cluster, role)).await {
-        Ok((test, lock)) => Ok(Opened { test: Arc::new(test), admission, lock, signals }),
+    let begun = async {
+        let reservation = match options.exact_name {
+            Some(_) => Some(exact_name::reserve(&cluster, &cluster.api(set_up)?, name).await?),
+            None => None,
+        };
+        Ok((begin(options, name, set_up, &cluster, role).await?, reservation))
+    };
+    match Box::pin(begun).await {
+        Ok(((test, lock), reservation)) => {
+            Ok(Opened { test: Arc::new(test), admission, lock, signals, reservation })
+        }
         Err(error) => {
             drop(admission.leave().await);
             Err(error)
@@ -56,6 +68,9 @@ async fn begin(
     let session =
         TestSession::new(cluster, test_id, options.clock.clone(), role, name, Some(&options.title))?;
     turns::enter(&session, &api).await?;
+    if options.exact_name.is_some() {
+        exact_name::claim(&session, &api.under(&set_up.with_timeout(settings::get()?.timeout))).await?;
+    }
     let lock = NamespaceLock::new(cluster.folder(), name)?;
     let api = api.under(&set_up.with_timeout(settings::get()?.timeout));
     let recorder = Recorder::new(&api, name, true, Logs::Whole);
@@ -67,6 +82,11 @@ async fn begin(
         Ok((uid, simulation)) => {
             let api = api.under(&Context::new());
             Ok((TestState::new(session, api, uid, recorder, simulation, options.terms.clone()), lock))
+        }
+        // It is somebody else's.
+        Err(error) if error.already_exists() && recorder.first_version.get().is_none() => {
+            lock.release();
+            Err(error)
         }
         Err(error) => {
             let api = api.under(&Context::new().with_timeout(Duration::from_secs(3)));

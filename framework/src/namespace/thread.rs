@@ -161,13 +161,14 @@ async fn live(
     ready: impl FnOnce(Result<Arc<Operators>>),
     ending: oneshot::Receiver<Ending>,
 ) -> Concluded {
-    let Opened { test, admission, lock, signals: _held } = match setup::open(&options, &name, &set_up).await {
-        Ok(opened) => opened,
-        Err(error) => {
-            ready(Err(error));
-            return Concluded { outcome: Ok(()), report: None };
-        }
-    };
+    let Opened { test, admission, lock, signals: _held, reservation: _reserved } =
+        match setup::open(&options, &name, &set_up).await {
+            Ok(opened) => opened,
+            Err(error) => {
+                ready(Err(error));
+                return Concluded { outcome: Ok(()), report: None };
+            }
+        };
     tracing::info!("ready");
     let operators = Operators::new(&test);
     let sweep = async move {

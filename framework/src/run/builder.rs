@@ -10,6 +10,7 @@ use super::crash_test::CrashTest;
 use super::findings::Findings;
 use super::options::{Earlier, Options};
 use super::reports::Reports;
+use super::repository::Charts;
 use super::runner;
 use crate::When;
 use crate::manifest::Elsewhere;
@@ -38,6 +39,11 @@ impl Run {
     /// Files or folders of YAML or JSON, or folders with a `Chart.yaml` or a `kustomization.yaml`. `-` is standard input.
     pub fn new(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self(Options { paths: paths.into_iter().map(Into::into).collect(), ..Options::default() })
+    }
+
+    /// What `kindtest charts` does: a run for each chart of a repository, and for each of its files of values.
+    pub fn charts(charts: Charts) -> Self {
+        Self(Options { repository: Some(charts), ..Options::default() })
     }
 
     /// Reads subfolders too.
@@ -124,15 +130,27 @@ impl Run {
         self
     }
 
-    /// Installs this folder, archive or reference first, and upgrades it to the one chart.
+    /// Upgrades this folder, archive or reference to the one chart. Beside that, a fresh install is upgraded to itself.
     pub fn upgrade_from(mut self, chart: impl Into<PathBuf>) -> Self {
         self.0.upgrade_from = Some(Earlier::Chart(chart.into()));
         self
     }
 
-    /// Installs the chart's own folder at this git revision first, and upgrades that.
+    /// As [`upgrade_from`](Self::upgrade_from), with the chart's own folder at this git revision.
     pub fn upgrade_from_ref(mut self, revision: &str) -> Self {
         self.0.upgrade_from = Some(Earlier::Revision(revision.to_owned()));
+        self
+    }
+
+    /// Pipes what Helm renders through this program, or this plugin of Helm 4's.
+    pub fn post_renderer(mut self, program: &str) -> Self {
+        self.0.helm_arguments.push(format!("--post-renderer={program}"));
+        self
+    }
+
+    /// Gives the post-renderer one more argument.
+    pub fn post_renderer_args(mut self, argument: &str) -> Self {
+        self.0.helm_arguments.push(format!("--post-renderer-args={argument}"));
         self
     }
 
@@ -145,6 +163,12 @@ impl Run {
     /// Runs no container: pods that are meant to end exit with 0, and the others are ready.
     pub fn simulate(mut self) -> Self {
         self.0.simulates = true;
+        self
+    }
+
+    /// How many simulated nodes it has, in place of three. They are spread over three zones.
+    pub fn nodes(mut self, count: u32) -> Self {
+        self.0.nodes = Some(count);
         self
     }
 
@@ -216,7 +240,7 @@ impl Run {
     /// If it cannot take place: for bad input, for lack of a cluster, or for a report that cannot be written.
     #[must_use = "nothing happens until it is awaited"]
     pub async fn findings(self) -> Result<Findings> {
-        Box::pin(runner::run(&self.0)).await.map_err(Error::for_command_line)
+        Box::pin(runner::run(self.0)).await.map_err(Error::for_command_line)
     }
 }
 

@@ -1,22 +1,25 @@
 //! The steps for charts, and for what `--install` names.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::collector::Stop;
+use super::findings::Finding;
 use super::input::{InputChart, Install};
-use super::objects;
-use super::options::Earlier;
-use super::state::{AFTER_FAILURE, RunState};
+use super::inventory::Inventory;
+use super::state::{AFTER_FAILURE, Deployed, RunState};
+use super::variants::{self, does_not_install};
+use super::{effects, losses};
 use crate::base::text::seconds;
-use crate::helm::release_name;
+use crate::helm::{Hook, release_name};
 use crate::kinds::RunsPods;
 use crate::waiting::Subject;
 use crate::{Chart, ErrorKind, Handle, LocalChart, Release, Result, Upgrade, kinds};
 
+const UPGRADE_EVENTS: [&str; 2] = ["pre-upgrade", "post-upgrade"];
 /// The most characters in the name of a release.
 const LONGEST_NAME: usize = 53;
 
@@ -53,68 +56,91 @@ pub(super) async fn deploy_all(state: &mut RunState<'_>) -> Result<(), Stop> {
 }
 
 pub(super) async fn test_all(state: &RunState<'_>) -> Result<(), Stop> {
-    for release in &state.releases {
-        let tested = async {
-            match release.test().await {
-                // A chart need not have tests.
-                Err(error) if error.kind() == ErrorKind::NeverSeen => Ok(()),
-                outcome => outcome,
-            }
-        };
-        state.collector.require(&format!("the tests of release {}", release.name()), tested).await?;
-        let hooks = state.collector.require("helm", release.hooks()).await?;
+    for Deployed { release, revision, .. } in &state.releases {
+        test(state, release, &format!("the tests of release {}", release.name())).await?;
+        let hooks = state.collector.require("helm", release.hooks(revision.hooks.clone())).await?;
         state.await_goals(hooks.running_pods(RunsPods::TowardsGoal)).await?;
     }
     Ok(())
 }
 
+/// It shows what every later upgrade is going to do, such as draw a new password.
+pub(super) async fn upgrade_to_itself(state: &mut RunState<'_>) -> Result<(), Stop> {
+    let (variants::Upgrade::ToItself, [Deployed { release, .. }]) =
+        (&state.plan.upgrade, &state.releases[..])
+    else {
+        return Ok(());
+    };
+    let release = release.clone();
+    let subject = format!("the upgrade of release {} to itself", release.name());
+    state.releases[0].events.extend(UPGRADE_EVENTS);
+    upgrade(state, &release, &state.input.charts[0].local, &subject, "has ended").await?;
+    state.releases[0].revision = state.collector.require("helm", release.revision()).await?;
+    judge_hooks(state, &state.releases[0], UPGRADE_EVENTS).await?;
+    test(state, &release, &format!("the tests after {subject}")).await
+}
+
+/// Gives a verdict to each Job and pod that has run for those events.
+pub(super) async fn judge_hooks(
+    state: &RunState<'_>,
+    deployed: &Deployed,
+    events: [&str; 2],
+) -> Result<(), Stop> {
+    let mut due = events.map(|event| Hook::due(&deployed.revision.hooks, event)).concat();
+    due.retain(|hook| !Hook::lasts(&hook.kind()));
+    let hooks = state.collector.require("helm", deployed.release.hooks(due)).await?;
+    state.await_goals(hooks.running_pods(RunsPods::TowardsGoal)).await
+}
+
+async fn test(state: &RunState<'_>, release: &Release, subject: &str) -> Result<(), Stop> {
+    let tested = async {
+        match release.test().await {
+            // A chart need not have tests.
+            Err(error) if error.kind() == ErrorKind::NeverSeen => Ok(()),
+            outcome => outcome,
+        }
+    };
+    state.collector.require(subject, tested).await
+}
+
 /// Installs the chart, or else the earlier one and upgrades that.
 async fn deploy(state: &mut RunState<'_>, chart: &InputChart) -> Result<(), Stop> {
     let name = name(state, chart);
-    let values: Vec<_> =
-        state.options.values.iter().chain(state.values.map(|file| &file.path)).cloned().collect();
-    let (release, events) = if let Some(earlier) = &state.input.earlier {
-        let values_then: Vec<_> =
-            values.iter().filter_map(|file| as_it_was(state, file, chart, earlier)).collect();
+    let subject = format!("release {name}");
+    let (release, events) = if let variants::Upgrade::From(earlier, values) = &state.plan.upgrade {
         let release =
-            install(state, &format!("the earlier version of release {name}"), earlier, &name, &values_then)
-                .await?;
-        upgrade(state, &release, &chart.local, &values).await?;
+            install(state, &format!("the earlier version of {subject}"), earlier, &name, values).await?;
+        upgrade(state, &release, &chart.local, &subject, "was upgraded").await?;
         state.steady_since = Instant::now();
-        (release, &["pre-upgrade", "post-upgrade"][..])
+        (release, UPGRADE_EVENTS.to_vec())
     } else {
-        (install(state, &format!("release {name}"), &chart.local, &name, &values).await?, &[][..])
+        (install(state, &subject, &chart.local, &name, &values(state)).await?, Vec::new())
     };
-    let hooks = state.collector.require("helm", release.rendered_hooks()).await?;
-    state.not_judged.extend(objects::idle_hooks(&hooks, events));
+    let revision = state.collector.require("helm", release.revision()).await?;
     state.applied.push(state.collector.require("helm", release.objects()).await?);
-    state.releases.push(release);
+    state.releases.push(Deployed { release, revision, events });
     Ok(())
 }
 
 /// Charts name their cluster-scoped objects after the release, so releases of one name would take turns. Each file of
 /// values therefore gets its own, unless an expectation has to know the names.
 fn name(state: &RunState<'_>, chart: &InputChart) -> String {
-    let mut name = release_name(&chart.folder);
-    if let Some(file) = state.values.filter(|_| state.input.expected.is_none()) {
-        let suffix = format!("-{}", file.number);
-        name.truncate(LONGEST_NAME - suffix.len());
+    let mut name = chart.release.clone();
+    if let Some(number) = state.plan.number.filter(|_| state.input.expected.is_none()) {
+        let suffix = format!("-{number}");
+        name.truncate(name.floor_char_boundary(LONGEST_NAME - suffix.len()));
         name.push_str(&suffix);
     }
     name
 }
 
-/// A file of values in the chart's folder has changed along with the chart, and may not fit the earlier one.
-fn as_it_was(state: &RunState<'_>, file: &Path, chart: &InputChart, earlier: &LocalChart) -> Option<PathBuf> {
-    // If the file is a link, it is the link that was there, and it leads to the file of that time.
-    let parent = std::path::absolute(file).ok()?.parent()?.canonicalize().unwrap_or_default();
-    let whole = parent.join(file.file_name()?);
-    match (whole.strip_prefix(chart.folder.canonicalize().ok()?), &state.options.upgrade_from) {
-        (Ok(within), Some(Earlier::Revision(_))) => {
-            Some(earlier.path().join(within)).filter(|then| then.is_file())
-        }
-        _ => Some(file.to_owned()),
-    }
+fn values(state: &RunState<'_>) -> Vec<PathBuf> {
+    state.options.values.iter().chain(&state.plan.values).cloned().collect()
+}
+
+fn arguments(state: &RunState<'_>) -> Vec<String> {
+    let settings = state.options.set.iter().map(|pairs| format!("--set={pairs}"));
+    state.options.helm_arguments.iter().cloned().chain(settings).collect()
 }
 
 async fn install(
@@ -124,43 +150,72 @@ async fn install(
     name: &str,
     values: &[PathBuf],
 ) -> Result<Release, Stop> {
-    let chart = values.iter().fold(state.namespace.helm(chart.path()).name(name), Chart::values);
-    let chart = state.options.set.iter().fold(chart, |chart, pairs| chart.arg(format!("--set={pairs}")));
+    let chart = values.iter().fold(state.namespace.helm(chart.path()).prepared().name(name), Chart::values);
+    let chart = arguments(state).into_iter().fold(chart, Chart::arg);
     let chart = if state.options.no_wait { chart.no_wait() } else { chart };
+    let is_earlier = matches!(state.plan.upgrade, variants::Upgrade::From(..));
     let began = state.collector.begin(subject);
-    let release = state.collector.require(subject, chart.install()).await?;
-    state.collector.verdict(
-        subject,
-        began,
-        Ok(format!("was installed after {}", seconds(began.elapsed()))),
-    )?;
-    Ok(release)
+    match chart.install().await {
+        Ok(release) => {
+            state.collector.verdict(
+                subject,
+                began,
+                Ok(format!("was installed after {}", seconds(began.elapsed()))),
+            )?;
+            Ok(release)
+        }
+        Err(error) if is_earlier && is_the_charts_fault(error.kind()) => {
+            state.collector.add(Finding::not_judged(
+                &format!("the upgrade of release {name}"),
+                &does_not_install(&error),
+            ));
+            Err(Stop)
+        }
+        Err(error) => state.collector.verdict(subject, began, Err(error)).and(Err(Stop)),
+    }
 }
 
+fn is_the_charts_fault(kind: ErrorKind) -> bool {
+    use ErrorKind::{Deleted, Failed, Manifest, Stuck, TimedOut};
+    matches!(kind, Manifest | Failed | Stuck | TimedOut | Deleted)
+}
+
+/// Its verdict names what it has done. Each loss gets one of its own.
 async fn upgrade(
     state: &RunState<'_>,
     release: &Release,
     chart: &LocalChart,
-    values: &[PathBuf],
+    subject: &str,
+    did: &str,
 ) -> Result<(), Stop> {
-    let upgrade = values.iter().fold(release.upgrade().chart(chart.path()).reset_values(), Upgrade::values);
-    let upgrade =
-        state.options.set.iter().fold(upgrade, |upgrade, pairs| upgrade.arg(format!("--set={pairs}")));
-    let subject = format!("release {}", release.name());
-    let began = state.collector.begin(&subject);
+    let upgrade = release.upgrade().chart(chart.path()).prepared().reset_values();
+    let upgrade = values(state).into_iter().fold(upgrade, Upgrade::values);
+    let upgrade = arguments(state).into_iter().fold(upgrade, Upgrade::arg);
+    let began = state.collector.begin(subject);
     let upgrading = async {
+        let before = Inventory::take(state.namespace, release, None).await?;
         // A chart that installs, and that the server refuses as an upgrade, is no bad input. It has failed its test.
         upgrade.await.map_err(|error| match error.kind() {
             ErrorKind::Manifest => error.of_kind(ErrorKind::Failed),
             _ => error,
         })?;
-        let mut lines = vec![format!("was upgraded after {}", seconds(began.elapsed()))];
+        let mut lines = vec![format!("{did} after {}", seconds(began.elapsed()))];
+        let after = Inventory::take(state.namespace, release, Some(&before)).await?;
+        lines.extend(effects::between(&before, &after));
         let mut servers = release.objects().await?.running_pods(RunsPods::TowardsGoal);
         servers.retain(|workload| kinds::keeps_pods_running(&workload.kind));
         lines.extend(try_join_all(servers.into_iter().map(availability)).await?);
-        Ok(lines.join("\n  "))
+        let is_to_itself = matches!(state.plan.upgrade, variants::Upgrade::ToItself);
+        Ok((lines.join("\n  "), losses::between(&before, &after, is_to_itself)))
     };
-    state.collector.verdict(&subject, began, upgrading.await)
+    let (lines, losses) = match upgrading.await {
+        Ok(upgraded) => upgraded,
+        Err(error) => return state.collector.verdict(subject, began, Err(error)),
+    };
+    state.collector.verdict(subject, began, Ok(lines))?;
+    let verdicts: Vec<_> =
+        losses.into_iter().map(|loss| state.collector.broken(&loss.subject, began, loss.error)).collect();
+    verdicts.into_iter().collect()
 }
 
 /// How few of its pods were ready during the upgrade.

@@ -1,6 +1,5 @@
 //! Gathers the findings of one run, and tells of its progress.
 
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,8 +18,8 @@ use crate::recorder::Recorder;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant says what its fields are")]
 pub enum Progress<'a> {
-    /// The run has begun, for this file of values if it has one.
-    Began(Option<&'a Path>),
+    /// The run has begun. One of several has a heading, which names its chart, its file of values and its upgrade.
+    Began(Option<&'a str>),
     /// It waits for this subject, until a finding about that comes.
     Awaiting(&'a str),
     /// An object, such as `job migrate`, has a new summary, such as `1/4 succeeded, 2 active`.
@@ -53,13 +52,8 @@ pub(crate) struct Collector {
 }
 
 impl Collector {
-    pub(super) fn new(title: &str, listener: Option<Listener>, allowed: &[String]) -> Self {
-        Self {
-            title: title.to_owned(),
-            listener,
-            allowed: Arc::new(Allowed::new(allowed)),
-            ..Self::default()
-        }
+    pub(super) fn new(title: &str, listener: Option<Listener>, allowed: Arc<Allowed>) -> Self {
+        Self { title: title.to_owned(), listener, allowed, ..Self::default() }
     }
 
     pub fn tell(&self, progress: Progress<'_>) {

@@ -112,14 +112,44 @@ impl fmt::Debug for Finding {
     }
 }
 
+/// Which upgrade a run tries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum UpgradeKind {
+    FromEarlier,
+    ToItself,
+}
+
+/// What tells one run from the others beside it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Traits {
+    /// Only in a repository of charts.
+    pub chart: Option<PathBuf>,
+    pub values: Option<PathBuf>,
+    pub upgrade: Option<UpgradeKind>,
+}
+
+impl Traits {
+    /// Such as `ci/ha-values.yaml, upgraded from the earlier version`.
+    pub fn heading(&self) -> String {
+        let upgrade = self.upgrade.map(|kind| match kind {
+            UpgradeKind::FromEarlier => "upgraded from the earlier version".to_owned(),
+            UpgradeKind::ToItself => "installed afresh, and upgraded to itself".to_owned(),
+        });
+        let path = self.values.as_ref().or(self.chart.as_ref()).map(|path| path.display().to_string());
+        text::line(&path.into_iter().chain(upgrade).collect::<Vec<_>>().join(", "))
+    }
+}
+
 /// All that a [`Run`](crate::Run) has found.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
     pub(super) title: String,
     pub(super) own: Vec<Finding>,
-    /// One for each file of values.
+    /// It stands for `runs`, even if there are none.
+    pub(super) is_summary: bool,
     pub(super) runs: Vec<Findings>,
-    pub(super) values: Option<PathBuf>,
+    pub(super) traits: Traits,
     pub(super) duration: Duration,
     /// A sentence for each thing that the simulation has stood in for. Each is a note too.
     pub(super) assumed: Vec<String>,
@@ -135,18 +165,28 @@ impl Findings {
         self.with(Outcome::Failed).next().is_none()
     }
 
-    /// Each, in the order in which they were found. With files of values, those of one run after another.
+    /// `Failed` or `Passed`; or `NotJudged` if nothing has a verdict, as when an earlier version does not install.
+    #[must_use]
+    pub fn outcome(&self) -> Outcome {
+        let verdicts = [Outcome::Failed, Outcome::Passed];
+        verdicts
+            .into_iter()
+            .find(|verdict| self.with(*verdict).next().is_some())
+            .unwrap_or(Outcome::NotJudged)
+    }
+
+    /// Each, in the order in which they were found. Of several runs, those of one after another.
     pub fn all(&self) -> impl Iterator<Item = &Finding> {
         self.own.iter().chain(self.runs.iter().flat_map(|run| &run.own))
     }
 
-    /// With [`each_values`](crate::Run::each_values), the findings for each file. Otherwise there are none.
+    /// With files of values, an upgrade or a repository of charts, the findings of each run. Otherwise there are none.
     #[must_use]
     pub fn runs(&self) -> &[Self] {
         &self.runs
     }
 
-    /// The name of the first input, or that of the file of values.
+    /// The name of the first input. One of several runs is named after its chart, its file of values and its upgrade.
     #[must_use]
     pub fn title(&self) -> &str {
         &self.title
@@ -155,9 +195,8 @@ impl Findings {
     /// Such as `2 of 3 passed, 1 not judged`, or `2 of 2 files of values passed`.
     #[must_use]
     pub fn tally(&self) -> String {
-        if !self.runs.is_empty() {
-            let passed = self.runs.iter().filter(|run| run.passed()).count();
-            return format!("{passed} of {} files of values passed", self.runs.len());
+        if self.is_summary {
+            return self.tally_of_runs();
         }
         let passed = self.with(Outcome::Passed).count();
         let mut parts = vec![format!("{passed} of {} passed", passed + self.with(Outcome::Failed).count())];
@@ -171,22 +210,29 @@ impl Findings {
         parts.join(", ")
     }
 
+    fn tally_of_runs(&self) -> String {
+        let count = |outcome| self.runs.iter().filter(|run| run.outcome() == outcome).count();
+        let is_file = |run: &Self| run.traits.chart.is_none() && run.traits.upgrade.is_none();
+        let what = if self.runs.first().is_some_and(is_file) { "files of values" } else { "runs" };
+        let (passed, not_judged) = (count(Outcome::Passed), count(Outcome::NotJudged));
+        let rest = if not_judged > 0 { format!(", {not_judged} not judged") } else { String::new() };
+        format!("{passed} of {} {what} passed{rest}", self.runs.len() - not_judged)
+    }
+
     /// One line: the headline of the first failure, or else the tally and the time.
     #[must_use]
     pub fn summary(&self) -> String {
+        let reason = self.own.iter().find(|finding| finding.outcome == Outcome::NotJudged);
+        if let Some(reason) = reason.filter(|_| self.outcome() == Outcome::NotJudged) {
+            return reason.to_string();
+        }
         let Some(Finding { detail: failure, .. }) = self.with(Outcome::Failed).next() else {
             return format!("{}, in {}", self.tally(), text::seconds(self.duration));
         };
-        // Where Helm has refused, its own words say more than its command line.
-        let helms_words = failure.lines().find_map(|line| line.strip_prefix("  | Error: "));
-        helms_words
-            .filter(|_| failure.starts_with("`helm "))
-            .or(failure.lines().next())
-            .unwrap_or_default()
-            .to_owned()
+        gist(failure).to_owned()
     }
 
-    /// Its `report.json`, or for several files of values its `summary.json`, if one was written. `index.html` is beside it.
+    /// Its `report.json`, or for several runs its `summary.json`, if one was written. `index.html` is beside it.
     #[must_use]
     pub fn report(&self) -> Option<&Path> {
         self.report.as_deref()
@@ -207,10 +253,16 @@ impl Findings {
             Error::new(first.kind(), format!("the run of {} has failed: {}", self.title, self.tally()));
         for run in self.runs.iter().chain([&self]) {
             for failure in run.own.iter().filter(|finding| finding.outcome == Outcome::Failed) {
-                let of_run = run.values.as_ref().map(|_| format!("{}: ", run.title)).unwrap_or_default();
+                let of_run = if self.is_summary { format!("{}: ", run.title) } else { String::new() };
                 error = error.details(format!("{of_run}{failure}").lines());
             }
         }
         Err(error.details(self.report().and_then(Path::parent).map(report::pointer_to)))
     }
+}
+
+/// The one line that says most of a failure. Where Helm has refused, its own words say more than its command line.
+pub(super) fn gist(failure: &str) -> &str {
+    let helms_words = failure.lines().find_map(|line| line.strip_prefix("  | Error: "));
+    helms_words.filter(|_| failure.starts_with("`helm ")).or(failure.lines().next()).unwrap_or_default()
 }

@@ -5,30 +5,32 @@ use std::path::{Path, PathBuf};
 
 use super::findings::Finding;
 use super::objects::{self, Objects};
-use super::options::{Earlier, Options};
+use super::options::Options;
+use crate::helm::release_name;
 use crate::host::announce;
 use crate::kinds::RunsPods;
 use crate::manifest::{entries, is_manifest};
 use crate::{Error, ErrorKind, LocalChart, Manifest, Result, kinds, manifest};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Input {
     pub objects: Objects,
     pub charts: Vec<InputChart>,
-    /// What the one chart is an upgrade of.
-    pub earlier: Option<LocalChart>,
     pub installs: Vec<(PathBuf, Install)>,
     pub expected: Option<Manifest>,
     /// Subfolders, and hooks that an install does not run.
     pub not_judged: Vec<Finding>,
 }
 
+#[derive(Clone)]
 pub(super) struct InputChart {
     /// As the user has named it.
     pub folder: PathBuf,
     pub local: LocalChart,
+    pub release: String,
 }
 
+#[derive(Clone)]
 pub(super) enum Install {
     Manifest(Manifest),
     Chart(LocalChart),
@@ -63,7 +65,6 @@ impl Input {
             input.installs.push((path.clone(), Install::read(path, options).await?));
         }
         input.require_purpose(options)?;
-        input.find_earlier(options).await?;
         Ok(input)
     }
 
@@ -72,7 +73,7 @@ impl Input {
             manifests.push(read(path)?);
         } else if is_chart(path) {
             let local = options.limited(LocalChart::of(path)).await?;
-            self.charts.push(InputChart { folder: path.to_owned(), local });
+            self.charts.push(InputChart { folder: path.to_owned(), local, release: release_name(path) });
         } else if is_kustomization(path) {
             manifests.push(options.limited(Manifest::kustomization(path)).await?);
         } else {
@@ -104,35 +105,27 @@ impl Input {
         }
     }
 
-    async fn find_earlier(&mut self, options: &Options) -> Result {
-        match &options.upgrade_from {
-            None => {}
-            Some(Earlier::Chart(chart)) => self.earlier = Some(options.limited(LocalChart::of(chart)).await?),
-            Some(Earlier::Revision(revision)) => {
-                self.earlier =
-                    options.limited(LocalChart::at_revision(&self.charts[0].folder, revision)).await?;
-                if self.earlier.is_none() {
-                    let why = "the chart is new since then, and is only installed";
-                    self.not_judged.push(Finding::not_judged(&format!("the upgrade from {revision}"), why));
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// Refuses a run that could only pass on nothing, or would ignore an option.
     fn require_purpose(&self, options: &Options) -> Result {
         let is_for_one_chart = options.upgrade_from.is_some() || !options.each_values.is_empty();
-        let has_values = !options.set.is_empty() || !options.values.is_empty();
+        let has_values =
+            !options.set.is_empty() || !options.values.is_empty() || !options.helm_arguments.is_empty();
         let is_for_operator =
             options.instead_of.is_some() || options.quiet_time.is_some() || options.crash_test.is_some();
-        let why = if options.paths.is_empty() {
+        let why = if options.repository.is_some() {
+            if !is_for_one_chart && !is_for_operator && options.operator.is_none() {
+                return Ok(());
+            }
+            "a repository of charts has its own files of values and upgrades, and takes no operator"
+                .to_owned()
+        } else if options.paths.is_empty() {
             "there is no file or folder to run".to_owned()
         } else if is_for_one_chart && self.charts.len() != 1 {
             let flags = "--each-values, --upgrade-from and --upgrade-from-ref";
             format!("{flags} are for one folder with a Chart.yaml, and {} were given", self.charts.len())
         } else if has_values && self.charts.is_empty() {
-            "--set and --values are for a folder with a Chart.yaml, and none was given".to_owned()
+            "--set, --values and --post-renderer are for a folder with a Chart.yaml, and none was given"
+                .to_owned()
         } else if is_for_operator && options.operator.is_none() {
             "--instead-of, --quiet-time and --crash-test are for --operator, and that was not given"
                 .to_owned()

@@ -6,7 +6,7 @@ use super::findings::{Findings, Outcome};
 use crate::{Error, Result};
 
 pub(super) fn render(findings: &Findings) -> Result<String> {
-    let runs = if findings.runs.is_empty() { std::slice::from_ref(findings) } else { &findings.runs };
+    let runs = if findings.is_summary { &findings.runs } else { std::slice::from_ref(findings) };
     let mut report = Report::new("kindtest");
     report.add_test_suites(runs.iter().map(suite));
     // XML has no way to write these. The other characters that it forbids are escaped in every message.

@@ -8,9 +8,11 @@
 //! | --- | --- |
 //! | `findings`, `live`, `collector` | what a run comes to; its progress; gathering both |
 //! | `schedule`, `crash_test` | several runs side by side; a round for each fault |
-//! | `options`, `objects`, `input`, `value_files` | what was asked for, and what the files hold |
+//! | `repository`, `options`, `objects`, `input`, `value_files` | what was asked for, and what the files hold |
+//! | `variants`, `chart_runs` | which runs go side by side: for one chart, and for a repository of them |
+//! | `uses`, `inventory`, `effects`, `losses` | what a release has before and after an upgrade; what that has done, and destroyed |
 //! | `goals` | each workload's verdict |
-//! | `state`, `hooks`, `charts`, `operator` | the state of one run, and what each step does with it |
+//! | `state`, `hooks`, `charts`, `uninstall`, `operator` | the state of one run, and what each step does with it |
 //! | `services`, `cronjobs`, `resources`, `rights`, `allowed` | what is known to be broken, and what excuses it |
 //! | `steps` | the list of steps |
 //! | `reports` | findings as files |
@@ -18,21 +20,26 @@
 
 mod allowed;
 mod builder;
+mod chart_runs;
 mod charts;
 pub(crate) mod collector;
 mod crash_test;
 mod cronjobs;
+mod effects;
 mod findings;
 pub(crate) mod goals;
 mod hooks;
 mod input;
+mod inventory;
 #[cfg(feature = "junit")]
 mod junit;
 mod live;
+mod losses;
 mod objects;
 mod operator;
 mod options;
 mod reports;
+mod repository;
 mod resources;
 mod rights;
 mod runner;
@@ -40,9 +47,13 @@ mod schedule;
 mod services;
 mod state;
 mod steps;
+mod uninstall;
+mod uses;
 mod value_files;
+mod variants;
 
 pub use builder::Run;
 pub use collector::Progress;
 pub use crash_test::{CrashCheck, CrashTest};
 pub use findings::{Finding, Findings, Outcome};
+pub use repository::Charts;

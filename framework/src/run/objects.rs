@@ -9,7 +9,7 @@ use crate::manifest::Document;
 const EVENTS: [&str; 3] = ["pre-install", "post-install", "test"];
 
 /// Hooks run one at a time, and the objects of `main` together.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Objects {
     pub pre_install: Vec<Document>,
     pub main: Vec<Document>,

@@ -1,14 +1,20 @@
 //! What a run has been asked to do. Each field is explained at the method of [`Run`](crate::Run) that sets it.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::allowed::Allowed;
 use super::collector::Listener;
 use super::crash_test::CrashTest;
-use crate::base::text;
+use super::repository::Charts;
+use crate::base::{settings, text};
 use crate::manifest::Elsewhere;
 use crate::wait::Limits;
-use crate::{Manifest, NamespaceBuilder, Wait, When};
+use crate::{Context, Error, ErrorKind, Manifest, NamespaceBuilder, Result, SimulatedNodes, Wait, When};
+
+/// Enough for what is highly available by default.
+const NODES: u32 = 3;
 
 #[derive(Clone, Default)]
 #[allow(clippy::struct_excessive_bools, reason = "they are flags")]
@@ -26,6 +32,9 @@ pub(super) struct Options {
     pub each_values: Vec<PathBuf>,
     pub upgrade_from: Option<Earlier>,
     pub no_wait: bool,
+    /// For each install and upgrade.
+    pub helm_arguments: Vec<String>,
+    pub repository: Option<Charts>,
 
     pub operator: Option<String>,
     pub instead_of: Option<String>,
@@ -34,6 +43,7 @@ pub(super) struct Options {
 
     pub namespace: NamespaceBuilder,
     pub simulates: bool,
+    pub nodes: Option<u32>,
     pub no_assume: bool,
     pub allowed: Vec<String>,
     pub limits: Limits,
@@ -50,9 +60,21 @@ pub(super) enum Earlier {
     Revision(String),
 }
 
+impl fmt::Display for Earlier {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Chart(chart) => chart.display().fmt(out),
+            Self::Revision(revision) => out.write_str(revision),
+        }
+    }
+}
+
 impl Options {
     /// That of the first input.
     pub fn title(&self) -> String {
+        if self.repository.is_some() {
+            return "charts".to_owned();
+        }
         let stem = self.paths.first().and_then(|path| path.file_stem()).filter(|stem| *stem != "-");
         stem.map_or("stdin".into(), |stem| text::line(&stem.to_string_lossy()))
     }
@@ -66,7 +88,10 @@ impl Options {
         let mut builder = self.namespace.clone().for_run(self.limits).name(&self.title());
         if self.is_simulated() {
             builder = if builder.is_simulated() { builder } else { builder.simulated() };
-            builder = builder.play_other_namespaces().set_webhooks_aside();
+            builder = builder
+                .play_other_namespaces()
+                .set_webhooks_aside()
+                .nodes_in_zones(self.nodes.unwrap_or(NODES));
         }
         if let Some(folder) = &self.report_dir {
             builder = builder.report(When::Always).report_dir(folder);
@@ -77,6 +102,24 @@ impl Options {
     /// For a call that comes before there is a namespace.
     pub fn limited<T: Send + 'static>(&self, wait: Wait<T>) -> Wait<T> {
         self.limits.timeout.into_iter().fold(wait, Wait::within)
+    }
+
+    /// For such work that is no public call.
+    pub fn context(&self) -> Result<Context> {
+        Ok(Context::new().with_timeout(self.limits.timeout.unwrap_or(settings::get()?.timeout)))
+    }
+
+    /// Refuses what is wrong whatever the input is.
+    pub fn check(&self) -> Result {
+        Allowed::check(&self.allowed)?;
+        self.namespace.check_name()?;
+        self.crash_test.iter().try_for_each(|test| test.chosen_round().map(drop))?;
+        match self.nodes {
+            Some(count) if self.is_simulated() => SimulatedNodes::new(count).check(),
+            Some(_) => Err(Error::new(ErrorKind::Usage, "--nodes is for --simulate")
+                .advise("for real nodes, use --workers")),
+            None => Ok(()),
+        }
     }
 
     /// With the variables, and the choice about other namespaces.

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::findings::{Finding, Findings, Outcome};
-use super::value_files::ValueFile;
 use crate::report::{FailureEntry, Report, github};
 use crate::timeline::Fields;
 use crate::{Error, ErrorKind, Result, When, report};
@@ -63,9 +62,9 @@ impl Reports {
         })
     }
 
-    /// Those of the run for that file of values.
-    pub fn of(&self, values: &ValueFile) -> Self {
-        Self { when: self.when, folder: self.folder.join(&values.title) }
+    /// Those of one of several runs.
+    pub fn of(&self, title: &str) -> Self {
+        Self { when: self.when, folder: self.folder.join(title) }
     }
 
     /// Completes the report of a namespace with the findings, and writes it.
@@ -81,13 +80,13 @@ impl Reports {
         Ok(())
     }
 
-    /// Writes what belongs to the run as a whole: JUnit, and the summary of several files of values.
+    /// Writes what belongs to the run as a whole: JUnit, and the summary of several runs.
     pub fn finish(&self, findings: &mut Findings) -> Result {
         if !self.when.applies(!findings.passed()) {
             return Ok(());
         }
         fs::create_dir_all(&self.folder)?;
-        if !findings.runs.is_empty() {
+        if findings.is_summary {
             let file = self.folder.join("summary.json");
             fs::write(&file, format!("{:#}\n", summary(findings)))?;
             fs::write(self.folder.join("index.html"), page(findings))?;
@@ -120,19 +119,22 @@ fn outcome(findings: &Findings) -> &'static str {
 fn summary(findings: &Findings) -> Value {
     let entry = |run: &Findings| {
         let mut entry = json!({
-            "values": run.values.as_deref().map(Path::to_string_lossy), "folder": run.title,
+            "chart": run.traits.chart.as_deref().map(Path::to_string_lossy), "upgrade": run.traits.upgrade,
+            "values": run.traits.values.as_deref().map(Path::to_string_lossy), "folder": run.title,
             "outcome": outcome(run), "summary": run.summary(), "assumed": run.assumed, "set_aside": run.set_aside,
         });
         json_patch::merge(&mut entry, &lists(run).into());
         entry
     };
     let runs: Value = findings.runs.iter().map(entry).collect();
-    json!({"version": 1, "generator": "kindtest", "outcome": outcome(findings), "runs": runs})
+    let warnings = lists(&Findings { own: findings.own.clone(), ..Findings::default() }).remove("warnings");
+    json!({"version": 1, "generator": "kindtest", "outcome": outcome(findings), "runs": runs, "warnings": warnings})
 }
 
 fn page(findings: &Findings) -> String {
     let row = |run: &Findings| {
-        let (outcome, title) = (outcome(run), run.title());
+        let outcome = if run.outcome() == Outcome::NotJudged { "skipped" } else { outcome(run) };
+        let title = run.title();
         let name = if run.report.is_some() {
             format!(r#"<a href="{title}/index.html">{title}</a>"#)
         } else {

@@ -1,100 +1,168 @@
-//! A run from its input to its reports: once, for each file of values, or once and then for each fault.
+//! A run from its input to its reports: once, or once for each variant; and then again for each fault.
 
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use super::allowed::Allowed;
+use super::chart_runs;
 use super::collector::{Collector, Progress};
 use super::crash_test::{CrashTest, RoundFailure};
-use super::findings::{Finding, Findings};
+use super::findings::{Finding, Findings, Outcome};
 use super::input::Input;
 use super::options::Options;
 use super::reports::{ROUNDS, Reports};
 use super::schedule::side_by_side;
 use super::state::RunState;
 use super::steps::{self, Purpose};
-use super::value_files::{self, ValueFile};
+use super::variants::{Plan, Variant, Variants, Work};
 use crate::cluster::Test;
 use crate::namespace::{Concluded, Ending};
 use crate::report::Report;
 use crate::{Error, ErrorKind, Result, TestNamespace, When};
 
-/// No more files of values are begun at once, however many `KINDTEST_PARALLEL` admits.
+/// No more variants are begun at once, however many `KINDTEST_PARALLEL` admits.
 const MOST_AT_ONCE: usize = 16;
 
 /// An error means that the run could not take place, or that its summary could not be written.
-pub(super) async fn run(options: &Options) -> Result<Findings> {
+pub(super) async fn run(mut options: Options) -> Result<Findings> {
     let (when, folder) = options.namespace().report_settings(&Test::current())?;
     let reports = Reports { when, folder };
     // Reading may take long, so an earlier report goes first, unless its objects are the input.
     if !options.paths.iter().chain(&options.expected).any(|path| reports.holds(path)) {
         reports.clear()?;
     }
-    let input = Input::read(options).await;
+    let input = Input::read(&options).await;
     reports.clear()?;
-    let input = input?;
-    Allowed::check(&options.allowed)?;
-    let files = value_files::find(&options.each_values)?;
-    options.crash_test.iter().try_for_each(|test| test.chosen_round().map(drop))?;
+    let input = Arc::new(input?);
+    let settings = options.repository.as_ref().map(super::repository::Charts::read).transpose()?;
+    if let Some(settings) = &settings {
+        chart_runs::adopt(settings, &mut options);
+    }
+    options.check()?;
 
-    let mut findings = if files.is_empty() {
-        once(options, &input, None, &reports).await?
+    let allowed = Arc::new(Allowed::new(&options.allowed));
+    let whole = Collector::new(&options.title(), options.listener.clone(), allowed.clone());
+    let Variants(variants) = match &settings {
+        Some(settings) => chart_runs::variants(settings, &options, &input, &whole).await?,
+        None => Variants::of(&options, &input).await?,
+    };
+    let is_alone = settings.is_none() && options.each_values.is_empty() && options.upgrade_from.is_none();
+    let runner = Runner { options: &options, allowed, is_alone };
+    let mut findings = if is_alone {
+        runner.once(&variants[0], &reports).await?
     } else {
-        files.iter().try_for_each(|file| reports.of(file).clear())?;
-        // Otherwise each run would fail for want of it, and only after the others' attempts.
-        options.namespace().described_cluster().start().await?;
-        let began = Instant::now();
-        let for_file = async |file| once(options, &input, Some(file), &reports.of(file)).await;
-        let runs = side_by_side(MOST_AT_ONCE, files.iter().map(for_file)).await?;
-        Findings { title: options.title(), runs, duration: began.elapsed(), ..Findings::default() }
+        runner.side_by_side(&variants, &reports, &whole).await?
     };
     reports.finish(&mut findings)?;
     Ok(findings)
 }
 
-/// Takes the steps in a fresh namespace and tears that down. If all has passed, the crash test follows.
-async fn once(
-    options: &Options,
-    input: &Input,
-    values: Option<&ValueFile>,
-    reports: &Reports,
-) -> Result<Findings> {
-    let title = values.map_or_else(|| options.title(), |file| file.title.clone());
-    let collector = Arc::new(Collector::new(&title, options.listener.clone(), &options.allowed));
-    let began = Instant::now();
-    collector.tell(Progress::Began(values.map(|file| file.path.as_path())));
+struct Runner<'a> {
+    options: &'a Options,
+    allowed: Arc<Allowed>,
+    /// There is one variant, and no summary.
+    is_alone: bool,
+}
 
-    let mut builder = options.namespace().report(reports.when).report_dir(&reports.folder);
-    if values.is_some() {
-        builder = builder.name(&format!("{title}::{}", options.title())).apart();
-    }
-    let (mut assumed, mut set_aside, mut report) = (Vec::new(), Vec::new(), None);
-    match builder.create().await {
-        Ok(namespace) => {
-            let state = RunState::new(&namespace, options, input, values, &collector);
-            collector.following(&namespace.test.recorder, steps::take_all(state, Purpose::Run)).await;
-            (assumed, set_aside) = (namespace.assumed(), namespace.set_aside());
-            assumed.iter().chain(&set_aside).for_each(|sentence| collector.add(Finding::note(sentence)));
-            report = tear_down(namespace, &collector).await;
+impl Runner<'_> {
+    async fn side_by_side(
+        &self,
+        variants: &[Variant],
+        reports: &Reports,
+        whole: &Collector,
+    ) -> Result<Findings> {
+        variants.iter().try_for_each(|variant| reports.of(&variant.title).clear())?;
+        // Otherwise each run would fail for want of it, and only after the others' attempts.
+        if variants.iter().any(|variant| matches!(variant.work, Work::Steps(_))) {
+            self.options.namespace().described_cluster().start().await?;
         }
-        // The other files of values go on.
-        Err(error) if values.is_some() => drop(collector.verdict("namespace", began, Err(error))),
-        Err(error) => return Err(error),
-    }
-    if let Some(test) = options.crash_test.as_ref().filter(|_| collector.findings().passed()) {
-        Box::pin(crash_test(test, options, input, reports, &collector)).await;
+        let began = Instant::now();
+        let run = async |variant: &Variant| self.once(variant, &reports.of(&variant.title)).await;
+        let runs = side_by_side(MOST_AT_ONCE, variants.iter().map(run)).await?;
+        if !runs.is_empty() && runs.iter().all(Findings::passed) {
+            warn_of_idle_patterns(whole);
+        }
+        Ok(Findings { is_summary: true, runs, duration: began.elapsed(), ..whole.findings() })
     }
 
-    let values = values.map(|file| file.path.clone());
-    let mut findings =
-        Findings { values, duration: began.elapsed(), assumed, set_aside, ..collector.findings() };
-    if let Some(Err(error)) = report.map(|report| reports.write(&mut findings, report)) {
-        drop(collector.verdict("the report", Instant::now(), Err(error)));
-        findings.own = collector.findings().own;
+    /// Takes the steps in a fresh namespace and tears that down. If all has passed, the crash test follows.
+    async fn once(&self, variant: &Variant, reports: &Reports) -> Result<Findings> {
+        let options = self.options;
+        let title = if self.is_alone { options.title() } else { variant.title.clone() };
+        let collector = Arc::new(Collector::new(&title, options.listener.clone(), self.allowed.clone()));
+        let (began, heading) = (Instant::now(), variant.traits.heading());
+        collector.tell(Progress::Began(Some(heading.as_str()).filter(|_| !self.is_alone)));
+
+        let mut taken = Taken::default();
+        match &variant.work {
+            Work::Decided(finding) => collector.add(Finding::clone(finding)),
+            Work::Steps(plan) => {
+                taken = self.take_steps(plan, &title, reports, &collector).await?;
+                let has_passed = collector.findings().outcome() == Outcome::Passed;
+                if let Some(test) = options.crash_test.as_ref().filter(|_| has_passed) {
+                    Box::pin(crash_test(test, options, plan, reports, &collector)).await;
+                }
+            }
+        }
+
+        let (Taken { assumed, set_aside, report }, traits) = (taken, variant.traits.clone());
+        let mut findings =
+            Findings { traits, duration: began.elapsed(), assumed, set_aside, ..collector.findings() };
+        if let Some(Err(error)) = report.map(|report| reports.write(&mut findings, report)) {
+            drop(collector.verdict("the report", Instant::now(), Err(error)));
+            findings.own = collector.findings().own;
+        }
+        collector.tell(Progress::Ended(&findings));
+        Ok(findings)
     }
-    collector.tell(Progress::Ended(&findings));
-    Ok(findings)
+
+    async fn take_steps(
+        &self,
+        plan: &Plan,
+        title: &str,
+        reports: &Reports,
+        collector: &Arc<Collector>,
+    ) -> Result<Taken> {
+        let (options, began) = (self.options, Instant::now());
+        let mut builder = options.namespace().report(reports.when).report_dir(&reports.folder);
+        if !self.is_alone {
+            builder = builder.name(&format!("{title}::{}", plan.input.charts[0].release)).apart();
+        }
+        let namespace = match builder.create().await {
+            Ok(namespace) => namespace,
+            Err(error) if self.is_alone => return Err(error),
+            // The other variants go on.
+            Err(error) => {
+                drop(collector.verdict("namespace", began, Err(error)));
+                return Ok(Taken::default());
+            }
+        };
+        let state = RunState::new(&namespace, options, plan, collector);
+        let purpose = Purpose::Run { wants_report: reports.when == When::Always };
+        collector.following(&namespace.test.recorder, steps::take_all(state, purpose)).await;
+        if self.is_alone && collector.findings().passed() {
+            warn_of_idle_patterns(collector);
+        }
+        let (assumed, set_aside) = (namespace.assumed(), namespace.set_aside());
+        assumed.iter().chain(&set_aside).for_each(|sentence| collector.add(Finding::note(sentence)));
+        Ok(Taken { assumed, set_aside, report: tear_down(namespace, collector).await })
+    }
+}
+
+/// What a namespace adds to the findings.
+#[derive(Default)]
+struct Taken {
+    assumed: Vec<String>,
+    set_aside: Vec<String>,
+    report: Option<Report>,
+}
+
+fn warn_of_idle_patterns(collector: &Collector) {
+    for pattern in collector.allowed.unused() {
+        let why = "it does nothing, since nothing of that name is broken";
+        collector.add(Finding::warning(&format!("--allow {pattern}"), why));
+    }
 }
 
 async fn tear_down(namespace: TestNamespace, collector: &Collector) -> Option<Report> {
@@ -111,7 +179,7 @@ async fn tear_down(namespace: TestNamespace, collector: &Collector) -> Option<Re
 async fn crash_test(
     test: &CrashTest,
     options: &Options,
-    input: &Input,
+    plan: &Plan,
     reports: &Reports,
     collector: &Collector,
 ) {
@@ -125,8 +193,8 @@ async fn crash_test(
         test = test.quiet_time(quiet_time);
     }
     let body = async |namespace: &TestNamespace| {
-        let round = Arc::new(Collector::new("", None, &options.allowed));
-        steps::take_all(RunState::new(namespace, options, input, None, &round), Purpose::Round).await;
+        let round = Arc::new(Collector::new("", None, collector.allowed.clone()));
+        steps::take_all(RunState::new(namespace, options, plan, &round), Purpose::Round).await;
         let errors = round.findings().errors();
         let failures: Vec<_> = errors.iter().map(Error::to_string).collect();
         if errors.is_empty() { Ok(()) } else { Err(RoundFailure { text: failures.join("\n"), errors }) }

@@ -1,4 +1,4 @@
-//! Several runs at once: those for files of values, and the rounds of a crash test.
+//! Several runs at once: the variants, and the rounds of a crash test.
 
 use futures::{StreamExt, TryStreamExt, stream};
 

@@ -115,8 +115,15 @@ async fn judge_webhooks(state: &RunState<'_>) -> Result<(), Stop> {
                 }
                 Called::Nothing => format!("{what}, which does not exist"),
             };
-            let error = Error::new(ErrorKind::Failed, format!("{label} calls {why}"))
-                .advise("compare that with the name and the ports of its Service");
+            let mut services = state.applied.iter().flat_map(Applied::of::<Service>);
+            let advice = if namespace != state.namespace.name()
+                && services.any(|service| service.name() == name)
+            {
+                format!("if this must be installed into namespace {namespace}, pass --namespace {namespace}")
+            } else {
+                "compare that with the name and the ports of its Service".to_owned()
+            };
+            let error = Error::new(ErrorKind::Failed, format!("{label} calls {why}")).advise(advice);
             outcome = outcome.and(state.collector.broken(&label, began, error));
         }
     }

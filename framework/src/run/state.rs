@@ -10,7 +10,8 @@ use super::findings::Finding;
 use super::goals::Goals;
 use super::input::Input;
 use super::options::Options;
-use super::value_files::ValueFile;
+use super::variants::Plan;
+use crate::helm::Revision;
 use crate::kinds::RunsPods;
 use crate::manifest::Document;
 use crate::waiting::Subject;
@@ -20,17 +21,25 @@ pub(super) type Workload = Arc<Subject>;
 
 pub(super) const AFTER_FAILURE: &str = "an earlier step has failed";
 
+/// A release of the run's.
+pub(super) struct Deployed {
+    pub release: Release,
+    pub revision: Arc<Revision>,
+    /// Those for which its hooks have run, beside an install and its tests.
+    pub events: Vec<&'static str>,
+}
+
 pub(super) struct RunState<'a> {
     pub namespace: &'a TestNamespace,
     pub options: &'a Options,
     pub input: &'a Input,
-    pub values: Option<&'a ValueFile>,
+    pub plan: &'a Plan,
     pub collector: &'a Arc<Collector>,
     pub goals: Arc<Goals<Workload>>,
 
     /// The plain objects, and those of each release.
     pub applied: Vec<Applied>,
-    pub releases: Vec<Release>,
+    pub releases: Vec<Deployed>,
     /// The rendered hooks that exist, by label.
     pub hooks: BTreeMap<String, Applied>,
     pub operator: Option<Operator>,
@@ -49,16 +58,16 @@ impl<'a> RunState<'a> {
     pub fn new(
         namespace: &'a TestNamespace,
         options: &'a Options,
-        input: &'a Input,
-        values: Option<&'a ValueFile>,
+        plan: &'a Plan,
         collector: &'a Arc<Collector>,
     ) -> Self {
+        let input = &plan.input;
         let runs_pods = |document: &&Document| kinds::runs_pods(&document.kind()) != RunsPods::No;
         Self {
             namespace,
             options,
             input,
-            values,
+            plan,
             collector,
             goals: Arc::new(Goals::new(collector)),
             applied: Vec::new(),

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use super::allowed::argument_for;
 use super::collector::Stop;
 use super::findings::{Finding, Outcome};
+use super::objects::idle_hooks;
 use super::state::{AFTER_FAILURE, RunState};
-use super::{charts, hooks, operator, services};
-use super::{cronjobs, resources};
+use super::{charts, cronjobs, hooks, operator, resources, services, uninstall};
 use crate::base::text::seconds;
 use crate::kinds::RunsPods;
 use crate::managers::goal;
@@ -18,7 +18,7 @@ use crate::verdict::liveness::{self, Probes};
 use crate::{Error, ErrorKind, PodScript, kinds};
 
 /// The first step that fails ends this list.
-const STEPS: [Step; 16] = [
+static STEPS: [Step; 16] = [
     Step::LoadImages,
     Step::InstallForAllTests,
     Step::NameOperator,
@@ -38,7 +38,8 @@ const STEPS: [Step; 16] = [
 ];
 
 /// These follow in any case. Teardown comes after them.
-const LAST_STEPS: [Step; 2] = [Step::JudgeReadyWorkloads, Step::NameWhatIsNotJudged];
+const LAST_STEPS: [Step; 4] =
+    [Step::JudgeReadyWorkloads, Step::UpgradeToItself, Step::Uninstall, Step::NameWhatIsNotJudged];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
@@ -59,14 +60,19 @@ enum Step {
     Services,
     ScheduledJobs,
     JudgeReadyWorkloads,
+    UpgradeToItself,
+    Uninstall,
     NameWhatIsNotJudged,
 }
 
 /// Whether the steps are a whole run, or one round of its crash test.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
-    Run,
-    /// The crash test itself waits for the operator to settle.
+    Run {
+        /// It gets a report even if it passes.
+        wants_report: bool,
+    },
+    /// The crash test itself waits for the operator to settle, and then compares what is there.
     Round,
 }
 
@@ -78,9 +84,7 @@ pub(super) async fn take_all(mut state: RunState<'_>, purpose: Purpose) {
         let allowed = state.collector.allowed.clone();
         simulation.vouch_with(move |label| allowed.covers(label));
     }
-    let steps: Vec<_> =
-        STEPS.into_iter().filter(|step| purpose == Purpose::Run || *step != Step::OperatorSettles).collect();
-    match take_until_failure(&steps, &mut state).await {
+    match take_until_failure(&mut state, purpose).await {
         Ok(()) => warn_of_idle_options(&state),
         Err(not_taken) if not_taken.contains(&Step::Expect) && state.input.expected.is_some() => {
             state.skip("--expect", AFTER_FAILURE);
@@ -88,29 +92,29 @@ pub(super) async fn take_all(mut state: RunState<'_>, purpose: Purpose) {
         Err(_) => {}
     }
     for step in LAST_STEPS {
-        drop(Box::pin(take(step, &mut state)).await);
+        drop(Box::pin(take(step, &mut state, purpose)).await);
     }
-    if state.collector.findings().passed() {
-        for pattern in state.collector.allowed.unused() {
-            state
-                .warn(&format!("--allow {pattern}"), "it does nothing, since nothing of that name is broken");
-        }
-    } else {
+    if !state.collector.findings().passed() {
         note_what_was_not_assumed(&state);
     }
 }
 
 /// The error has the steps after the one that has failed.
-async fn take_until_failure<'s>(steps: &'s [Step], state: &mut RunState<'_>) -> Result<(), &'s [Step]> {
-    for (index, step) in steps.iter().enumerate() {
-        Box::pin(take(*step, state)).await.map_err(|Stop| &steps[index + 1..])?;
+async fn take_until_failure(state: &mut RunState<'_>, purpose: Purpose) -> Result<(), &'static [Step]> {
+    for (index, step) in STEPS.iter().enumerate() {
+        Box::pin(take(*step, state, purpose)).await.map_err(|Stop| &STEPS[index + 1..])?;
     }
     Ok(())
 }
 
-async fn take(step: Step, state: &mut RunState<'_>) -> Result<(), Stop> {
+async fn take(step: Step, state: &mut RunState<'_>, purpose: Purpose) -> Result<(), Stop> {
     let objects = &state.input.objects;
     match step {
+        Step::OperatorSettles | Step::UpgradeToItself | Step::Uninstall if purpose == Purpose::Round => {
+            Ok(())
+        }
+        // What has failed stays as it is, for the evidence.
+        Step::UpgradeToItself | Step::Uninstall if !state.collector.findings().passed() => Ok(()),
         Step::LoadImages => load_images(state).await,
         Step::InstallForAllTests => charts::install_for_all_tests(state).await,
         Step::NameOperator => operator::name(state).await,
@@ -135,7 +139,11 @@ async fn take(step: Step, state: &mut RunState<'_>) -> Result<(), Stop> {
         Step::CustomResources => resources::judge(state).await,
         Step::Services => services::judge(state).await,
         Step::ScheduledJobs => cronjobs::judge_the_rest(state).await,
+        Step::UpgradeToItself => charts::upgrade_to_itself(state).await,
+        Step::Uninstall => uninstall::all(state, purpose == Purpose::Run { wants_report: true }).await,
         Step::NameWhatIsNotJudged => {
+            let releases = state.releases.iter();
+            state.not_judged.extend(releases.flat_map(|it| idle_hooks(&it.revision.hooks, &it.events)));
             let findings = state.collector.findings();
             state.not_judged.retain(|skip| {
                 !findings.with(Outcome::Failed).any(|failure| failure.subject() == skip.subject())
@@ -195,6 +203,11 @@ async fn goals_and_post_install_hooks(state: &mut RunState<'_>) -> Result<(), St
 /// What a chart holds is known only now.
 fn require_something_judged(state: &RunState<'_>) -> Result<(), Stop> {
     if state.goals.has_awaited_any() || state.input.expected.is_some() || state.options.operator.is_some() {
+        return Ok(());
+    }
+    // A repository may well have a chart of CRDs, and that it installs is all there is to know.
+    if state.options.repository.is_some() {
+        state.collector.add(Finding::note("the chart has no workload with these values"));
         return Ok(());
     }
     let error = Error::new(ErrorKind::Usage, "the manifest has no workload to wait for");

@@ -1,44 +1,28 @@
 //! The files of `--each-values`.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use crate::host::announce;
 use crate::manifest::entries;
 use crate::{Error, ErrorKind, Result};
 
-pub(super) struct ValueFile {
-    pub path: PathBuf,
-    /// Its name without the extension, made unique. It names a folder, and stands in a link.
-    pub title: String,
-    /// From 1.
-    pub number: usize,
+pub(super) fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    Ok(paths.iter().map(|path| files_at(path)).collect::<Result<Vec<_>>>()?.concat())
 }
 
-pub(super) fn find(paths: &[PathBuf]) -> Result<Vec<ValueFile>> {
-    let mut files: Vec<ValueFile> = Vec::new();
-    for path in paths {
-        for path in files_at(path)? {
-            let number = files.len() + 1;
-            let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_".contains(character);
-            let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-            let mut title = stem.replace(|character| !is_plain(character), "_");
-            while files.iter().any(|other| other.title.eq_ignore_ascii_case(&title)) {
-                let _ = write!(title, "-{number}");
-            }
-            files.push(ValueFile { path, title, number });
-        }
-    }
-    Ok(files)
+/// Those in its folder `ci`, if it has that.
+pub(super) fn of_chart(chart: &Path) -> Vec<PathBuf> {
+    entries(&chart.join("ci")).unwrap_or_default().into_iter().filter(|file| is_one(file)).collect()
+}
+
+fn is_one(file: &Path) -> bool {
+    ["-values.yaml", "-values.yml"].iter().any(|ending| file.to_string_lossy().ends_with(ending))
 }
 
 fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
     let mut files = vec![path.to_owned()];
     if path.is_dir() {
         files = entries(path)?;
-        let is_one = |file: &Path| {
-            ["-values.yaml", "-values.yml"].iter().any(|ending| file.to_string_lossy().ends_with(ending))
-        };
         for other in files.extract_if(.., |file| !is_one(file)) {
             announce(&format!(
                 "warning: {} is left out, since its name does not end in -values.yaml",
@@ -64,6 +48,6 @@ mod tests {
             std::fs::write(folder.path().join(name), "").unwrap();
         }
         let files = super::find(&[folder.path().to_owned()]).unwrap();
-        assert_eq!(files.iter().map(|file| &file.title).collect::<Vec<_>>(), ["a-values", "b-values"]);
+        assert_eq!(files, ["a-values.yaml", "b-values.yml"].map(|name| folder.path().join(name)));
     }
 }

@@ -20,6 +20,8 @@ pub(crate) struct Choices {
     pub simulates_other_namespaces: bool,
     pub assumes_created: bool,
     pub sets_webhooks_aside: bool,
+    /// So many take the place of the default node.
+    pub nodes_in_zones: Option<u32>,
 }
 
 pub(crate) struct Adaptation {

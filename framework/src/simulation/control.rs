@@ -34,8 +34,12 @@ impl Simulation {
         let this =
             Arc::new(Self::new(api.under(&Context::new()), recorder.clone(), uid, is_real_time, adaptation));
         let changes = recorder.play_pods();
-        let mut names = this.add_nodes(&api.context, &SimulatedNodes::new(1)).await?;
-        locked(&this.nodes).default = names.pop();
+        if let Some(count) = this.adaptation.choices.nodes_in_zones {
+            this.add_nodes(&api.context, &SimulatedNodes::new(count).in_zones()).await?;
+        } else {
+            let mut names = this.add_nodes(&api.context, &SimulatedNodes::new(1)).await?;
+            locked(&this.nodes).default = names.pop();
+        }
         this.spawn(this.clone().dispatch(changes, 0));
         this.spawn(this.clone().renew_leases());
         Ok(this)

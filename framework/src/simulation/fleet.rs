@@ -39,7 +39,7 @@ impl Simulation {
         wanted.check()?;
         let (api, namespace) = (&self.api.under(context), &self.recorder.namespace);
         // A namespace's own name can be too long for the label with a node's.
-        let suffix = namespace.rsplit('-').next().unwrap_or_default();
+        let suffix = self.namespace_uid.split('-').next().unwrap_or_default();
         let first = {
             let mut nodes = locked(&self.nodes);
             nodes.named += wanted.count;
@@ -53,7 +53,10 @@ impl Simulation {
             // Known first, since a pod can be bound to it before the reply is in.
             locked(&self.nodes).by_name.insert(name.clone(), Node::default());
             let created = api
-                .create(&collection(), &wanted.object(&name, namespace, &self.namespace_uid, version.text()))
+                .create(
+                    &collection(),
+                    &wanted.object(&name, number, namespace, &self.namespace_uid, version.text()),
+                )
                 .await;
             let known = &mut locked(&self.nodes).by_name;
             match created {

@@ -37,19 +37,26 @@ pub struct SimulatedNodes {
     labels: BTreeMap<String, String>,
     resources: BTreeMap<String, String>,
     taints: Vec<Value>,
+    are_in_zones: bool,
 }
 
 impl SimulatedNodes {
     /// That many nodes.
     pub fn new(count: u32) -> Self {
         let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-        Self { count, labels: BTreeMap::new(), resources: BTreeMap::new(), taints: Vec::new() }
-            .label("kubernetes.io/os", "linux")
-            .label("kubernetes.io/arch", architecture)
-            .resource("cpu", "1000")
-            .resource("memory", "4Ti")
-            .resource("ephemeral-storage", "100Ti")
-            .resource("pods", "1000")
+        Self {
+            count,
+            labels: BTreeMap::new(),
+            resources: BTreeMap::new(),
+            taints: Vec::new(),
+            are_in_zones: false,
+        }
+        .label("kubernetes.io/os", "linux")
+        .label("kubernetes.io/arch", architecture)
+        .resource("cpu", "1000")
+        .resource("memory", "4Ti")
+        .resource("ephemeral-storage", "100Ti")
+        .resource("pods", "1000")
     }
 
     /// Adds a label.
@@ -70,7 +77,12 @@ impl SimulatedNodes {
         self
     }
 
-    pub(super) fn check(&self) -> Result {
+    /// Spreads them over three zones of one region.
+    pub(crate) fn in_zones(self) -> Self {
+        Self { are_in_zones: true, ..self.label("topology.kubernetes.io/region", "simulated") }
+    }
+
+    pub(crate) fn check(&self) -> Result {
         let why = if !(1..=MOST).contains(&self.count) {
             format!("cannot add {} nodes: ask for 1 to {MOST}", self.count)
         } else if self.labels.contains_key(LABEL) || self.taints.iter().any(|taint| taint["key"] == LABEL) {
@@ -82,9 +94,19 @@ impl SimulatedNodes {
     }
 
     /// One of them. It has no address, since kind's network plugin would add a route to that.
-    pub(super) fn object(&self, name: &str, namespace: &str, namespace_uid: &str, version: &str) -> Value {
+    pub(super) fn object(
+        &self,
+        name: &str,
+        number: u32,
+        namespace: &str,
+        namespace_uid: &str,
+        version: &str,
+    ) -> Value {
         let mut labels = json!({LABEL: namespace, "kubernetes.io/hostname": name});
         json_patch::merge(&mut labels, &json!(self.labels));
+        if self.are_in_zones {
+            labels["topology.kubernetes.io/zone"] = format!("simulated-{}", number % 3 + 1).into();
+        }
         let mut taints = self.taints.clone();
         taints.push(json!({"key": LABEL, "value": namespace, "effect": "NoSchedule"}));
         let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": namespace, "uid": namespace_uid});

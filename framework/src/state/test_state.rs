@@ -22,7 +22,7 @@ use crate::isolation::{Role, TestSession};
 use crate::kinds::operators::{self, Origin};
 use crate::recorder::Recorder;
 use crate::simulation::Simulation;
-use crate::timeline::{ControllerRecord, POD, Record};
+use crate::timeline::{ControllerRecord, POD, Record, Timeline};
 use crate::wait::{Defaults, Limits, Test};
 use crate::{Cluster, Context, Error, ErrorKind, Result, explain, kinds};
 
@@ -48,6 +48,8 @@ pub(crate) struct TestState {
     /// Those of objects outside the namespace that an error was about.
     pub other_recorders: Mutex<Vec<Arc<Recorder>>>,
     pub controllers: Mutex<Vec<Arc<Mutex<ControllerRecord>>>>,
+    /// What it never asked about, if that was read before an uninstall took it away.
+    pub unwatched: Mutex<Option<Timeline>>,
 
     // What it has made and started.
     /// In its own namespace.
@@ -130,6 +132,7 @@ impl TestState {
             included_logs: Mutex::default(),
             other_recorders: Mutex::default(),
             controllers: Mutex::default(),
+            unwatched: Mutex::default(),
             created: Mutex::default(),
             written: Arc::default(),
             openings: Openings::default(),

@@ -13,7 +13,7 @@ use crate::isolation::{Journal, Located, Planned, Queueing, Role, TestSession, W
 use crate::timeline::Object;
 
 /// What has the name that an object is to have.
-pub(super) enum Found {
+pub(crate) enum Found {
     /// Nothing, or an object of tests that is for this one too.
     Room,
     /// An object that no test has made, and that stays as it is.
@@ -23,7 +23,7 @@ pub(super) enum Found {
 }
 
 /// Returns once the name is free, or has an object that the write can use.
-pub(super) async fn make_way(session: &TestSession, api: &Api, planned: &Planned<'_>) -> Result<Found> {
+pub(crate) async fn make_way(session: &TestSession, api: &Api, planned: &Planned<'_>) -> Result<Found> {
     let Some(collection) = planned.name.collection(api).await? else { return Ok(Found::Room) };
     let (key, mut queueing) = (planned.name.key(), Queueing::new(&session.turns, &api.context));
     let can_share = matches!(planned.write, Write::Apply | Write::ApplyUnlessForeign);

@@ -11,5 +11,6 @@ mod simulated;
 pub(crate) mod turns;
 
 pub(crate) use apply::{Mode, await_policies, place, send};
+pub(crate) use making_way::make_way;
 pub(crate) use prepare::prepare;
 pub(crate) use simulated::prepare_simulation;

@@ -1,6 +1,6 @@
 //! The files of a git revision, in a folder of kindtest's own.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::host::process::Command;
 use crate::{Context, Error, ErrorKind, Result};
@@ -11,8 +11,8 @@ const SUBMODULE: &str = "160000 commit ";
 pub(super) struct Checkout<'a> {
     /// A file for git to use in place of the repository's own index.
     pub index: &'a Path,
-    /// Where the chart will be. A submodule in it must be at hand, and any other is left empty if it is not.
-    pub chart: &'a Path,
+    /// Where the charts will be. A submodule in one must be at hand, and any other is left empty if it is not.
+    pub charts: &'a [PathBuf],
 }
 
 impl Checkout<'_> {
@@ -44,7 +44,7 @@ impl Checkout<'_> {
             } else {
                 Err(Error::new(ErrorKind::Usage, format!("the submodule {path} is not checked out")))
             };
-            if to.starts_with(self.chart) {
+            if self.charts.iter().any(|chart| to.starts_with(chart)) {
                 written.map_err(|error| {
                     error.advise("run `git submodule update --init`, and fetch its history")
                 })?;

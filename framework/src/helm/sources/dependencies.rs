@@ -1,14 +1,31 @@
-//! Builds the dependencies that a chart's folder lacks.
+//! Builds the dependencies that a chart's folder lacks, or has in a wrong version.
 
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use super::copy::Copies;
-use super::repositories::Repositories;
+use super::repositories::{Repositories, Repository};
+use crate::host::process::Command;
+use crate::host::{announce, lock};
 use crate::manifest::{plain_yaml, read_file};
 use crate::timeline::Fields;
-use crate::{Context, Result};
+use crate::{Context, ErrorKind, Result};
+
+/// What a `ct.yaml` says of how dependencies are built.
+#[derive(Clone, Default)]
+pub(crate) struct Building {
+    pub is_off: bool,
+    /// Beside the user's own.
+    pub repositories: Vec<Repository>,
+    /// For `helm dependency build`.
+    pub arguments: Vec<String>,
+}
+
+/// The content of its `Chart.yaml`, or null.
+pub(crate) fn description(chart: &Path) -> Value {
+    read(&chart.join("Chart.yaml"))
+}
 
 /// What cannot be read is left to Helm, which says why.
 fn read(file: &Path) -> Value {
@@ -28,24 +45,58 @@ fn unpacked(chart: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     entries.map(|entry| entry.path()).filter(|path| path.is_dir())
 }
 
+/// The versions of the archives of that name in its `charts`.
+fn archived(chart: &Path, name: &str) -> Vec<String> {
+    let version = |file: PathBuf| {
+        let rest = file
+            .file_name()?
+            .to_str()?
+            .strip_prefix(name)?
+            .strip_suffix(".tgz")?
+            .trim_start_matches(['-', 'v']);
+        rest.chars().next().is_none_or(|first| first.is_ascii_digit()).then(|| rest.to_owned())
+    };
+    lock::files_in(&chart.join("charts")).filter_map(version).collect()
+}
+
 fn lacks_own(chart: &Path) -> bool {
     let is_there = |name: &str| {
-        let is_archive = |file: &str| {
-            let version = file.strip_prefix(name).and_then(|rest| rest.strip_suffix(".tgz"));
-            version.is_some_and(|it| {
-                it.is_empty() || it.trim_start_matches(['-', 'v']).starts_with(|it: char| it.is_ascii_digit())
-            })
-        };
-        let mut entries = chart.join("charts").read_dir().into_iter().flatten().flatten();
-        entries.any(|entry| is_archive(&entry.file_name().to_string_lossy()))
-            || unpacked(chart).any(|folder| read(&folder.join("Chart.yaml"))["name"] == name)
+        !archived(chart, name).is_empty()
+            || unpacked(chart).any(|folder| description(&folder)["name"] == name)
     };
     !declared(chart).iter().all(|it| is_there(it["name"].text()))
 }
 
+/// Helm would install such an archive without a word. It is asked only about a version that is not spelled out.
+async fn has_stale_archive(context: &Context, chart: &Path) -> Result<bool> {
+    let dependencies = declared(chart);
+    let is_spelled_out = |name: &str, version: &String| {
+        dependencies
+            .iter()
+            .any(|it| it["name"] == name && it["version"].text().trim_start_matches('v') == version)
+    };
+    let mut doubtful: Vec<_> = dependencies.iter().map(|dependency| dependency["name"].text()).collect();
+    doubtful.retain(|name| !archived(chart, name).iter().all(|version| is_spelled_out(name, version)));
+    if doubtful.is_empty() {
+        return Ok(false);
+    }
+    let list =
+        Command::new("helm", ErrorKind::Manifest).args(["dependency", "list", "--max-col-width=999", "--"]);
+    let is_stale = |row: &str| {
+        doubtful.iter().any(|name| row.split_whitespace().next() == Some(name))
+            && ["wrong version", "too many matches"].iter().any(|status| row.trim_end().ends_with(status))
+    };
+    Ok(list.arg(chart).output(context).await?.stdout.lines().any(is_stale))
+}
+
 /// Helm refuses a chart that lacks a dependency, but leaves out what a subchart lacks without a word.
-pub(super) fn are_missing(chart: &Path) -> bool {
-    lacks_own(chart) || unpacked(chart).any(|it| !it.is_symlink() && are_missing(&it))
+pub(super) async fn need_building(context: &Context, chart: &Path) -> Result<bool> {
+    for subchart in unpacked(chart).filter(|it| !it.is_symlink()).collect::<Vec<_>>() {
+        if Box::pin(need_building(context, &subchart)).await? {
+            return Ok(true);
+        }
+    }
+    Ok(lacks_own(chart) || has_stale_archive(context, chart).await?)
 }
 
 /// Builds them in a copy of the chart, whose path is canonical. Its local dependencies come first.
@@ -54,6 +105,7 @@ pub(super) async fn build(
     copies: &mut Copies,
     helm: &Repositories,
     chart: &Path,
+    building: &Building,
 ) -> Result {
     let dependencies = declared(chart);
     if !copies.add(chart)? {
@@ -63,12 +115,34 @@ pub(super) async fn build(
     let local =
         repositories.iter().filter_map(|it| chart.join(it.strip_prefix("file://")?).canonicalize().ok());
     for dependency in local.chain(unpacked(chart).filter(|it| !it.is_symlink())).collect::<Vec<_>>() {
-        Box::pin(build(context, copies, helm, &dependency)).await?;
+        Box::pin(build(context, copies, helm, &dependency, building)).await?;
     }
-    if lacks_own(chart) {
-        helm.choose(&repositories)?;
-        helm.run(context, &["dependency".into(), "build".into(), "--".into(), copies.path_of(chart).into()])
-            .await?;
+    let is_stale = has_stale_archive(context, chart).await?;
+    if !is_stale && !lacks_own(chart) {
+        return Ok(());
     }
-    Ok(())
+    let is_added = |wanted: &&str| building.repositories.iter().any(|it| it.is(wanted));
+    let (added, others): (Vec<_>, Vec<_>) = repositories.into_iter().partition(is_added);
+    helm.choose(&others)?;
+    for repository in building.repositories.iter().filter(|it| added.iter().any(|wanted| it.is(wanted))) {
+        helm.add(context, repository).await?;
+    }
+    let words = |verb: &str| {
+        let flags = ["dependency", verb]
+            .into_iter()
+            .chain(building.arguments.iter().map(String::as_str))
+            .chain(["--"]);
+        flags.map(Into::into).chain([copies.path_of(chart).into()]).collect::<Vec<_>>()
+    };
+    match helm.run(context, &words("build")).await {
+        // The lock is as old as the archive.
+        Err(error) if is_stale && error.findings().any(|line| line.contains("out of sync")) => {
+            announce(&format!(
+                "warning: the Chart.lock of {} is out of date, so its Chart.yaml counts",
+                chart.display()
+            ));
+            helm.run(context, &words("update")).await
+        }
+        built => built,
+    }
 }

@@ -71,7 +71,8 @@ async fn with_charts(
         let home = folder.join(kustomization["helmGlobals"]["chartHome"].as_str().unwrap_or("charts"));
         for chart in kustomization["helmCharts"].items() {
             if let Ok(local) = home.join(chart["name"].text()).canonicalize() {
-                dependencies::build(context, &mut copies, &helm, &local).await?;
+                dependencies::build(context, &mut copies, &helm, &local, &dependencies::Building::default())
+                    .await?;
                 // Unlike Helm, kustomize cannot do without this file.
                 std::fs::File::options()
                     .create(true)

@@ -11,6 +11,25 @@ use crate::manifest::{plain_yaml, read_file};
 use crate::timeline::Fields;
 use crate::{Context, ErrorKind, Result};
 
+/// One that is not among the user's own.
+#[derive(Clone)]
+pub(crate) struct Repository {
+    pub name: String,
+    pub url: String,
+    /// For `helm repo add`, or for `helm registry login`.
+    pub arguments: Vec<String>,
+}
+
+impl Repository {
+    /// Whether a dependency's `repository` means this one.
+    pub(super) fn is(&self, wanted: &str) -> bool {
+        let (url, wanted) = (self.url.trim_end_matches('/'), wanted.trim_end_matches('/'));
+        wanted == url
+            || (url.starts_with("oci://") && wanted.starts_with(&format!("{url}/")))
+            || wanted.strip_prefix('@').or(wanted.strip_prefix("alias:")) == Some(&self.name)
+    }
+}
+
 pub(super) struct Repositories {
     folder: PathBuf,
     /// The entries of the user's `repositories.yaml`.
@@ -65,6 +84,20 @@ impl Repositories {
             self.folder.join("repositories.yaml"),
             json!({"repositories": chosen}).to_string(),
         )?)
+    }
+
+    /// Call it after `choose`.
+    pub async fn add(&self, context: &Context, Repository { name, url, arguments }: &Repository) -> Result {
+        let (command, place) = match url.strip_prefix("oci://") {
+            Some(_) if arguments.is_empty() => return Ok(()),
+            Some(registry) => {
+                (["registry", "login"].as_slice(), vec![registry.split('/').next().unwrap_or_default()])
+            }
+            None => (["repo", "add", "--force-update"].as_slice(), vec![name.as_str(), url]),
+        };
+        let words =
+            command.iter().copied().chain(arguments.iter().map(String::as_str)).chain(["--"]).chain(place);
+        self.run(context, &words.map(OsString::from).collect::<Vec<_>>()).await
     }
 
     /// Gives a program the variables of that Helm.

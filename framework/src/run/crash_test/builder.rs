@@ -154,7 +154,7 @@ impl CrashTest {
                 };
                 body(namespace).await.map_err(failure)
             };
-            let collector = Collector::new("", Some(Arc::new(announce_the_rest)), &[]);
+            let collector = Collector::new("", Some(Arc::new(announce_the_rest)), Arc::default());
             self.run_rounds(body, &collector).await.map_err(|error| error.at(location))
         }
     }

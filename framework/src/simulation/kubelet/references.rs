@@ -95,11 +95,7 @@ pub(crate) fn needs(pod: &Value) -> BTreeSet<Need> {
     {
         all.extend(keys.into_iter().map(Some).chain([None]).map(|key| need(kind, name, key)));
     }
-    let claims = pod["spec"]["volumes"]
-        .items()
-        .iter()
-        .filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str());
-    all.extend(claims.map(|name| need("PersistentVolumeClaim", name, None)));
+    all.extend(crate::kinds::claims_named(pod).map(|name| need("PersistentVolumeClaim", name, None)));
     all.extend(
         pod["spec"]["imagePullSecrets"].items().iter().map(|it| need(SECRET, it["name"].text(), None)),
     );
