@@ -88,7 +88,7 @@ pub(super) fn of_immutable_fields(
         }
     }
     let shorter = Error::new(error.kind(), format!("it is refused, since {}", lines.first()?));
-    let advice = "keep that field as it was, or give the object a new name";
+    let advice = "keep that as it was, or else every user has to delete the object first";
     Some(shorter.details(&lines[1..]).advise(advice).about(error.topic().cloned()))
 }
 

@@ -207,6 +207,11 @@ impl NamespaceBuilder {
         self
     }
 
+    pub(crate) fn without_controllers(mut self) -> Self {
+        self.choices.has_no_controllers = true;
+        self
+    }
+
     pub(crate) fn has_exact_name(&self) -> bool {
         self.exact_name.is_some()
     }

@@ -83,6 +83,11 @@ impl Options {
         self.simulates || self.namespace.is_simulated()
     }
 
+    /// Whether anything runs that could work on a custom resource.
+    pub fn has_controllers(&self) -> bool {
+        !self.is_simulated() || self.operator.is_some() || !self.installs.is_empty()
+    }
+
     /// The namespace of each of its runs.
     pub fn namespace(&self) -> NamespaceBuilder {
         let mut builder = self.namespace.clone().for_run(self.limits).name(&self.title());
@@ -92,6 +97,9 @@ impl Options {
                 .play_other_namespaces()
                 .set_webhooks_aside()
                 .nodes_in_zones(self.nodes.unwrap_or(NODES));
+        }
+        if !self.has_controllers() {
+            builder = builder.without_controllers();
         }
         if let Some(folder) = &self.report_dir {
             builder = builder.report(When::Always).report_dir(folder);

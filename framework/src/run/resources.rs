@@ -27,10 +27,7 @@ pub(super) async fn judge(state: &RunState<'_>) -> Result<(), Stop> {
 
     let judge_one = async |resource: &&Arc<Subject>| {
         let (label, began) = (resource.label(), Instant::now());
-        // No controller runs in a simulation, so there is nothing to wait for.
-        let can_change = !state.options.is_simulated()
-            || state.options.operator.is_some()
-            || !state.input.installs.is_empty();
+        let can_change = state.options.has_controllers();
         if !can_change && has_default_conditions(resource).await.unwrap_or(false) {
             return Ok(());
         }

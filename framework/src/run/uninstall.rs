@@ -86,8 +86,7 @@ async fn one(state: &RunState<'_>, deployed: &Deployed) -> Result<(), Stop> {
 async fn judge_finalizers(state: &RunState<'_>, deployed: &Deployed) -> Result<(), Stop> {
     let may_be_held = |document: &&Document| document.kind().is_extension() || is_held(&document.body);
     let documents: Vec<_> = deployed.revision.manifest.iter().filter(may_be_held).cloned().collect();
-    let has_controllers =
-        !state.options.is_simulated() || state.operator.is_some() || !state.input.installs.is_empty();
+    let has_controllers = state.options.has_controllers();
     let (began, mut outcome) = (Instant::now(), Ok(()));
     let held = state.namespace.wait(async move |scope, terms| {
         let api = scope.api.under(&terms.context);

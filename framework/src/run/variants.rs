@@ -54,7 +54,14 @@ impl Work {
 
 /// Why no upgrade is tried. The fresh install beside it is judged all the same, so that a mend can pass.
 pub(super) fn does_not_install(error: &Error) -> String {
-    format!("the earlier version does not install: {}", gist(&error.to_string()))
+    let whole = error.to_string();
+    // A workload's headline only says that it is stuck, and the next line why.
+    let cause = error.findings().nth(1).filter(|_| gist(&whole) == error.headline());
+    format!(
+        "the earlier version does not install: {}{}",
+        gist(&whole),
+        cause.map(|it| format!("; {it}")).unwrap_or_default()
+    )
 }
 
 #[derive(Default)]

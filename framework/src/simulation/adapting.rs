@@ -16,10 +16,13 @@ const SET_ASIDE: &str = "kindtest-set-aside";
 
 /// What a simulated test has asked for.
 #[derive(Clone, Copy, Debug, Default)]
+#[allow(clippy::struct_excessive_bools, reason = "they are independent choices")]
 pub(crate) struct Choices {
     pub simulates_other_namespaces: bool,
     pub assumes_created: bool,
     pub sets_webhooks_aside: bool,
+    /// Nothing is going to work on its custom resources.
+    pub has_no_controllers: bool,
     /// So many take the place of the default node.
     pub nodes_in_zones: Option<u32>,
 }

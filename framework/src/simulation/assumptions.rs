@@ -1,12 +1,12 @@
 //! The Secrets and ConfigMaps that a simulated pod would have created, had it run.
 
-use super::mentions::Mentions;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::OnceLock;
 use std::sync::{Arc, Mutex, Weak};
 
 use serde_json::{Value, json};
 
+use super::mentions::{Mentions, ordered_secret};
 use crate::Result;
 use crate::api::{Api, Collection};
 use crate::base::sync::locked;
@@ -29,6 +29,8 @@ pub(super) struct Assumptions {
     shipped: Mutex<HashSet<String>>,
     /// The names that stand where a creator would be told what to create.
     mentioned: Mutex<Mentions>,
+    /// The label of the custom resource that asks for each, under its key.
+    ordered: Mutex<BTreeMap<String, String>>,
     /// Says of a label whether the user vouches for that object.
     pub vouches: OnceLock<Vouches>,
     /// Why each was not assumed though a pod had the right to create it, under its label.
@@ -112,6 +114,15 @@ impl Assumptions {
         locked(&self.shipped).extend(bodies.iter().filter(|it| KINDS.contains(&it["kind"].text())).map(key));
     }
 
+    /// Call it only where no controller runs that could make them.
+    pub fn note_orders(&self, bodies: &[&Value], own_namespace: &str) {
+        for body in bodies {
+            let namespace = Some(body.namespace()).filter(|it| !it.is_empty()).unwrap_or(own_namespace);
+            let order = |name| (key("Secret", name, namespace), Kind::of(body).label(body.name()));
+            locked(&self.ordered).extend(ordered_secret(body).map(order));
+        }
+    }
+
     /// What a pod of the earlier version could have done says nothing about what the new one needs.
     pub fn begin_upgrade(&self, before: &[&Value], after: &[&Value], own_namespace: &str) {
         let as_creator = |it: &&Value| {
@@ -158,6 +169,11 @@ impl Assumptions {
         if locked(&self.shipped).contains(&key) || !Kind::new("v1", kind).allows_name(name) {
             return Ok(false);
         } else if locked(&self.earlier).contains(&key) {
+            return Ok(true);
+        } else if let Some(resource) = locked(&self.ordered).get(&key) {
+            let why =
+                format!("{} is assumed: {resource} asks its controller for it", text::name("secret", name));
+            locked(&self.assumed).entry(key).or_insert(why);
             return Ok(true);
         }
         for Creator { actor, rights, running } in creators.iter().filter(|_| KINDS.contains(&kind)) {

@@ -80,6 +80,9 @@ impl Simulation {
     pub fn note(&self, bodies: &[&serde_json::Value]) {
         self.adaptation.note(bodies);
         self.assumptions.note(bodies, &self.recorder.namespace);
+        if self.adaptation.choices.has_no_controllers {
+            self.assumptions.note_orders(bodies, &self.recorder.namespace);
+        }
     }
 
     /// `vouches` is asked about the label of an object that a pod may create, and that nothing names.

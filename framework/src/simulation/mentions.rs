@@ -53,6 +53,21 @@ impl Mentions {
     }
 }
 
+/// The Secret that a custom resource is there to have made, as a `Certificate` or an `ExternalSecret` is. Other fields
+/// mostly name one that the resource needs.
+pub(super) fn ordered_secret(body: &Value) -> Option<&str> {
+    let (kind, spec) = (Kind::of(body), &body["spec"]);
+    if !kind.is_extension() {
+        None
+    } else if kind.name.ends_with("Secret") {
+        let places = ["/target/name", "/destination/name", "/template/metadata/name", "/secretName"];
+        places.into_iter().find_map(|place| spec.pointer(place)?.as_str()).or(Some(body.name()))
+    } else {
+        let of_certificate = spec["secretName"].as_str().filter(|_| kind.name.contains("Cert"));
+        of_certificate.or(spec["writeConnectionSecretToRef"]["name"].as_str())
+    }
+}
+
 fn pods(body: &Value) -> [&Value; 3] {
     [body, &body["spec"]["template"], &body["spec"]["jobTemplate"]["spec"]["template"]]
 }
@@ -93,6 +108,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[rstest::rstest]
+    #[case("Certificate", json!({"secretName": "tls"}), Some("tls"))]
+    #[case("ExternalSecret", json!({"target": {"name": "login"}}), Some("login"))]
+    #[case("SealedSecret", json!({}), Some("own"))]
+    #[case("Database", json!({"secretName": "login"}), None)]
+    fn a_resource_orders(#[case] kind: &str, #[case] spec: Value, #[case] secret: Option<&str>) {
+        let resource =
+            json!({"apiVersion": "example.com/v1", "kind": kind, "metadata": {"name": "own"}, "spec": spec});
+        assert_eq!(ordered_secret(&resource), secret);
+    }
 
     #[rstest::rstest]
     #[case::an_argument(json!({"args": ["--target=login"]}), "login", true)]

@@ -2,7 +2,10 @@
 //! the binary for it.
 
 mod generated;
+mod life;
 mod releases;
+mod rendering;
+mod repository;
 mod shipped;
 mod verdicts;
 
@@ -14,4 +17,15 @@ const BINARY: &str = env!("CARGO_BIN_EXE_kindtest");
 
 fn kindtest(arguments: &[&str]) -> Command {
     support::cli::command(BINARY, arguments)
+}
+
+fn git(repository: &std::path::Path, words: &[&str]) {
+    let identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
+    duct::cmd("git", identity.iter().chain(words)).dir(repository).stdout_null().run().unwrap();
+}
+
+fn commit(repository: &std::path::Path) {
+    git(repository, &["init", "--quiet"]);
+    git(repository, &["-c", "advice.addEmbeddedRepo=false", "add", "."]);
+    git(repository, &["commit", "--message=a change"]);
 }

@@ -8,7 +8,7 @@ use rstest::rstest;
 use serde_json::Value;
 use support::{assert_says, fixture_path};
 
-use crate::{BINARY, exits, kindtest};
+use crate::{BINARY, commit, exits, git, kindtest};
 
 #[rstest]
 #[case("daemonset-beside-deployment-chart --simulate")]
@@ -34,17 +34,6 @@ fn shipped(arguments: &[&str]) -> std::process::Command {
 
 fn copy(chart: &str, to: &Path) {
     duct::cmd!("cp", "-R", fixture_path("shipped").join(chart), to).run().unwrap();
-}
-
-fn git(repository: &Path, words: &[&str]) {
-    let identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
-    duct::cmd("git", identity.iter().chain(words)).dir(repository).stdout_null().run().unwrap();
-}
-
-fn commit(repository: &Path) {
-    git(repository, &["init", "--quiet"]);
-    git(repository, &["-c", "advice.addEmbeddedRepo=false", "add", "."]);
-    git(repository, &["commit", "--message=a change"]);
 }
 
 /// Writes a chart with those objects.
@@ -317,9 +306,13 @@ async fn an_upgrade_from_a_revision_says_what_has_changed() {
     let output = exits(0, from("HEAD").arg("--report-dir").arg(&report)).await;
     assert_says(
         &output,
-        &["release shop was upgraded", "deployment site: as few as 1 of its pods were ready"],
+        &[
+            "release shop was upgraded",
+            "deployment site: as few as 1 of its pods were ready",
+            "deployment site has restarted, because of spec.template.spec.containers[main].image",
+        ],
     );
-    let page = fs::read_to_string(report.join("index.html")).unwrap();
+    let page = fs::read_to_string(report.join("upgrade/index.html")).unwrap();
     assert_says(
         &page,
         &["deployment site: spec.template.spec.containers[main].image: busybox:1.37 -> busybox:2"],
@@ -381,6 +374,11 @@ async fn the_users_repository_serves_a_dependency_and_an_earlier_version() {
     let output = exits(0, command.env("HELM_CONFIG_HOME", &settings).env("HELM_CACHE_HOME", &settings)).await;
     assert_says(&output, &["release shop was upgraded", "PASS deployment site"]);
     assert_eq!(files_in(folder.path()), before);
+
+    let keys = json!({"chart-repos": [format!("mine={url}")], "helm-repo-extra-args": ["mine=--username a --password b"]});
+    fs::write(folder.path().join("ct.yaml"), keys.to_string()).unwrap();
+    let output = exits(0, kindtest(&["charts", "shop", "--simulate"]).current_dir(folder.path())).await;
+    assert_says(&output, &["PASS deployment site"]);
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! Charts, beside Helm alone.
 
+use std::process::Command;
 use std::thread;
 use std::time::Instant;
 
@@ -44,41 +45,34 @@ pub fn unpullable(_: &Cluster) {
     println!("  target: the patience of 15 s, plus 5");
 }
 
-/// What chart-testing does for each file of values.
-const ONE_AFTER_ANOTHER: &str = r#"
-for values in "$2"/*-values.yaml; do
-  namespace=ct-$RANDOM$RANDOM
-  kubectl create namespace "$namespace"
-  helm install "$namespace" "$1" --namespace "$namespace" --values "$values" --wait
-  helm test "$namespace" --namespace "$namespace"
-  helm uninstall "$namespace" --namespace "$namespace"
-  kubectl delete namespace "$namespace"
-done"#;
-
 pub fn each_values(_: &Cluster) {
-    let (mut samples, chart) = (Samples::default(), support::fixture_path("applications/shop-chart"));
-    let folder = tempfile::tempdir().unwrap();
-    for number in 1..=16 {
-        std::fs::write(folder.path().join(format!("{number}-values.yaml")), format!("unused: {number}"))
-            .unwrap();
+    let (mut samples, folder) = (Samples::default(), tempfile::tempdir().unwrap());
+    let chart = folder.path().join("shop");
+    let copied = Command::new("cp")
+        .arg("-R")
+        .arg(support::fixture_path("applications/shop-chart"))
+        .arg(&chart)
+        .status();
+    assert!(copied.unwrap().success());
+    std::fs::create_dir(chart.join("ci")).unwrap();
+    for number in 1..=6 {
+        std::fs::write(chart.join(format!("ci/{number}-values.yaml")), format!("unused: {number}")).unwrap();
     }
     let program = std::env::current_exe().unwrap().with_file_name("kindtest");
     block_on(Cluster::builder().simulating().start()).unwrap();
     for _ in 0..rounds(3) {
         for (name, flags) in [("kindtest", &[][..]), ("kindtest --simulate", &["--simulate"])] {
-            let mut command = std::process::Command::new(&program);
-            command.arg("run").arg(&chart).args(flags).arg("--each-values").arg(folder.path());
+            let mut command = Command::new(&program);
+            command.arg("charts").arg(&chart).args(flags);
             samples.add(name, seconds(|| assert!(command.output().unwrap().status.success())));
         }
     }
-    // It takes minutes, and hardly varies.
+    // It takes minutes, and hardly varies. The namespace only lends it a kubeconfig.
     let ns = TestNamespace::builder().create_blocking().unwrap();
-    let script = Program::new(["bash", "-ec", ONE_AFTER_ANOTHER, "bash"]).arg(&chart).arg(folder.path());
-    samples.add(
-        "one after another",
-        seconds(|| drop(block_on(ns.run(script).within(Duration::from_mins(30))).unwrap())),
-    );
+    let ct = Program::new(["ct", "install", "--charts"]).arg(&chart);
+    samples
+        .add("ct install", seconds(|| drop(block_on(ns.run(ct).within(Duration::from_mins(30))).unwrap())));
     samples.print();
-    samples.ratio("one after another", "kindtest", "at least 5");
-    samples.ratio("one after another", "kindtest --simulate", "at least 10");
+    samples.ratio("ct install", "kindtest", "at least 5");
+    samples.ratio("ct install", "kindtest --simulate", "at least 15");
 }
