@@ -56,8 +56,8 @@ fn restart(old: &Located, new: &Located) -> Option<String> {
         return Some(format!("{} has restarted, since it was made anew", label(new)));
     }
     let mut differences = changes::between(&old.object["spec"]["template"], &new.object["spec"]["template"]);
-    // The labels that name the chart's version are the least of it.
-    differences.sort_by_key(|difference| difference.path.starts_with("metadata.labels"));
+    // Checksums, and labels that name the chart's version, say least.
+    differences.sort_by_key(|difference| difference.path.starts_with("metadata"));
     let fields = differences.iter().map(|difference| format!("spec.template.{}", difference.path));
     let fields = text::abridged(fields, MOST_FIELDS).join(", ");
     let keeps_pods = new.is_a("ReplicaSet") || new.object["spec"]["updateStrategy"]["type"] == "OnDelete";

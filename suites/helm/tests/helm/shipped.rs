@@ -150,8 +150,10 @@ async fn a_hooks_right_does_not_count(
     chart_of(&folder.path().join("old"), &[generator(), objects].concat());
     chart_of(&folder.path().join("new"), upgrade.as_slice());
     let arguments: &[&str] = if upgrade.is_some() { &["new", "--upgrade-from", "old"] } else { &["old"] };
-    let output = exits(code, shipped(arguments).current_dir(folder.path())).await;
+    // Nobody can install the new chart afresh, so only the upgrade's own line tells.
+    let output = exits(1, shipped(arguments).current_dir(folder.path())).await;
     assert_eq!(output.contains("PASS the earlier version"), upgrade.is_some(), "{output}");
+    assert_eq!(output.contains("PASS upgrade: "), code == 0, "{output}");
 }
 
 #[rstest]
@@ -212,7 +214,9 @@ async fn an_upgrade_assumes_only_what_its_own_pods_may_make(
     let mut renamed = operator(creator);
     renamed["spec"]["replicas"] = i32::from(creator == "operator").into();
     chart_of(&folder.path().join("new"), &[renamed, site("a", &["login"])]);
-    exits(code, shipped(&["new", "--upgrade-from", "old"]).current_dir(folder.path())).await;
+    // A fresh install lacks the rights.
+    let output = exits(1, shipped(&["new", "--upgrade-from", "old"]).current_dir(folder.path())).await;
+    assert_says(&output, &[if code == 0 { "PASS upgrade: " } else { "FAIL upgrade: " }]);
 }
 
 #[tokio::test]
