@@ -28,4 +28,4 @@ pub(crate) use hook::Hook;
 pub use release::{Release, Upgrade};
 pub(crate) use revision::{Revision, is_kept};
 pub use sources::LocalChart;
-pub(crate) use sources::{Building, Repository, Tree, description};
+pub(crate) use sources::{Building, Repository, Tree, description, local_sources};

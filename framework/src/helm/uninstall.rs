@@ -5,13 +5,14 @@ use std::sync::Arc;
 use super::Hook;
 use super::operation::{Change, Helm};
 use super::revision::{Revision, is_kept};
+use crate::base::error::Remedy;
 use crate::base::together::{self, ALL};
 use crate::cleanup::{delete, killing};
 use crate::manifest::Document;
 use crate::verdict::goal::Reads;
 use crate::wait::Terms;
 use crate::waiting::Subject;
-use crate::{Result, kinds};
+use crate::{Error, Result, kinds};
 
 impl Helm {
     /// Pods get their grace periods.
@@ -36,7 +37,9 @@ impl Helm {
             !self.test.cluster().is_own() && elsewhere.is_empty() && can_leave_orphans(&revision);
         let flags = leaves_orphans.then(|| "--cascade=orphan".into()).into_iter().collect();
         let uninstall = async {
-            self.watched(terms, Change { flags, ..Change::new("uninstall", &revision.hooks) }).await?;
+            let ended =
+                self.watched(terms, Change { flags, ..Change::new("uninstall", &revision.hooks) }).await;
+            ended.map_err(|error| mind_the_order(error, &revision))?;
             await_gone(&elsewhere, terms).await
         };
         killing::hurrying(
@@ -54,6 +57,18 @@ impl Helm {
             self.subjects(terms, &revision.manifest.iter().filter(goes).cloned().collect::<Vec<_>>()).await?;
         workloads.retain(|workload| workload.bound().is_some());
         Ok(workloads)
+    }
+}
+
+fn mind_the_order(error: Error, revision: &Revision) -> Error {
+    let is_about = |hook: &Document| error.headline().contains(&format!("{} is stuck", hook.label()));
+    if error.advises(Remedy::SupplyMissing) && Hook::due(&revision.hooks, "post-delete").iter().any(is_about)
+    {
+        error.advise(
+            "make what it needs a post-delete hook too, since the release's own objects have gone by then",
+        )
+    } else {
+        error
     }
 }
 

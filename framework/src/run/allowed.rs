@@ -6,6 +6,19 @@ use std::sync::Mutex;
 use crate::base::sync::locked;
 use crate::{Error, ErrorKind, Result};
 
+/// As kubectl has them.
+const SHORT_KINDS: [(&str, &str); 9] = [
+    ("cj", "cronjob"),
+    ("cm", "configmap"),
+    ("crd", "customresourcedefinition"),
+    ("deploy", "deployment"),
+    ("ds", "daemonset"),
+    ("ns", "namespace"),
+    ("pvc", "persistentvolumeclaim"),
+    ("sts", "statefulset"),
+    ("svc", "service"),
+];
+
 #[derive(Default)]
 pub(super) struct Allowed {
     /// Such as `service/front`, or `service/front-*`.
@@ -16,7 +29,7 @@ pub(super) struct Allowed {
 impl Allowed {
     pub fn new(patterns: &[String]) -> Self {
         Self {
-            patterns: patterns.iter().map(|pattern| pattern.to_lowercase()).collect(),
+            patterns: patterns.iter().map(|pattern| spelled_out(&pattern.to_lowercase())).collect(),
             used: Mutex::default(),
         }
     }
@@ -61,6 +74,12 @@ impl Allowed {
     }
 }
 
+fn spelled_out(pattern: &str) -> String {
+    let (kind, name) = pattern.split_once('/').unwrap_or_default();
+    let long = SHORT_KINDS.iter().find(|(short, _)| *short == kind).map_or(kind, |(_, long)| long);
+    format!("{long}/{name}")
+}
+
 /// What `--allow` takes for the object with that label.
 pub(super) fn argument_for(label: &str) -> String {
     label.replacen(' ', "/", 1).to_lowercase()
@@ -72,7 +91,7 @@ mod tests {
 
     #[rstest::rstest]
     #[case("Service/front", true)]
-    #[case("service/fr*", true)]
+    #[case("svc/fr*", true)]
     #[case("service/fr", false)]
     #[case("deployment/front", false)]
     fn a_pattern_covers(#[case] pattern: &str, #[case] covers: bool) {

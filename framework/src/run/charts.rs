@@ -7,12 +7,13 @@ use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::collector::Stop;
+use super::effects;
 use super::findings::Finding;
 use super::input::{InputChart, Install};
 use super::inventory::Inventory;
+use super::losses::{self, Loss};
 use super::state::{AFTER_FAILURE, Deployed, RunState};
 use super::variants::{self, does_not_install};
-use super::{effects, losses};
 use crate::base::text::seconds;
 use crate::helm::{Hook, release_name};
 use crate::kinds::RunsPods;
@@ -203,7 +204,9 @@ async fn upgrade(
         let after = Inventory::take(state.namespace, release, Some(&before)).await?;
         lines.extend(effects::between(&before, &after));
         let mut servers = release.objects().await?.running_pods(RunsPods::TowardsGoal);
-        servers.retain(|workload| kinds::keeps_pods_running(&workload.kind));
+        let was_there =
+            |workload: &Subject| before.workloads().any(|old| effects::label(old) == workload.label());
+        servers.retain(|workload| kinds::keeps_pods_running(&workload.kind) && was_there(workload));
         lines.extend(try_join_all(servers.into_iter().map(availability)).await?);
         let is_to_itself = matches!(state.plan.upgrade, variants::Upgrade::ToItself);
         Ok((lines.join("\n  "), losses::between(&before, &after, is_to_itself)))
@@ -213,9 +216,15 @@ async fn upgrade(
         Err(error) => return state.collector.verdict(subject, began, Err(error)),
     };
     state.collector.verdict(subject, began, Ok(lines))?;
-    let verdicts: Vec<_> =
-        losses.into_iter().map(|loss| state.collector.broken(&loss.subject, began, loss.error)).collect();
-    verdicts.into_iter().collect()
+    let mut outcome = Ok(());
+    for Loss { subject, error, is_meant } in losses {
+        if is_meant {
+            state.warn(&subject, &format!("it is marked to be kept, but {}", error.headline()));
+        } else {
+            outcome = outcome.and(state.collector.broken(&subject, began, error));
+        }
+    }
+    outcome
 }
 
 /// How few of its pods were ready during the upgrade.

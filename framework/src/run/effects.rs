@@ -13,7 +13,7 @@ use crate::timeline::{Fields, Object};
 
 const MOST_FIELDS: usize = 4;
 
-/// A line for each object that is removed, each Secret that has changed, and each workload that restarts.
+/// A line for each object that is removed, each Secret that has changed, and each workload that is new or restarts.
 pub(super) fn between(before: &Inventory, after: &Inventory) -> Vec<String> {
     let is_gone = |old: &&Document| {
         let is_it = |new: &Document| {
@@ -31,7 +31,13 @@ pub(super) fn between(before: &Inventory, after: &Inventory) -> Vec<String> {
     let secrets =
         before.of_kind(SECRET).filter_map(successor).filter_map(|(old, new)| changed_keys(old, new));
     let restarts = before.workloads().filter_map(successor).filter_map(|(old, new)| restart(old, new));
-    removed.chain(secrets).chain(restarts).map(|line| text::line(&line)).collect()
+    let added = after.workloads().filter(|new| !before.objects.contains_key(&new.key()));
+    removed
+        .chain(added.map(|new| format!("{} is new", label(new))))
+        .chain(secrets)
+        .chain(restarts)
+        .map(|line| text::line(&line))
+        .collect()
 }
 
 pub(super) fn label(object: &Located) -> String {

@@ -1,31 +1,30 @@
 //! What an upgrade has destroyed. These rules are pure.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde_json::Value;
-
 use super::effects::label;
 use super::inventory::{CLAIM, Inventory};
-use super::uses::{self, has_claim};
+use super::passwords::{self, Changed};
+use super::uses::{Mount, has_claim, mounts};
+use crate::base::names::{HELM_HOOK, HELM_NAMESPACE};
 use crate::helm::is_kept;
 use crate::isolation::{DEFINITION, Located};
-use crate::timeline::{Fields, Object};
-use crate::{Error, ErrorKind};
-
-const KEEP: &str = "keep it in the chart, or first release a version that gives it the annotation helm.sh/resource-policy: keep";
-const CREDENTIAL_WORDS: [&str; 5] = ["pass", "secret", "token", "cookie", "key"];
+use crate::timeline::Object;
+use crate::{Error, ErrorKind, kinds};
 
 pub(super) struct Loss {
     /// The label of the object, as `--allow` takes it.
     pub subject: String,
     pub error: Error,
+    /// The chart has marked the object to be kept.
+    pub is_meant: bool,
 }
 
 impl Loss {
     fn new(object: &Located, headline: &str, advice: &str) -> Self {
-        Self { subject: label(object), error: Error::new(ErrorKind::Failed, headline).advise(advice) }
+        Self {
+            subject: label(object),
+            error: Error::new(ErrorKind::Failed, headline).advise(advice),
+            is_meant: false,
+        }
     }
 }
 
@@ -35,174 +34,92 @@ pub(super) fn between(before: &Inventory, after: &Inventory, is_to_itself: bool)
     for (kind, contents) in
         [(DEFINITION, "every object of that kind"), ("Namespace", "all that is in it"), (CLAIM, "its data")]
     {
-        for deleted in before.of_kind(kind).filter(|old| survivor(old).is_none()) {
-            let headline = format!("the upgrade has deleted {}, and with it {contents}", label(deleted));
-            losses.push(Loss::new(deleted, &headline, KEEP));
-        }
+        losses.extend(
+            before.of_kind(kind).filter(|old| survivor(old).is_none()).map(|old| deleted(old, contents)),
+        );
     }
     let claims: Vec<_> = before.of_kind(CLAIM).filter_map(survivor).collect();
-    for claim in
-        claims.iter().filter(|claim| !is_kept(**claim) && !after.workloads().any(|it| has_claim(it, claim)))
-    {
-        if let Some(user) = before.workloads().find(|workload| has_claim(workload, claim)) {
-            let headline = format!(
-                "the upgrade leaves {} to no workload: {} had its data there",
-                label(claim),
-                label(user)
-            );
-            losses.push(Loss::new(
-                claim,
-                &headline,
-                "keep the names of the workload and of its claim, or use the old claim",
-            ));
-        }
-    }
-    losses.extend(changed_secrets(before, after, &claims, is_to_itself));
+    losses.extend(
+        claims
+            .iter()
+            .filter_map(|claim| abandoned(claim, before, after).or_else(|| displaced(claim, before, after))),
+    );
+    losses.extend(passwords::changed(before, after, &claims, is_to_itself).into_iter().map(changed));
     losses
 }
 
-/// One key of a Secret, as a workload reads it.
-struct Reading<'a> {
-    secret: &'a Located,
-    key: String,
-    place: String,
-    value: Vec<u8>,
+fn deleted(object: &Located, contents: &str) -> Loss {
+    let advice = if is_helms(object) {
+        "keep it in the chart, or first release a version that gives it the annotation helm.sh/resource-policy: keep"
+    } else {
+        "have its owner retain it, as a StatefulSet does by its persistentVolumeClaimRetentionPolicy"
+    };
+    Loss::new(object, &format!("the upgrade has deleted {}, and with it {contents}", label(object)), advice)
 }
 
-fn readings<'a>(inventory: &'a Inventory, workload: &Located) -> Vec<Reading<'a>> {
-    let mut readings = Vec::new();
-    for read in uses::secrets(workload) {
-        let Some(secret) = inventory.secret(workload.namespace(), read.secret) else { continue };
-        for (key, encoded) in secret.object["data"].pairs() {
-            let place = match read.key {
-                Some(wanted) if wanted != key => continue,
-                Some(_) => read.place.clone(),
-                None => format!("{}{key}", read.place),
-            };
-            readings.push(Reading {
-                secret,
-                key,
-                place,
-                value: BASE64_STANDARD.decode(encoded).unwrap_or_default(),
-            });
-        }
-    }
-    readings
+fn is_helms(object: &Located) -> bool {
+    [HELM_NAMESPACE, HELM_HOOK].iter().any(|key| object.annotation(key).is_some())
 }
 
-/// The data on a claim may have been locked with the old value. A workload is followed by its claim, and a value by its
-/// key or else by where it is read, since either may have a new name.
-fn changed_secrets(
-    before: &Inventory,
-    after: &Inventory,
-    claims: &[&Located],
-    is_to_itself: bool,
-) -> Vec<Loss> {
-    let users_changes = changed_values(&before.revision.values, &after.revision.values);
-    let mut changed: BTreeMap<String, (&Located, &Located, BTreeSet<String>)> = BTreeMap::new();
-    for workload in after.workloads() {
-        let shares_claim =
-            |old: &&Located| claims.iter().any(|claim| has_claim(old, claim) && has_claim(workload, claim));
-        let earlier: Vec<_> =
-            before.workloads().filter(shares_claim).flat_map(|old| readings(before, old)).collect();
-        for new in readings(after, workload) {
-            let mut olds: Vec<_> = earlier
-                .iter()
-                .filter(|old| old.secret.name() == new.secret.name() && old.key == new.key)
-                .collect();
-            if olds.is_empty() {
-                olds.extend(earlier.iter().filter(|old| old.place == new.place));
-            }
-            let is_harmless = |old: &&Reading<'_>| {
-                old.value == new.value
-                    || users_changes.iter().any(|text| explains(text, old) || explains(text, &new))
-                    || (is_salted(&old.value) && is_salted(&new.value))
-                    || (!is_to_itself && are_settings_alike_in_credentials(&old.value, &new.value))
-            };
-            if !olds.is_empty() && !olds.iter().any(is_harmless) {
-                changed
-                    .entry(new.secret.key())
-                    .or_insert((new.secret, workload, BTreeSet::new()))
-                    .2
-                    .insert(new.key);
-            }
-        }
+/// A CronJob that backs it up does not take the place of a server.
+fn abandoned(claim: &Located, before: &Inventory, after: &Inventory) -> Option<Loss> {
+    let serves = |workload: &Located| workload.collection.kind != kinds::cronjob::CRONJOB;
+    let user = before
+        .workloads()
+        .filter(|workload| has_claim(workload, claim))
+        .max_by_key(|workload| serves(workload))?;
+    if after.workloads().any(|workload| has_claim(workload, claim) && (serves(workload) || !serves(user))) {
+        return None;
     }
-    let loss = |(secret, workload, keys): (&Located, &Located, BTreeSet<String>)| {
-        let (keys, reader) = (Vec::from_iter(keys).join(", "), label(workload));
+    let headline =
+        format!("the upgrade leaves {} to no workload: {} had its data there", label(claim), label(user));
+    let loss = Loss::new(
+        claim,
+        &headline,
+        "keep the names of the workload and of its claim, and go on mounting that",
+    );
+    Some(Loss { is_meant: is_kept(claim), ..loss })
+}
+
+/// The claim is still mounted, but where its data was, a workload now finds something else.
+fn displaced(claim: &Located, before: &Inventory, after: &Inventory) -> Option<Loss> {
+    before.workloads().find_map(|old| {
+        let (earlier, current) = (mounts(old), mounts(after.objects.get(&old.key())?));
+        let is_displaced = |mount: &&Mount<'_>| {
+            let mut there = current.iter().filter(|new| new.path == mount.path).peekable();
+            there.peek().is_some() && !there.any(|new| new.is_of(claim) && new.part == mount.part)
+        };
+        let path = earlier.iter().filter(|mount| mount.is_of(claim)).find(is_displaced)?.path;
         let headline = format!(
-            "the upgrade has changed {keys} of {}, which {reader} reads; its claim has data from before",
-            label(secret)
+            "after the upgrade, {} no longer finds its data from {} at {path}",
+            label(old),
+            label(claim)
         );
-        Loss::new(secret, &headline, "have the template keep the value that is there, as with `lookup`")
-    };
-    changed.into_values().map(loss).collect()
-}
-
-/// The text of each value that the user has given one revision, and not the other.
-fn changed_values(before: &Value, after: &Value) -> Vec<String> {
-    match (before, after) {
-        _ if before == after => Vec::new(),
-        (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
-            let keys: BTreeSet<_> =
-                [before, after].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).collect();
-            keys.into_iter().flat_map(|key| changed_values(&before[key], &after[key])).collect()
-        }
-        (Value::Array(_) | Value::Null, Value::Array(_) | Value::Null) => {
-            (0..before.items().len().max(after.items().len()))
-                .flat_map(|at| changed_values(&before[at], &after[at]))
-                .collect()
-        }
-        _ => {
-            let given = [before, after].into_iter().filter(|value| !value.is_null());
-            given.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)).collect()
-        }
-    }
-}
-
-/// Whether a value of the user's is in that one, or names its Secret. A short one would be in any.
-fn explains(given: &str, Reading { secret, value, .. }: &Reading<'_>) -> bool {
-    let text = String::from_utf8_lossy(value);
-    given == text
-        || given == secret.name()
-        || given == BASE64_STANDARD.encode(value)
-        || (given.len() > 3 && text.contains(given))
-}
-
-/// Helm's `htpasswd` and `bcrypt` give another text each time for the same password.
-fn is_salted(value: &[u8]) -> bool {
-    String::from_utf8_lossy(value).contains("$2a$")
-}
-
-/// Charts keep whole files of settings in Secrets, and a new version may well change those.
-fn are_settings_alike_in_credentials(old: &[u8], new: &[u8]) -> bool {
-    let credentials = |value: &[u8]| {
-        let text = std::str::from_utf8(value)
-            .ok()
-            .filter(|text| text.trim().contains('\n') && !text.starts_with("-----"))?;
-        let settings = text.lines().filter_map(|line| line.trim().split_once([':', '=', ' ']));
-        let is_credential =
-            |(name, _): &(&str, &str)| CREDENTIAL_WORDS.iter().any(|word| name.to_lowercase().contains(word));
-        let unquoted = |text: &str| text.trim_matches([' ', '"', '\'', ',', '=']).to_owned();
-        Some(
-            settings
-                .filter(is_credential)
-                .map(|(name, value)| (unquoted(name), unquoted(value)))
-                .collect::<BTreeSet<_>>(),
-        )
-    };
-    credentials(old).zip(credentials(new)).is_some_and(|(old, new)| {
-        let is_replaced = |(name, _): &(String, String)| new.difference(&old).any(|(other, _)| other == name);
-        !old.difference(&new).any(is_replaced)
+        Some(Loss::new(claim, &headline, "mount that claim there, with the subPath that it had"))
     })
+}
+
+fn changed(Changed { source, reader, keys, former }: Changed<'_>) -> Loss {
+    let keys = Vec::from_iter(keys).join(", ");
+    let whose =
+        if source.key() == reader.key() { String::new() } else { format!(", which {} reads", label(reader)) };
+    let headline =
+        format!("the upgrade has changed {keys} of {}{whose}; its claim has data from before", label(source));
+    let advice = match former {
+        Some(former) => format!("take the value from {}, which had it", label(former)),
+        None => "have the template keep the value that is there, as with `lookup`".to_owned(),
+    };
+    Loss::new(source, &headline, &advice)
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
+    use base64::Engine;
+    use base64::prelude::BASE64_STANDARD;
     use rstest::rstest;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::api::Collection;
@@ -224,11 +141,16 @@ mod tests {
     }
 
     fn lost(before: &Inventory, after: &Inventory) -> Vec<String> {
-        between(before, after, false).into_iter().map(|loss| loss.subject).collect()
+        between(before, after, false)
+            .into_iter()
+            .filter(|loss| !loss.is_meant)
+            .map(|loss| loss.subject)
+            .collect()
     }
 
     fn set(name: &str, container: &Value) -> Located {
-        let pod = json!({"containers": [container], "volumes": [{"name": "login", "secret": {"secretName": "login"}}]});
+        let data = json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]});
+        let pod = json!({"containers": [data, container], "volumes": [{"name": "login", "secret": {"secretName": "login"}}]});
         let spec =
             json!({"template": {"spec": pod}, "volumeClaimTemplates": [{"metadata": {"name": "data"}}]});
         object("StatefulSet", name, &json!({"spec": spec}))
@@ -287,6 +209,7 @@ mod tests {
         Value::Null,
         true
     )]
+    #[case::a_url_among_settings("a: 1\nb: db://me:one@db", "a: 1\nb: db://me:two@db", Value::Null, true)]
     #[case::a_private_key("-----BEGIN\none\n-----END", "-----BEGIN\ntwo\n-----END", Value::Null, true)]
     fn a_value_of_a_renamed_secret(
         #[case] old: &str,
@@ -310,5 +233,64 @@ mod tests {
             inventory(&[set("db", &variable("login", "password")), secret("login", password)], Value::Null)
         };
         assert_eq!(lost(&with("one"), &with("two")), [""; 0]);
+    }
+
+    fn mounting(kind: &str, mount: &Value) -> Located {
+        let volume = |name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}});
+        let pod = json!({"containers": [{"volumeMounts": mount}], "volumes": [volume("a"), volume("b"), {"name": "empty"}]});
+        object(kind, "web", &json!({"spec": {"template": {"spec": pod}}}))
+    }
+
+    #[rstest]
+    #[case::elsewhere("Deployment", json!([{"name": "a", "mountPath": "/var/data"}]), false)]
+    #[case::nowhere("Deployment", json!([]), true)]
+    #[case::only_in_a_backup("CronJob", json!([{"name": "a", "mountPath": "/data"}]), true)]
+    #[case::in_part("Deployment", json!([{"name": "a", "mountPath": "/data/", "subPath": "db"}]), true)]
+    #[case::swapped("Deployment", json!([{"name": "a", "mountPath": "/logs"}, {"name": "b", "mountPath": "/data"}]), true)]
+    fn data_that_is_now_mounted(#[case] kind: &str, #[case] mounts: Value, #[case] is_lost: bool) {
+        let with = |workload| inventory(&[workload, object(CLAIM, "a", &json!({}))], Value::Null);
+        let before = with(mounting("Deployment", &json!([{"name": "a", "mountPath": "/data"}])));
+        assert_eq!(
+            lost(&before, &with(mounting(kind, &mounts))),
+            Vec::from_iter(is_lost.then_some("persistentvolumeclaim a"))
+        );
+    }
+
+    #[test]
+    fn a_later_first_ordinal_leaves_a_claim() {
+        let mut shifted = set("db", &json!({}));
+        shifted.object["spec"]["ordinals"] = json!({"start": 3});
+        let [before, after] =
+            [set("db", &json!({})), shifted].map(|set| inventory(&[set, claim(&json!({}))], Value::Null));
+        assert_eq!(lost(&before, &after), ["persistentvolumeclaim data-db-2"]);
+    }
+
+    #[rstest]
+    #[case::a_setting(json!({"LOG_LEVEL": "YQ=="}), json!({"LOG_LEVEL": "Yg=="}), false)]
+    #[case::a_name(json!({"DATABASE": "YQ=="}), json!({"DATABASE": "Yg=="}), true)]
+    #[case::renamed(json!({"PASSWORD": "YQ=="}), json!({"DB_PASSWORD": "YQ=="}), false)]
+    #[case::renamed_and_changed(json!({"PASSWORD": "YQ=="}), json!({"DB_PASSWORD": "Yg=="}), true)]
+    #[case::added(json!({"PASSWORD": "YQ=="}), json!({"PASSWORD": "YQ==", "TOKEN": "Yg=="}), false)]
+    fn a_key_among_all_variables(#[case] old: Value, #[case] new: Value, #[case] is_lost: bool) {
+        let reader = set("db", &json!({"envFrom": [{"secretRef": {"name": "login"}}]}));
+        let with = |data| {
+            inventory(
+                &[reader.clone(), claim(&json!({})), object("Secret", "login", &json!({"data": data}))],
+                Value::Null,
+            )
+        };
+        assert_eq!(lost(&with(old), &with(new)), Vec::from_iter(is_lost.then_some("secret login")));
+    }
+
+    #[test]
+    fn a_password_in_a_variable_may_not_be_drawn_anew() {
+        let with = |value| {
+            inventory(
+                &[set("db", &json!({"env": [{"name": "PASSWORD", "value": value}]})), claim(&json!({}))],
+                Value::Null,
+            )
+        };
+        let losses = between(&with("one"), &with("two"), true);
+        assert_eq!(losses.iter().map(|loss| &loss.subject).collect::<Vec<_>>(), ["statefulset db"]);
     }
 }

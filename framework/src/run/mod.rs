@@ -10,7 +10,7 @@
 //! | `schedule`, `crash_test` | several runs side by side; a round for each fault |
 //! | `repository`, `options`, `objects`, `input`, `value_files` | what was asked for, and what the files hold |
 //! | `variants`, `chart_runs` | which runs go side by side: for one chart, and for a repository of them |
-//! | `uses`, `inventory`, `effects`, `losses` | what a release has before and after an upgrade; what that has done, and destroyed |
+//! | `uses`, `inventory`, `effects`, `passwords`, `losses` | what a release has before and after an upgrade; what that has done, and destroyed |
 //! | `goals` | each workload's verdict |
 //! | `state`, `hooks`, `charts`, `uninstall`, `operator` | the state of one run, and what each step does with it |
 //! | `services`, `cronjobs`, `resources`, `rights`, `allowed` | what is known to be broken, and what excuses it |
@@ -38,6 +38,7 @@ mod losses;
 mod objects;
 mod operator;
 mod options;
+mod passwords;
 mod reports;
 mod repository;
 mod resources;

@@ -1,4 +1,4 @@
-//! Which claims a workload has, and what it reads of Secrets.
+//! Which claims a workload mounts, and what it reads of Secrets.
 
 use serde_json::Value;
 
@@ -12,13 +12,53 @@ pub(super) fn claim_prefixes(workload: &Located) -> impl Iterator<Item = String>
     templates.map(|template| format!("{}-{}-", template.name(), workload.name()))
 }
 
-/// A StatefulSet that has shrunk still has the claims of its former replicas.
+/// One volume, as one container has it.
+pub(super) struct Mount<'a> {
+    pub path: &'a str,
+    /// The folder of the volume that is there.
+    pub part: &'a str,
+    volume: &'a str,
+    workload: &'a Located,
+}
+
+impl Mount<'_> {
+    /// A StatefulSet that has shrunk still has the claims of its former replicas.
+    pub fn is_of(&self, claim: &Located) -> bool {
+        let (workload, spec) = (self.workload, &self.workload.object["spec"]);
+        let is_it =
+            if spec["volumeClaimTemplates"].items().iter().any(|template| template.name() == self.volume) {
+                let ordinal = claim.name().strip_prefix(&format!("{}-{}-", self.volume, workload.name()));
+                ordinal
+                    .and_then(|it| it.parse::<u64>().ok())
+                    .is_some_and(|it| it >= spec["ordinals"]["start"].count())
+            } else {
+                let mut volumes = kinds::pod_template(&workload.object)["spec"]["volumes"].items().iter();
+                volumes.any(|it| {
+                    it["name"] == self.volume && it["persistentVolumeClaim"]["claimName"] == claim.name()
+                })
+            };
+        is_it && workload.namespace() == claim.namespace()
+    }
+}
+
+pub(super) fn mounts<'a>(workload: &'a Located) -> Vec<Mount<'a>> {
+    let containers = kinds::pod_template(&workload.object).containers();
+    let mounts =
+        containers.flat_map(|it| it["volumeMounts"].items().iter().chain(it["volumeDevices"].items()));
+    let either = |mount, fields: [&str; 2]| {
+        fields.into_iter().find_map(|it| Value::get(mount, it)?.as_str()).unwrap_or_default()
+    };
+    let described = |mount: &'a Value| Mount {
+        path: either(mount, ["mountPath", "devicePath"]).trim_end_matches('/'),
+        part: either(mount, ["subPath", "subPathExpr"]).trim_end_matches('/'),
+        volume: mount["name"].text(),
+        workload,
+    };
+    mounts.map(described).collect()
+}
+
 pub(super) fn has_claim(workload: &Located, claim: &Located) -> bool {
-    let is_of_replica =
-        |prefix: String| claim.name().strip_prefix(&prefix).is_some_and(|rest| rest.parse::<u32>().is_ok());
-    workload.namespace() == claim.namespace()
-        && (kinds::claims_named(kinds::pod_template(&workload.object)).any(|name| name == claim.name())
-            || claim_prefixes(workload).any(is_of_replica))
+    mounts(workload).iter().any(|mount| mount.is_of(claim))
 }
 
 pub(super) struct Read<'a> {

@@ -55,12 +55,25 @@ impl Work {
 /// Why no upgrade is tried. The fresh install beside it is judged all the same, so that a mend can pass.
 pub(super) fn does_not_install(error: &Error) -> String {
     let whole = error.to_string();
-    // A workload's headline only says that it is stuck, and the next line why.
-    let cause = error.findings().nth(1).filter(|_| gist(&whole) == error.headline());
+    let gist = gist(&whole);
+    // A workload's headline only says that it is stuck, and the next line why. So it may be with Helm's words.
+    let next = whole.lines().skip_while(|line| !line.ends_with(gist)).skip(1).take(if gist.ends_with(':') {
+        2
+    } else {
+        1
+    });
+    let cause: Vec<_> = next
+        .map(|line| line.trim_start_matches([' ', '|']))
+        .filter(|line| !line.is_empty() && !line.starts_with("simulated:"))
+        .collect();
     format!(
-        "the earlier version does not install: {}{}",
-        gist(&whole),
-        cause.map(|it| format!("; {it}")).unwrap_or_default()
+        "the earlier version does not install: {}",
+        [vec![gist], cause]
+            .concat()
+            .iter()
+            .map(|part| part.trim_end_matches(':'))
+            .collect::<Vec<_>>()
+            .join(": ")
     )
 }
 

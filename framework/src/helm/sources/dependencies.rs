@@ -59,6 +59,24 @@ fn archived(chart: &Path, name: &str) -> Vec<String> {
     lock::files_in(&chart.join("charts")).filter_map(version).collect()
 }
 
+/// The folders of those that it takes from this machine, as canonical paths.
+pub(crate) fn local_sources(chart: &Path) -> Vec<PathBuf> {
+    let source =
+        |it: &Value| chart.join(it["repository"].text().strip_prefix("file://")?).canonicalize().ok();
+    declared(chart).iter().filter_map(source).collect()
+}
+
+/// Those of them that it has an archive of. A folder may well change and keep its version.
+fn archived_sources(chart: &Path) -> Vec<PathBuf> {
+    let is_archived = |source: &PathBuf| {
+        let about = description(source);
+        archived(chart, about["name"].text())
+            .iter()
+            .any(|it| it == about["version"].text().trim_start_matches('v'))
+    };
+    local_sources(chart).into_iter().filter(is_archived).collect()
+}
+
 fn lacks_own(chart: &Path) -> bool {
     let is_there = |name: &str| {
         !archived(chart, name).is_empty()
@@ -96,7 +114,7 @@ pub(super) async fn need_building(context: &Context, chart: &Path) -> Result<boo
             return Ok(true);
         }
     }
-    Ok(lacks_own(chart) || has_stale_archive(context, chart).await?)
+    Ok(lacks_own(chart) || !archived_sources(chart).is_empty() || has_stale_archive(context, chart).await?)
 }
 
 /// Builds them in a copy of the chart, whose path is canonical. Its local dependencies come first.
@@ -112,13 +130,17 @@ pub(super) async fn build(
         return Ok(());
     }
     let repositories: Vec<_> = dependencies.iter().map(|it| it["repository"].text()).collect();
-    let local =
-        repositories.iter().filter_map(|it| chart.join(it.strip_prefix("file://")?).canonicalize().ok());
-    for dependency in local.chain(unpacked(chart).filter(|it| !it.is_symlink())).collect::<Vec<_>>() {
+    let subcharts: Vec<_> = unpacked(chart).filter(|it| !it.is_symlink()).collect();
+    for dependency in [local_sources(chart), subcharts].concat() {
         Box::pin(build(context, copies, helm, &dependency, building)).await?;
     }
     let is_stale = has_stale_archive(context, chart).await?;
     if !is_stale && !lacks_own(chart) {
+        for source in archived_sources(chart) {
+            let [to, source] =
+                [copies.path_of(chart).join("charts"), copies.path_of(&source)].map(Into::into);
+            helm.run(context, &["package".into(), "--destination".into(), to, "--".into(), source]).await?;
+        }
         return Ok(());
     }
     let is_added = |wanted: &&str| building.repositories.iter().any(|it| it.is(wanted));

@@ -7,7 +7,7 @@ mod kustomization;
 mod local_chart;
 mod repositories;
 
-pub(crate) use dependencies::{Building, description};
+pub(crate) use dependencies::{Building, description, local_sources};
 pub use local_chart::LocalChart;
 pub(crate) use local_chart::Tree;
 pub(crate) use repositories::Repository;

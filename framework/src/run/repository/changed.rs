@@ -1,15 +1,18 @@
 //! Finds a repository's charts, and those of them that have changed.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::ignore::is_ignored;
 use super::settings::Settings;
+use crate::helm::local_sources;
+use crate::host::lock;
 use crate::host::process::Command;
 use crate::manifest::entries;
 use crate::{Context, Error, ErrorKind, Result};
 
 fn git() -> Command {
-    Command::new("git", ErrorKind::Usage).arg("--literal-pathspecs")
+    Command::new("git", ErrorKind::Usage)
 }
 
 /// All but the excluded ones. To find none at all is a mistake in the settings.
@@ -48,18 +51,40 @@ pub(in crate::run) async fn changed(
     settings: &Settings,
     base: &str,
 ) -> Result<Vec<PathBuf>> {
-    let mut changed = Vec::new();
-    for chart in all(settings)? {
-        let within = || git().arg("-C").arg(&chart);
-        let differing = within()
-            .args(["diff", "--name-only", "--no-renames", "--relative", "-z", base])
-            .run(context)
-            .await?;
-        let new = within().args(["ls-files", "--others", "--exclude-standard", "-z"]).run(context).await?;
-        let mut files = differing.split_terminator('\0').chain(new.split_terminator('\0'));
-        if files.any(|file| !(settings.uses_helmignore && is_ignored(&chart, Path::new(file)))) {
-            changed.push(chart);
+    let top = git().args(["rev-parse", "--show-toplevel"]).run(context).await?;
+    let top = Path::new(top.trim_end_matches('\n')).canonicalize()?;
+    let at_top = || git().arg("-C").arg(&top);
+    let differing = at_top().args(["diff", "--name-only", "--no-renames", "-z", base]).run(context).await?;
+    let new = at_top().args(["ls-files", "--others", "--exclude-standard", "-z"]).run(context).await?;
+    let files: Vec<_> = differing
+        .split_terminator('\0')
+        .chain(new.split_terminator('\0'))
+        .map(|file| top.join(file))
+        .collect();
+
+    let has_changed = |part: &PathBuf| {
+        let mut within = files.iter().filter_map(|file| file.strip_prefix(part).ok());
+        within.any(|file| !(settings.uses_helmignore && is_ignored(part, file)))
+    };
+    let mut charts = all(settings)?;
+    charts.retain(|chart| parts(chart).iter().any(has_changed));
+    Ok(charts)
+}
+
+/// All that a chart is made of on this machine: its folder, its local dependencies, and what its links lead to.
+fn parts(chart: &Path) -> BTreeSet<PathBuf> {
+    let (mut parts, mut unseen) = (BTreeSet::new(), vec![chart.to_owned()]);
+    while let Some(path) = unseen.pop() {
+        if let Some(part) = path.canonicalize().ok().filter(|part| parts.insert(part.clone())) {
+            unseen.extend(local_sources(&part));
+            add_links(&part, &mut unseen);
         }
     }
-    Ok(changed)
+    parts
+}
+
+fn add_links(folder: &Path, links: &mut Vec<PathBuf>) {
+    for entry in lock::files_in(folder) {
+        if entry.is_symlink() { links.push(entry) } else { add_links(&entry, links) }
+    }
 }

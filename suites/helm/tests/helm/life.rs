@@ -54,13 +54,19 @@ fn web(more: Value) -> Chart {
 fn database(name: &str, annotations: &Value) -> Chart {
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
     let claim = json!({"metadata": {"name": "data", "annotations": annotations}, "spec": spec});
-    let set = workload("StatefulSet", name, FOREVER, json!({"spec": {"volumeClaimTemplates": [claim]}}));
+    let mount = with_container(json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}));
+    let set = workload(
+        "StatefulSet",
+        name,
+        FOREVER,
+        merged(mount, json!({"spec": {"volumeClaimTemplates": [claim]}})),
+    );
     Chart::new("shop").object("templates/db.yaml", set)
 }
 
 #[rstest]
 #[case(json!({}), 1, "leaves persistentvolumeclaim data-db-0 to no workload: statefulset db had its data there")]
-#[case(json!({"helm.sh/resource-policy": "keep"}), 0, "statefulset db is removed")]
+#[case(json!({"helm.sh/resource-policy": "keep"}), 0, "warning persistentvolumeclaim data-db-0: it is marked to be kept, but")]
 #[tokio::test]
 async fn a_renamed_statefulset_loses_its_claims(
     #[case] annotations: Value,

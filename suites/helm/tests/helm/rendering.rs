@@ -53,10 +53,15 @@ async fn a_post_renderer_may_be(#[case] renderer: &str, #[case] code: i32, #[cas
 }
 
 #[rstest]
-#[case::that_satisfies_a_range("1.x", "deployment old")]
-#[case::that_is_too_old("^2.0", "deployment new")]
+#[case::that_satisfies_a_range("1.x", "2.0.0", "deployment old")]
+#[case::that_is_too_old("^2.0", "2.0.0", "deployment new")]
+#[case::whose_folder_has_changed("1.0.0", "1.0.0", "deployment new")]
 #[tokio::test]
-async fn an_archive_is_rebuilt_only_if_it_must_be(#[case] wanted: &str, #[case] text: &str) {
+async fn an_archive_is_rebuilt_only_if_it_must_be(
+    #[case] wanted: &str,
+    #[case] at_hand: &str,
+    #[case] text: &str,
+) {
     let cache = |version: &str, name| {
         Chart::new("cache")
             .file("Chart.yaml", &json!({"apiVersion": "v2", "name": "cache", "version": version}))
@@ -66,7 +71,7 @@ async fn an_archive_is_rebuilt_only_if_it_must_be(#[case] wanted: &str, #[case] 
         let dependency = json!({"name": "cache", "version": version, "repository": format!("file://{}", source.0.path().display())});
         json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0", "dependencies": [dependency]})
     };
-    let (old, new) = (cache("1.0.0", "old"), cache("2.0.0", "new"));
+    let (old, new) = (cache("1.0.0", "old"), cache(at_hand, "new"));
     let chart = Chart::new("shop").file("Chart.yaml", &description("1.0.0", &old));
     duct::cmd!("helm", "dependency", "build", chart.0.path()).stdout_null().run().unwrap();
     let chart = chart.file("Chart.yaml", &description(wanted, &new));

@@ -79,6 +79,25 @@ async fn only_the_charts_that_have_changed_are_run() {
 }
 
 #[tokio::test]
+async fn a_chart_changes_with_its_local_dependency_and_with_what_its_link_leads_to() {
+    let repository = Repository::new("");
+    let (top, common) = (
+        repository.0.path(),
+        json!({"name": "common", "version": "1.0.0", "repository": "file://../common"}),
+    );
+    repository.describe("blog", json!({"dependencies": [common]}));
+    repository.write("shared/values.yaml", "unused: 1");
+    std::os::unix::fs::symlink("../../shared/values.yaml", top.join("charts/wiki/values.yaml")).unwrap();
+    commit(top);
+    git(top, &["update-ref", "refs/remotes/origin/main", "HEAD"]);
+
+    repository.write("charts/common/values.yaml", "unused: 1");
+    repository.write("shared/values.yaml", "unused: 2");
+    exits(0, &mut repository.charts(&[])).await;
+    assert_eq!(repository.runs(), ["blog passed", "common passed", "wiki passed"]);
+}
+
+#[tokio::test]
 async fn a_chart_that_cannot_be_built_stops_no_other() {
     let repository = Repository::new("{exclude-deprecated: true, helm-extra-set-args: --set account=absent}");
     repository.describe("wiki", json!({"deprecated": true}));
