@@ -31,8 +31,9 @@ const MOST_PASSES: usize = 3;
 #[derive(Clone, Copy)]
 #[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 struct Needs {
-    /// Programs may have installed releases, and may have left pods on their way.
+    /// Programs may have left claims, and pods on their way.
     has_run_programs: bool,
+    may_have_releases: bool,
     /// Controllers or programs may have made objects of any kind in the namespace, or put finalizers on them.
     has_other_writers: bool,
     /// Controllers of its own run, in its process or in its pods, and end with it.
@@ -44,7 +45,8 @@ impl Needs {
     fn of(test: &TestState, external: &ExternalObjects) -> Self {
         let (has_tasks, has_run_programs) =
             (test.tasks.any_spawned(), test.openings.gave_kubeconfig.is_raised());
-        let pods_may_write = has_run_programs || test.openings.gave_rights.is_raised();
+        let may_have_releases = has_run_programs && !test.openings.has_uninstalled.is_raised();
+        let pods_may_write = may_have_releases || test.openings.gave_rights.is_raised();
         let runs_pods = !test.recorder.is_simulated()
             && test.recorder.timeline().of_kind(&POD).any(crate::timeline::Record::is_active);
         let included = locked(&test.included_logs).clone();
@@ -53,6 +55,7 @@ impl Needs {
         let has_custom_resources = locked(&test.created).iter().any(|it| it.collection.kind.is_extension());
         Self {
             has_run_programs,
+            may_have_releases,
             has_other_writers: has_tasks || pods_may_write || !included.is_empty(),
             has_operators: has_tasks || (pods_may_write && runs_pods) || external.has_workloads(),
             may_have_interceptors: has_tasks
@@ -133,7 +136,7 @@ impl<'a> Teardown<'a> {
             Box::pin(external.remove_interceptors(remover)).await;
         }
 
-        let search = Search { releases: needs.has_run_programs, dependents: false };
+        let search = Search { releases: needs.may_have_releases, dependents: false };
         let conversions = async {
             if needs.may_have_interceptors && !needs.has_operators {
                 external.release_conversions(remover).await;
@@ -244,7 +247,11 @@ impl<'a> Teardown<'a> {
         let Self { test, remover, needs, .. } = self;
         let has_made_claim =
             locked(&test.created).iter().any(|it| it.collection.kind.name == "PersistentVolumeClaim");
-        if needs.has_other_writers || has_made_claim || volumes::shows_claims(&test.recorder.timeline()) {
+        if needs.has_other_writers
+            || needs.has_run_programs
+            || has_made_claim
+            || volumes::shows_claims(&test.recorder.timeline())
+        {
             let journal = test.session.journal().clone();
             remover.go_on(volumes::release(&remover.api, test.namespace(), &journal).await);
         }

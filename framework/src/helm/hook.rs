@@ -47,7 +47,7 @@ impl Hook {
             delete_policies: words(
                 object.annotation("helm.sh/hook-delete-policy").unwrap_or("before-hook-creation"),
             ),
-            is_awaited: [&JOB, &POD].contains(&&Kind::of(object)),
+            is_awaited: Self::is_awaited_kind(&Kind::of(object)),
         })
     }
 
@@ -92,6 +92,10 @@ impl Hook {
     }
 
     /// Helm waits for a Job or a pod to succeed, and for no other kind.
+    pub fn is_awaited_kind(kind: &Kind) -> bool {
+        [&JOB, &POD].contains(&kind)
+    }
+
     pub fn is_awaited(&self) -> bool {
         self.is_awaited
     }

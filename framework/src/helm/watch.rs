@@ -85,7 +85,9 @@ impl<'a> Watch<'a> {
         for (namespace, mut queries) in queries {
             let there = scope.within(namespace);
             let recorder = if namespace == test.recorder.namespace {
-                queries = kinds::TABLE.map(|entry| Collection::of(&entry.kind.name, namespace).all()).into();
+                let kinds = kinds::TABLE.iter().map(|entry| entry.kind);
+                let kinds = kinds.filter(|kind| awaits_workloads || Hook::is_awaited_kind(kind));
+                queries = kinds.map(|kind| Collection::of(&kind.name, namespace).all()).collect();
                 test.recorder.clone()
             } else {
                 let own = || Recorder::new(&scope.api, namespace, false, scope.logs);
@@ -247,7 +249,10 @@ impl<'a> Watch<'a> {
         }) {
             return Ok(());
         }
-        for hook in self.own(self.terms, hooks, is_awaited_hook).await? {
+        let mut queries = self.queries.clone();
+        queries.retain(|query| Hook::is_awaited_kind(&query.collection.kind));
+        catch_up(&self.recorder, &self.terms.context, &queries).await?;
+        for hook in self.own(hooks, is_awaited_hook) {
             goal::succeed(&hook, self.terms)
                 .await
                 .or_else(|error| if error.kind() == ErrorKind::Unknown { Ok(()) } else { Err(error) })?;
@@ -264,7 +269,8 @@ impl<'a> Watch<'a> {
         let is_suspect = |it: &Record| {
             has_given_up || it.reached(Stage::Failed) || (is_awaited_hook(it) && it.terminating.is_some())
         };
-        let suspects = self.own(&terms, hooks, is_suspect).await.ok()?;
+        catch_up(&self.recorder, &terms.context, &self.queries).await.ok()?;
+        let suspects = self.own(hooks, is_suspect);
         let mut outcomes: FuturesUnordered<_> =
             suspects.iter().map(|it| judging::await_goal(&terms, it)).collect();
         while let Some(outcome) = outcomes.next().await {
@@ -275,14 +281,8 @@ impl<'a> Watch<'a> {
         None
     }
 
-    /// Some of the hooks and workloads of this command, as they are now.
-    async fn own(
-        &self,
-        terms: &Terms,
-        hooks: Option<&[Document]>,
-        is_wanted: impl Fn(&Record) -> bool,
-    ) -> Result<Vec<Arc<Subject>>> {
-        catch_up(&self.recorder, &terms.context, &self.queries).await?;
+    /// Some of the hooks and workloads of this command.
+    fn own(&self, hooks: Option<&[Document]>, is_wanted: impl Fn(&Record) -> bool) -> Vec<Arc<Subject>> {
         let timeline = self.recorder.timeline();
         let due = self.due(&timeline, Duration::MAX).0.into_iter();
         let wanted = due.filter(|it| is_wanted(it) && !kinds::rules(&it.kind).fits_no_node(it));
@@ -290,7 +290,7 @@ impl<'a> Watch<'a> {
             Some(Subject::recorded(&self.scope, &self.recorder, it))
                 .filter(|subject| !is_awaited_hook(it) || is_among(subject, hooks))
         };
-        Ok(wanted.filter_map(own).collect())
+        wanted.filter_map(own).collect()
     }
 }
 

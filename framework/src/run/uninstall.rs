@@ -11,9 +11,11 @@ use super::charts;
 use super::collector::Stop;
 use super::findings::Finding;
 use super::state::{Deployed, RunState};
+use super::variants::Upgrade;
 use crate::api::{AT_ONCE, Api, found, if_allowed};
 use crate::base::text::seconds;
 use crate::base::together;
+use crate::helm::is_kept;
 use crate::isolation::finalizers::{is_built_in, is_held};
 use crate::isolation::{Located, Name};
 use crate::manifest::Document;
@@ -48,7 +50,22 @@ pub(super) async fn all(state: &mut RunState<'_>, wants_report: bool) -> Result<
     for sentence in state.collector.require("helm", leftovers(state)).await? {
         state.collector.add(Finding::note(&sentence));
     }
+    if is_accounted_for(state) {
+        state.namespace.test.openings.has_uninstalled.raise();
+    }
     Ok(())
+}
+
+/// Whether teardown can do without its searches, which take a third of a simulated run's requests.
+fn is_accounted_for(state: &RunState<'_>) -> bool {
+    let may_linger = |object: &Document| {
+        let lets_pods_write = object.kind().name.ends_with("RoleBinding") && !state.options.is_simulated();
+        lets_pods_write || object.kind().is_extension() || is_held(&object.body) || is_kept(&object.body)
+    };
+    state.operator.is_none()
+        && state.input.installs.is_empty()
+        && !matches!(state.plan.upgrade, Upgrade::From(..))
+        && !state.releases.iter().flat_map(|deployed| deployed.revision.objects_and_hooks()).any(may_linger)
 }
 
 /// As a user would, while the chart's operator is still there to let go of them. One that runs beside the test may lose

@@ -88,6 +88,8 @@ pub(crate) struct TestTerms {
 pub(crate) struct Openings {
     /// Programs may have made anything, releases of Helm's too.
     pub gave_kubeconfig: Flag,
+    /// Helm was the only one, and has uninstalled its releases. What is left of those is in the journal, and is not held.
+    pub has_uninstalled: Flag,
     /// It has bound a role, so its pods may be operators.
     pub gave_rights: Flag,
     /// It has a Service or an address of its own at which a webhook can be registered.

@@ -58,7 +58,8 @@ pub fn each_values(_: &Cluster) {
     for number in 1..=6 {
         std::fs::write(chart.join(format!("ci/{number}-values.yaml")), format!("unused: {number}")).unwrap();
     }
-    let program = std::env::current_exe().unwrap().with_file_name("kindtest");
+    // As `cargo install` builds it.
+    let program = std::env::current_exe().unwrap().with_file_name("../release/kindtest");
     block_on(Cluster::builder().simulating().start()).unwrap();
     for _ in 0..rounds(3) {
         for (name, flags) in [("kindtest", &[][..]), ("kindtest --simulate", &["--simulate"])] {
