@@ -1,5 +1,6 @@
 //! Helm, by running the real program while kindtest watches.
 
+mod balancers;
 mod changes;
 mod chart;
 mod delay;

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use super::delay::{self, Awaits, Delays};
 use super::revision::Revision;
 use super::watch::{Trouble, Watch};
-use super::{Hook, refusals};
+use super::{Hook, balancers, refusals};
 use crate::base::together::{self, ALL};
 use crate::cleanup::helm_hooks;
 use crate::isolation::{Role, TestSession};
@@ -125,6 +125,7 @@ impl Helm {
         let Change { verb, mut flags, last, waits, refusal, objects, before } = change;
         let hooks = || self.known_hooks(verb, objects).boxed();
         let delays = self.delays(&terms.context, objects, waits).await?;
+        let balancers = self.balancers_to_simulate(&terms.context, objects, waits).await?;
         let (context, watches) =
             (&terms.context, Watch::begin(&self.scope, terms, &self.release, waits, &hooks, objects).await?);
         let runs_hooks = !flags.iter().any(|it| it == "--no-hooks" || it == "--no-hooks=true");
@@ -146,6 +147,7 @@ impl Helm {
                 helm.stop().await;
                 Err(trouble)
             }
+            never = Box::pin(balancers::give_addresses(&self.scope, context, balancers)) => match never {},
             error = Box::pin(delays.first_lasting(terms)) => {
                 helm.stop().await;
                 Err(Trouble::Other(error))
@@ -233,6 +235,21 @@ impl Helm {
             Awaits::BuiltInKinds
         };
         Ok(Delays { scope: &self.scope, objects, awaits })
+    }
+
+    async fn balancers_to_simulate<'a>(
+        &self,
+        context: &Context,
+        objects: &'a [Document],
+        waits: bool,
+    ) -> Result<Vec<&'a Document>> {
+        let is_simulated_run = self.test.terms.is_run && self.test.simulation.is_some();
+        let mut awaited: Vec<_> =
+            objects.iter().filter(|it| balancers::is_one(it) && Hook::of_document(it).is_none()).collect();
+        if awaited.is_empty() || !waits || !is_simulated_run || !self.is_helm_3(context).await? {
+            awaited.clear();
+        }
+        Ok(awaited)
     }
 
     fn blame(&self, verb: &str, error: Error) -> Error {

@@ -200,6 +200,10 @@ impl Assumptions {
         Ok(false)
     }
 
+    pub fn add(&self, sentence: String) {
+        locked(&self.assumed).insert(sentence.clone(), sentence);
+    }
+
     /// A sentence for each object.
     pub fn all(&self) -> Vec<String> {
         locked(&self.assumed).values().cloned().collect()

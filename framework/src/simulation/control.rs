@@ -95,7 +95,12 @@ impl Simulation {
         locked(&self.assumptions.unproven).clone()
     }
 
-    /// A sentence for each Secret and ConfigMap that was assumed.
+    /// For what somebody else has stood in for.
+    pub fn assume(&self, sentence: String) {
+        self.assumptions.add(sentence);
+    }
+
+    /// A sentence for each thing that was assumed.
     pub fn assumed(&self) -> Vec<String> {
         self.assumptions.all()
     }

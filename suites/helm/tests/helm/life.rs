@@ -133,6 +133,14 @@ async fn what_a_finalizer_holds_is_not_uninstalled(
     assert_says(&exits(code, kindtest(&["run"]).args(flags).arg(chart.0.path())).await, &[text]);
 }
 
+/// Only Helm 3 waits for its address.
+#[tokio::test]
+async fn a_simulated_load_balancer_holds_nothing_up() {
+    let spec = json!({"type": "LoadBalancer", "selector": {"app": "web"}, "ports": [{"port": 80}]});
+    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": spec});
+    exits(0, &mut simulated(&web(json!({})).object("templates/service.yaml", service))).await;
+}
+
 #[tokio::test]
 async fn simulated_replicas_spread_over_three_zones() {
     let apart = json!({"topologyKey": "topology.kubernetes.io/zone", "labelSelector": {}});
