@@ -101,6 +101,8 @@ fn changed_within(field: &str, old: &Document, new: &Document) -> Vec<String> {
     let mut differences = changes::between(&old.body, &new.body);
     differences
         .retain(|it| is_within(&it.path, field) && !mutable.iter().any(|free| is_within(&it.path, free)));
+    // A claim's template may spell out its kind or not, and that is no change.
+    differences.retain(|it| !it.path.ends_with("].apiVersion") && !it.path.ends_with("].kind"));
     differences.iter().map(changes::Difference::in_brief).collect()
 }
 

@@ -21,7 +21,7 @@ use crate::isolation::{Located, Name};
 use crate::manifest::Document;
 use crate::namespace::evidence;
 use crate::timeline::Object;
-use crate::{Deletion, Error, ErrorKind, Handle, Result, Wait};
+use crate::{Error, ErrorKind, Handle, Result, Wait};
 
 const EVENTS: [&str; 2] = ["pre-delete", "post-delete"];
 /// How long a controller gets to clear its finalizer, as in teardown.
@@ -76,7 +76,7 @@ async fn delete_examples(state: &RunState<'_>) -> Result<(), Stop> {
     let resources = applied.iter().flat_map(|applied| &applied.subjects).filter(|it| it.kind.is_extension());
     let delete = async |resource: Handle<()>| {
         let deleted = async {
-            match resource.delete_with(Deletion::new().foreground()).await {
+            match resource.delete().await {
                 Err(error) if matches!(error.kind(), ErrorKind::NeverSeen | ErrorKind::Deleted) => Ok(()),
                 outcome => outcome,
             }

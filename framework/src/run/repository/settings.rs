@@ -90,8 +90,10 @@ impl Charts {
         let source = file.as_ref().map_or("ct.yaml".to_owned(), |file| file.display().to_string());
         let text = file.as_deref().map(read_file).transpose()?.unwrap_or_default();
         let text = text.trim_start_matches('\u{feff}');
-        let is_empty =
-            text.lines().map(str::trim).all(|line| matches!(line, "" | "---") || line.starts_with('#'));
+        let is_empty = text
+            .split(['\r', '\n'])
+            .map(str::trim)
+            .all(|line| matches!(line, "" | "---") || line.starts_with('#'));
         let content = if is_empty { Value::Null } else { plain_yaml(&source, text)? };
         let entries = content.as_object().into_iter().flatten();
         let mut of_file: BTreeMap<_, _> =
@@ -292,6 +294,7 @@ mod tests {
         assert_eq!(settings.folders, ["a", "b"].map(PathBuf::from));
         assert_eq!(settings.timeout, Some(Duration::from_mins(10)));
         assert_eq!(settings.helm_arguments, ["--set=a=b", "--set=c=d"]);
+        assert!(read("# settings\rupgrade: true\r").unwrap().upgrades);
         assert_eq!(read("# nothing\n").unwrap().target, "upstream/main");
     }
 
