@@ -264,7 +264,7 @@ pub struct Operator {
     /// Run this shell command as an operator, and require that it settles. It gets KUBECONFIG, and free ports in `PORT`, `PORT_2` and `PORT_3`
     #[arg(id = "operator", long, value_name = "COMMAND", value_parser = NonEmptyStringValueParser::new())]
     pub command: Option<String>,
-    /// Leave out this workload, and give the operator its service account
+    /// Leave out this workload, and give the operator its account, variables, folders and webhooks. Its arguments are the command's "$@"
     #[arg(long, value_name = "deployment/NAME", requires = "operator")]
     pub instead_of: Option<String>,
     /// For how long an operator that has settled has changed nothing (default: 2s)
@@ -279,9 +279,9 @@ pub struct Operator {
     /// Do not compare this field, such as configmaps:data.tries, or this whole resource
     #[arg(long, value_name = "RESOURCE[:PATH]", requires = "crash_test")]
     pub exempt: Vec<String>,
-    /// How many rounds run side by side
-    #[arg(long, value_name = "N", default_value = "4", requires = "crash_test")]
-    pub at_once: std::num::NonZeroUsize,
+    /// How many rounds run side by side (default: as many as the machine carries)
+    #[arg(long, value_name = "N", requires = "crash_test")]
+    pub at_once: Option<std::num::NonZeroUsize>,
 }
 
 #[derive(Args)]

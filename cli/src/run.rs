@@ -123,7 +123,8 @@ fn described(flags: &arguments::Run) -> Run {
 }
 
 fn crash_test(flags: &arguments::Operator) -> CrashTest {
-    let mut test = CrashTest::new().at_once(flags.at_once.get());
+    let mut test =
+        flags.at_once.map(std::num::NonZero::get).into_iter().fold(CrashTest::new(), CrashTest::at_once);
     for exemption in &flags.exempt {
         let (resource, path) = exemption.split_once(':').unwrap_or((exemption, ""));
         test = test.exempt(resource, path);

@@ -2,6 +2,7 @@
 
 mod cases;
 mod cluster;
+mod controllers;
 mod defaults;
 mod operators;
 mod run;

@@ -32,7 +32,7 @@ const UNDO: &str = r#"for state in done undone; do kubectl patch configmap blue 
 #[case::a_bug_that_needs_a_fault("forgetful", "patch", &[DONE], 0, &["matches", "PASS the operator has settled"])]
 #[case::restless("restless", "patch", &[DONE, "--quiet-time=10s", "--timeout=30s"], 1, &["settle", "patch configmaps blue", "data.seen"])]
 #[case::denied("sound", "watch", &[DONE, "--timeout=20s"], 1, &["denied: patch configmaps"])]
-#[case::denied_with_nothing_expected("sound", "watch", &["--operator", "kubectl create configmap a; kubectl get secrets; sleep 600", "--patience=60s", "--quiet-time=15s"], 1, &["lacks rights; denied: list secrets"])]
+#[case::denied_with_nothing_expected("sound", "watch", &["--operator", "kubectl create configmap a; kubectl delete secret a; sleep 600"], 1, &["lacks a right; denied: delete secrets"])]
 #[case::refused_for_ever("sound", "watch", &["--quiet-time=10s", "--timeout=30s"], 1, &["settle", "patch configmaps, refused with 403"])]
 #[case::undone("sound", "patch", &[DONE, "--operator", UNDO, "--quiet-time=10s", "--timeout=30s"], 1, &["PASS expected", r#"seen "undone""#])]
 #[case::a_client_of_its_own("sound", "patch", &["--operator", "sleep 600", "--patience=2s"], 1, &["has made no request"])]

@@ -77,6 +77,7 @@ pub(crate) enum Remedy {
     LoadImage,
     CheckImage,
     NoWait,
+    ServeWebhooks,
 }
 
 impl Remedy {
@@ -93,6 +94,7 @@ impl Remedy {
                 "leave out Helm's own wait with --no-wait; kindtest still waits for the workloads"
             }
             Self::LoadImage => "load the image with --load-image first",
+            Self::ServeWebhooks => "start its webhook server, or do without by --allow webhooks/*",
             Self::CheckImage => "check the image's name, or load a local one with --load-image",
         }
     }
@@ -118,6 +120,7 @@ impl fmt::Display for Remedy {
                 "leave out Helm's own wait with `no_wait`; kindtest still waits for the workloads"
             }
             Self::LoadImage => "load the image with `Cluster::load_image` first",
+            Self::ServeWebhooks => "start its webhook server, or do without by `without_webhooks`",
             Self::CheckImage => "check the image's name, or load a local one with `Cluster::load_image`",
         })
     }

@@ -58,8 +58,8 @@ pub(crate) struct Settings {
     memory: usize,
     pub tuning: bool,
     pub signals: bool,
-    #[cfg_attr(not(feature = "webhooks"), expect(dead_code))]
     pub webhook_address: Option<std::net::IpAddr>,
+    pub webhook_host: Option<String>,
     /// The one round of a crash test to run.
     pub round: Option<String>,
 }
@@ -195,6 +195,7 @@ fn read(lookup: &dyn Fn(&str) -> Option<OsString>) -> Result<Settings, String> {
             "an IP address of this machine",
             |text| text.parse().ok(),
         )?,
+        webhook_host: variables.parse("KINDTEST_WEBHOOK_HOST", "a name of this machine", word)?,
         round: variables.parse("KINDTEST_ROUND", "a round that a crash test has named", word)?,
         tuning: variables.choice("KINDTEST_TUNING", SWITCH)?.unwrap_or(true),
         signals: variables.choice("KINDTEST_SIGNALS", SWITCH)?.unwrap_or(true),

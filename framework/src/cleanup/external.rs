@@ -27,6 +27,8 @@ pub(crate) struct ExternalObjects {
     journal: Journal,
     /// Its journal cannot be read, so only what its namespace owns can be found.
     is_damaged: bool,
+    /// How much there was to put back when this was made.
+    entries_at_first: usize,
 }
 
 /// Where to look, beside the journal. Each costs a list of every kind.
@@ -40,10 +42,14 @@ pub(crate) struct Search {
 
 impl ExternalObjects {
     pub fn of(session: &TestSession) -> Self {
+        let journal = session.journal().clone();
+        // A later change must not take the place of an entry that this has copied.
+        session.journal().changed_by_clients.clear();
         Self {
             cluster: session.cluster.clone(),
             namespace: session.namespace.clone(),
-            journal: session.journal().clone(),
+            entries_at_first: journal.undo.len(),
+            journal,
             is_damaged: false,
         }
     }
@@ -60,7 +66,13 @@ impl ExternalObjects {
             cluster.forget_all_installs();
         }
         let journal = journal.unwrap_or_else(|| Journal::of(object));
-        Ok(Self { cluster: cluster.clone(), namespace: namespace.to_owned(), journal, is_damaged })
+        Ok(Self {
+            cluster: cluster.clone(),
+            namespace: namespace.to_owned(),
+            entries_at_first: journal.undo.len(),
+            journal,
+            is_damaged,
+        })
     }
 
     pub fn namespace_uid(&self) -> &str {
@@ -68,7 +80,7 @@ impl ExternalObjects {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.journal.objects.is_empty() && self.journal.undo.is_empty() && !self.is_damaged
+        self.journal.is_empty() && !self.is_damaged
     }
 
     /// Whether it may run pods outside its namespace.
@@ -91,7 +103,8 @@ impl ExternalObjects {
     fn has_made(&self, object: &Located) -> bool {
         let lies_inside = object.namespace() == self.namespace;
         let is_own_namespace = object.is_a("Namespace") && object.name() == self.namespace;
-        let was_there_before = self.journal.has_overwritten(&object.key());
+        let was_there_before =
+            self.journal.has_overwritten(&object.key()) && !self.journal.has_from_client(object);
         let is_installed_now = object.annotation(INSTALLED).is_some();
         if lies_inside || is_own_namespace || was_there_before || is_installed_now {
             return false;
@@ -144,11 +157,12 @@ impl ExternalObjects {
         objects
     }
 
-    /// What the test's operators have made since teardown began. Call it once they have stopped.
-    pub async fn find_operators_last(&mut self, session: &TestSession, remover: &Remover) -> Vec<Located> {
+    /// What has come through the proxy since teardown began. Call it once the test's tasks have stopped.
+    pub async fn find_clients_last(&mut self, session: &TestSession, remover: &Remover) -> Vec<Located> {
         let entries = session.journal().objects.clone();
-        self.journal.objects.extend(entries.into_iter().filter(|(_, entry)| entry.by_operator.is_some()));
-        let mut objects = self.read(remover, |entry| entry.by_operator.is_some()).await;
+        self.journal.undo.extend(session.journal().undo.iter().skip(self.entries_at_first).cloned());
+        self.journal.objects.extend(entries.into_iter().filter(|(_, entry)| entry.by_client.is_some()));
+        let mut objects = self.read(remover, |entry| entry.by_client.is_some()).await;
         objects.retain(|object| !object.is_terminating());
         objects
     }

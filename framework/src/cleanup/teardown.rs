@@ -161,9 +161,9 @@ impl<'a> Teardown<'a> {
         };
         tokio::join!(in_order, Box::pin(remover.remove_with_pods(free_to_go)));
 
-        if self.test.tasks.any_spawned() {
+        if self.test.tasks.any_spawned() || !self.test.session.journal().is_empty() {
             self.test.tasks.stop().await;
-            let late = external.find_operators_last(&self.test.session, remover).await;
+            let late = external.find_clients_last(&self.test.session, remover).await;
             Box::pin(remover.remove_with_pods(late)).await;
         }
         if needs.has_operators {

@@ -145,6 +145,9 @@ impl Cluster {
         let command = inherited
             .fold(command, Command::without_env)
             .without_env("KUBERNETES_MASTER")
+            // Where the test itself runs in a pod, many clients would prefer that pod's credentials.
+            .without_env("KUBERNETES_SERVICE_HOST")
+            .without_env("KUBERNETES_SERVICE_PORT")
             .env("KUBECONFIG", kubeconfig);
         let folders = [
             ("KUBECACHEDIR", "kube"),

@@ -117,7 +117,6 @@ async fn put_back(api: &Api, before: &Node, after: Option<&Node>) -> Result {
 }
 
 impl Cluster {
-    #[cfg(feature = "webhooks")]
     pub(crate) async fn gateway(&self, context: &Context) -> Result<(std::net::IpAddr, &'static str)> {
         self.kind_cluster("serve a webhook")?.gateway(context).await
     }

@@ -126,14 +126,14 @@ pub(crate) fn paths_between(one: &Value, other: &Value) -> Vec<String> {
     Shape::of_both(one, one).departures(other).into_iter().map(|it| it.path).collect()
 }
 
-/// Turns each list whose items have a name or a type of their own, as conditions do, into a mapping.
+/// Turns each list whose items have a name, a type or a key of their own, as conditions and taints do, into a mapping.
 pub(crate) fn key_lists(value: &mut Value) {
     if let Value::Array(items) = value {
         let is_key = |key: &&str| {
             let keys: BTreeSet<_> = items.iter().filter_map(|item| item[*key].as_str()).collect();
             !items.is_empty() && keys.len() == items.len()
         };
-        if let Some(key) = ["name", "type"].into_iter().find(is_key) {
+        if let Some(key) = ["name", "type", "key"].into_iter().find(is_key) {
             *value = items.drain(..).map(|item| (item[key].text().to_owned(), item)).collect();
         }
     }
@@ -141,8 +141,7 @@ pub(crate) fn key_lists(value: &mut Value) {
         Value::Object(fields) => {
             for (key, field) in fields {
                 match field {
-                    // They run in their order.
-                    Value::Array(items) if key == "initContainers" => items.iter_mut().for_each(key_lists),
+                    Value::Array(items) if is_ordered(key) => items.iter_mut().for_each(key_lists),
                     field => key_lists(field),
                 }
             }
@@ -150,4 +149,12 @@ pub(crate) fn key_lists(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(key_lists),
         _ => {}
     }
+}
+
+/// The lists of a pod in which another order means another pod.
+pub(crate) fn is_ordered(field: &str) -> bool {
+    matches!(
+        field,
+        "containers" | "initContainers" | "command" | "args" | "env" | "envFrom" | "volumes" | "volumeMounts"
+    )
 }

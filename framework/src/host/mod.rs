@@ -1,9 +1,12 @@
 //! This machine and this process: programs, threads, signals, ports, locks and the files of the state folder.
 
+pub(crate) mod certificate;
 pub(crate) mod descriptors;
 pub(crate) mod files;
+pub(crate) mod load;
 pub(crate) mod lock;
 pub(crate) mod messages;
+pub(crate) mod own_root;
 pub(crate) mod panics;
 pub(crate) mod ports;
 pub(crate) mod process;

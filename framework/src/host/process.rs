@@ -187,6 +187,10 @@ impl Running {
         context.poll(&format!("`{line}`"), Duration::from_millis(10), || std::future::ready(check())).await
     }
 
+    pub fn id(&self) -> u32 {
+        self.handle.pids().first().copied().unwrap_or_default()
+    }
+
     /// Standard output and standard error, so far.
     pub fn printed(&self) -> (String, String) {
         (contents(&self.stdout), contents(&self.stderr))

@@ -1,7 +1,7 @@
 //! What a test does outside its namespace. Each entry is written before its request is sent, so that whoever
 //! comes after a `kill -9` knows as much as the test did.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,9 @@ pub(crate) struct Journal {
     pub objects: BTreeMap<String, Entry>,
     /// Oldest first.
     pub undo: Vec<Undo>,
+    /// The parts of objects for which a client's write has an entry there.
+    #[serde(skip)]
+    pub changed_by_clients: BTreeSet<String>,
 }
 
 /// An object that the test or its Helm may have made.
@@ -34,16 +37,16 @@ pub(crate) struct Entry {
     /// Known once kindtest itself has written it.
     pub uid: Option<String>,
     pub is_by_helm: bool,
-    /// The plural of its resource, if the test's operator makes it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub by_operator: Option<String>,
+    /// The plural of its resource, if it is made through the proxy.
+    #[serde(default, rename = "by_operator", skip_serializing_if = "Option::is_none")]
+    pub by_client: Option<String>,
     /// It affects tests that do not name it, so it must not outlast its own.
     pub is_disturbing: bool,
 }
 
 impl Entry {
     pub fn new(name: Name) -> Self {
-        Self { name, uid: None, is_by_helm: false, by_operator: None, is_disturbing: false }
+        Self { name, uid: None, is_by_helm: false, by_client: None, is_disturbing: false }
     }
 }
 
@@ -54,22 +57,26 @@ impl Journal {
         Self { namespace_uid: namespace.uid().to_owned(), began, ..Self::default() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty() && self.undo.is_empty()
+    }
+
     /// Enters an object that has turned out to be the test's.
     pub fn add(&mut self, it: &Located) {
         let entry = Entry::new(Name::of(&it.collection, it.name()));
         self.objects.entry(it.key()).or_insert(entry).uid = Some(it.uid().to_owned());
     }
 
-    pub fn add_from_operator(&mut self, it: &Located, exists: bool) {
+    pub fn add_from_client(&mut self, it: &Located, exists: bool) {
         let (name, uid) = (Name::of(&it.collection, it.name()), exists.then(|| it.uid().to_owned()));
-        let by_operator = Some(it.collection.plural().to_owned());
-        self.objects.insert(it.key(), Entry { uid, by_operator, ..Entry::new(name) });
+        let by_client = Some(it.collection.plural().to_owned());
+        self.objects.insert(it.key(), Entry { uid, by_client, ..Entry::new(name) });
     }
 
     /// The object's kind need not be known, as it is not in a list of metadata.
-    pub fn has_from_operator(&self, it: &Located) -> bool {
+    pub fn has_from_client(&self, it: &Located) -> bool {
         self.objects.values().any(|entry| {
-            entry.by_operator.as_deref() == Some(it.collection.plural())
+            entry.by_client.as_deref() == Some(it.collection.plural())
                 && entry.name.kind.group() == it.collection.kind.group()
                 && (entry.name.name.as_str(), &entry.name.namespace) == (it.name(), &it.collection.namespace)
                 && entry.uid.as_ref().is_none_or(|uid| uid == it.uid())

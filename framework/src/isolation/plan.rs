@@ -169,6 +169,7 @@ fn content(session: &TestSession, object: &Planned<'_>, own_namespaces: &[String
     // Only the last to leave a shared object deletes it, so the others would never meet its finalizer.
     if is_operators_work
         || is_held(object.body)
+        || session.stand_ins.serve(object.body)
         || !matches!(object.write, Write::Apply | Write::ApplyUnlessForeign)
     {
         return session.sole_content();

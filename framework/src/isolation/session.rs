@@ -90,7 +90,7 @@ impl TestSession {
         }
         let mut journal = locked(&self.journal);
         change(&mut journal);
-        if journal.objects.is_empty() && journal.undo.is_empty() {
+        if journal.is_empty() {
             return Ok(());
         }
         journal.write(self.cluster.folder(), &self.namespace)
@@ -134,14 +134,14 @@ impl TestSession {
 
     /// Whether the object is not to be written: it is set aside, or an operator stands in for it.
     pub fn leaves_out(&self, body: &Value) -> bool {
-        self.stand_ins.take_over(body, &self.namespace)
-            || self.adaptation.get().is_some_and(|it| it.leaves_out(body))
+        self.stand_ins.replace(body) || self.adaptation.get().is_some_and(|it| it.leaves_out(body))
     }
 
     /// Makes the changes that keep an object from other tests, and those that simulated pods call for. Returns whether there
     /// were any.
     pub fn adapt(&self, body: &mut Value) -> bool {
-        let is_adapted = self.adaptation.get().is_some_and(|it| it.adapt(body));
+        let is_set_aside = self.stand_ins.set_aside(body);
+        let is_adapted = self.adaptation.get().is_some_and(|it| it.adapt(body)) || is_set_aside;
         if Kind::of(body) == kinds::daemonset::DAEMONSET && self.cluster.is_simulating() && !is_adapted {
             // Its controller would make a pod for each simulated node, and those would stay pending.
             let Some(pod) = body.pointer_mut("/spec/template/spec").filter(|it| it.is_object()) else {

@@ -1,28 +1,91 @@
-//! A workload that is left out of what a test applies, since an operator beside the test takes its place.
+//! A workload that is left out of what a test applies, since an operator beside the test takes its place; and what is
+//! shipped around that workload.
 
 use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::Value;
 
 use crate::base::sync::locked;
+use crate::simulation::{servers, set_aside};
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Error, ErrorKind, Result, kinds};
+
+const CERT_MANAGER: &str = "cert-manager.io";
 
 pub(crate) struct StandIn {
     /// Such as `deployment`.
     pub kind: String,
     pub name: String,
-    /// Known once it has been left out.
-    pub pods: OnceLock<Credentials>,
+    /// Known once it has been left out. It has its namespace.
+    pub workload: OnceLock<Value>,
+    /// The Services, the objects that call one, and cert-manager's Certificates.
+    shipped: Mutex<Vec<Value>>,
 }
 
-/// Who a workload's pods would have been.
-#[derive(Clone)]
-pub(crate) struct Credentials {
-    pub namespace: String,
-    pub account: String,
-    /// `None` if that is left to the ServiceAccount.
-    pub has_token: Option<bool>,
+impl StandIn {
+    fn is_for(&self, body: &Value) -> bool {
+        let kind = Kind::of(body);
+        kinds::is_workload(&kind) && self.kind == kind.name.to_lowercase() && self.name == body.name()
+    }
+
+    /// The port of its pods to which that reference to a Service leads, if it leads to them.
+    pub fn port_behind(&self, reference: &Value) -> Option<u16> {
+        let (workload, shipped) = (self.workload.get()?, locked(&self.shipped));
+        let template = kinds::pod_template(workload);
+        let service = shipped.iter().rfind(|object| {
+            object["kind"] == "Service"
+                && [object.namespace(), object.name()]
+                    == ["namespace", "name"].map(|key| reference[key].text())
+        })?;
+        let selector = service["spec"]["selector"].as_object().filter(|labels| !labels.is_empty())?;
+        let selects_it = selector.iter().all(|(key, value)| template["metadata"]["labels"][key] == *value);
+        if !selects_it || service.namespace() != workload.namespace() {
+            return None;
+        }
+        let called = reference["port"].as_u64().unwrap_or(443);
+        let port = service["spec"]["ports"].items().iter().find(|port| port["port"] == called)?;
+        let mut declared = template.containers().flat_map(|container| container["ports"].items());
+        let number = match &port["targetPort"] {
+            Value::String(name) => &declared.find(|port| port["name"] == *name)?["containerPort"],
+            Value::Null => &port["port"],
+            number => number,
+        };
+        number.as_u64()?.try_into().ok()
+    }
+
+    fn serves(&self, body: &Value) -> bool {
+        servers(body).any(|reference| self.port_behind(reference).is_some())
+    }
+
+    /// The webhook configurations and CRDs, as shipped, that have the API server call its pods.
+    pub fn callers(&self) -> Vec<Value> {
+        let mut shipped = locked(&self.shipped).clone();
+        shipped.retain(|object| object["kind"] != "APIService" && self.serves(object));
+        shipped
+    }
+
+    /// The Certificates whose Secrets its pods mount. kindtest takes cert-manager's place for those.
+    pub fn certificates(&self) -> Vec<Value> {
+        let Some(workload) = self.workload.get() else { return Vec::new() };
+        let volumes = kinds::pod_template(workload)["spec"]["volumes"].items();
+        let mut shipped = locked(&self.shipped).clone();
+        shipped.retain(|object| {
+            object["kind"] == "Certificate"
+                && volumes.iter().any(|volume| volume["secret"]["secretName"] == object["spec"]["secretName"])
+        });
+        shipped
+    }
+
+    fn replaces(&self, body: &Value) -> bool {
+        let is_or_issues = |certificate: &Value| {
+            [certificate, &certificate["spec"]["issuerRef"]].into_iter().any(|named| {
+                named["kind"].as_str().unwrap_or("Issuer") == body["kind"]
+                    && named["name"].as_str().unwrap_or(named.name()) == body.name()
+            })
+        };
+        self.is_for(body)
+            || (Kind::of(body).group() == CERT_MANAGER && self.certificates().iter().any(is_or_issues))
+    }
 }
 
 #[derive(Default)]
@@ -40,30 +103,62 @@ impl StandIns {
             );
             return Err(Error::new(ErrorKind::Usage, why));
         }
-        let stand_in = Arc::new(StandIn { kind, name: name.to_owned(), pods: OnceLock::new() });
+        let stand_in = Arc::new(StandIn {
+            kind,
+            name: name.to_owned(),
+            workload: OnceLock::new(),
+            shipped: Mutex::default(),
+        });
         locked(&self.0).push(stand_in.clone());
         Ok(stand_in)
     }
 
-    /// Whether an operator stands in for that object, which goes to `default_namespace` unless it names one.
-    pub fn take_over(&self, body: &Value, default_namespace: &str) -> bool {
-        let (kind, all) = (Kind::of(body), locked(&self.0));
-        let is_it = |it: &&Arc<StandIn>| {
-            kinds::is_workload(&kind) && it.kind == kind.name.to_lowercase() && it.name == body.name()
-        };
-        let Some(stand_in) = all.iter().find(is_it) else { return false };
-        let namespace = Some(body.namespace()).filter(|it| !it.is_empty()).unwrap_or(default_namespace);
-        let pod = &body["spec"]["template"]["spec"];
-        let named = ["serviceAccountName", "serviceAccount"]
-            .into_iter()
-            .find_map(|it| pod[it].as_str().filter(|it| !it.is_empty()));
-        let mut sources = pod["volumes"].items().iter().flat_map(|it| it["projected"]["sources"].items());
-        let projects_token = sources.any(|it| it["serviceAccountToken"].is_object());
-        stand_in.pods.get_or_init(|| Credentials {
-            namespace: namespace.to_owned(),
-            account: named.unwrap_or("default").to_owned(),
-            has_token: projects_token.then_some(true).or(pod["automountServiceAccountToken"].as_bool()),
-        });
-        true
+    pub fn is_empty(&self) -> bool {
+        locked(&self.0).is_empty()
+    }
+
+    /// Call it with all of a manifest's objects before any is written. They go to `default_namespace` unless they name one.
+    pub fn note(&self, bodies: &[&Value], default_namespace: &str) {
+        for stand_in in locked(&self.0).iter() {
+            for body in bodies {
+                let placed = || {
+                    let mut body = (*body).clone();
+                    if body.namespace().is_empty() {
+                        body["metadata"]["namespace"] = default_namespace.into();
+                    }
+                    body
+                };
+                let kind = Kind::of(body);
+                if stand_in.is_for(body) {
+                    stand_in.workload.get_or_init(placed);
+                } else if kind.name == "Service"
+                    || kind.group() == CERT_MANAGER
+                    || servers(body).next().is_some()
+                {
+                    let (mut shipped, body) = (locked(&stand_in.shipped), placed());
+                    shipped.retain(|earlier| {
+                        (&earlier["kind"], earlier.namespace(), earlier.name())
+                            != (&body["kind"], body.namespace(), body.name())
+                    });
+                    shipped.push(body);
+                }
+            }
+        }
+    }
+
+    /// Whether the object is not to be written.
+    pub fn replace(&self, body: &Value) -> bool {
+        locked(&self.0).iter().any(|stand_in| stand_in.replaces(body))
+    }
+
+    /// Whether the object has the API server call pods that an operator stands in for.
+    pub fn serve(&self, body: &Value) -> bool {
+        locked(&self.0).iter().any(|stand_in| stand_in.serves(body))
+    }
+
+    /// Such an object is written so that nothing is called. Returns whether it is one.
+    pub fn set_aside(&self, body: &mut Value) -> bool {
+        let all = locked(&self.0);
+        set_aside(body, |reference| all.iter().any(|stand_in| stand_in.port_behind(reference).is_some()))
     }
 }

@@ -1,6 +1,6 @@
 //! One test's turns. A wait for one counts against no timeout, and only cancelling or a signal ends it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
@@ -9,7 +9,7 @@ use super::claims::{Claims, Decision, LockRecord, Locks, Want};
 use super::lock_table::{self, LockTable, RecordFile};
 use crate::api::Api;
 use crate::base::context::Clock;
-use crate::base::sync::locked;
+use crate::base::sync::{Flag, locked};
 use crate::cluster::Folder;
 use crate::host::{announce, signals};
 use crate::{Context, Error, ErrorKind, Result};
@@ -22,6 +22,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 pub(crate) struct Turns {
     /// It stands still while the test waits for its turn.
     pub clock: Arc<Clock>,
+    /// The waits of a crash test's rounds are announced once for all.
+    pub is_of_a_round: Flag,
     folder: Folder,
     record: Mutex<LockRecord>,
     /// `None` once the test has left.
@@ -46,7 +48,13 @@ pub(crate) enum Answer {
 impl Turns {
     pub fn new(folder: &Folder, clock: Arc<Clock>, record: LockRecord) -> Result<Self> {
         let file = RecordFile::create(folder, &record.namespace)?;
-        Ok(Self { clock, folder: folder.clone(), record: Mutex::new(record), file: Mutex::new(Some(file)) })
+        Ok(Self {
+            clock,
+            is_of_a_round: Flag::default(),
+            folder: folder.clone(),
+            record: Mutex::new(record),
+            file: Mutex::new(Some(file)),
+        })
     }
 
     pub fn request(&self, claims: Claims) -> Request<'_> {
@@ -56,6 +64,10 @@ impl Turns {
     /// The digest of the content with which it holds that name.
     pub fn content_of(&self, key: &str) -> Option<String> {
         locked(&self.record).holds.names.get(key).cloned()
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !locked(&self.record).wants.is_empty()
     }
 
     pub fn holds(&self, key: &str) -> bool {
@@ -173,8 +185,13 @@ impl<'a> Queueing<'a> {
     }
 
     pub fn announce(&mut self, why: &str) {
-        if self.announced != why {
-            announce(&format!("{} waits for its turn: {why}", locked(&self.turns.record).describe()));
+        static ROUNDS: Once = Once::new();
+        let record = locked(&self.turns.record);
+        if self.turns.is_of_a_round.is_raised() {
+            ROUNDS
+                .call_once(|| announce(&format!("the rounds of the crash test wait for their turns: {why}")));
+        } else if self.announced != why {
+            announce(&format!("{} waits for its turn: {why}", record.describe()));
             why.clone_into(&mut self.announced);
         }
     }

@@ -164,10 +164,7 @@ impl Visibility {
     fn operators_test(&self, it: &Located) -> Option<String> {
         let folder = self.session.cluster.folder();
         let lists_it = |namespace: &String| {
-            Journal::read(folder, namespace)
-                .ok()
-                .flatten()
-                .is_some_and(|journal| journal.has_from_operator(it))
+            Journal::read(folder, namespace).ok().flatten().is_some_and(|journal| journal.has_from_client(it))
         };
         Journal::namespaces(folder).find(lists_it)
     }

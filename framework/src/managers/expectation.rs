@@ -8,7 +8,6 @@ use super::handle::Handle;
 use super::schema::check_fields;
 use crate::base::text::abridged;
 use crate::base::together::{self, ALL};
-use crate::isolation::Visibility;
 use crate::kinds::{Labels, Selected};
 use crate::manifest::{Document, Elsewhere};
 use crate::state::Scope;
@@ -177,11 +176,10 @@ pub(crate) async fn expect(
             selection: subject.is_selection().then(|| subject.clone()),
             subject,
             expected,
-            neighbours: Vec::new(),
         });
     }
     loop {
-        together::try_all(ALL, wanted.iter_mut().map(|it| it.await_own_match(terms))).await?;
+        together::try_all(ALL, wanted.iter_mut().map(|it| it.await_match(terms))).await?;
         let still = wanted.iter().map(|it| it.still_matches(terms));
         if wanted.len() == 1 || together::try_all(ALL, still).await?.iter().all(|it| *it) {
             for late in wanted.iter().filter(|it| !it.is_checked) {
@@ -207,47 +205,12 @@ struct Wanted {
     expected: Value,
     /// Against its kind's schema. An operator may have yet to define that.
     is_checked: bool,
-    /// The UIDs of the objects that have matched, and are another test's.
-    neighbours: Vec<String>,
 }
 
 impl Wanted {
-    /// In a test with an operator, a neighbour's object does not count. It is the work of the neighbour's operator.
-    async fn await_own_match(&mut self, terms: &Terms) -> Result {
-        loop {
-            self.await_match(terms).await?;
-            let Subject { scope, kind, .. } = &*self.subject;
-            let Some(session) = scope.session.clone().filter(|it| it.has_operator.is_raised()) else {
-                return Ok(());
-            };
-            let object = Waiter::new(&self.subject, terms, Goal::present("to match").unreported())
-                .read(|_, it| it.latest.clone())
-                .await?;
-            let resource = format!(
-                "{}.{}",
-                self.subject.source(&terms.context).await?.collection.plural(),
-                kind.group()
-            );
-            if !Box::pin(Visibility::new(session).is_hidden(
-                &scope.api.under(&terms.context),
-                resource.trim_end_matches('.'),
-                &object,
-            ))
-            .await?
-            {
-                return Ok(());
-            }
-            self.neighbours.push(object.uid().to_owned());
-            if self.selection.is_none() {
-                self.subject =
-                    Subject::new(scope.clone(), kind.clone(), Target::Successor(self.subject.clone()));
-            }
-        }
-    }
-
     async fn await_match(&mut self, terms: &Terms) -> Result {
         if let Some(selection) = &self.selection {
-            self.subject = one_that_matches(selection, terms, &self.expected, &self.neighbours).await?;
+            self.subject = one_that_matches(selection, terms, &self.expected).await?;
             return Ok(());
         }
         loop {
@@ -273,18 +236,12 @@ impl Wanted {
     }
 }
 
-async fn one_that_matches(
-    selection: &Subject,
-    terms: &Terms,
-    expected: &Value,
-    except: &[String],
-) -> Result<Arc<Subject>> {
+async fn one_that_matches(selection: &Subject, terms: &Terms, expected: &Value) -> Result<Arc<Subject>> {
     let (source, mut lines) = (selection.source(&terms.context).await?, Vec::new());
     let judge = |it: &Selected<'_>, _| {
         let all = it
             .undeleted()
             .into_iter()
-            .filter(|object| !except.contains(&object.uid))
             .map(|object| (matching::differences(expected, &object.latest), object));
         let (differences, nearest) = all.min_by_key(|(differences, _)| differences.len()).unzip();
         let differences = differences.unwrap_or_default();

@@ -244,6 +244,13 @@ impl NamespaceBuilder {
         Self { result_source: ResultSource::Harness, ..self.apart().name(name) }
     }
 
+    /// Its waits bear so many times as long with what seems stuck.
+    pub(crate) fn times_as_patient(mut self, factor: u32) -> Self {
+        let patience = self.limits.patience.or_else(|| settings::get().ok()?.patience);
+        self.limits.patience = patience.map(|patience| patience.saturating_mul(factor));
+        self
+    }
+
     pub(crate) fn is_simulated(&self) -> bool {
         self.pods != Pods::Real
     }

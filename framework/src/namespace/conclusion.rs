@@ -101,11 +101,12 @@ fn end_body(test: &TestState, operators: &Operators, ending: &Ending, result_sou
             [test.unchecked.failures(), test.unchecked.waits()].concat()
         };
         locked(&test.side_failures).extend(unused_scripts.into_iter().chain(unfired).chain(unchecked));
+        let unused_accounts = operators.unused_accounts();
+        locked(&test.side_failures).extend(unused_accounts.into_iter().filter(|_| ending.may_pass()));
     } else if ending.errors().is_empty() {
         // An error names them by itself.
         locked(&test.side_failures).extend(unused_scripts);
     }
-    operators.warn_of_unused_accounts();
     for restart in test.restarted_operators() {
         announce(&format!("warning: {restart}"));
     }

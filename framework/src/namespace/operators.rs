@@ -14,7 +14,7 @@ impl TestNamespace {
     /// Runs a controller for this test, on a thread of its own and with a client of its own, whose
     /// default namespace is this one. Unlike an [`operator`](Self::operator), it sees the whole cluster.
     ///
-    /// If it panics, the test's waits end and the test fails. During teardown it runs on until the
+    /// If it or one of its tasks panics, the test's waits end and the test fails. During teardown it runs on until the
     /// objects in the namespace that carry finalizers are gone.
     ///
     /// ```no_run
@@ -27,7 +27,7 @@ impl TestNamespace {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        operator::spawn(&self.test, controller)
+        operator::spawn(&self.operators, controller)
     }
 
     /// An operator to run beside this test, perhaps as its own ServiceAccount. The name is for messages.
@@ -36,7 +36,8 @@ impl TestNamespace {
     }
 
     /// An operator that takes the place of a workload that you ship, such as `deployment/operator`. From now on, `apply` and
-    /// Helm leave that out. The operator gets its ServiceAccount and its namespace, but not its arguments or variables.
+    /// Helm leave that out. The server validates it, and the operator gets its ServiceAccount and its namespace. A program also
+    /// gets its variables and its mounted folders, and serves its webhooks and conversions: `start_program` returns once those are in force.
     ///
     /// ```no_run
     /// # use kindtest::prelude::*;

@@ -8,13 +8,14 @@ use crate::wait::Test;
 use crate::{Chart, Output, Program, Result, Wait, programs};
 
 impl TestNamespace {
-    /// A kubeconfig for its cluster alone, with this as the default namespace. It goes with the namespace.
+    /// A kubeconfig for its cluster alone, with this as the default namespace. It goes with the namespace, and so does
+    /// what is created through it. What is changed through it is put back.
     ///
     /// # Errors
     /// If the file cannot be written.
     pub fn kubeconfig(&self) -> Result<&Path> {
         let test = &self.test;
-        if test.closed.is_cancelled() { Err(test.closed()) } else { self.test.kubeconfig() }
+        if test.closed.is_cancelled() { Err(test.closed()) } else { self.operators.tests_kubeconfig() }
     }
 
     /// Runs a program with that kubeconfig, and with folders of its own for Helm and kubectl. What it prints
@@ -23,9 +24,10 @@ impl TestNamespace {
     /// When the wait ends early, the program gets SIGTERM, and SIGKILL three seconds later. No child outlives it.
     #[track_caller]
     pub fn run(&self, program: impl Into<Program>) -> Wait<Output> {
-        let (test, program) = (self.test.clone(), program.into());
+        let (operators, program) = (self.operators.clone(), program.into());
         Wait::new(&self.scope.defaults, async move |terms| {
-            programs::run(&test, &terms.context, program).await
+            let program = program.by_default("KUBECONFIG", operators.tests_kubeconfig()?);
+            programs::run(&operators.test, &terms.context, program).await
         })
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::exact_name;
-use super::options::{Options, Pods};
+use super::options::{Options, Pods, ResultSource};
 use crate::api::{Api, Collection, Removal};
 use crate::base::names::{MANAGED, OWNER};
 use crate::base::settings;
@@ -67,6 +67,9 @@ async fn begin(
     let test_id = TestId { tests: options.test.ids(), round: options.round.clone() };
     let session =
         TestSession::new(cluster, test_id, options.clock.clone(), role, name, Some(&options.title))?;
+    if options.round.is_some() && options.result_source != ResultSource::Run {
+        session.turns.is_of_a_round.raise();
+    }
     turns::enter(&session, &api).await?;
     if options.exact_name.is_some() {
         exact_name::claim(&session, &api.under(&set_up.with_timeout(settings::get()?.timeout))).await?;

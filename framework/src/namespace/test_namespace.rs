@@ -87,13 +87,14 @@ impl TestNamespace {
     }
 
     /// The raw client, with this as its default namespace. It belongs to the runtime that first asks
-    /// for it, and so outlives the namespace.
+    /// for it, and so outlives the namespace. What it creates outside the namespace is removed with that, and what it changes
+    /// there is put back; [`Cluster::client`] is for what is meant to last.
     #[must_use]
     pub fn client(&self) -> kube::Client {
         let build = || {
             let outside = tokio::runtime::Handle::try_current().is_err();
             let _runtime = outside.then(|| self.test.runtime.enter());
-            self.test.client()
+            self.operators.tests_proxy.tests_client()
         };
         self.client.get_or_init(build).clone()
     }

@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use super::identity::Account;
 use super::operators::Operators;
+use super::pod::Pod;
+use super::ports;
 use super::supervisor::{Code, Function, Supervisor};
+use super::webhooks::shipped;
 use crate::base::sync::locked;
-use crate::base::text;
 use crate::isolation::StandIn;
-use crate::{Error, ErrorKind, Program, Result, Task, Wait};
+use crate::proxy::Caller;
+use crate::wait::Terms;
+use crate::{Program, Result, Task, Wait};
 
 /// An operator that is to run beside the test. From [`TestNamespace::operator`](crate::TestNamespace::operator).
 ///
@@ -31,7 +35,9 @@ pub struct Operator {
     operators: Arc<Operators>,
     name: String,
     identity: Identity,
-    sees_whole_cluster: bool,
+    caller: Caller,
+    takes_shipped_args: bool,
+    serves_webhooks: bool,
 }
 
 #[derive(Clone)]
@@ -44,7 +50,14 @@ enum Identity {
 impl Operator {
     pub(crate) fn new(operators: Arc<Operators>, name: &str) -> Self {
         operators.test.session.has_operator.raise();
-        Self { operators, name: name.to_owned(), identity: Identity::Tests, sees_whole_cluster: false }
+        Self {
+            operators,
+            name: name.to_owned(),
+            identity: Identity::Tests,
+            caller: Caller::Operator,
+            takes_shipped_args: false,
+            serves_webhooks: true,
+        }
     }
 
     pub(crate) fn instead_of(operators: Arc<Operators>, workload: &str) -> Result<Self> {
@@ -70,7 +83,25 @@ impl Operator {
     /// Hides nothing from it. It may then do the work of other tests' operators, so the test should be
     /// [exclusive](crate::NamespaceBuilder::exclusive).
     pub fn whole_cluster(self) -> Self {
-        Self { sees_whole_cluster: true, ..self }
+        Self { caller: Caller::OperatorOfWholeCluster, ..self }
+    }
+
+    /// Appends the arguments of the workload that it [stands in for](crate::TestNamespace::operator_instead_of) to those
+    /// of its program: the options in the container's `command`, and its `args`.
+    pub fn with_shipped_args(self) -> Self {
+        Self { takes_shipped_args: true, ..self }
+    }
+
+    /// Leaves the webhooks and conversions of the workload that it stands in for switched off, for an operator that is
+    /// started without its webhook server.
+    pub fn without_webhooks(self) -> Self {
+        Self { serves_webhooks: false, ..self }
+    }
+
+    /// Whether the API server is going to call it, by what has been applied so far.
+    pub(crate) fn has_webhooks(&self) -> bool {
+        self.serves_webhooks
+            && matches!(&self.identity, Identity::StandIn(stand_in) if !stand_in.callers().is_empty())
     }
 
     /// Starts it on a thread and a runtime of its own. Its client's default namespace is the test's. Its
@@ -96,7 +127,8 @@ impl Operator {
     }
 
     /// Starts it as a child process, in any language. `KUBECONFIG` has its identity and the test's namespace,
-    /// which is in `POD_NAMESPACE` too. What it prints is recorded.
+    /// which is in `POD_NAMESPACE` too. What it prints is recorded. It is started again if it exits after a fault, and
+    /// takes turns with others of its name if it exits because its port is in use.
     #[track_caller]
     pub fn start_program(&self, program: impl Into<Program>) -> Wait<Task> {
         self.launch(Code::Program(program.into()))
@@ -104,29 +136,53 @@ impl Operator {
 
     #[track_caller]
     fn launch(&self, code: Code) -> Wait<Task> {
-        let Self { operators, name, identity, sees_whole_cluster } = self.clone();
+        let operator = self.clone();
         Wait::new(&self.operators.test.defaults(), async move |terms| {
-            let (account, namespace) = match identity {
-                Identity::Tests => (None, operators.test.namespace().to_owned()),
-                Identity::Account(account) => (Some(account), operators.test.namespace().to_owned()),
-                Identity::StandIn(stand_in) => {
-                    let pods = stand_in.pods.get().ok_or_else(|| never_left_out(&stand_in))?;
-                    let account = Account { namespace: pods.namespace.clone(), name: pods.account.clone() };
-                    account.require_token(&operators.test, &terms.context, pods.has_token).await?;
-                    (Some(account), pods.namespace.clone())
-                }
-            };
-            let config = match &account {
-                Some(account) => account.config(&operators.test, &terms.context).await?,
-                None => operators.test.config(),
-            };
-            let proxy = operators.add(&name, config, sees_whole_cluster)?;
-            locked(&proxy.record).has_account = account.is_some();
-            Box::pin(
-                Supervisor { test: operators.test.clone(), proxy, code, namespace }.start(&terms.context),
-            )
-            .await
+            Box::pin(operator.run(&terms, code)).await
         })
+    }
+
+    async fn run(&self, terms: &Terms, code: Code) -> Result<Task> {
+        let (test, context) = (&self.operators.test, &terms.context);
+        let (account, pod) = match &self.identity {
+            Identity::Tests => (None, None),
+            Identity::Account(account) => (Some(account.clone()), None),
+            Identity::StandIn(stand_in) => {
+                let pod = Pod::of(test, context, stand_in).await?;
+                let account =
+                    Account { namespace: pod.namespace().to_owned(), name: pod.account().to_owned() };
+                account.require_token(test, context, pod.has_token()).await?;
+                (Some(account), Some(pod))
+            }
+        };
+        let config = match &account {
+            Some(account) => account.config(test, context).await?,
+            None => test.config(),
+        };
+        let proxy = self.operators.add(&self.name, config, self.caller)?;
+        locked(&proxy.record).has_account = account.is_some();
+        let served = match &self.identity {
+            Identity::StandIn(stand_in) if self.has_webhooks() && matches!(code, Code::Program(_)) => {
+                Some(stand_in)
+            }
+            _ => None,
+        };
+        if matches!(code, Code::Program(_)) {
+            let webhooks = served.map(|stand_in| shipped::ports(stand_in)).unwrap_or_default();
+            ports::claim(test, context, &self.name, &webhooks).await?;
+        }
+        let supervisor = Supervisor {
+            test: test.clone(),
+            proxy: proxy.clone(),
+            code,
+            pod,
+            takes_shipped_args: self.takes_shipped_args,
+        };
+        let task = Box::pin(supervisor.start(context)).await?;
+        if let Some(stand_in) = served {
+            Box::pin(shipped::serve(test, terms, stand_in, &proxy)).await?;
+        }
+        Ok(task)
     }
 }
 
@@ -138,16 +194,6 @@ where
         let running = controller(given);
         Box::pin(async { format!("{:?}", running.await) })
     })
-}
-
-fn never_left_out(StandIn { kind, name, .. }: &StandIn) -> Error {
-    Error::new(
-        ErrorKind::Usage,
-        format!("the operator is to stand in for {}, but none has been applied", text::name(kind, name)),
-    )
-    .advise(
-        "check its name; it must be applied or installed after it is named, and before the operator starts",
-    )
 }
 
 impl Debug for Operator {

@@ -1,35 +1,13 @@
 //! Whether a round of a crash test has ended as the clean rounds did. Nothing here does I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use regex::{Captures, Regex};
 use serde_json::Value;
 
+use super::plain::{EndState, Identity, Plain, Reading};
 use crate::base::text;
-use crate::difference::shape::{self, Departure, Shape};
-use crate::proxy::faults::Written;
-use crate::timeline::{Fields, Kind, Object};
-
-/// Two clean rounds may have the same time by chance, so these are not left to be learned.
-static TIME_OR_UID: LazyLock<Regex> = LazyLock::new(|| {
-    let time = "[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?";
-    Regex::new(&format!("(?<time>{time})|[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}"))
-        .expect("the pattern is fixed")
-});
-
-/// What a round has left of the resources that its operator has written.
-pub(crate) struct EndState {
-    pub(super) namespace: String,
-    /// Each with its resource.
-    pub(super) objects: Vec<(String, Value)>,
-    /// Such as `create configmaps`.
-    pub(super) counts: BTreeMap<String, usize>,
-    /// The rights that it has lacked, as `delete configmaps`.
-    pub(super) denials: BTreeSet<String>,
-    pub(super) written: Written,
-}
+use crate::difference::shape::{Departure, Shape};
+use crate::proxy::faults::{TEMPLATE, Written};
 
 /// A field of a resource that is not compared, or with an empty path the whole resource.
 #[derive(Clone, Debug)]
@@ -40,8 +18,7 @@ pub(crate) struct Exemption {
 
 /// What two clean rounds have in common.
 pub(crate) struct Baseline {
-    /// The resources and names that both had. Any other name counts as generated.
-    names: BTreeSet<(String, String)>,
+    reading: Reading,
     objects: Vec<Expected>,
     /// The resources of which they had different numbers.
     unsteady: BTreeSet<String>,
@@ -52,130 +29,18 @@ pub(crate) struct Baseline {
     pub written: Written,
     /// What has differed between them, and so is not compared.
     pub by_nature: Vec<String>,
+    /// The resources and paths of those fields.
+    generated: BTreeSet<(String, String)>,
+    /// A line for each state that a status has had in only one of them.
+    pub disputes: Vec<String>,
+    /// Whether both have written one object outside their namespaces, so that rounds must take turns.
+    pub shares_objects: bool,
 }
 
 struct Expected {
     identity: Identity,
     label: String,
     shape: Shape,
-}
-
-/// A resource and a name, or `None` for a generated one.
-type Identity = (String, Option<String>);
-
-/// An object without what differs from round to round in any case.
-struct Plain {
-    identity: Identity,
-    label: String,
-    content: Value,
-}
-
-impl EndState {
-    fn names(&self) -> BTreeSet<(String, String)> {
-        self.objects.iter().map(|(resource, object)| (resource.clone(), self.name_of(object))).collect()
-    }
-
-    fn name_of(&self, object: &Value) -> String {
-        let elsewhere = Some(object.namespace()).filter(|it| !it.is_empty() && *it != self.namespace);
-        let name = elsewhere.map_or(object.name().to_owned(), |it| format!("{it}/{}", object.name()));
-        name.replace(&self.namespace, "<namespace>")
-    }
-
-    fn plain(&self, names: &BTreeSet<(String, String)>, statuses: &BTreeSet<String>) -> Vec<Plain> {
-        let name = |(resource, object): &(String, Value)| {
-            Some(self.name_of(object)).filter(|name| names.contains(&(resource.clone(), name.clone())))
-        };
-        let mut generated: Vec<_> =
-            self.objects.iter().filter(|it| name(it).is_none()).map(|it| it.1.name()).collect();
-        generated.retain(|name| *name != self.namespace);
-        generated.sort_by_key(|name| std::cmp::Reverse(name.len()));
-        let general = |text: &str| {
-            let text = generated.iter().fold(text.to_owned(), |text, name| text.replace(name, "<generated>"));
-            let stand_in = |found: &Captures<'_>| match self.objects.iter().find(|it| it.1.uid() == &found[0])
-            {
-                // A reference to an earlier object of the same name is a difference.
-                Some(owner) => format!("<uid of {}>", name(owner).as_deref().unwrap_or("<generated>")),
-                None if found.name("time").is_some() => "<time>".to_owned(),
-                None => "<uid>".to_owned(),
-            };
-            TIME_OR_UID.replace_all(&text, stand_in).replace(&self.namespace, "<namespace>")
-        };
-        let plain = |entry @ (resource, object): &(String, Value)| {
-            let mut content = essentials(object, statuses.contains(resource));
-            generalise(&mut content, &general, object.generation());
-            shape::key_lists(&mut content);
-            Plain {
-                identity: (resource.clone(), name(entry)),
-                label: Kind::of(object).label(object.name()),
-                content,
-            }
-        };
-        self.objects.iter().map(plain).collect()
-    }
-}
-
-/// Leaves out what is Kubernetes' or kindtest's own work, and makes a Secret's text readable.
-fn essentials(object: &Value, has_written_status: bool) -> Value {
-    let mut object = object.clone();
-    let mut noise =
-        ["resourceVersion", "generation", "managedFields"].map(|field| ("/metadata", field)).to_vec();
-    noise.extend(
-        ["deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"]
-            .map(|key| ("/metadata/annotations", key)),
-    );
-    noise.extend((object["kind"] == "Pod").then_some(("/spec", "nodeName")));
-    noise.extend((!Kind::of(&object).is_extension() && !has_written_status).then_some(("", "status")));
-    for (parent, field) in noise {
-        object.pointer_mut(parent).and_then(Value::as_object_mut).map(|it| it.remove(field));
-    }
-    if object["kind"] == "Namespace" {
-        for parent in ["/metadata/labels", "/metadata/annotations"] {
-            if let Some(fields) = object.pointer_mut(parent).and_then(Value::as_object_mut) {
-                fields.retain(|key, _| !key.starts_with("kindtest/"));
-            }
-        }
-    }
-    if object["kind"] == "Secret"
-        && let Some(data) = object.get_mut("data").and_then(Value::as_object_mut)
-    {
-        for value in data.values_mut() {
-            if let Ok(Ok(text)) = BASE64_STANDARD.decode(value.text()).map(String::from_utf8) {
-                *value = text.into();
-            }
-        }
-    }
-    object
-}
-
-fn generalise(value: &mut Value, general: &impl Fn(&str) -> String, generation: u64) {
-    match value {
-        Value::String(text) => *text = general(text),
-        Value::Array(items) => {
-            for item in items.iter_mut() {
-                generalise(item, general, generation);
-            }
-        }
-        Value::Object(fields) => {
-            let field = |(key, mut field): (String, Value)| {
-                // A fault may cost a generation. What matters is whether the latest has been observed.
-                if key == "observedGeneration" {
-                    field =
-                        if field.count() >= generation { "<the latest>" } else { "<an earlier one>" }.into();
-                }
-                generalise(&mut field, general, generation);
-                // Finalizers and the names of children come in the order of their making.
-                if let Some(items) = field
-                    .as_array_mut()
-                    .filter(|it| it.iter().all(Value::is_string) && key != "command" && key != "args")
-                {
-                    items.sort_by(|one, other| one.text().cmp(other.text()));
-                }
-                (general(&key), field)
-            };
-            *fields = std::mem::take(fields).into_iter().map(field).collect();
-        }
-        _ => {}
-    }
 }
 
 /// Takes out the object of that identity which is nearest to the shape.
@@ -186,11 +51,16 @@ fn take_nearest(objects: &mut Vec<Plain>, identity: &Identity, shape: &Shape) ->
 }
 
 impl Baseline {
-    pub fn of(first: &EndState, second: &EndState) -> Self {
-        let names = &first.names() & &second.names();
+    pub fn of(first: &EndState, second: &EndState, exempt: &[Exemption]) -> Self {
+        let reading = Reading::of(first, second);
         let mut written = first.written.clone();
         written.inside.retain(|resource, _| second.written.inside.contains_key(resource));
-        let [ones, mut others] = [first, second].map(|it| it.plain(&names, &written.statuses));
+        for (field, count) in &second.written.rewrites {
+            let most = written.rewrites.entry(field.clone()).or_default();
+            *most = (*most).max(*count);
+        }
+        let [ones, mut others] = [first, second].map(|it| it.plain(&reading));
+        let (mut generated, mut disputes) = (BTreeSet::new(), Vec::new());
         let (mut objects, mut unsteady, mut by_nature) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
         for Plain { identity, label, content } in ones {
             let Some(other) = take_nearest(&mut others, &identity, &Shape::of_both(&content, &content))
@@ -208,6 +78,10 @@ impl Baseline {
                     .iter()
                     .map(|path| text::line(&format!("{path} of {} {name}", identity.0))),
             );
+            generated.extend(shape.loose_paths("").into_iter().map(|path| (identity.0.clone(), path)));
+            let departures = Shape::of_both(&content, &content).departures(&other.content).into_iter();
+            let states = departures.filter(|it| is_a_state(it) && !is_exempt(exempt, &identity.0, &it.path));
+            disputes.extend(states.map(|departure| describe(&other, &departure, "the other")));
             objects.push(Expected { identity, label, shape });
         }
         unsteady.extend(others.into_iter().map(|it| it.identity.0));
@@ -226,8 +100,13 @@ impl Baseline {
                 .map(|(what, _)| format!("the number of times to {what}")),
         );
         let denials = &first.denials | &second.denials;
+        let shares_objects =
+            first.written.outside.keys().any(|path| second.written.outside.contains_key(path));
         Self {
-            names,
+            reading,
+            generated,
+            disputes,
+            shares_objects,
             objects,
             unsteady,
             counts,
@@ -237,10 +116,22 @@ impl Baseline {
         }
     }
 
-    /// A line for each create or delete that has come more often than in the clean rounds, and for each right that
-    /// only this round has lacked. No more time can mend those.
+    /// A line for each create or delete that has come more often than in the clean rounds, each pod template or generated
+    /// value that was written more often, and each right that only this round has lacked. No more time can mend those.
     pub fn excesses(&self, end: &EndState, exempt: &[Exemption]) -> Vec<String> {
         let mut lines = self.miscounts(end, exempt, |clean, seen| seen > clean);
+        for (field @ (resource, path), count) in &end.written.rewrites {
+            let is_more = *count > self.written.rewrites.get(field).copied().unwrap_or(0)
+                && !is_exempt(exempt, resource, path);
+            let is_bookkeeping = path.starts_with("status.") || path.starts_with("metadata.");
+            if is_more && path == TEMPLATE {
+                lines.push(format!("{resource}: {path} has changed more often than in the clean round, which restarts the pods"));
+            } else if is_more && self.generated.contains(field) && !is_bookkeeping {
+                lines.push(text::line(&format!(
+                    "{resource}: {path} was generated anew, and keeps its value in the clean round"
+                )));
+            }
+        }
         let denials =
             end.denials.difference(&self.denials).filter(|it| !is_exempt(exempt, resource_of(it), ""));
         lines.extend(denials.map(|right| format!("{right}: denied, and not tried in the clean round")));
@@ -276,7 +167,7 @@ impl Baseline {
 
     /// A line for each object and field that differs.
     pub fn differences(&self, end: &EndState, exempt: &[Exemption]) -> Vec<String> {
-        let (mut seen, mut lines) = (end.plain(&self.names, &self.written.statuses), Vec::new());
+        let (mut seen, mut lines) = (end.plain(&self.reading), Vec::new());
         seen.retain(|it| !is_exempt(exempt, &it.identity.0, ""));
         for Expected { identity, label, shape } in
             self.objects.iter().filter(|it| !is_exempt(exempt, &it.identity.0, ""))
@@ -289,12 +180,20 @@ impl Baseline {
                 .departures(&object.content)
                 .into_iter()
                 .filter(|it| !is_exempt(exempt, &identity.0, &it.path));
-            lines.extend(departures.map(|it| describe(&object, &it)));
+            lines.extend(departures.map(|it| describe(&object, &it, "the clean round")));
         }
         let further = seen.iter().filter(|it| !self.unsteady.contains(&it.identity.0));
         lines.extend(further.map(|it| format!("{} has no match in the clean round", it.label)));
         lines
     }
+}
+
+/// Whether a status says something else there. An address, an id or a count may differ by nature.
+fn is_a_state(Departure { path, expected, seen }: &Departure) -> bool {
+    let field = path.rsplit('.').next().unwrap_or_default().to_lowercase();
+    let is_verdict =
+        ["phase", "state", "status", "reason", "replicas"].iter().any(|word| field.ends_with(word));
+    path.starts_with("status.") && (is_verdict || expected.is_boolean() || seen.is_boolean())
 }
 
 /// `pods`, of `create pods/eviction`.
@@ -310,26 +209,22 @@ fn is_exempt(exempt: &[Exemption], resource: &str, path: &str) -> bool {
     exempt.iter().any(|it| it.resource == resource && covers(it))
 }
 
-fn describe(object: &Plain, Departure { path, expected, seen }: &Departure) -> String {
+fn describe(object: &Plain, Departure { path, expected, seen }: &Departure, round: &str) -> String {
     let show = |value: &Value| match value {
         Value::Null => "nothing".to_owned(),
         _ if object.identity.0 == "secrets" => "a value".to_owned(),
         _ => text::quoted(&value.to_string()),
     };
-    format!(
-        "{}: {}: {}, and {} in the clean round",
-        object.label,
-        text::line(path),
-        show(seen),
-        show(expected)
-    )
+    format!("{}: {}: {}, and {} in {round}", object.label, text::line(path), show(seen), show(expected))
 }
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
     use rstest::rstest;
 
     use super::*;
+    use crate::timeline::Fields;
 
     /// In the text, `#` stands for the round's number, and `UID` for an identifier that ends with the next digit.
     fn end(round: u8, objects: &str) -> EndState {
@@ -344,12 +239,14 @@ mod tests {
             ("things".to_owned(), object)
         };
         let objects = list["items"].items().iter().map(entry).collect();
+        let schema = "properties: {set: {x-kubernetes-list-type: set}, map: {x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [ip]}}";
+        let schemas = [("things".to_owned(), crate::manifest::plain_yaml("", schema).unwrap())].into();
         EndState {
             namespace: format!("round-{round}"),
+            nodes: vec![format!("node-{round}")],
             objects,
-            counts: BTreeMap::new(),
-            denials: BTreeSet::new(),
-            written: Written::default(),
+            schemas,
+            ..EndState::default()
         }
     }
 
@@ -405,12 +302,33 @@ mod tests {
         "{kind: Namespace, metadata: {name: round-#, annotations: {kindtest/test: crash}}}",
         ""
     )]
+    #[case::owners_of_a_shared_object(
+        "{metadata: {ownerReferences: [{kind: Namespace, name: round-#}]}}",
+        "{metadata: {ownerReferences: [{kind: Namespace, name: other}, {kind: Namespace, name: round-#}]}}",
+        ""
+    )]
+    #[case::a_selector_of_kindtests(
+        "{a: [{key: kindtest/round-1, values: [b]}]}",
+        "{a: [{key: kindtest/round-1, values: [c]}]}",
+        ""
+    )]
+    #[case::taints("{taints: [{key: a}, {key: b}]}", "{taints: [{key: b}, {key: a}]}", "")]
+    #[case::variables("{env: [{name: a}, {name: b}]}", "{env: [{name: b}, {name: a}]}", "env.0.name")]
+    #[case::sets_of_the_schema(
+        "{set: [1, 2], map: [{ip: a}, {ip: b}]}",
+        "{set: [2, 1], map: [{ip: b}, {ip: a}]}",
+        ""
+    )]
+    #[case::no_set_of_the_schema("{list: [1, 2]}", "{list: [2, 1]}", "list.0")]
+    #[case::a_node("{metadata: {name: node-#}, on: node-#}", "{metadata: {name: node-#}, on: node-#}", "")]
+    #[case::a_name_within_a_word(&format!("{CHILD}, {{metadata: {{name: a}}, word: ab-3c}}"), &format!("{CHILD}, {{metadata: {{name: a}}, word: ab-3c}}"), "")]
     #[case::exempt("{tries: {count: 1}}", "{tries: {count: 2}}", "")]
     #[case::not_exempt("{triesLeft: 1}", "{triesLeft: 2}", "triesLeft: 2")]
     fn a_round_is_compared(#[case] clean: &str, #[case] faulty: &str, #[case] difference: &str) {
         let exempt = [Exemption { resource: "things".to_owned(), path: "tries".to_owned() }];
-        let lines =
-            Baseline::of(&end(1, clean), &end(2, clean)).differences(&end(3, faulty), &exempt).join("\n");
+        let lines = Baseline::of(&end(1, clean), &end(2, clean), &[])
+            .differences(&end(3, faulty), &exempt)
+            .join("\n");
         assert!(lines.contains(difference) && lines.is_empty() == difference.is_empty(), "{lines}");
     }
 
@@ -421,8 +339,49 @@ mod tests {
         let with = |round, host: &str| {
             end(round, &format!("{{kind: Secret, data: {{host: '{}'}}}}", BASE64_STANDARD.encode(host)))
         };
-        let baseline = Baseline::of(&with(1, "db.round-1.svc"), &with(2, "db.round-2.svc"));
+        let baseline = Baseline::of(&with(1, "db.round-1.svc"), &with(2, "db.round-2.svc"), &[]);
         assert_eq!(baseline.differences(&with(3, host), &[]).len(), differences);
+    }
+
+    #[rstest]
+    #[case("token", 1)]
+    #[case("status.token", 0)]
+    #[case("size", 0)]
+    #[case(TEMPLATE, 1)]
+    fn what_must_not_be_written_anew(#[case] path: &str, #[case] excesses: usize) {
+        let object = "{token: t#, status: {token: t#}, size: 1}";
+        let mut faulty = end(3, object);
+        faulty.written.rewrites.insert(("things".to_owned(), path.to_owned()), 1);
+        assert_eq!(
+            Baseline::of(&end(1, object), &end(2, object), &[]).excesses(&faulty, &[]).len(),
+            excesses
+        );
+    }
+
+    #[rstest]
+    #[case("{phase: Ready}", "{phase: Pending}", 1)]
+    #[case(
+        "{conditions: [{type: Ready, status: 'True'}]}",
+        "{conditions: [{type: Ready, status: 'False'}]}",
+        1
+    )]
+    #[case("{ready: true}", "{}", 1)]
+    #[case("{address: a}", "{address: b}", 0)]
+    fn the_clean_rounds_must_agree_on_a_state(
+        #[case] one: &str,
+        #[case] other: &str,
+        #[case] disputes: usize,
+    ) {
+        let with = |round, status: &str| end(round, &format!("{{status: {status}}}"));
+        assert_eq!(Baseline::of(&with(1, one), &with(2, other), &[]).disputes.len(), disputes);
+    }
+
+    #[test]
+    fn a_further_object_garbles_no_other() {
+        let clean = "{metadata: {name: a}, group: shop.example.com}";
+        let faulty = end(3, &format!("{clean}, {{metadata: {{name: shop}}}}"));
+        let lines = Baseline::of(&end(1, clean), &end(2, clean), &[]).differences(&faulty, &[]);
+        assert_eq!(lines, ["thing shop has no match in the clean round"]);
     }
 
     #[test]
@@ -431,7 +390,7 @@ mod tests {
             denials: rights.iter().map(ToString::to_string).collect(),
             ..end(1, "")
         };
-        let baseline = Baseline::of(&denied(&["get nodes"]), &denied(&[]));
+        let baseline = Baseline::of(&denied(&["get nodes"]), &denied(&[]), &[]);
         let exempt = [Exemption { resource: "events".to_owned(), path: String::new() }];
         let lines = baseline.excesses(&denied(&["get nodes", "delete pods", "create events"]), &exempt);
         assert_eq!(lines, ["delete pods: denied, and not tried in the clean round"]);
@@ -446,6 +405,7 @@ mod tests {
         let baseline = Baseline::of(
             &counted(&[("create a", 1), ("create b", 1)]),
             &counted(&[("create a", 1), ("create b", 2)]),
+            &[],
         );
         let faulty = counted(&[("create b", 9), ("delete a", 1)]);
         assert_eq!(baseline.excesses(&faulty, &[]), ["delete a: 1, and 0 in the clean round"]);

@@ -1,16 +1,22 @@
 //! Reads what a round of a crash test has left.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
-use super::comparison::EndState;
 use super::operators::Operators;
-use crate::api::{Api, Call, found};
+use super::plain::EndState;
+use crate::api::{Api, Call, Collection, found, if_allowed};
 use crate::base::sync::locked;
+use crate::isolation::DEFINITION;
 use crate::isolation::finalizers::is_held;
 use crate::proxy::faults::{Faults, Written};
 use crate::proxy::whole_items;
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Context, Result};
+
+/// Owners are followed no further than this, since references can go round in a circle.
+const MOST_LEVELS: usize = 5;
 
 /// `clean` is what the clean rounds have written, if this is a later one.
 pub(crate) async fn read(
@@ -42,19 +48,36 @@ pub(crate) async fn read(
         .filter(|(resource, _)| resource == "secrets")
         .for_each(|(_, it)| crate::base::text::secrets::learn(it));
     for (resource, object) in all {
-        if !is_on_its_way_out(&api, &object).await? {
+        if !is_on_its_way_out(&api, &object, MOST_LEVELS).await? {
             objects.push((resource, object));
         }
     }
     let counts = faults.counts(&objects.iter().map(|it| it.1.uid()).collect());
     let denials =
         locked(&operators.test.controllers).iter().flat_map(|it| locked(it).denials.clone()).collect();
-    Ok(EndState { namespace: namespace.to_owned(), objects, counts, denials, written })
+    let nodes = operators.test.simulation.iter().flat_map(|simulation| simulation.node_names()).collect();
+    let schemas = if clean.is_none() { schemas(&api, &objects).await? } else { BTreeMap::new() };
+    Ok(EndState { namespace: namespace.to_owned(), nodes, objects, counts, denials, written, schemas })
+}
+
+async fn schemas(api: &Api, objects: &[(String, Value)]) -> Result<BTreeMap<String, Value>> {
+    let mut schemas = BTreeMap::new();
+    for (resource, object) in objects.iter().filter(|(_, object)| Kind::of(object).is_extension()) {
+        if !schemas.contains_key(resource) {
+            let definition =
+                if_allowed(api.get(&Collection::of(DEFINITION, ""), resource).await)?.unwrap_or_default();
+            let is_its =
+                |version: &&Value| object["apiVersion"].text().rsplit('/').next() == version["name"].as_str();
+            let version = definition["spec"]["versions"].items().iter().find(is_its).unwrap_or(&Value::Null);
+            schemas.insert(resource.clone(), version["schema"]["openAPIV3Schema"].clone());
+        }
+    }
+    Ok(schemas)
 }
 
 /// Whether Kubernetes is going to remove it without the operator. How soon differs from round to round.
-async fn is_on_its_way_out(api: &Api, object: &Value) -> Result<bool> {
-    if is_held(object) {
+async fn is_on_its_way_out(api: &Api, object: &Value, levels: usize) -> Result<bool> {
+    if is_held(object) || levels == 0 {
         return Ok(false);
     } else if object.is_terminating() {
         return Ok(true);
@@ -64,7 +87,9 @@ async fn is_on_its_way_out(api: &Api, object: &Value) -> Result<bool> {
             return Ok(false);
         };
         let owner = api.get_metadata(&collection, reference["name"].text()).await?;
-        if owner.is_some_and(|it| it.uid() == reference["uid"]) {
+        if let Some(owner) = owner.filter(|owner| owner.uid() == reference["uid"])
+            && !Box::pin(is_on_its_way_out(api, &owner, levels - 1)).await?
+        {
             return Ok(false);
         }
     }

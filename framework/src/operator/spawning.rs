@@ -2,25 +2,26 @@
 
 use std::sync::Arc;
 
+use super::operators::Operators;
 use crate::Task;
 use crate::host::announce;
 use crate::proxy::Rivals;
 use crate::proxy::request::Request;
-use crate::state::TestState;
 
 pub(crate) fn spawn<F>(
-    test: &Arc<TestState>,
+    operators: &Arc<Operators>,
     controller: impl FnOnce(kube::Client) -> F + Send + 'static,
 ) -> Task
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let own = test.clone();
-    test.spawn(async move { controller(client_that_warns_of_rivals(own)).await })
+    let own = operators.clone();
+    operators.test.spawn(async move { controller(client_that_warns_of_rivals(&own)).await })
 }
 
-fn client_that_warns_of_rivals(test: Arc<TestState>) -> kube::Client {
-    let (client, rivals) = (test.client(), Arc::<Rivals>::default());
+fn client_that_warns_of_rivals(operators: &Operators) -> kube::Client {
+    let test = operators.test.clone();
+    let (client, rivals) = (operators.tests_proxy.tests_client(), Arc::<Rivals>::default());
     let namespace = test.namespace().to_owned();
     let send = move |http: http::Request<kube::client::Body>| {
         let (client, test, rivals) = (client.clone(), test.clone(), rivals.clone());

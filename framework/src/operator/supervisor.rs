@@ -11,6 +11,8 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tracing::{Dispatch, Instrument};
 
+use super::pod::Pod;
+use super::ports;
 use super::tracing_tee::Tee;
 use crate::base::sync::locked;
 use crate::base::text;
@@ -33,8 +35,19 @@ pub(super) struct Supervisor {
     pub test: Arc<TestState>,
     pub proxy: Arc<Proxy>,
     pub code: Code,
-    /// The default of its client.
-    pub namespace: String,
+    /// That of the workload which it stands in for.
+    pub pod: Option<Pod>,
+    pub takes_shipped_args: bool,
+}
+
+/// Why one start of an operator is over.
+enum End {
+    /// It was stopped, or a crash test has crashed it.
+    Killed,
+    /// A Deployment would start it again.
+    AfterFault(String),
+    PortInUse,
+    Unexpected(String),
 }
 
 /// One start of an operator. Its door, if it has one, is open while this lives.
@@ -78,37 +91,57 @@ impl Supervisor {
     /// Returns how it has ended by itself, or `None` if it was stopped.
     async fn keep_running(&self, mut started: Started, stop: &CancellationToken) -> Result<Option<String>> {
         loop {
-            let end = self.end_of(started).await;
-            // Only a crash test's crash ends it with nothing to say while it is still wanted.
-            if end.is_some() || stop.is_cancelled() {
-                return Ok(end);
+            match self.end_of(started).await {
+                End::Unexpected(how) => return Ok(Some(how)),
+                End::AfterFault(how) => {
+                    self.proxy.say(&format!("kindtest started it again, since it has {how} after a fault"));
+                }
+                End::PortInUse => {
+                    self.proxy.life().ended.cancel();
+                    self.proxy.say("kindtest started it again, with its ports to itself");
+                    let name = locked(&self.proxy.record).name.clone();
+                    stop.run_until_cancelled(Box::pin(ports::claim_alone(&self.test, &name)))
+                        .await
+                        .transpose()?;
+                }
+                End::Killed => {}
+            }
+            if stop.is_cancelled() {
+                return Ok(None);
             }
             started = self.start_once(&Context::new(), stop).await?;
         }
     }
 
     async fn start_once(&self, context: &Context, stop: &CancellationToken) -> Result<Started> {
-        let (life, namespace) = (self.proxy.next_life(stop).await, self.namespace.clone());
-        let open = async || self.proxy.open(life.clone(), &self.namespace).await;
+        let life = self.proxy.next_life(stop).await;
+        let home = self.pod.as_ref().map_or(self.test.namespace(), Pod::namespace);
+        let (namespace, open) = (home.to_owned(), || self.proxy.open(life.clone(), home));
         let (process, door) = match &self.code {
             Code::WithClient(function) => {
                 let (function, proxy, own) = (function.clone(), self.proxy.clone(), life.clone());
                 (self.in_process(&life, async move { function(proxy.client(own, &namespace)).await })?, None)
             }
             Code::WithKubeconfig(function) => {
-                let door = open().await?;
+                let door = open()?;
                 let (function, path) = (function.clone(), door.kubeconfig.path().to_owned());
                 (self.in_process(&life, async move { function(path).await })?, Some(door))
             }
             Code::Program(program) => {
-                let door = open().await?;
-                // Where the test itself runs in a pod, many clients would prefer that pod's credentials.
+                let door = open()?;
+                let mut program = program.clone();
+                if let Some(pod) = &self.pod {
+                    let api = self.test.api.under(context);
+                    program =
+                        Box::pin(pod.surround(&self.proxy, &api, &door, program, self.takes_shipped_args))
+                            .await?;
+                }
                 let program = program
-                    .clone()
-                    .by_default("POD_NAMESPACE", &namespace)
-                    .by_default("KUBERNETES_SERVICE_HOST", "");
-                let program = program.by_default("KUBECONFIG", door.kubeconfig.path());
-                (Process::Child(Box::new(programs::spawn(&self.test, context, program).await?)), Some(door))
+                    .by_default("POD_NAMESPACE", home)
+                    .by_default("KUBECONFIG", door.kubeconfig.path());
+                let running = programs::spawn(&self.test, context, program).await?;
+                life.process.get_or_init(|| running.id());
+                (Process::Child(Box::new(running)), Some(door))
             }
         };
         Ok(Started { life, process, _door: door })
@@ -136,9 +169,9 @@ impl Supervisor {
         Ok(Process::Own(ended))
     }
 
-    async fn end_of(&self, started: Started) -> Option<String> {
+    async fn end_of(&self, started: Started) -> End {
         let running = match started.process {
-            Process::Own(ended) => return ended.await.ok().flatten(),
+            Process::Own(ended) => return ended.await.ok().flatten().map_or(End::Killed, End::Unexpected),
             Process::Child(running) => running,
         };
         let (mut read, unbounded) = ([0; 2], Context::new());
@@ -157,6 +190,18 @@ impl Supervisor {
         // The next start may need its ports.
         drop(running.exit(&unbounded).await);
         copy();
-        Some(ended?.map_or_else(|error| error.headline().to_owned(), |status| format!("ended with {status}")))
+        let how = match ended {
+            Some(Ok(status)) => format!("ended with {status}"),
+            Some(Err(error)) => return End::Unexpected(error.headline().to_owned()),
+            None => return End::Killed,
+        };
+        let ((stdout, stderr), name) = (running.printed(), locked(&self.proxy.record).name.clone());
+        if ports::was_in_the_way(&self.test, &name, &(stdout + &stderr)) {
+            End::PortInUse
+        } else if started.life.has_met_fault.is_raised() {
+            End::AfterFault(how)
+        } else {
+            End::Unexpected(how)
+        }
     }
 }

@@ -53,6 +53,16 @@ impl Program {
         self
     }
 
+    /// Has another program start it, whose words these are.
+    pub(crate) fn behind(mut self, wrapper: Vec<OsString>) -> Self {
+        self.words.splice(..0, wrapper);
+        self
+    }
+
+    pub(crate) fn working_folder(&self) -> std::io::Result<PathBuf> {
+        self.folder.as_ref().map_or_else(std::env::current_dir, std::path::absolute)
+    }
+
     /// Feeds it these bytes. Otherwise its input is empty.
     pub fn stdin(self, bytes: impl Into<Vec<u8>>) -> Self {
         Self { stdin: Some(bytes.into()), ..self }

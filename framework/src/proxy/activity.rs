@@ -1,8 +1,7 @@
 //! What a test's operators are doing, which tells whether they have settled.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Mutex;
-use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -10,11 +9,11 @@ use tokio::time::Instant;
 use super::request::Request;
 use crate::base::sync::locked;
 use crate::base::text;
-use crate::base::uptime;
 use crate::difference::shape;
 use crate::timeline::Fields;
 
 const MOST_WRITES_SHOWN: usize = 5;
+const POLLING: usize = 3;
 
 /// What a test's operators are doing. Telling whether a write has changed anything takes a request of kindtest's own, so
 /// that is done only while somebody is interested.
@@ -22,6 +21,8 @@ const MOST_WRITES_SHOWN: usize = 5;
 pub(crate) struct Activity {
     pub interested: Count,
     pub writes_under_way: Count,
+    /// A watch counts until its reply begins.
+    pub reads_under_way: Count,
     /// Watches whose events a fault is holding back.
     pub held_watches: Count,
     state: Mutex<State>,
@@ -33,6 +34,8 @@ struct State {
     /// The kinds of request since the last change. One that is new among them is a step towards the next change, so an
     /// operator on a busy machine is not taken for one that has settled.
     requests: HashSet<String>,
+    /// How often it has made each of those for one object.
+    repeats: HashMap<String, usize>,
     /// How often each write has changed something, and which fields.
     changes: BTreeMap<String, (usize, BTreeSet<String>)>,
 }
@@ -106,10 +109,15 @@ fn changed_fields(request: &Request, before: &Value, after: &Value) -> Vec<Strin
 
 impl Activity {
     pub fn note_request(&self, request: &Request) {
+        if request.is_routine() {
+            return;
+        }
         let mut state = locked(&self.state);
-        if !request.is_routine() && state.requests.insert(request.to_string()) {
+        if state.requests.insert(request.to_string()) {
             state.last_step = Some(Instant::now());
         }
+        let path = request.path_of(request.name.as_deref().unwrap_or_default());
+        *state.repeats.entry(format!("{} {path}", request.verb)).or_default() += 1;
     }
 
     pub fn note_change(&self, request: &Request, fields: Vec<String>) {
@@ -139,16 +147,25 @@ impl Activity {
         let mut state = locked(&self.state);
         state.last_step = Some(Instant::now());
         state.requests.clear();
+        state.repeats.clear();
     }
 
     pub fn forget_changes(&self) {
         locked(&self.state).changes.clear();
     }
 
-    pub fn has_settled_for(&self, quiet: Duration) -> bool {
-        self.writes_under_way.is_zero()
-            && self.held_watches.is_zero()
-            && locked(&self.state).last_step.is_none_or(|it| uptime::elapsed(it) >= quiet)
+    pub fn last_step(&self) -> Option<Instant> {
+        locked(&self.state).last_step
+    }
+
+    /// Whether a request awaits its reply, or a fault is holding events back.
+    pub fn is_waiting(&self) -> bool {
+        ![&self.writes_under_way, &self.reads_under_way, &self.held_watches].into_iter().all(Count::is_zero)
+    }
+
+    /// Whether it has looked at the same thing again and again since its last change, and so has had its chance.
+    pub fn is_polling(&self) -> bool {
+        locked(&self.state).repeats.values().any(|times| *times >= POLLING)
     }
 
     /// The most frequent first.

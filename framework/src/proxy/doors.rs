@@ -1,27 +1,34 @@
 //! The two ways into the proxy: a client in this process, and a kubeconfig that leads to a port on loopback.
 
 use std::io::Write;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use futures::FutureExt;
+use http::header::AUTHORIZATION;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::message::{self, Answered, Asked};
+use super::request::Request;
 use super::{Life, Proxy};
 use crate::Result;
 use crate::base::names;
 use crate::base::text::secrets;
+use crate::host::certificate::Certificate;
 
-/// A port that is served until this is dropped.
+/// A port that is served until this is dropped. To a client it looks like an API server.
 pub(crate) struct Door {
     pub kubeconfig: NamedTempFile,
+    pub address: SocketAddr,
+    pub token: String,
+    pub certificate: Certificate,
     _serving: AbortOnDropHandle<()>,
 }
 
@@ -36,6 +43,26 @@ impl Proxy {
         kube::Client::new(tower::service_fn(send), namespace)
     }
 
+    /// For a test's own use. It belongs to the current runtime, and outlives the test: only the writes that teardown has to
+    /// know of take the way through the test's thread.
+    pub fn tests_client(self: &Arc<Self>) -> kube::Client {
+        let (direct, proxy) = (self.test.client(), Arc::downgrade(self));
+        let send = move |http: http::Request<kube::client::Body>| {
+            let (direct, proxy) = (direct.clone(), proxy.upgrade());
+            let is_outside = |request: Request| {
+                request.stores() && request.namespace.as_deref() != Some(direct.default_namespace())
+            };
+            let is_for_proxy = Request::of(http.method(), http.uri()).is_some_and(is_outside);
+            async move {
+                match proxy.filter(|proxy| is_for_proxy && !proxy.test.closed.is_cancelled()) {
+                    Some(proxy) => proxy.hand_over(Arc::default(), message::whole(http).await?).await,
+                    None => Ok(direct.send(http).await?.map(message::streamed)),
+                }
+            }
+        };
+        kube::Client::new(tower::service_fn(send), self.test.namespace())
+    }
+
     /// A task of its own sees a write through, even if the operator gives up on it.
     async fn hand_over(self: Arc<Self>, life: Arc<Life>, asked: Asked) -> Answered {
         let test = self.test.clone();
@@ -48,68 +75,78 @@ impl Proxy {
         outcome
     }
 
-    /// Call it on the namespace's thread.
-    pub async fn open(self: &Arc<Self>, life: Arc<Life>, namespace: &str) -> Result<Door> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        // Go sends no token over plain HTTP, but every client keeps a path in the server's URL.
-        let secret = names::secret()?;
-        secrets::learn(&json!({"stringData": {"path": secret}}));
+    pub fn open(self: &Arc<Self>, life: Arc<Life>, namespace: &str) -> Result<Door> {
+        let _on_the_tests_thread = self.test.runtime.enter();
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        let (address, listener) = (listener.local_addr()?, TcpListener::from_std(listener)?);
+        let certificate = Certificate::new(&["127.0.0.1", "localhost"])?;
+        let token = names::secret()?;
+        self.test.recorder.secrets.within(|| secrets::learn(&json!({"stringData": {"token": token}})));
+        let cluster = json!({"server": format!("https://{address}"), "certificate-authority-data": certificate.bundle()});
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "kindtest",
-            "clusters": [{"name": "kindtest", "cluster": {"server": format!("http://{}/{secret}", listener.local_addr()?)}}],
-            "users": [{"name": "kindtest", "user": {"token": "unused"}}],
+            "clusters": [{"name": "kindtest", "cluster": cluster}],
+            "users": [{"name": "kindtest", "user": {"token": token}}],
             "contexts": [{"name": "kindtest", "context": {"cluster": "kindtest", "user": "kindtest", "namespace": namespace}}],
         });
         let mut kubeconfig = NamedTempFile::new_in(self.test.folder()?)?;
         kubeconfig.write_all(config.to_string().as_bytes())?;
 
-        let (proxy, prefix) = (self.clone(), Arc::<str>::from(format!("/{secret}")));
+        let entrance = Entrance { proxy: self.clone(), life, tls: certificate.acceptor()?, key: key(&token) };
         let serve = async move {
             let mut connections = JoinSet::new();
             while let Ok((socket, _)) = listener.accept().await {
                 while connections.try_join_next().is_some() {}
-                connections.spawn(proxy.clone().serve(life.clone(), prefix.clone(), socket).boxed());
+                connections.spawn(entrance.clone().serve(socket).boxed());
             }
         };
-        Ok(Door { kubeconfig, _serving: AbortOnDropHandle::new(tokio::spawn(serve.boxed())) })
+        let serving = AbortOnDropHandle::new(tokio::spawn(serve.boxed()));
+        Ok(Door { kubeconfig, address, token, certificate, _serving: serving })
     }
+}
 
-    async fn serve(self: Arc<Self>, life: Arc<Life>, prefix: Arc<str>, socket: TcpStream) {
+/// Digests are compared, so that the time of a refusal tells nothing of the token.
+fn key(token: &str) -> String {
+    names::fingerprint(token.into())
+}
+
+/// What the connections to one door share.
+#[derive(Clone)]
+struct Entrance {
+    proxy: Arc<Proxy>,
+    life: Arc<Life>,
+    tls: TlsAcceptor,
+    key: String,
+}
+
+impl Entrance {
+    async fn serve(self, socket: TcpStream) {
         drop(socket.set_nodelay(true));
-        let service =
-            hyper::service::service_fn(|request| self.clone().let_in(life.clone(), prefix.clone(), request));
-        drop(
-            hyper::server::conn::http1::Builder::new()
-                .serve_connection(TokioIo::new(socket), service)
-                .with_upgrades()
-                .await,
-        );
+        let Ok(stream) = self.tls.accept(socket).await else { return };
+        let service = hyper::service::service_fn(|request| self.clone().let_in(request));
+        let server = hyper::server::conn::http1::Builder::new();
+        drop(server.serve_connection(TokioIo::new(stream), service).with_upgrades().await);
     }
 
-    async fn let_in(
-        self: Arc<Self>,
-        life: Arc<Life>,
-        prefix: Arc<str>,
-        mut request: http::Request<Incoming>,
-    ) -> Answered {
-        let url = request.uri().path_and_query().map_or("", |it| it.as_str());
-        // Digests are compared, so that the time of a refusal tells nothing of the secret.
-        let is_secret = |(start, _): &(&str, &str)| {
-            names::fingerprint((*start).into()) == names::fingerprint((*prefix).into())
-        };
-        let Some((_, rest)) = url.split_at_checked(prefix.len()).filter(is_secret) else {
+    async fn let_in(self, mut request: http::Request<Incoming>) -> Answered {
+        let Self { proxy, life, .. } = &self;
+        let authorization = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+        if authorization
+            .and_then(|value| value.split_once(' '))
+            .is_none_or(|(_, token)| key(token) != self.key)
+        {
             return Ok(message::status(
                 401,
-                "this is kindtest's proxy; keep the path that the kubeconfig's server has",
+                "this is kindtest's proxy, which takes only the token of its kubeconfig",
             ));
-        };
-        *request.uri_mut() = format!("/{}", rest.trim_start_matches('/')).parse()?;
-        let operators_end = hyper::upgrade::on(&mut request);
-        let mut reply = self.hand_over(life.clone(), message::whole(request).await?).await?;
+        }
+        let clients_end = hyper::upgrade::on(&mut request);
+        let mut reply = proxy.clone().hand_over(life.clone(), message::whole(request).await?).await?;
         if reply.status() == http::StatusCode::SWITCHING_PROTOCOLS {
             let servers_end = hyper::upgrade::on(&mut reply);
             let tunnel = async {
-                let (one, other) = tokio::try_join!(operators_end, servers_end).ok()?;
+                let (one, other) = tokio::try_join!(clients_end, servers_end).ok()?;
                 tokio::io::copy_bidirectional(&mut TokioIo::new(one), &mut TokioIo::new(other)).await.ok()
             };
             tokio::spawn(life.ended.clone().run_until_cancelled_owned(tunnel).map(drop).boxed());

@@ -89,7 +89,11 @@ pub(crate) struct Written {
     pub outside: BTreeMap<String, String>,
     /// The resources whose status it has written.
     pub statuses: BTreeSet<String>,
+    /// How often it has changed each field of each resource. A pod template counts as one field, [`TEMPLATE`].
+    pub rewrites: BTreeMap<(String, String), usize>,
 }
+
+pub(crate) const TEMPLATE: &str = "spec.template";
 
 impl Faults {
     /// Without a round, it only records.
@@ -200,6 +204,16 @@ impl Faults {
             state.written.outside.extend(names.map(|name| (request.path_of(name), resource.clone())));
         }
         due
+    }
+
+    pub(crate) fn note_rewritten(&self, request: &Request, fields: &[String]) {
+        let is_in_template = |path: &str| request.group == "apps" && path.starts_with(TEMPLATE);
+        let paths: BTreeSet<_> =
+            fields.iter().map(|path| if is_in_template(path) { TEMPLATE } else { path }).collect();
+        let rewrites = &mut locked(&self.state).written.rewrites;
+        for path in paths {
+            *rewrites.entry((request.main_resource(), path.to_owned())).or_default() += 1;
+        }
     }
 
     pub(crate) fn last_write_cannot_conflict(&self) {

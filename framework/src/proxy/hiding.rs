@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::Proxy;
-use super::message::{self, Reply};
+use super::message::{self, Asked, Reply};
 use super::request::Request;
+use super::{Caller, Proxy};
 use crate::Result;
 use crate::api::{Call, found, if_allowed};
 use crate::isolation::Place;
@@ -21,7 +21,7 @@ impl Proxy {
     /// Whether its reply may hold objects of other tests.
     pub(crate) async fn needs_sifting(&self, request: &Request) -> Result<bool> {
         let returns_objects = !request.is_write() && request.subresource.is_none();
-        Ok(returns_objects && !self.sees_whole_cluster && self.place_of(request).await? != Place::Own)
+        Ok(returns_objects && self.caller == Caller::Operator && self.place_of(request).await? != Place::Own)
     }
 
     /// With the test's own rights. `None` too if those do not suffice.
@@ -30,17 +30,30 @@ impl Proxy {
     }
 
     pub(crate) async fn is_hidden(&self, request: &Request, object: &Value) -> Result<bool> {
-        Ok(!self.sees_whole_cluster
-            && self.traffic.visibility.is_hidden(&self.api(), &request.main_resource(), object).await?)
+        Ok(self.caller == Caller::Operator && self.is_anothers(request, object).await?)
+    }
+
+    pub(crate) async fn is_anothers(&self, request: &Request, object: &Value) -> Result<bool> {
+        self.traffic.visibility.is_hidden(&self.api(), &request.main_resource(), object).await
     }
 
     /// For a request whose reply cannot be sifted: a write, or a read of a subresource such as a log.
-    pub(crate) async fn refusal_to_reach_neighbour(&self, request: &Request) -> Result<Option<Reply>> {
-        if self.sees_whole_cluster || (!request.is_write() && request.subresource.is_none()) {
+    pub(crate) async fn refusal_to_reach_neighbour(
+        &self,
+        request: &Request,
+        asked: &Asked,
+    ) -> Result<Option<Reply>> {
+        if self.caller != Caller::Operator || (!request.is_write() && request.subresource.is_none()) {
             return Ok(None);
         }
         let reaches = match (self.place_of(request).await?, &request.name) {
             (Place::Neighbours, _) => true,
+            // It creates what the operator cannot see, and so waits for its turn.
+            (Place::Common, _)
+                if message::is_apply(asked) && request.stores() && request.subresource.is_none() =>
+            {
+                false
+            }
             (Place::Common, Some(name)) => match self.look_up(request.path_of(name)).await? {
                 Some(object) => self.is_hidden(request, &object).await?,
                 None => false,

@@ -43,7 +43,7 @@ pub(crate) fn redirected(asked: &Asked, url: &str) -> Result<Asked, BoxError> {
     Ok(asked)
 }
 
-/// A Go client asks for protobuf, but takes JSON all the same. The proxy could not look into a watch over a WebSocket.
+/// A Go client asks for protobuf, but takes JSON all the same.
 pub(crate) fn ask_for_json(asked: &mut Asked, request: &Request) {
     let others = ["vnd.kubernetes.protobuf", "cbor-seq", "cbor", "yaml"];
     if request.subresource.as_deref() != Some("proxy") {
@@ -51,9 +51,17 @@ pub(crate) fn ask_for_json(asked: &mut Asked, request: &Request) {
             others.iter().fold(accepted.to_owned(), |text, it| text.replace(it, "json"))
         });
     }
-    if request.verb == "watch" {
-        asked.headers_mut().remove(UPGRADE);
-    }
+}
+
+/// The proxy could not look into a watch over a WebSocket. fabric8 falls back to plain HTTP on a 200 that has ended.
+pub(crate) fn refusal_of_websocket(asked: &Asked, request: &Request) -> Option<Reply> {
+    let is_one = request.verb == "watch" && asked.headers().contains_key(UPGRADE);
+    is_one.then(|| status(200, "kindtest serves watches over plain HTTP, and not over a WebSocket"))
+}
+
+pub(crate) fn is_apply(asked: &Asked) -> bool {
+    let content_type = asked.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    content_type.is_some_and(|value| value.contains("apply-patch"))
 }
 
 pub(crate) fn accepted(asked: &Asked) -> &str {

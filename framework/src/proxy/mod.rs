@@ -1,11 +1,13 @@
-//! What stands between an operator and the API server.
+//! The door: what stands between the clients of a test and the API server.
 //!
 //! ```text
-//! operator ──> faults ──> record ──> hide neighbours ──> API server, as the operator's ServiceAccount
+//! operator ──────────────> faults ──> record ──> hide neighbours ──┐
+//! ns.client, ns.run, ns.spawn ─────────────────────────────────────┴──> ownership ──> API server
 //! ```
 //!
-//! A request goes to the server as it was asked, so that RBAC judges the real thing, and other tests' objects are dropped
-//! from the reply. The proxy runs on the namespace's thread. So it outlives a crash, and sees the end of every write.
+//! A request goes to the server as it was asked, with the caller's identity, so that RBAC judges the real thing. Nothing is
+//! repeated, and no status is changed. The proxy runs on the namespace's thread. So it outlives a crash, and sees the end of
+//! every write.
 
 pub(crate) mod activity;
 mod doors;
@@ -13,7 +15,9 @@ pub(crate) mod faults;
 mod hiding;
 mod injection;
 mod message;
+mod ownership;
 mod reads;
+mod refusals;
 mod relay;
 pub(crate) mod request;
 mod rivals;
@@ -25,6 +29,6 @@ mod writes;
 pub(crate) use doors::Door;
 pub use injection::{InjectedFault, RequestFault};
 pub(crate) use reads::whole_items;
-pub(crate) use relay::{Life, Proxy};
+pub(crate) use relay::{Caller, Life, Proxy};
 pub(crate) use rivals::Rivals;
 pub(crate) use traffic::Traffic;

@@ -28,7 +28,7 @@ impl Proxy {
             if let Some(version) = faults.stale_version(request)
                 && let Some(stale) = self.as_of(&version, request, asked).await?
             {
-                self.say(&format!("kindtest answered {request} as of an earlier state"));
+                self.tell_of_fault(&format!("kindtest answered {request} as of an earlier state"));
                 faults.note_stale_answer(request);
                 (reply, first_events) = stale;
             }
@@ -50,9 +50,6 @@ impl Proxy {
         request: &Request,
         asked: &Asked,
     ) -> Result<Option<(Reply, Vec<Value>)>, BoxError> {
-        let send = async |asked: &Asked| {
-            self.server.send(message::for_server(asked)).await.map(|it| it.map(message::streamed))
-        };
         let mut list = message::redirected(
             asked,
             &request.selection(&[("resourceVersion", version), ("resourceVersionMatch", "Exact")]),
@@ -62,7 +59,7 @@ impl Proxy {
                 it.replace("PartialObjectMetadata", "PartialObjectMetadataList")
             });
         }
-        let (listed, content) = message::read(send(&list).await?).await?;
+        let (listed, content) = message::read(self.forward(&list).await?).await?;
         if listed.status() != 200 || content["kind"] == "Table" {
             return Ok(None);
         } else if request.verb == "list" {
@@ -80,7 +77,7 @@ impl Proxy {
             asked,
             &request.selection(&[("watch", "true"), ("resourceVersion", version)]),
         )?;
-        Ok(Some((send(&rest).await?, events)))
+        Ok(Some((self.forward(&rest).await?, events)))
     }
 }
 

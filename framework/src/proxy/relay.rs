@@ -1,21 +1,22 @@
-//! One operator's proxy, and the way of each request through it.
+//! The proxy of one operator, or of a test's own clients, and the way of each request through it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::injection::Effect;
 use super::message::{self, Answered, Asked, Reply};
+use super::refusals;
 use super::request::Request;
 use super::rivals::Rivals;
 use super::traffic::Traffic;
-use crate::api::{Api, connect, refusal};
+use crate::Context;
+use crate::api::{Api, refusal};
 use crate::base::sync::{Flag, locked};
 use crate::host::announce;
 use crate::state::TestState;
 use crate::timeline::{ControllerRecord, Fields};
-use crate::{Context, Result};
 
 /// How long kindtest's own requests on behalf of the proxy may take.
 const OWN_REQUESTS: std::time::Duration = std::time::Duration::from_mins(1);
@@ -26,44 +27,57 @@ pub(crate) struct Proxy {
     pub record: Arc<Mutex<ControllerRecord>>,
     /// It has the operator's identity.
     pub(super) server: kube::Client,
-    pub sees_whole_cluster: bool,
+    pub(super) caller: Caller,
     life: Mutex<Arc<Life>>,
     /// The paths of the Leases that the operator has created.
     pub(super) leases: Mutex<Vec<String>>,
     rivals: Rivals,
 }
 
+/// Whose requests they are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Caller {
+    /// The test's own clients and programs. They get no faults, and nothing is hidden from them.
+    Test,
+    Operator,
+    OperatorOfWholeCluster,
+}
+
 /// From one start of an operator to its crash or its stop.
 #[derive(Default)]
 pub(crate) struct Life {
     pub ended: CancellationToken,
-    has_asked: Flag,
+    /// It has made a request, or served one of the API server's.
+    pub is_up: Flag,
+    pub has_met_fault: Flag,
+    /// Its id, if it is a program.
+    pub process: OnceLock<u32>,
 }
 
 impl Proxy {
-    /// Call it on the namespace's thread.
+    /// `server` must belong to the namespace's thread.
     pub fn new(
         test: &Arc<TestState>,
         traffic: &Arc<Traffic>,
         name: &str,
-        config: kube::Config,
-        sees_whole_cluster: bool,
-    ) -> Result<Arc<Self>> {
+        server: kube::Client,
+        caller: Caller,
+    ) -> Arc<Self> {
         let record = ControllerRecord {
             name: name.to_owned(),
             from: test.recorder.now(),
             ..ControllerRecord::default()
         };
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             test: test.clone(),
             traffic: traffic.clone(),
             record: Arc::new(Mutex::new(record)),
-            server: connect::client(config)?,
-            sees_whole_cluster,
+            server,
+            caller,
             life: Mutex::default(),
             leases: Mutex::default(),
             rivals: Rivals::default(),
-        }))
+        })
     }
 
     /// Call it before each start. It also removes the Leases of the last life, which would hold the next up for 15 s.
@@ -76,7 +90,7 @@ impl Proxy {
                     .await,
             );
         }
-        let life = Arc::new(Life { ended: stop.child_token(), has_asked: Flag::default() });
+        let life = Arc::new(Life { ended: stop.child_token(), ..Life::default() });
         *locked(&self.life) = life.clone();
         self.traffic.activity.begin_anew();
         life
@@ -87,6 +101,16 @@ impl Proxy {
         locked(&self.life).ended.cancel();
     }
 
+    pub fn life(&self) -> Arc<Life> {
+        locked(&self.life).clone()
+    }
+
+    /// The API server has called a webhook of its. For some operators that is all their work.
+    pub fn note_call(&self) {
+        self.life().is_up.raise();
+        locked(&self.record).has_served_webhook = true;
+    }
+
     pub fn is_running(&self) -> bool {
         locked(&self.record).to.is_none()
     }
@@ -94,7 +118,7 @@ impl Proxy {
     /// Whether it has made a request since its last start.
     pub fn is_up(&self) -> bool {
         let life = locked(&self.life);
-        life.has_asked.is_raised() && !life.ended.is_cancelled()
+        life.is_up.is_raised() && !life.ended.is_cancelled()
     }
 
     /// With the test's own rights.
@@ -102,11 +126,17 @@ impl Proxy {
         self.test.api.under(&Context::new().with_timeout(OWN_REQUESTS))
     }
 
-    pub(super) fn say(&self, line: &str) {
+    /// Enters a fault in its log.
+    pub(super) fn tell_of_fault(&self, line: &str) {
+        self.life().has_met_fault.raise();
+        self.say(line);
+    }
+
+    pub fn say(&self, line: &str) {
         locked(&self.record).print(line);
     }
 
-    pub(super) fn warn(&self, warning: String) {
+    pub fn warn(&self, warning: String) {
         let mut record = locked(&self.record);
         if !record.warnings.contains(&warning) {
             announce(&format!("warning: {warning}"));
@@ -120,13 +150,20 @@ impl Proxy {
             return Err(message::broken("the operator has ended"));
         }
         let Some(request) = Request::of(asked.method(), asked.uri()) else {
-            return Ok(self.server.send(message::for_server(&asked)).await?.map(message::streamed));
+            return self.forward(&asked).await;
         };
-        life.has_asked.raise();
+        let request = request.with_body(asked.body());
+        if self.caller == Caller::Test {
+            return Box::pin(self.answer_test(&request, asked, &life)).await;
+        } else if let Some(refusal) = message::refusal_of_websocket(&asked, &request) {
+            return Ok(refusal);
+        }
+        life.is_up.raise();
         message::ask_for_json(&mut asked, &request);
         self.traffic.activity.note_request(&request);
-        let _under_way =
-            (request.stores() && !request.is_routine()).then(|| self.traffic.activity.writes_under_way.add());
+        let activity = &self.traffic.activity;
+        let under_way = if request.stores() { &activity.writes_under_way } else { &activity.reads_under_way };
+        let _under_way = (!request.is_routine()).then(|| under_way.add());
         for warning in self.rivals.warnings(&self.test, &request).await {
             self.warn(warning);
         }
@@ -135,16 +172,17 @@ impl Proxy {
         match injected {
             Some(Effect::Refuse(status)) => return Ok(self.refuse(&request, status)),
             Some(Effect::Lose) => {
-                self.say(&format!("kindtest lost {request}"));
+                self.tell_of_fault(&format!("kindtest lost {request}"));
                 return Err(message::broken("a test has lost the request"));
             }
             Some(Effect::Delay(delay)) => {
-                self.say(&format!("kindtest delayed {request}"));
+                self.tell_of_fault(&format!("kindtest delayed {request}"));
                 tokio::time::sleep(delay).await;
             }
             Some(Effect::LoseReply) | None => {}
         }
-        let reply = if let Some(refusal) = Box::pin(self.refusal_to_reach_neighbour(&request)).await? {
+        let reply = if let Some(refusal) = Box::pin(self.refusal_to_reach_neighbour(&request, &asked)).await?
+        {
             refusal
         } else if request.stores() {
             Box::pin(self.write(&request, &asked, &life)).await?
@@ -154,13 +192,29 @@ impl Proxy {
         if injected == Some(Effect::LoseReply) { Err(self.lose_reply(&request)) } else { Ok(reply) }
     }
 
+    async fn answer_test(&self, request: &Request, mut asked: Asked, life: &Life) -> Answered {
+        if !request.stores() {
+            return self.forward(&asked).await;
+        }
+        let _on_its_way = self.test.tasks.admit_write().await.ok_or("the test has ended")?;
+        message::ask_for_json(&mut asked, request);
+        match self.prepare(request, &asked, life).await? {
+            Ok(effect) => self.account_for(request, effect, self.forward(&asked).await?).await,
+            Err(refusal) => Ok(refusal),
+        }
+    }
+
+    pub(super) async fn forward(&self, asked: &Asked) -> Answered {
+        Ok(self.server.send(message::for_server(asked)).await?.map(message::streamed))
+    }
+
     pub(super) fn refuse(&self, request: &Request, status: u16) -> Reply {
-        self.say(&format!("kindtest refused {request} with {status}"));
+        self.tell_of_fault(&format!("kindtest refused {request} with {status}"));
         message::status(status, "refused by a crash test")
     }
 
     pub(super) fn lose_reply(&self, request: &Request) -> tower::BoxError {
-        self.say(&format!("kindtest lost the reply to {request}"));
+        self.tell_of_fault(&format!("kindtest lost the reply to {request}"));
         message::broken("a crash test has lost the reply")
     }
 
@@ -170,18 +224,18 @@ impl Proxy {
             locked(&self.record)
                 .note_failure(format!("{request} {}: {why}", request.name.as_deref().unwrap_or("*")));
         };
-        let reply = self
-            .server
-            .send(message::for_server(asked))
-            .await
-            .inspect_err(|error| failed(error))?
-            .map(message::streamed);
+        let reply = self.forward(asked).await.inspect_err(|error| failed(error))?;
         let code = reply.status().as_u16();
         if code < 400 {
-            locked(&self.record).rights.insert(request.to_string());
+            let mut record = locked(&self.record);
+            record.rights.insert(request.to_string());
+            record.refusals.retain(|refusal| !refusals::is_overcome_by(refusal, request, None));
             return Ok(reply);
         }
         let (reply, status): (_, Value) = message::read(reply).await?;
+        if let Some(refusal) = refusals::lasting(request, asked, &status, self.test.recorder.now()) {
+            locked(&self.record).note_refusal(refusal);
+        }
         if refusal::lacks_rights(code, status["message"].text()) {
             locked(&self.record).note_denial(request.to_string(), status["message"].text());
         } else {

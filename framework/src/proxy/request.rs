@@ -2,6 +2,13 @@
 
 use std::fmt;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+const PROTOBUF: &[u8] = b"k8s\0";
+/// Field 5 of `DeleteOptions`, with the one value that it may have.
+const DRY_RUN_FIELD: &[u8] = b"\x2a\x03All";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Request {
     pub verb: &'static str,
@@ -10,15 +17,16 @@ pub(crate) struct Request {
     pub plural: String,
     pub subresource: Option<String>,
     pub namespace: Option<String>,
-    /// As it stands in the path.
     pub name: Option<String>,
     query: Vec<(String, String)>,
+    is_dry_run: bool,
 }
 
 impl Request {
     /// `None` for discovery, and whatever else is about no resource.
     pub fn of(method: &http::Method, uri: &http::Uri) -> Option<Self> {
-        let segments: Vec<_> = uri.path().split('/').filter(|it| !it.is_empty()).collect();
+        let path = percent_decode_str(uri.path()).decode_utf8_lossy();
+        let segments: Vec<_> = path.split('/').filter(|it| !it.is_empty()).collect();
         let (group, version, rest) = match &segments[..] {
             ["api", version, rest @ ..] => ("", *version, rest),
             ["apis", group, version, rest @ ..] => (*group, *version, rest),
@@ -57,8 +65,22 @@ impl Request {
             subresource: rest.get(2).map(owned),
             namespace: namespace.map(owned),
             name: name.map(owned),
+            is_dry_run: query.iter().any(|(key, _)| key == "dryRun"),
             query,
         })
+    }
+
+    /// A delete that has a body takes its options from there alone.
+    pub fn with_body(mut self, body: &[u8]) -> Self {
+        if self.verb.starts_with("delete") && !body.is_empty() {
+            self.is_dry_run = if body.starts_with(PROTOBUF) {
+                body.windows(DRY_RUN_FIELD.len()).any(|bytes| bytes == DRY_RUN_FIELD)
+            } else {
+                serde_json::from_slice::<serde_json::Value>(body)
+                    .is_ok_and(|options| options["dryRun"][0].is_string())
+            };
+        }
+        self
     }
 
     /// Such as `widgets.example.com/status`.
@@ -86,7 +108,7 @@ impl Request {
             self.subresource.as_deref(),
             Some("token" | "exec" | "attach" | "portforward" | "proxy")
         );
-        self.is_write() && !is_review && !is_connection && self.parameter("dryRun").is_none()
+        self.is_write() && !is_review && !is_connection && !self.is_dry_run
     }
 
     pub fn is_about_leases(&self) -> bool {
@@ -121,7 +143,7 @@ impl Request {
     }
 
     pub fn path_of(&self, name: &str) -> String {
-        format!("{}/{name}", self.collection_in(self.namespace.as_deref()))
+        format!("{}/{}", self.collection_in(self.namespace.as_deref()), utf8_percent_encode(name, ESCAPED))
     }
 
     /// The URL of its collection, with its own selectors and these parameters.
@@ -154,6 +176,7 @@ mod tests {
     #[case("DELETE", "/api/v1/namespaces/a", Some("delete namespaces"))]
     #[case("PUT", "/api/v1/namespaces/a/finalize", Some("update namespaces/finalize"))]
     #[case("GET", "/apis/apps/v1", None)]
+    #[case("PATCH", "/%61pi/v1/namespaces/a%2Fconfigmaps/b", Some("patch configmaps"))]
     fn a_request_is_named_as_a_role_names_it(
         #[case] method: &str,
         #[case] uri: &str,
@@ -161,5 +184,17 @@ mod tests {
     ) {
         let request = super::Request::of(&method.parse().unwrap(), &uri.parse().unwrap());
         assert_eq!(request.map(|it| it.to_string()).as_deref(), right);
+    }
+
+    #[rstest::rstest]
+    #[case("?dryRun=All", b"", false)]
+    #[case("?dryRun=All", b"{}", true)]
+    #[case("", br#"{"dryRun": ["All"]}"#, false)]
+    #[case("", b"k8s\0\x0a\x13\x0a\x02v1\x12\x0dDeleteOptions\x12\x05\x2a\x03All", false)]
+    #[case("", b"k8s\0\x0a\x13\x0a\x02v1\x12\x0dDeleteOptions\x12\x00", true)]
+    fn a_dry_delete_stores_nothing(#[case] query: &str, #[case] body: &[u8], #[case] stores: bool) {
+        let request =
+            super::Request::of(&http::Method::DELETE, &format!("/api/v1/nodes/a{query}").parse().unwrap());
+        assert_eq!(request.unwrap().with_body(body).stores(), stores);
     }
 }

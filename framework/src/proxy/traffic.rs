@@ -1,9 +1,10 @@
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use super::activity::Activity;
 use super::faults::Faults;
 use super::injection::Injections;
-use crate::isolation::{TestSession, Visibility};
+use crate::isolation::{Located, TestSession, Visibility};
 
 /// What the proxies of one test's operators share.
 pub(crate) struct Traffic {
@@ -12,8 +13,8 @@ pub(crate) struct Traffic {
     pub injections: Injections,
     /// Set for a round of a crash test.
     pub faults: OnceLock<Arc<Faults>>,
-    /// Held while an operator's request waits for the turn on a name.
-    pub claiming: tokio::sync::Mutex<()>,
+    /// Held while a request waits for its turn. It has each object that is to be put back, as that was at first.
+    pub claiming: tokio::sync::Mutex<HashMap<String, Located>>,
 }
 
 impl Traffic {

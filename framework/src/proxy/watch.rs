@@ -97,7 +97,7 @@ impl Watch {
             return Ok(Some(event));
         }
         faults.fire();
-        self.proxy.say(&format!(
+        self.proxy.tell_of_fault(&format!(
             "kindtest kept a state of {} {} from it",
             self.request.resource(),
             object.name()

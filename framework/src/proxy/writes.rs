@@ -1,4 +1,4 @@
-//! An operator's writes: what each has changed, the faults of a crash test, and whose the result is.
+//! An operator's writes: what each has changed, and the faults of a crash test.
 
 use http::StatusCode;
 use serde_json::Value;
@@ -7,37 +7,21 @@ use tower::BoxError;
 use super::message::{self, Answered, Asked};
 use super::request::Request;
 use super::round::Fault;
-use super::{Life, Proxy, activity};
-use crate::Context;
-use crate::api::Collection;
+use super::{Life, Proxy, activity, refusals};
 use crate::base::sync::locked;
 use crate::base::text::secrets;
-use crate::isolation::{DEFINITION, Located, Place};
-use crate::timeline::{Fields, Kind, Object};
-use crate::writing::outside;
+use crate::timeline::{Kind, Made, Object};
 
 impl Proxy {
     /// Passes a write on to the API server, notes what it has changed, and causes any fault that is due at it.
     pub(crate) async fn write(&self, request: &Request, asked: &Asked, life: &Life) -> Answered {
-        // A delete takes its options from its body.
-        let options: Value = if request.verb.starts_with("delete") {
-            serde_json::from_slice(asked.body()).unwrap_or_default()
-        } else {
-            Value::Null
-        };
-        if !options["dryRun"].items().is_empty() {
-            return self.send(request, asked).await;
-        }
         let _on_its_way = self.test.tasks.admit_write().await.ok_or("the test has ended")?;
         let traffic = &self.traffic;
         let faults = traffic.faults.get().filter(|faults| faults.concerns(request));
-        let may_make_outside = self.may_make_outside(request, asked).await?;
-        if may_make_outside {
-            life.ended
-                .run_until_cancelled(self.claim_name(request, asked))
-                .await
-                .ok_or("the operator has ended")??;
-        }
+        let effect = match self.prepare(request, asked, life).await? {
+            Ok(effect) => effect,
+            Err(refusal) => return Ok(refusal),
+        };
         let awaits_first_change = self.test.terms.is_run && !locked(&self.record).has_changed_something;
         let is_of_interest = awaits_first_change || !traffic.activity.interested.is_zero();
         // Only a read beforehand tells whether a write changes anything, so that is made only if somebody needs to know.
@@ -59,7 +43,7 @@ impl Proxy {
             }
             _ => {}
         }
-        let reply = self.send(request, asked).await?;
+        let reply = self.account_for(request, effect, self.send(request, asked).await?).await?;
         let is_new = reply.status() == StatusCode::CREATED;
         let is_secret = request.plural == "secrets" && request.group.is_empty();
         if !reply.status().is_success() {
@@ -67,7 +51,7 @@ impl Proxy {
                 traffic.activity.note_refusal(request, reply.status().as_u16());
             }
             return Ok(reply);
-        } else if !is_watched && !may_make_outside && !request.is_about_leases() && !is_secret {
+        } else if !is_watched && !is_new && !request.is_about_leases() && !is_secret {
             // A wait for the operator to settle may have begun meanwhile. With no `before`, assume a change.
             if !request.is_routine() {
                 traffic.activity.begin_anew();
@@ -82,10 +66,15 @@ impl Proxy {
         if is_new && request.is_about_leases() {
             locked(&self.leases).push(request.path_of(after.name()));
         }
-        if is_new && may_make_outside {
-            self.adopt(request, after.clone(), true).await?;
+        if is_new && request.subresource.is_none() && !request.is_routine() {
+            let mut record = locked(&self.record);
+            record.refusals.retain(|refusal| !refusals::is_overcome_by(refusal, request, Some(after.name())));
+            if self.test.terms.is_run && Kind::of(&after).group() == request.group {
+                record.made.insert(after.uid().to_owned(), Made::of(&after));
+            }
         }
         let Some(fields) = activity::change(request, &before, &after) else { return Ok(reply) };
+        faults.inspect(|faults| faults.note_rewritten(request, &fields));
         traffic.activity.note_change(request, fields);
         locked(&self.record).has_changed_something |= !request.is_routine();
         // A delete may be answered with a Status in place of the object.
@@ -117,10 +106,9 @@ impl Proxy {
     }
 
     /// The status and the content of the reply that it would get. This is not for a delete, which would be carried out.
-    async fn dry_run(&self, asked: &Asked) -> Result<(u16, Value), BoxError> {
+    pub(super) async fn dry_run(&self, asked: &Asked) -> Result<(u16, Value), BoxError> {
         let url = format!("{}?dryRun=All&{}", asked.uri().path(), asked.uri().query().unwrap_or_default());
-        let reply = self.server.send(message::for_server(&message::redirected(asked, &url)?)).await?;
-        let (reply, content) = message::read(reply.map(message::streamed)).await?;
+        let (reply, content) = message::read(self.forward(&message::redirected(asked, &url)?).await?).await?;
         Ok((reply.status().as_u16(), content))
     }
 
@@ -138,56 +126,12 @@ impl Proxy {
         };
         Ok(activity::change(request, before, &after).is_some())
     }
-
-    /// Whether it may create an object that no namespace of a test would take with it.
-    async fn may_make_outside(&self, request: &Request, asked: &Asked) -> crate::Result<bool> {
-        let may_create = request.verb == "create" || is_apply(asked);
-        let is_an_object = request.subresource.is_none() && !request.is_about_events();
-        Ok(may_create
-            && is_an_object
-            && !self.sees_whole_cluster
-            && self.place_of(request).await? == Place::Common)
-    }
-
-    /// Takes the turn on the name that it would create, and hides that from other tests before it exists.
-    async fn claim_name(&self, request: &Request, asked: &Asked) -> Result<(), BoxError> {
-        let object = match self.dry_run(asked).await? {
-            (201, object) if object["metadata"]["generateName"].text().is_empty() => object,
-            (409, status) => match self.look_up(request.path_of(status["details"]["name"].text())).await? {
-                Some(existing) if self.is_hidden(request, &existing).await? => existing,
-                _ => return Ok(()),
-            },
-            _ => return Ok(()),
-        };
-        Ok(self.adopt(request, object, false).await?)
-    }
-
-    async fn adopt(&self, request: &Request, object: Value, exists: bool) -> crate::Result {
-        let api = self.test.api.under(&Context::new());
-        let collection = Collection::new(Kind::of(&object), &request.plural, request.namespace.as_deref());
-        // Each operator that installs a CRD takes it to stay. A client that asks for metadata alone is not told the kind.
-        if collection.kind.name == DEFINITION || collection.kind.group() != request.group {
-            return Ok(());
-        }
-        if !exists {
-            let _one_at_a_time = self.traffic.claiming.lock().await;
-            Box::pin(outside::keep_to_itself(&self.test.session, &api, &collection, object.name())).await?;
-        }
-        self.test
-            .session
-            .write_journal(|journal| journal.add_from_operator(&Located { collection, object }, exists))
-    }
 }
 
 /// The server applies a patch to whatever is there, unless the patch names a version or is an apply without force.
 fn can_conflict(request: &Request, asked: &Asked) -> bool {
     let is_forced = request.parameter("force").is_some_and(|it| it.eq_ignore_ascii_case("true"));
     request.verb != "patch"
-        || (is_apply(asked) && !is_forced)
+        || (message::is_apply(asked) && !is_forced)
         || String::from_utf8_lossy(asked.body()).contains("resourceVersion")
-}
-
-fn is_apply(asked: &Asked) -> bool {
-    let content_type = asked.headers().get(http::header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
-    content_type.is_some_and(|it| it.contains("apply-patch"))
 }

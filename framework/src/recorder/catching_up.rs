@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::Shared;
 use super::listing::Listing;
 use crate::api::Query;
+use crate::base::sync::locked;
 use crate::timeline::{EVENT, Kind, Record, RecordId, Timeline};
 use crate::{Context, Result};
 
@@ -37,7 +38,7 @@ impl Shared {
             let has_listed_again = feed.listed_version() > listing.metadata.version();
             behind.retain(|item| match timeline.find(kind, &item.name, &item.uid) {
                 Some(record) => record.exists() && record.version < item.version(),
-                None => !has_listed_again,
+                None => !has_listed_again && !locked(&self.hidden).contains(&item.uid),
             });
             let is_gone_unnoticed = |record: &Record| {
                 record.exists()

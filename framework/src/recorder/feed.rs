@@ -157,7 +157,7 @@ impl Watcher {
         let mut present = HashSet::new();
         for item in items {
             let object: Value = serde_json::from_str(item.get())?;
-            if query.admits(object.name()) {
+            if query.admits(object.name()) && !recorder.hides(kind, &object, Via::Snapshot).await {
                 present.insert(recorder.record(kind, object, Via::Snapshot));
             }
         }
@@ -290,7 +290,9 @@ impl Watcher {
                 _ => return WatchEnd::Cut,
             };
             (self.version, self.heard) = (version, recorder.now());
-            if let Some(via) = via.filter(|_| query.admits(object.name())) {
+            if let Some(via) = via.filter(|_| query.admits(object.name()))
+                && !recorder.hides(&query.collection.kind, &object, via).await
+            {
                 recorder.record(&query.collection.kind, object, via);
             }
         }

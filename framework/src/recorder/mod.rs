@@ -16,6 +16,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, SystemTime};
 
+use futures::future::BoxFuture;
 use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
@@ -53,7 +54,13 @@ pub(crate) struct Shared {
     timeline: Mutex<Timeline>,
     changed: watch::Sender<()>,
     feeds: Mutex<Vec<Arc<Feed>>>,
+    /// Tells which objects are not to be recorded, since they are other tests'.
+    pub sieve: OnceLock<Sieve>,
+    /// The UIDs of those.
+    hidden: Mutex<HashSet<String>>,
 }
+
+pub(crate) type Sieve = Box<dyn Fn(Value) -> BoxFuture<'static, bool> + Send + Sync>;
 
 impl std::ops::Deref for Recorder {
     type Target = Arc<Shared>;
@@ -88,6 +95,8 @@ impl Recorder {
             timeline: Mutex::new(Timeline::new(kinds::new_stages, settings::memory())),
             changed: watch::Sender::new(()),
             feeds: Mutex::default(),
+            sieve: OnceLock::new(),
+            hidden: Mutex::default(),
         })))
     }
 }
@@ -141,6 +150,22 @@ impl Shared {
             self.spawn(logs::follow(self.clone(), id, attempt));
         }
         id
+    }
+
+    /// What is on record stays so. What was hidden may become the test's too, but not on its way out.
+    async fn hides(&self, kind: &Kind, object: &Value, via: Via) -> bool {
+        let Some(sieve) = self.sieve.get() else { return false };
+        if self.timeline().find(kind, object.name(), object.uid()).is_some() {
+            return false;
+        }
+        let is_going = via == Via::Deletion || object.is_terminating();
+        let was_hidden = locked(&self.hidden).contains(object.uid());
+        let is_hidden = (is_going && was_hidden) || sieve(object.clone()).await;
+        if is_hidden {
+            locked(&self.hidden).insert(object.uid().to_owned());
+            self.edit(|_| ());
+        }
+        is_hidden
     }
 
     /// The record of an object that was read outside the watch. A known one is left as it is, since

@@ -191,7 +191,8 @@ impl Run {
         self
     }
 
-    /// Leaves out this workload, such as `deployment/manager`, and gives the operator its ServiceAccount.
+    /// Leaves out this workload, such as `deployment/manager`, and gives the operator its ServiceAccount, variables,
+    /// folders and webhooks. Its arguments are the command's `"$@"`.
     pub fn instead_of(mut self, workload: &str) -> Self {
         self.0.instead_of = Some(workload.to_owned());
         self

@@ -64,6 +64,7 @@ impl Input {
         for path in &options.installs {
             input.installs.push((path.clone(), Install::read(path, options).await?));
         }
+        input.charts.sort_by_key(|chart| !defines_kinds(chart.local.path()));
         input.require_purpose(options)?;
         Ok(input)
     }
@@ -192,6 +193,20 @@ fn read(path: &Path) -> Result<Manifest> {
 
 fn is_chart(folder: &Path) -> bool {
     folder.join("Chart.yaml").is_file()
+}
+
+/// Such a chart goes before the others, which may have objects of its kinds.
+fn defines_kinds(path: &Path) -> bool {
+    match std::fs::read_dir(path) {
+        Ok(entries) => {
+            entries.flatten().any(|entry| !entry.path().is_symlink() && defines_kinds(&entry.path()))
+        }
+        Err(_) => {
+            is_manifest(path)
+                && std::fs::read_to_string(path)
+                    .is_ok_and(|text| text.contains("kind: CustomResourceDefinition"))
+        }
+    }
 }
 
 fn is_kustomization(folder: &Path) -> bool {

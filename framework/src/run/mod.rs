@@ -12,7 +12,7 @@
 //! | `variants`, `chart_runs` | which runs go side by side: for one chart, and for a repository of them |
 //! | `uses`, `inventory`, `effects`, `passwords`, `losses` | what a release has before and after an upgrade; what that has done, and destroyed |
 //! | `goals` | each workload's verdict |
-//! | `state`, `hooks`, `charts`, `uninstall`, `operator` | the state of one run, and what each step does with it |
+//! | `state`, `hooks`, `charts`, `uninstall`, `examples`, `work`, `operator` | the state of one run, and what each step does with it |
 //! | `services`, `cronjobs`, `resources`, `rights`, `allowed` | what is known to be broken, and what excuses it |
 //! | `steps` | the list of steps |
 //! | `reports` | findings as files |
@@ -26,6 +26,7 @@ pub(crate) mod collector;
 mod crash_test;
 mod cronjobs;
 mod effects;
+mod examples;
 mod findings;
 pub(crate) mod goals;
 mod hooks;
@@ -52,6 +53,7 @@ mod uninstall;
 mod uses;
 mod value_files;
 mod variants;
+mod work;
 
 pub use builder::Run;
 pub use collector::Progress;

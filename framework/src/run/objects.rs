@@ -22,6 +22,8 @@ impl Objects {
         let [mut pre_install, post_install, tests] = EVENTS.map(|event| Hook::due(documents, event));
         let mut main: Vec<_> =
             documents.iter().filter(|document| Hook::of_document(document).is_none()).cloned().collect();
+        // Whatever the order of the files, a kind is defined before its objects come.
+        main.sort_by_key(|document| document.kind().name != DEFINITION);
         if !pre_install.is_empty() {
             // Helm installs a chart's definitions before any hook.
             let is_definition =

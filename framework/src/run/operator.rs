@@ -1,11 +1,15 @@
 //! The steps for `--operator`.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use super::collector::Stop;
+use super::findings::Finding;
 use super::state::RunState;
-use crate::base::sync::locked;
+use super::{examples, work};
 use crate::base::text::seconds;
-use crate::operator::QUIET;
-use crate::{Error, ErrorKind, Program, Result};
+use crate::namespace::evidence;
+use crate::{Program, Result};
 
 const PORTS: [&str; 3] = ["PORT", "PORT_2", "PORT_3"];
 const SUBJECT: &str = "the operator";
@@ -14,10 +18,10 @@ const SUBJECT: &str = "the operator";
 pub(super) async fn name(state: &mut RunState<'_>) -> Result<(), Stop> {
     let Some(command) = &state.options.operator else { return Ok(()) };
     state.operator = Some(if let Some(workload) = &state.options.instead_of {
-        state
-            .collector
-            .require("--instead-of", async { state.namespace.operator_instead_of(workload) })
-            .await?
+        let named = async { state.namespace.operator_instead_of(workload) };
+        let operator = state.collector.require("--instead-of", named).await?.with_shipped_args();
+        let webhooks = format!("webhooks {}", workload.split_once('/').unwrap_or_default().1);
+        if state.collector.allowed.covers(&webhooks) { operator.without_webhooks() } else { operator }
     } else {
         let program = command
             .split_whitespace()
@@ -33,7 +37,8 @@ pub(super) async fn start(state: &RunState<'_>) -> Result<(), Stop> {
         return Ok(());
     };
     let start = async {
-        let mut program = Program::new(["sh", "-c", command]);
+        // The shipped arguments follow, and are the shell's "$@".
+        let mut program = Program::new(["sh", "-c", command, "sh"]);
         for name in PORTS {
             program = program.env(name, state.namespace.free_port()?.to_string());
         }
@@ -46,14 +51,19 @@ pub(super) async fn settles(state: &RunState<'_>) -> Result<(), Stop> {
     if state.operator.is_none() {
         return Ok(());
     }
-    let began = state.collector.begin(SUBJECT);
-    let settled = state.namespace.settled_for(state.options.quiet_time.unwrap_or(QUIET)).await;
-    let outcome = settled.and_then(|()| require_work(state));
-    state.collector.verdict(
-        SUBJECT,
-        began,
-        outcome.map(|()| format!("has settled after {}", seconds(began.elapsed()))),
-    )?;
+    let (began, mut judged) = (state.collector.begin(SUBJECT), BTreeSet::new());
+    settle(state).await?;
+    // It may have more to do once they are ready.
+    while work::judge_workloads(state, &mut judged).await? {
+        settle(state).await?;
+    }
+    let settled = format!("has settled after {}", seconds(began.elapsed()));
+    if let Some(checkpoint) = state.checkpoint {
+        state.collector.require(SUBJECT, checkpoint.pass(state.namespace)).await?;
+    } else {
+        work::judge_refusals(state, Duration::ZERO).await?;
+        state.collector.verdict(SUBJECT, began, work::require_some(state).map(|()| settled))?;
+    }
     // The operator may have undone it meanwhile.
     if let Some(expected) = &state.input.expected {
         state
@@ -64,27 +74,40 @@ pub(super) async fn settles(state: &RunState<'_>) -> Result<(), Stop> {
     Ok(())
 }
 
-/// Without an expectation, nothing else shows that the operator has done its work.
-fn require_work(state: &RunState<'_>) -> Result {
-    let (mut has_changed_something, mut denials) = (false, Vec::new());
-    for record in locked(&state.namespace.test.controllers).iter() {
-        let record = locked(record);
-        has_changed_something |= record.has_changed_something;
-        denials.extend(record.denials.iter().map(|right| format!("denied: {}", right.escape_debug())));
+/// Deletes the examples while the operator watches.
+pub(super) async fn cleans_up(state: &RunState<'_>, wants_report: bool) -> Result<(), Stop> {
+    if state.operator.is_none() || state.options.namespace.is_always_kept() && state.checkpoint.is_none() {
+        return Ok(());
     }
-    if state.input.expected.is_some() {
-        for denial in &denials {
-            state.warn(SUBJECT, denial);
-        }
-        Ok(())
-    } else if !denials.is_empty() {
-        let error =
-            Error::new(ErrorKind::Failed, format!("the operator lacks rights; {}", denials.join("; ")));
-        Err(error.advise("grant them, or add --expect to show that it can do without"))
-    } else if has_changed_something {
-        Ok(())
-    } else {
-        Err(Error::new(ErrorKind::Failed, "the operator has changed nothing")
-            .advise("give it an object to work on"))
+    let examples = state.collector.require(SUBJECT, examples::find(state)).await?;
+    if examples.is_empty() {
+        state.checkpoint.inspect(|checkpoint| checkpoint.is_up_to_date.raise());
+        return Ok(());
+    } else if state.checkpoint.is_some() {
+        return examples::delete(state, &examples).await;
     }
+    let test = state.namespace.test.clone();
+    let (began, since) = (state.collector.begin("the deletion"), test.recorder.now());
+    let secured = state.namespace.wait(async move |_, _| {
+        evidence::secure(&test, wants_report).await;
+        Ok(())
+    });
+    state.collector.require("run", secured).await?;
+    examples::delete(state, &examples).await?;
+    settle(state).await?;
+    work::judge_refusals(state, since).await?;
+    state.collector.verdict(
+        "the deletion",
+        began,
+        Ok(format!("of the examples has ended after {}", seconds(began.elapsed()))),
+    )?;
+    for sentence in state.collector.require(SUBJECT, work::leftovers(state)).await? {
+        state.collector.add(Finding::note(&sentence));
+    }
+    Ok(())
+}
+
+async fn settle(state: &RunState<'_>) -> Result<(), Stop> {
+    let quiet = state.checkpoint.map_or(state.options.quiet_time(), |checkpoint| checkpoint.quiet_time());
+    state.collector.require(SUBJECT, state.namespace.settled_for(quiet)).await
 }

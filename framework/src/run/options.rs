@@ -10,6 +10,7 @@ use super::crash_test::CrashTest;
 use super::repository::Charts;
 use crate::base::{settings, text};
 use crate::manifest::Elsewhere;
+use crate::operator::QUIET;
 use crate::wait::Limits;
 use crate::{Context, Error, ErrorKind, Manifest, NamespaceBuilder, Result, SimulatedNodes, Wait, When};
 
@@ -77,6 +78,10 @@ impl Options {
         }
         let stem = self.paths.first().and_then(|path| path.file_stem()).filter(|stem| *stem != "-");
         stem.map_or("stdin".into(), |stem| text::line(&stem.to_string_lossy()))
+    }
+
+    pub fn quiet_time(&self) -> Duration {
+        self.quiet_time.unwrap_or(QUIET)
     }
 
     pub fn is_simulated(&self) -> bool {

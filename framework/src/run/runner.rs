@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::allowed::Allowed;
 use super::chart_runs;
 use super::collector::{Collector, Progress};
-use super::crash_test::{CrashTest, RoundFailure};
+use super::crash_test::{Checkpoint, CrashTest, RoundFailure};
 use super::findings::{Finding, Findings, Outcome};
 use super::input::Input;
 use super::options::Options;
@@ -192,9 +192,11 @@ async fn crash_test(
     if let Some(quiet_time) = options.quiet_time {
         test = test.quiet_time(quiet_time);
     }
-    let body = async |namespace: &TestNamespace| {
+    let body = async |namespace: &TestNamespace, checkpoint: &Arc<Checkpoint>| {
         let round = Arc::new(Collector::new("", None, collector.allowed.clone()));
-        steps::take_all(RunState::new(namespace, options, plan, &round), Purpose::Round).await;
+        let mut state = RunState::new(namespace, options, plan, &round);
+        state.checkpoint = Some(checkpoint);
+        steps::take_all(state, Purpose::Round).await;
         let errors = round.findings().errors();
         let failures: Vec<_> = errors.iter().map(Error::to_string).collect();
         if errors.is_empty() { Ok(()) } else { Err(RoundFailure { text: failures.join("\n"), errors }) }

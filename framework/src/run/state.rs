@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::collector::{Collector, Stop};
+use super::crash_test::Checkpoint;
 use super::findings::Finding;
 use super::goals::Goals;
 use super::input::Input;
@@ -15,7 +17,7 @@ use crate::helm::Revision;
 use crate::kinds::RunsPods;
 use crate::manifest::Document;
 use crate::waiting::Subject;
-use crate::{Applied, Manifest, Operator, Release, TestNamespace, kinds};
+use crate::{Applied, Manifest, Operator, Release, TestNamespace, Wait, kinds};
 
 pub(super) type Workload = Arc<Subject>;
 
@@ -43,6 +45,10 @@ pub(super) struct RunState<'a> {
     /// The rendered hooks that exist, by label.
     pub hooks: BTreeMap<String, Applied>,
     pub operator: Option<Operator>,
+    /// The plain objects that wait for their kind, or for the operator's webhooks.
+    pub held_back: Vec<Document>,
+    /// Set in a round of a crash test.
+    pub checkpoint: Option<&'a Arc<Checkpoint>>,
     /// Those that are left to their schedules.
     pub cronjobs: Vec<Arc<Subject>>,
     /// The start of the run, or the end of its upgrade, which may well disturb a workload for a while.
@@ -74,6 +80,8 @@ impl<'a> RunState<'a> {
             releases: Vec::new(),
             hooks: BTreeMap::new(),
             operator: None,
+            held_back: Vec::new(),
+            checkpoint: None,
             cronjobs: Vec::new(),
             steady_since: Instant::now(),
             has_triggered: false,
@@ -97,6 +105,10 @@ impl<'a> RunState<'a> {
     pub fn take_up<'d>(&mut self, documents: impl IntoIterator<Item = &'d Document>) {
         let labels: HashSet<_> = documents.into_iter().map(Document::label).collect();
         self.waiting.retain(|label| !labels.contains(label));
+    }
+
+    pub fn patience(&self) -> Wait<Option<Duration>> {
+        self.namespace.wait(async |_, terms| Ok(terms.patience))
     }
 
     pub fn skip(&mut self, subject: &str, why: &str) {

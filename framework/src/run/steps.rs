@@ -10,7 +10,7 @@ use super::collector::Stop;
 use super::findings::{Finding, Outcome};
 use super::objects::idle_hooks;
 use super::state::{AFTER_FAILURE, RunState};
-use super::{charts, cronjobs, hooks, operator, resources, services, uninstall};
+use super::{charts, cronjobs, examples, hooks, operator, resources, services, uninstall};
 use crate::base::text::seconds;
 use crate::kinds::RunsPods;
 use crate::managers::goal;
@@ -18,14 +18,16 @@ use crate::verdict::liveness::{self, Probes};
 use crate::{Error, ErrorKind, PodScript, kinds};
 
 /// The first step that fails ends this list.
-static STEPS: [Step; 16] = [
+static STEPS: [Step; 18] = [
     Step::LoadImages,
     Step::InstallForAllTests,
     Step::NameOperator,
     Step::PreInstallHooks,
     Step::Apply,
     Step::InstallOrUpgradeCharts,
+    Step::ApplyWhatChartsDefine,
     Step::StartOperator,
+    Step::ApplyExamples,
     Step::GoalsAndPostInstallHooks,
     Step::CronJobs,
     Step::Tests,
@@ -38,8 +40,13 @@ static STEPS: [Step; 16] = [
 ];
 
 /// These follow in any case. Teardown comes after them.
-const LAST_STEPS: [Step; 4] =
-    [Step::JudgeReadyWorkloads, Step::UpgradeToItself, Step::Uninstall, Step::NameWhatIsNotJudged];
+const LAST_STEPS: [Step; 5] = [
+    Step::JudgeReadyWorkloads,
+    Step::UpgradeToItself,
+    Step::DeleteExamples,
+    Step::Uninstall,
+    Step::NameWhatIsNotJudged,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
@@ -49,7 +56,9 @@ enum Step {
     PreInstallHooks,
     Apply,
     InstallOrUpgradeCharts,
+    ApplyWhatChartsDefine,
     StartOperator,
+    ApplyExamples,
     GoalsAndPostInstallHooks,
     CronJobs,
     Tests,
@@ -61,6 +70,7 @@ enum Step {
     ScheduledJobs,
     JudgeReadyWorkloads,
     UpgradeToItself,
+    DeleteExamples,
     Uninstall,
     NameWhatIsNotJudged,
 }
@@ -72,7 +82,6 @@ pub(super) enum Purpose {
         /// It gets a report even if it passes.
         wants_report: bool,
     },
-    /// The crash test itself waits for the operator to settle, and then compares what is there.
     Round,
 }
 
@@ -110,16 +119,23 @@ async fn take_until_failure(state: &mut RunState<'_>, purpose: Purpose) -> Resul
 async fn take(step: Step, state: &mut RunState<'_>, purpose: Purpose) -> Result<(), Stop> {
     let objects = &state.input.objects;
     match step {
-        Step::OperatorSettles | Step::UpgradeToItself | Step::Uninstall if purpose == Purpose::Round => {
+        Step::UpgradeToItself | Step::Uninstall if purpose == Purpose::Round => Ok(()),
+        // What has failed stays as it is, for the evidence.
+        Step::UpgradeToItself | Step::DeleteExamples | Step::Uninstall
+            if !state.collector.findings().passed() =>
+        {
             Ok(())
         }
-        // What has failed stays as it is, for the evidence.
-        Step::UpgradeToItself | Step::Uninstall if !state.collector.findings().passed() => Ok(()),
         Step::LoadImages => load_images(state).await,
         Step::InstallForAllTests => charts::install_for_all_tests(state).await,
         Step::NameOperator => operator::name(state).await,
         Step::PreInstallHooks => hooks::run(state, &objects.pre_install).await,
-        Step::Apply => apply(state).await,
+        Step::Apply => examples::apply_the_first(state).await,
+        Step::ApplyWhatChartsDefine => examples::apply_what_is_defined(state).await,
+        Step::ApplyExamples => examples::apply_the_rest(state).await,
+        Step::DeleteExamples => {
+            operator::cleans_up(state, purpose == Purpose::Run { wants_report: true }).await
+        }
         Step::InstallOrUpgradeCharts => charts::deploy_all(state).await,
         Step::StartOperator => operator::start(state).await,
         Step::GoalsAndPostInstallHooks => goals_and_post_install_hooks(state).await,
@@ -158,14 +174,6 @@ async fn take(step: Step, state: &mut RunState<'_>, purpose: Purpose) -> Result<
 async fn load_images(state: &RunState<'_>) -> Result<(), Stop> {
     for image in &state.options.images {
         state.collector.require("apply", state.namespace.cluster().load_image(image)).await?;
-    }
-    Ok(())
-}
-
-async fn apply(state: &mut RunState<'_>) -> Result<(), Stop> {
-    let main = &state.input.objects.main;
-    if !main.is_empty() {
-        state.applied.push(state.apply(main).await?);
     }
     Ok(())
 }

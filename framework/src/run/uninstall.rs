@@ -167,7 +167,7 @@ fn leftovers(state: &RunState<'_>) -> Wait<Vec<String>> {
     let of_files: HashSet<_> = state.input.objects.all().map(Document::label).collect();
     let entries = state.namespace.test.session.journal().objects.clone().into_values();
     let mut names: Vec<_> =
-        entries.filter(|entry| entry.by_operator.is_none()).map(|entry| entry.name).collect();
+        entries.filter(|entry| entry.by_client.is_none()).map(|entry| entry.name).collect();
     names.retain(|name| !of_files.contains(&name.kind.label(&name.name)));
     state.namespace.wait(async move |scope, terms| {
         let mut by_kind: BTreeMap<_, Vec<_>> = BTreeMap::new();

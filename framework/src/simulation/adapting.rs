@@ -100,7 +100,7 @@ impl Adaptation {
         {
             return self.steer(body);
         }
-        self.set_aside(body)
+        set_aside(body, |service| self.is_served_by_simulated_pods(service))
     }
 
     fn steer(&self, workload: &mut Value) -> bool {
@@ -116,23 +116,23 @@ impl Adaptation {
         json_patch::merge(pod, &json!({"nodeSelector": {LABEL: self.namespace}, "tolerations": tolerations}));
         true
     }
+}
 
-    fn set_aside(&self, body: &mut Value) -> bool {
-        if !servers(body).any(|it| self.is_served_by_simulated_pods(it)) {
-            return false;
-        } else if Kind::of(body).name == "CustomResourceDefinition" {
-            body["spec"]["conversion"] = json!({"strategy": "None"});
-        }
-        // Its rules stay, so that the server still validates them.
-        for webhook in body.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
-            if self.is_served_by_simulated_pods(&webhook["clientConfig"]["service"]) && !is_set_aside(webhook)
-            {
-                let never = json!({"name": SET_ASIDE, "expression": "false"});
-                webhook["matchConditions"] = [webhook["matchConditions"].items(), &[never]].concat().into();
-            }
-        }
-        true
+/// Keeps the API server from calling the Services that are absent. Returns whether the object names any.
+pub(crate) fn set_aside(body: &mut Value, is_absent: impl Fn(&Value) -> bool) -> bool {
+    if !servers(body).any(&is_absent) {
+        return false;
+    } else if Kind::of(body).name == "CustomResourceDefinition" {
+        body["spec"]["conversion"] = json!({"strategy": "None"});
     }
+    // Its rules stay, so that the server still validates them.
+    for webhook in body.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+        if is_absent(&webhook["clientConfig"]["service"]) && !is_set_aside(webhook) {
+            let never = json!({"name": SET_ASIDE, "expression": "false"});
+            webhook["matchConditions"] = [webhook["matchConditions"].items(), &[never]].concat().into();
+        }
+    }
+    true
 }
 
 pub(crate) fn is_set_aside(webhook: &Value) -> bool {
@@ -145,7 +145,7 @@ pub(crate) fn without_node_selector() -> Value {
 }
 
 /// The references to the Services that the API server calls for that object.
-fn servers(body: &Value) -> impl Iterator<Item = &Value> {
+pub(crate) fn servers(body: &Value) -> impl Iterator<Item = &Value> {
     let kind = Kind::of(body);
     let webhooks = body["webhooks"].items().iter().chain([&body["spec"]["conversion"]["webhook"]]);
     let aggregated = (kind.name == "APIService").then_some(&body["spec"]["service"]);

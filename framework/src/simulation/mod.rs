@@ -24,7 +24,7 @@ mod player;
 mod script;
 mod state;
 
-pub(crate) use adapting::{Adaptation, Choices, is_set_aside, without_node_selector};
+pub(crate) use adapting::{Adaptation, Choices, is_set_aside, servers, set_aside, without_node_selector};
 pub(crate) use control::remove_abandoned;
 pub(crate) use kubelet::{Need, impossible, needs};
 pub use nodes::SimulatedNodes;

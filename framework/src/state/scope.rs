@@ -1,16 +1,17 @@
 use std::sync::Arc;
 
+use futures::FutureExt;
 use serde_json::Value;
 
 use super::test_state::{IncludedLogs, TestState};
 use crate::api::{Api, Collection};
 use crate::base::names;
 use crate::base::sync::locked;
-use crate::isolation::TestSession;
+use crate::isolation::{Place, Role, TestSession, Visibility};
 use crate::kinds::Labels;
 use crate::recorder::{Logs, Recorder};
 use crate::simulation::Simulation;
-use crate::timeline::Fields;
+use crate::timeline::{Fields, Object};
 use crate::wait::Defaults;
 use crate::{Context, Error, ErrorKind, Result};
 
@@ -93,6 +94,35 @@ impl Scope {
     /// The test's own recorder, if it covers the collection.
     pub fn shared_recorder(&self, collection: &Collection) -> Option<&Arc<Recorder>> {
         self.test.as_ref().filter(|test| test.contains(collection)).map(|test| &test.recorder)
+    }
+
+    /// A new one. In a test, it leaves out the objects of other tests, unless the scope is one of their namespaces.
+    pub fn recorder_for(&self, collection: &Collection) -> Arc<Recorder> {
+        let recorder = Recorder::new(&self.api, &self.namespace, false, self.logs);
+        let Some(test) =
+            self.test.as_ref().filter(|_| self.session.as_ref().is_some_and(|it| it.role != Role::Install))
+        else {
+            return recorder;
+        };
+        let resource =
+            format!("{}.{}", collection.plural(), collection.kind.group()).trim_end_matches('.').to_owned();
+        let known = Arc::new((Visibility::new(test.session.clone()), self.api.clone(), resource));
+        let is_hidden = move |object: Value| {
+            let known = known.clone();
+            async move {
+                let (visibility, api, resource) = &*known;
+                let place = if object.namespace().is_empty() {
+                    Ok(Place::Common)
+                } else {
+                    visibility.place(api, object.namespace()).await
+                };
+                place.is_ok_and(|place| place == Place::Common)
+                    && visibility.is_hidden(api, resource, &object).await.unwrap_or(false)
+            }
+            .boxed()
+        };
+        recorder.sieve.get_or_init(|| Box::new(is_hidden));
+        recorder
     }
 
     /// Adds what those pods print, from now on, to every failure of the test.

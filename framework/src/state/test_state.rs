@@ -218,13 +218,26 @@ impl TestState {
         let (task, stop, stopped) = self.tasks.add();
         let test = self.clone();
         let run = async move {
-            if let Some(Err(_)) = stop.run_until_cancelled(AssertUnwindSafe(controller).catch_unwind()).await
-            {
-                test.fail(format!("a spawned task {}", panics::last().describe()));
-            }
-            drop(stopped);
-            // The tasks that it has spawned need the runtime.
-            test.closed.done().await;
+            let mut of_its_tasks = panics::OfTasks::on_this_runtime();
+            let own = async {
+                if let Some(Err(_)) =
+                    stop.run_until_cancelled(AssertUnwindSafe(controller).catch_unwind()).await
+                {
+                    test.fail(format!("a spawned task {}", panics::last().describe()));
+                }
+                drop(stopped);
+                // The tasks that it has spawned need the runtime.
+                test.closed.done().await;
+            };
+            // tokio would swallow these.
+            let others = async {
+                let panic = of_its_tasks.first().await;
+                if !stop.is_cancelled() {
+                    test.fail(format!("a spawned task has spawned one that {}", panic.describe()));
+                }
+                std::future::pending::<()>().await;
+            };
+            tokio::select! { () = own => {}, () = others => {} }
         };
         if let Err(error) = on_own_thread(self.recorder.secrets.over(run).in_current_span(), drop) {
             self.fail(format!("a task could not be spawned: {error}"));

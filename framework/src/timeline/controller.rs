@@ -1,7 +1,9 @@
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::Log;
+use serde_json::Value;
+
+use super::{Kind, Log, Object};
 
 const MOST_FAILURES: usize = 5;
 
@@ -19,11 +21,51 @@ pub(crate) struct ControllerRecord {
     pub rights: BTreeSet<String>,
     pub denials: BTreeSet<String>,
     pub has_account: bool,
-    /// Leases and Events do not count. Only the CLI keeps track of it.
+    pub has_served_webhook: bool,
+    /// Leases and Events do not count. Only a run keeps track of it.
     pub has_changed_something: bool,
     /// The last few distinct requests that failed for other reasons.
     pub failures: VecDeque<String>,
     pub warnings: Vec<String>,
+    /// The requests that were denied or invalid, and have not succeeded since.
+    pub refusals: Vec<Refused>,
+    /// By UID. Only a run keeps track of it.
+    pub made: BTreeMap<String, Made>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Refused {
+    /// Such as `patch widgets.example.com/status`.
+    pub request: String,
+    /// Such as `widgets.example.com`.
+    pub resource: String,
+    pub namespace: Option<String>,
+    /// `None` unless the refusal is about one object.
+    pub name: Option<String>,
+    pub message: String,
+    pub is_write: bool,
+    pub lacks_right: bool,
+    pub first: Duration,
+    pub times: usize,
+}
+
+/// An object that a controller has created.
+#[derive(Clone)]
+pub(crate) struct Made {
+    pub kind: Kind,
+    /// Empty for a cluster-scoped one.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Made {
+    pub fn of(object: &Value) -> Self {
+        Self {
+            kind: Kind::of(object),
+            namespace: object.namespace().to_owned(),
+            name: object.name().to_owned(),
+        }
+    }
 }
 
 impl ControllerRecord {
@@ -39,6 +81,17 @@ impl ControllerRecord {
     pub fn note_denial(&mut self, right: String, message: &str) {
         self.log.push(format!("request failed: {right}: {message}\n").as_bytes());
         self.denials.insert(right);
+    }
+
+    pub fn note_refusal(&mut self, refusal: Refused) {
+        let is_the_same = |earlier: &&mut Refused| {
+            (&earlier.request, &earlier.namespace, &earlier.name)
+                == (&refusal.request, &refusal.namespace, &refusal.name)
+        };
+        match self.refusals.iter_mut().find(is_the_same) {
+            Some(earlier) => earlier.times += 1,
+            None => self.refusals.push(refusal),
+        }
     }
 
     pub fn note_failure(&mut self, failure: String) {

@@ -19,7 +19,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 pub(crate) use attempt::{Attempt, Role, SignOfLife, WaitingReason};
-pub(crate) use controller::ControllerRecord;
+pub(crate) use controller::{ControllerRecord, Made, Refused};
 pub(crate) use event::Event;
 pub(crate) use fields::{Fields, Object};
 pub(crate) use kind::{EVENT, Kind, POD, SECRET};

@@ -227,9 +227,7 @@ impl Subject {
             let collection = scope.api.under(context).locate(kind, &scope.namespace).await?;
             let simulated =
                 scope.simulated().filter(|_| collection.namespace.is_some()).map(|it| it.recorder.clone());
-            let own = || {
-                simulated.unwrap_or_else(|| Recorder::new(&scope.api, &scope.namespace, false, scope.logs))
-            };
+            let own = || simulated.unwrap_or_else(|| scope.recorder_for(&collection));
             Ok(Source {
                 recorder: scope.shared_recorder(&collection).cloned().unwrap_or_else(own),
                 collection,

@@ -3,6 +3,7 @@
 mod apply;
 pub(crate) mod delete;
 mod making_way;
+pub(crate) mod of_clients;
 pub(crate) mod outside;
 pub(crate) mod patch;
 mod prepare;

@@ -222,10 +222,16 @@ async fn read_unless_own(
         return Ok(None);
     }
     let object = if_allowed(api.get(collection, name).await)?;
-    Ok(object.map(|object| Located { collection: collection.clone(), object }))
+    let object = object.map(|object| Located { collection: collection.clone(), object });
+    Ok(object.filter(|object| !session.journal().has_from_client(object)))
 }
 
-async fn take_turn_for_change(session: &TestSession, api: &Api, it: &Located, change: Value) -> Result {
+pub(super) async fn take_turn_for_change(
+    session: &TestSession,
+    api: &Api,
+    it: &Located,
+    change: Value,
+) -> Result {
     let before = session.turns.content_of(&it.key()).unwrap_or_else(|| session.sole_content());
     let names = [(it.key(), names::fingerprint(json!([before, change])))].into();
     take_turn(session, api, Claims { names, ..Claims::default() }).await

@@ -1,4 +1,4 @@
-//! Readies a simulated test for the objects of a manifest.
+//! Readies a test's stand-ins and its simulation for the objects of a manifest.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use crate::{Result, kinds, simulation};
 
 /// Call it before the turns for those objects are taken.
 pub(crate) async fn prepare_simulation(scope: &Scope, api: &Api, bodies: &[&Value]) -> Result {
+    scope.session.iter().for_each(|session| session.stand_ins.note(bodies, &session.namespace));
     let simulation = scope.test.as_ref().and_then(|test| test.simulation.as_ref());
     let session = scope.session.as_ref().filter(|session| session.adaptation.get().is_some());
     let Some((simulation, session)) = simulation.zip(session) else { return Ok(()) };
@@ -44,7 +45,8 @@ pub(crate) async fn prepare_simulation(scope: &Scope, api: &Api, bodies: &[&Valu
         }
         simulation.simulate_in(&api.context, name).await?;
     }
-    simulation.note(bodies);
+    let unserved: Vec<_> = bodies.iter().copied().filter(|body| !session.stand_ins.serve(body)).collect();
+    simulation.note(&unserved);
     Ok(())
 }
 

@@ -24,7 +24,11 @@ pub async fn exits(code: i32, command: &mut Command) -> String {
 pub fn case(binary: &str, folder: &str, case: &str) -> (Row, Command) {
     let folder = fixture_path(folder);
     let row = table::rows(&folder).into_iter().find(|row| row.command == case).unwrap();
-    let mut words = case.split(' ');
+    let parts = case.split('"').enumerate();
+    let mut words =
+        parts.flat_map(
+            |(index, part)| if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() },
+        );
     let path = folder.join(words.next().unwrap());
     let mut command = command(binary, &["run"]);
     command

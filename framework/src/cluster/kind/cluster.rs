@@ -85,7 +85,6 @@ impl KindCluster {
     }
 
     /// The gateway of its nodes' network, and the engine's name for the machine where that is not one of its addresses.
-    #[cfg(feature = "webhooks")]
     pub async fn gateway(&self, context: &Context) -> Result<(std::net::IpAddr, &'static str)> {
         let format = "{{range .NetworkSettings.Networks}}{{.Gateway}} {{end}}";
         let printed = self

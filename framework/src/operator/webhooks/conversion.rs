@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 use crate::api::{Api, Collection};
 use crate::base::names::{self, WEBHOOKS_OF};
 use crate::cleanup::conversions::{COLUMN, EARLIER, without_columns};
+use crate::isolation::Claims;
 use crate::state::TestState;
 use crate::timeline::{Fields, Kind, Object};
 use crate::writing::outside;
+use crate::writing::turns::take_turn;
 use crate::{Error, ErrorKind, Result};
 
 /// The metadata that names the test on a CRD, and keeps the conversion that teardown restores.
@@ -43,6 +45,10 @@ pub(super) async fn require_own(test: &TestState, api: &Api, name: &str, what: &
             Err(error) if error.code() == Some(409) => {}
             patched => return patched.map(drop),
         }
+    }
+    // What is shipped is not the test's choice.
+    if !test.session.stand_ins.is_empty() {
+        return take_turn(&test.session, api, Claims::to_cluster(what.to_owned())).await;
     }
     Err(Error::new(ErrorKind::Usage, format!("{what} would disturb other tests"))
         .advise("create the namespace with `TestNamespace::builder().exclusive()`, or `apply` a CRD whose group no other test has"))

@@ -1,11 +1,14 @@
-//! Webhooks that the API server calls in the test's process.
+//! Webhooks that the API server calls on this machine.
 
 mod admission;
 mod conversion;
 mod endpoint;
+#[cfg(feature = "webhooks")]
 mod handler;
+#[cfg(feature = "webhooks")]
 mod own_server;
 mod server;
+pub(super) mod shipped;
 
-pub use handler::Webhook;
-pub use own_server::WebhookServer;
+#[cfg(feature = "webhooks")]
+pub use {handler::Webhook, own_server::WebhookServer};

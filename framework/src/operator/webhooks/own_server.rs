@@ -4,17 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
-
 use super::endpoint::Endpoint;
-use super::{admission, conversion};
-use crate::api::Collection;
-use crate::manifest::Document;
-use crate::state::{Scope, TestState};
-use crate::timeline::{Fields, Object};
-use crate::wait::Terms;
-use crate::writing::Mode;
-use crate::{Context, Error, ErrorKind, Manifest, Result, Wait, writing};
+use super::shipped;
+use crate::state::TestState;
+use crate::{Context, Error, ErrorKind, Manifest, Result, Wait};
 
 /// Where your own webhook server is to listen, and its certificate. From
 /// [`TestNamespace::webhook_server`](crate::TestNamespace::webhook_server).
@@ -44,8 +37,8 @@ impl WebhookServer {
         let folder = test.folder()?.join(format!("webhook-{}", address.port()));
         let (cert_file, key_file) = (folder.join("tls.crt"), folder.join("tls.key"));
         std::fs::create_dir_all(folder)?;
-        std::fs::write(&cert_file, endpoint.certificate.cert.pem())?;
-        std::fs::write(&key_file, endpoint.certificate.signing_key.serialize_pem())?;
+        std::fs::write(&cert_file, endpoint.certificate.pem())?;
+        std::fs::write(&key_file, endpoint.certificate.key_pem())?;
         Ok(Self { test, endpoint: Arc::new(endpoint), address, cert_file, key_file })
     }
 
@@ -94,36 +87,12 @@ impl WebhookServer {
                     listens,
                 )
                 .await?;
-            // The rules of a configuration may be about one of the CRDs. In a cluster, configurations apply by name.
-            documents.sort_by_key(|it| (it.body["webhooks"].is_array(), it.body.name().to_owned()));
-            for document in documents {
-                Box::pin(server.register_one(&terms, document)).await?;
-            }
-            Ok(())
+            let bodies = documents.into_iter().map(|document| document.body).collect();
+            Box::pin(shipped::redirect(&server.test, &terms, &server.endpoint, bodies, &|_| {
+                Some(server.address.port())
+            }))
+            .await
         })
-    }
-
-    async fn register_one(&self, terms: &Terms, mut document: Document) -> Result {
-        let Self { test, endpoint, address, .. } = self;
-        let redirected = |shipped: &Value| {
-            let url = shipped["clientConfig"]["url"].text().parse::<http::Uri>().unwrap_or_default();
-            endpoint.client_config(
-                address.port(),
-                shipped["clientConfig"]["service"]["path"].as_str().unwrap_or(url.path()),
-            )
-        };
-        if let Some(mut webhooks) = document.body["webhooks"].as_array().cloned() {
-            for webhook in webhooks.iter_mut().filter(|webhook| webhook.is_object()) {
-                webhook["clientConfig"] = redirected(webhook);
-            }
-            return admission::register(test, terms, endpoint, &document.kind().name, webhooks).await;
-        }
-        let (api, name) = (test.api.under(&terms.context), document.body.name().to_owned());
-        let client_config = redirected(&document.body["spec"]["conversion"].take()["webhook"]);
-        if api.get(&Collection::of("CustomResourceDefinition", ""), &name).await?.is_none() {
-            writing::send(&Scope::of_test(test), terms, vec![document], &Mode::Apply).await?;
-        }
-        conversion::register(test, &api, &name, client_config).await
     }
 }
 

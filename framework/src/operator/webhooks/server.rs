@@ -9,14 +9,13 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::PrivateKeyDer;
 use serde_json::Value;
 use tower::BoxError;
 
 use super::endpoint::Endpoint;
+use crate::Result;
 use crate::host::panics;
 use crate::state::TestState;
-use crate::{Error, ErrorKind, Result};
 
 /// The API server sends no request this large.
 const MOST_BYTES: usize = 64 << 20;
@@ -27,14 +26,7 @@ pub(super) type Handler = Arc<dyn Fn(Value) -> BoxFuture<'static, serde_json::Re
 pub(super) fn serve(test: &Arc<TestState>, endpoint: &Endpoint, handler: Handler) -> Result<Value> {
     let (listener, address) = endpoint.listen()?;
     listener.set_nonblocking(true)?;
-    let key = PrivateKeyDer::Pkcs8(endpoint.certificate.signing_key.serialize_der().into());
-    #[allow(deprecated, reason = "building the test's client has installed the provider that this uses")]
-    let config = rustls::ServerConfig::builder()
-        .with_no_client_auth()
-        .with_single_cert(vec![endpoint.certificate.cert.der().clone()], key);
-    let tls = tokio_rustls::TlsAcceptor::from(Arc::new(
-        config.map_err(|error| Error::new(ErrorKind::Other, error.to_string()))?,
-    ));
+    let tls = endpoint.certificate.acceptor()?;
     let own = test.clone();
     let run = async move {
         let Ok(listener) = tokio::net::TcpListener::from_std(listener) else { return };

@@ -1,15 +1,18 @@
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Debug;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::round::{Ended, RoundFailure, Rounds};
-use super::summary;
-use crate::base::{settings, text};
+use super::checkpoint::{Checkpoint, Rules};
+use super::pace::Pace;
+use super::plan::{self, Plan};
+use super::round::{Body, RoundFailure, Rounds};
+use super::summary::{self, Causes};
+use crate::base::settings;
 use crate::host::announce;
 use crate::operator::QUIET;
-use crate::operator::comparison::{Baseline, Exemption};
+use crate::operator::comparison::Exemption;
 use crate::proxy::faults::Checks;
 use crate::proxy::round::Round;
 use crate::run::collector::{Collector, Progress};
@@ -19,7 +22,7 @@ use crate::{Error, ErrorKind, NamespaceBuilder, Result, TestNamespace};
 
 /// Runs a test's body cleanly, and then once for each fault at each write of its [operator](crate::Operator): a crash, a
 /// refusal with 409 and with 500, a lost reply, and a stale or a missed state. Each round has a fresh namespace. It must
-/// pass, settle, and end as the clean round did.
+/// pass, settle, and end as the clean round did. One that fails is repeated, and its failure says if it has then passed.
 ///
 /// A write is known by its verb, its resource, and its ordinal among those that changed something. A failure
 /// names it, and the value of `KINDTEST_ROUND` that runs that round alone.
@@ -42,7 +45,7 @@ use crate::{Error, ErrorKind, NamespaceBuilder, Result, TestNamespace};
 #[must_use]
 pub struct CrashTest {
     namespace: NamespaceBuilder,
-    at_once: usize,
+    at_once: Option<usize>,
     allows_unfired: bool,
     checks: Checks,
     quiet: Duration,
@@ -68,7 +71,7 @@ impl Default for CrashTest {
     fn default() -> Self {
         Self {
             namespace: TestNamespace::builder(),
-            at_once: 4,
+            at_once: None,
             allows_unfired: false,
             checks: Checks::ALL,
             quiet: QUIET,
@@ -79,7 +82,7 @@ impl Default for CrashTest {
 }
 
 impl CrashTest {
-    /// Every fault and every check, four rounds at a time, in the default cluster.
+    /// Every fault and every check, in the default cluster, with as many rounds at a time as the machine carries.
     pub fn new() -> Self {
         Self::default()
     }
@@ -98,7 +101,7 @@ impl CrashTest {
 
     /// Runs so many rounds side by side. Each round's operator sees only its own round.
     pub fn at_once(self, rounds: usize) -> Self {
-        Self { at_once: rounds.max(1), ..self }
+        Self { at_once: Some(rounds.max(1)), ..self }
     }
 
     /// Runs only the round that a failure has named, in place of `KINDTEST_ROUND`.
@@ -146,7 +149,7 @@ impl CrashTest {
             _ => {}
         };
         async move {
-            let body = async |namespace: &TestNamespace| {
+            let body = async |namespace: &TestNamespace, _: &Arc<Checkpoint>| {
                 // The error is still alive here, so that the round's report gets its evidence.
                 let failure = |error| RoundFailure {
                     text: format!("{error:?}"),
@@ -160,73 +163,40 @@ impl CrashTest {
     }
 
     /// Gives each round a finding.
-    pub(in crate::run) async fn run_rounds(
-        &self,
-        body: impl AsyncFn(&TestNamespace) -> Result<(), RoundFailure>,
-        collector: &Collector,
-    ) -> Result<usize> {
+    pub(in crate::run) async fn run_rounds(&self, body: impl Body, collector: &Collector) -> Result<usize> {
         let mut rounds = Rounds {
             namespace: self.namespace.clone(),
-            checks: self.checks,
-            quiet: self.quiet,
-            exempt: self.exempt.clone(),
-            baseline: None,
+            rules: Rules {
+                checks: self.checks,
+                quiet: self.quiet,
+                exempt: self.exempt.clone(),
+                baselines: Vec::new(),
+            },
+            pace: Pace::new(self.at_once, self.namespace.is_simulated()),
             secrets: Arc::default(),
         };
-        let planned = self.plan(&mut rounds, &body, collector).await?;
-        let count = Cell::new(0);
+        let Plan { rounds: planned, dispute } =
+            plan::make(&mut rounds, self.chosen_round()?, &body, collector).await?;
+        if let Some(dispute) = &dispute {
+            collector.add(Finding::verdict("the clean rounds", Duration::ZERO, Err(dispute.stored().into())));
+        }
+        let (count, causes) = (Cell::new(0), RefCell::<Causes>::default());
         let tell = || collector.tell(Progress::Rounds { ended: count.get(), planned: planned.len() });
         tell();
         let run_round = async |round: &Round| {
-            let ended = rounds.run(Some(round), &body).await?;
-            collector.add(summary::of_round(round, &ended, self.checks.compares));
+            let ended = rounds.run(round, &body).await;
+            collector.add(summary::of_round(round, &ended, self.checks.compares, &mut causes.borrow_mut()));
             count.set(count.get() + 1);
             tell();
             Ok(ended)
         };
-        let ended = side_by_side(self.at_once, planned.iter().map(run_round)).await?;
-        summary::of_all(&planned.iter().zip(&ended).collect::<Vec<_>>(), self.allows_unfired)
-    }
-
-    /// Runs the clean rounds, which show what faults there can be, and what an end should look like.
-    async fn plan(
-        &self,
-        rounds: &mut Rounds,
-        body: &impl AsyncFn(&TestNamespace) -> Result<(), RoundFailure>,
-        collector: &Collector,
-    ) -> Result<Vec<Round>> {
-        let chosen = self.chosen_round()?;
-        if let Some(round) = chosen.clone().filter(|_| !self.checks.compares) {
-            return Ok(vec![round]);
+        let ended = side_by_side(*rounds.pace.at_once.end(), planned.iter().map(run_round)).await?;
+        let all: Vec<_> = planned.iter().zip(&ended).collect();
+        match (summary::of_all(&all, self.allows_unfired), dispute) {
+            (Err(error), Some(dispute)) => Err(error.details(dispute.to_string().lines())),
+            (Ok(_), Some(dispute)) => Err(dispute),
+            (outcome, None) => outcome,
         }
-        let first = passed(rounds.run(None, body).await?)?;
-        let mut planned = first.faults.rounds();
-        if planned.is_empty() {
-            let error = Error::new(
-                ErrorKind::Usage,
-                "no operator has written anything, so there is nothing to crash",
-            );
-            return Err(error.advise("start the controller in the body, with `ns.operator(..).start(..)`"));
-        }
-        // One after the other, so that whatever tells the time differs between them.
-        if let Some(one) = &first.end {
-            let second = passed(rounds.run(None, body).await?)?;
-            rounds.baseline = second.end.as_ref().map(|other| Arc::new(Baseline::of(one, other)));
-            let again = second.faults.rounds();
-            for round in planned.extract_if(.., |round| !again.contains(round)).filter(|_| chosen.is_none()) {
-                collector.add(summary::skipped(&round, "only one of the two clean rounds has come to that"));
-            }
-        }
-        for (fault, why) in first.faults.inapplicable() {
-            collector.add(summary::skipped(&fault, why));
-        }
-        if let Some(baseline) = rounds.baseline.as_ref().filter(|baseline| !baseline.by_nature.is_empty()) {
-            let fields = baseline.by_nature.join(", ");
-            collector.add(Finding::note(&text::line(&format!(
-                "not compared, since the clean rounds differ in it: {fields}"
-            ))));
-        }
-        Ok(chosen.map_or(planned, |round| vec![round]))
     }
 
     pub(in crate::run) fn chosen_round(&self) -> Result<Option<Round>> {
@@ -237,14 +207,5 @@ impl CrashTest {
         };
         let why = || format!("{source} is {id:?}; set it to a round that a crash test has named");
         Round::parse(id).map(Some).ok_or_else(|| Error::new(ErrorKind::Usage, why()))
-    }
-}
-
-fn passed(clean_round: Ended) -> Result<Ended> {
-    match &clean_round.failure {
-        Some(failure) => {
-            Err(Error::new(ErrorKind::Failed, format!("the test fails without any fault\n{failure}")))
-        }
-        None => Ok(clean_round),
     }
 }

@@ -1,33 +1,54 @@
-//! One round: the test's body, and the checks that follow it.
+//! One round: the test's body in a namespace of its own, and once more if that fails.
 
+use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 
+use super::checkpoint::{Checkpoint, Rules};
+use super::pace::Pace;
 use crate::base::names;
-use crate::base::text::abridged;
+use crate::base::sync::locked;
 use crate::base::text::secrets::Secrets;
-use crate::base::uptime;
 use crate::host::panics;
 use crate::namespace::Ending;
-use crate::operator::comparison::{Baseline, EndState, Exemption};
-use crate::operator::{Operators, end_state};
-use crate::proxy::faults::{Checks, Faults};
-use crate::proxy::round::{Fault, Round};
-use crate::verdict::patience;
-use crate::wait::Terms;
-use crate::{Error, ErrorKind, NamespaceBuilder, Result, TestNamespace};
+use crate::operator::plain::EndState;
+use crate::proxy::faults::Faults;
+use crate::proxy::round::Round;
+use crate::{Error, ErrorKind, NamespaceBuilder, Result, TestNamespace, When};
 
-const MOST_DIFFERENCES: usize = 12;
+/// After a fault an operator may wait before it tries again: kopf does so for 60 s, and the default patience is 15 s.
+const PATIENCE_AFTER_A_FAULT: u32 = 5;
+
+/// The test, which may pass the checkpoint on its way.
+pub(in crate::run) trait Body:
+    AsyncFn(&TestNamespace, &Arc<Checkpoint>) -> Result<(), RoundFailure>
+{
+}
+impl<F: AsyncFn(&TestNamespace, &Arc<Checkpoint>) -> Result<(), RoundFailure>> Body for F {}
 
 pub(super) struct Ended {
     pub faults: Arc<Faults>,
-    pub failure: Option<String>,
-    /// That of a clean round, if rounds are compared.
-    pub end: Option<EndState>,
+    pub result: RoundResult,
+    /// Those of a clean round, if rounds are compared.
+    pub ends: Vec<EndState>,
     pub time: Duration,
+}
+
+pub(super) enum RoundResult {
+    Passed,
+    Failed(Failure),
+    /// It could not be set up, or was cut off. That says nothing of the operator.
+    Void(Error),
+}
+
+pub(super) struct Failure {
+    pub text: String,
+    pub namespace: String,
+    /// It has passed when it was repeated.
+    pub is_unsteady: bool,
 }
 
 /// Why the body of a round has failed.
@@ -37,134 +58,121 @@ pub(in crate::run) struct RoundFailure {
     pub errors: Vec<Error>,
 }
 
+impl Ended {
+    pub fn failure(&self) -> Option<&Failure> {
+        if let RoundResult::Failed(failure) = &self.result { Some(failure) } else { None }
+    }
+}
+
 /// What all rounds of one crash test have in common.
-#[derive(Clone)]
 pub(super) struct Rounds {
     pub namespace: NamespaceBuilder,
-    pub checks: Checks,
-    pub quiet: Duration,
-    pub exempt: Vec<Exemption>,
-    /// Known after the clean rounds, if rounds are compared.
-    pub baseline: Option<Arc<Baseline>>,
+    pub rules: Rules,
+    pub pace: Pace,
     /// Those of the clean rounds, whose values a difference can show.
     pub secrets: Arc<Secrets>,
 }
 
 impl Rounds {
-    /// `None` is a clean round.
-    pub async fn run(
-        &self,
-        round: Option<&Round>,
-        body: &impl AsyncFn(&TestNamespace) -> Result<(), RoundFailure>,
-    ) -> Result<Ended> {
+    pub async fn run_clean(&self, body: &impl Body) -> Result<Ended> {
+        let ended = self.once(self.namespace.clone(), None, body).await;
+        match ended.result {
+            RoundResult::Passed => Ok(ended),
+            RoundResult::Failed(Failure { text, .. }) => {
+                Err(Error::new(ErrorKind::Failed, format!("the test fails without any fault\n{text}")))
+            }
+            RoundResult::Void(error) => Err(error),
+        }
+    }
+
+    /// A round that does not pass is repeated.
+    pub async fn run(&self, round: &Round, body: &impl Body) -> Ended {
+        let namespace = self.namespace.clone().times_as_patient(PATIENCE_AFTER_A_FAULT);
+        let mut first = self.once(namespace.clone(), Some(round), body).await;
+        match &mut first.result {
+            RoundResult::Passed => first,
+            RoundResult::Void(error) if error.kind() == ErrorKind::Cancelled => first,
+            RoundResult::Void(_) => self.once(namespace, Some(round), body).await,
+            RoundResult::Failed(failure) => {
+                let second =
+                    self.once(namespace.report(When::Never).keep(When::Never), Some(round), body).await;
+                failure.is_unsteady = matches!(second.result, RoundResult::Passed);
+                first
+            }
+        }
+    }
+
+    async fn once(&self, builder: NamespaceBuilder, round: Option<&Round>, body: &impl Body) -> Ended {
         let name = round.map_or_else(|| "clean".to_owned(), |round| names::slug(&round.id(), 100));
-        let namespace = self.namespace.clone().for_round(&name).create().await?;
+        let faults = Arc::new(Faults::new(round.cloned(), self.rules.checks));
+        let place = self.pace.admit().await;
         let began = Instant::now();
-        let secrets = namespace.test.recorder.secrets.clone();
-        secrets.learn_from(&self.secrets);
-        let faults = Arc::new(Faults::new(round.cloned(), self.checks));
+        let namespace = match builder.for_round(&name).create().await {
+            Ok(namespace) => namespace,
+            Err(error) => {
+                return Ended {
+                    faults,
+                    result: RoundResult::Void(error.noticed()),
+                    ends: Vec::new(),
+                    time: began.elapsed(),
+                };
+            }
+        };
+        place.begin(&namespace);
+        let test = namespace.test.clone();
+        test.recorder.secrets.learn_from(&self.secrets);
         namespace.operators.traffic.faults.get_or_init(|| faults.clone());
 
-        let afterwards = Afterwards {
-            rounds: self.clone(),
-            operators: namespace.operators.clone(),
-            faults: faults.clone(),
-            fault: round.map(|round| round.fault),
-        };
-        let check = namespace
-            .wait(async move |_, terms| Box::pin(afterwards.check(&terms)).await)
-            .allowing(3 * self.quiet);
-        let outcome = match AssertUnwindSafe(body(&namespace)).catch_unwind().await {
-            Ok(Ok(())) => check
-                .await
+        let checkpoint = Checkpoint::new(&self.rules, &namespace, &faults, round.map(|round| round.fault));
+        let outcome = match AssertUnwindSafe(body(&namespace, &checkpoint)).catch_unwind().await {
+            Ok(Ok(())) => (checkpoint.pass_the_last(&namespace).await)
                 .map_err(Error::without_location)
                 .map_err(|error| RoundFailure { text: error.to_string(), errors: vec![error] }),
             Ok(Err(failure)) => Err(failure),
             Err(_) => Err(RoundFailure { text: panics::last().describe(), errors: Vec::new() }),
         };
         if round.is_none() {
-            self.secrets.learn_from(&secrets);
+            self.secrets.learn_from(&test.recorder.secrets);
         }
         faults.end();
         faults.catching_up.cancel();
-        let (ending, end, failure) = match outcome {
-            Ok(end) => (Ending::Passed, end, None),
-            Err(RoundFailure { text, errors }) => (Ending::returned(&text, errors), None, Some(text)),
+        let failed = |text: &str| {
+            RoundResult::Failed(Failure {
+                text: with_each_log_once(text),
+                namespace: test.namespace().to_owned(),
+                is_unsteady: false,
+            })
         };
-        let left_behind = namespace.end(ending).await.outcome.err().map(|error| error.to_string());
-        Ok(Ended { faults, failure: failure.or(left_behind), end, time: began.elapsed() })
+        let (ending, result) = match outcome {
+            Ok(()) => (Ending::Passed, RoundResult::Passed),
+            Err(RoundFailure { text, errors }) => {
+                // An operator's end cancels the waits too.
+                let cut = errors
+                    .first()
+                    .filter(|error| is_cut_off(error) && locked(&test.side_failures).is_empty());
+                let result = cut.map_or_else(
+                    || failed(&text),
+                    |error| RoundResult::Void(Error::from(error.stored()).noticed()),
+                );
+                (Ending::returned(&text, errors), result)
+            }
+        };
+        let result = match (result, namespace.end(ending).await.outcome) {
+            (RoundResult::Passed, Err(left_behind)) => failed(&left_behind.to_string()),
+            (result, _) => result,
+        };
+        Ended { faults, result, ends: checkpoint.take_ends(), time: began.elapsed() }
     }
 }
 
-/// What follows the body.
-struct Afterwards {
-    rounds: Rounds,
-    operators: Arc<Operators>,
-    faults: Arc<Faults>,
-    fault: Option<Fault>,
+fn is_cut_off(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Closed | ErrorKind::Cluster)
 }
 
-impl Afterwards {
-    async fn check(&self, terms: &Terms) -> Result<Option<EndState>> {
-        let Self { rounds: Rounds { checks, quiet, baseline, .. }, operators, faults, .. } = self;
-        if !checks.settles {
-            return self.see_it_start_again(terms).await.map(|()| None);
-        }
-        operators.settled(terms, *quiet).await?;
-        if faults.begin_stale_state() {
-            operators.crash_all("to show it a stale state");
-            operators.see_it_run(terms, *quiet).await?;
-            faults.catching_up.cancel();
-            operators.settled(terms, *quiet).await?;
-        }
-        match baseline {
-            Some(baseline) => self.compare(terms, baseline).await.map(|()| None),
-            None if checks.compares => {
-                end_state::read(operators, &terms.context, faults, None).await.map(Some)
-            }
-            None => Ok(None),
-        }
-    }
-
-    /// An operator that cannot start after its crash would otherwise pass, if that came at its last write.
-    async fn see_it_start_again(&self, terms: &Terms) -> Result {
-        self.faults.end();
-        terms
-            .context
-            .bound("the operator's last write", self.operators.traffic.activity.writes_under_way.zero())
-            .await?;
-        if self.fault != Some(Fault::Crash) || !self.faults.has_fired() {
-            return Ok(());
-        }
-        match self.operators.see_it_run(terms, self.rounds.quiet).await {
-            // Nothing has asked that it makes requests.
-            Err(error) if error.kind() == ErrorKind::Stuck => Ok(()),
-            outcome => outcome,
-        }
-    }
-
-    /// An operator may wait for longer than the quiet time before it tries again, so a difference gets the patience.
-    async fn compare(&self, terms: &Terms, baseline: &Baseline) -> Result {
-        let (exempt, began) = (&self.rounds.exempt, Instant::now());
-        loop {
-            let end = end_state::read(&self.operators, &terms.context, &self.faults, Some(&baseline.written))
-                .await?;
-            let mut lines = baseline.excesses(&end, exempt);
-            let is_final =
-                !lines.is_empty() || patience::has_run_out(terms.patience, uptime::elapsed(began.into()));
-            // An operator that has missed a state may rightly have had less to do.
-            if self.fault != Some(Fault::MissedState) {
-                lines.extend(baseline.shortfalls(&end, exempt));
-            }
-            lines.extend(baseline.differences(&end, exempt));
-            if lines.is_empty() {
-                return Ok(());
-            } else if is_final || self.operators.settled(terms, self.rounds.quiet).await.is_err() {
-                return Err(Error::new(ErrorKind::Failed, "it has not ended as the clean round did")
-                    .details(abridged(lines, MOST_DIFFERENCES))
-                    .details(self.operators.evidence())
-                    .advise("mend the operator, or exempt what may rightly differ"));
-            }
-        }
-    }
+/// Each error of a round has the operator's log among its evidence.
+fn with_each_log_once(text: &str) -> String {
+    let mut shown = HashSet::new();
+    let lines =
+        text.lines().filter(|line| !line.trim_start().starts_with("| ") || shown.insert(line.trim_start()));
+    lines.collect::<Vec<_>>().join("\n")
 }

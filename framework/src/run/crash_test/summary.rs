@@ -1,8 +1,12 @@
 //! What the rounds of a crash test have come to.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::sync::LazyLock;
 
-use super::round::Ended;
+use regex::Regex;
+
+use super::round::{Ended, Failure, RoundResult};
 use crate::base::text::{self, abridged};
 use crate::namespace::test_name;
 use crate::proxy::round::{Fault, Round};
@@ -13,45 +17,88 @@ pub(super) fn skipped(round: &impl fmt::Display, why: &str) -> Finding {
     Finding::not_judged(&format!("the round with {round}"), why)
 }
 
-pub(super) fn of_round(round: &Round, ended: &Ended, was_compared: bool) -> Finding {
+/// The first round that has failed of each cause.
+#[derive(Default)]
+pub(super) struct Causes(HashMap<String, Round>);
+
+/// What a failure says before its evidence, without what differs from round to round.
+fn cause(failure: &Failure) -> String {
+    static CHANCE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"[0-9.]+s\b|[0-9]+ times|-[bcdf-hj-np-tv-xz24-9]{5,10}\b").expect("the pattern is fixed")
+    });
+    let is_evidence = |line: &&str| {
+        (line.starts_with("operator ") && line.ends_with(':'))
+            || line.starts_with("| ")
+            || line.starts_with("next: ")
+    };
+    let lines: Vec<_> = failure.text.lines().map(str::trim).take_while(|line| !is_evidence(line)).collect();
+    CHANCE.replace_all(&lines.join("\n").replace(&failure.namespace, ""), "").into_owned()
+}
+
+/// What is to be said of a failed round beside its cause.
+fn remarks(ended: &Ended, failure: &Failure) -> String {
+    let before = if ended.faults.has_fired() { "" } else { ", before that came" };
+    format!("{before}{}", if failure.is_unsteady { ", but not when it was repeated" } else { "" })
+}
+
+pub(super) fn of_round(round: &Round, ended: &Ended, was_compared: bool, causes: &mut Causes) -> Finding {
     let subject = format!("the round with {round}");
-    let did = match &ended.failure {
-        Some(failure) => {
+    let did = match &ended.result {
+        RoundResult::Void(error) => {
+            return skipped(round, &format!("it has not run to its end: {}", error.headline()));
+        }
+        RoundResult::Failed(failure) => {
             let error =
-                Error::new(ErrorKind::Failed, format!("{subject} has failed")).details(failure.lines());
+                Error::new(ErrorKind::Failed, format!("{subject} has failed{}", remarks(ended, failure)));
+            let error = match causes.0.entry(cause(failure)).or_insert_with(|| round.clone()) {
+                first if first == round => error.details(failure.text.lines()),
+                first => error.detail(format!("of the same cause as the round with {first}")),
+            };
             Err(error.advise(format!("to run it alone, add --round {}", round.id())))
         }
-        None if ended.faults.has_fired() => {
+        RoundResult::Passed if ended.faults.has_fired() => {
             let did = if was_compared { "has ended as the clean round did" } else { "has passed" };
             Ok(format!("{did}, after {}", text::seconds(ended.time)))
         }
-        None if round.fault == Fault::MissedState => {
+        RoundResult::Passed if round.fault == Fault::MissedState => {
             return skipped(round, "no later state has come while this one was held back");
         }
-        None => return skipped(round, "the fault never fired"),
+        RoundResult::Passed => return skipped(round, "the fault never fired"),
     };
     Finding::verdict(&subject, ended.time, did)
 }
 
 /// Returns how many faults were injected.
 pub(super) fn of_all(all: &[(&Round, &Ended)], allows_unfired: bool) -> Result<usize> {
-    let failed: Vec<_> = all.iter().filter(|(_, ended)| ended.failure.is_some()).collect();
+    let failed: Vec<_> = all.iter().filter(|(_, ended)| ended.failure().is_some()).collect();
     let fired = all.iter().filter(|(_, ended)| ended.faults.has_fired()).count();
     // Where the test waits for the operator to see each state, none can be missed. That is no fault of the test's.
     let is_unfired = |(round, ended): &&(&Round, &Ended)| {
-        ended.failure.is_none() && !ended.faults.has_fired() && round.fault != Fault::MissedState
+        matches!(ended.result, RoundResult::Passed)
+            && !ended.faults.has_fired()
+            && round.fault != Fault::MissedState
     };
     let unfired: Vec<_> =
         all.iter().filter(is_unfired).map(|(round, _)| format!("never fired: {round}")).collect();
+    let void: Vec<_> = all
+        .iter()
+        .filter_map(|(_, ended)| match &ended.result {
+            RoundResult::Void(error) => Some(error),
+            _ => None,
+        })
+        .collect();
     if let Some((first, _)) = failed.first() {
         let again = format!("KINDTEST_ROUND={} cargo test {}", first.id(), test_name().unwrap_or_default());
         Err(Error::new(
             ErrorKind::Failed,
             format!("{} of {} rounds of the crash test failed", failed.len(), all.len()),
         )
-        .details(failed.iter().flat_map(|(round, ended)| describe(round, ended)))
+        .details(by_cause(all))
         .details(unfired)
         .advise(format!("run one round alone: {again}")))
+    } else if let Some(error) = void.first() {
+        let headline = format!("{} of {} rounds have not run to their end", void.len(), all.len());
+        Err(Error::from(error.stored()).because(error.kind(), headline))
     } else if fired == 0 || (!unfired.is_empty() && !allows_unfired) {
         Err(Error::new(
             ErrorKind::Unknown,
@@ -72,8 +119,22 @@ pub(super) fn of_all(all: &[(&Round, &Ended)], allows_unfired: bool) -> Result<u
     }
 }
 
-fn describe(round: &Round, ended: &Ended) -> Vec<String> {
-    let when = if ended.faults.has_fired() { "" } else { ", before that came" };
-    let lines = ended.failure.iter().flat_map(|it| it.lines()).map(|line| format!("  {line}"));
-    [vec![format!("with {round}{when} (KINDTEST_ROUND={}):", round.id())], abridged(lines, 20)].concat()
+/// For each cause, its rounds and what the first of them says.
+fn by_cause(all: &[(&Round, &Ended)]) -> Vec<String> {
+    let mut groups: Vec<(String, &Failure, Vec<String>)> = Vec::new();
+    for (round, ended) in all {
+        let Some(failure) = ended.failure() else { continue };
+        let (cause, line) = (
+            cause(failure),
+            format!("with {round}{} (KINDTEST_ROUND={}):", remarks(ended, failure), round.id()),
+        );
+        match groups.iter_mut().find(|(known, ..)| *known == cause) {
+            Some((_, _, rounds)) => rounds.push(line),
+            None => groups.push((cause, failure, vec![line])),
+        }
+    }
+    let lines = |(_, first, rounds): (String, &Failure, Vec<String>)| {
+        [rounds, abridged(first.text.lines().map(|line| format!("  {line}")), 20)].concat()
+    };
+    groups.into_iter().flat_map(lines).collect()
 }

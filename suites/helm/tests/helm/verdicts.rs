@@ -193,7 +193,7 @@ async fn a_chart_is_installed_once_until_it_changes(ns: TestNamespace) -> kindte
     let name = &format!("r{}", &ns.name()[ns.name().len() - 6..]);
     let map = "{apiVersion: v1, kind: ConfigMap, metadata: {name: '{{ .Release.Name }}'}, data: {at: '{{ .Release.Revision }}'} }";
     let chart = Chart::new("shop").file("templates/map.yaml", &map);
-    let maps = Api::<ConfigMap>::namespaced(ns.client(), "default");
+    let maps = Api::<ConfigMap>::namespaced(ns.cluster().client()?, "default");
     let revision_after = async |chart: kindtest::Chart| {
         ns.install_chart(chart.name(name)).await?;
         kindtest::Result::<_>::Ok(maps.get(name).await?.data.unwrap()["at"].clone())

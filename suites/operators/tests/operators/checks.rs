@@ -54,6 +54,60 @@ async fn an_operator_that_makes_no_request_has_not_settled(sim: TestNamespace) -
     Ok(())
 }
 
+#[rstest]
+#[tokio::test]
+async fn an_operator_that_waits_for_a_reply_has_not_settled(sim: TestNamespace) -> kindtest::Result {
+    sim.inject(kindtest::RequestFault::delay("get configmaps", 600 * BRIEF))?;
+    let asks = async |client| Api::<ConfigMap>::default_namespaced(client).get("blue").await;
+    sim.operator("waiting").start(asks).await?;
+    assert_eq!(sim.settled_for(BRIEF).within(4 * BRIEF).await.unwrap_err().kind(), ErrorKind::TimedOut);
+    Ok(())
+}
+
+/// Its operator writes once. In each round with a fault, `fails` says whether the body does.
+async fn with_a_body_that(fails: impl Fn() -> bool) -> kindtest::Result<usize> {
+    let write = async |client| {
+        let (maps, once) = (
+            Api::<ConfigMap>::default_namespaced(client),
+            serde_json::from_value(config_map("once")).unwrap(),
+        );
+        while maps.get_opt("once").await.unwrap().is_none() {
+            drop(maps.create(&PostParams::default(), &once).await);
+        }
+        std::future::pending::<()>().await;
+    };
+    let rounds = std::cell::Cell::new(0);
+    let body = async |ns: &TestNamespace| {
+        ns.operator("once").start(write).await?;
+        ns.objects::<ConfigMap>().named("once").created().await?;
+        if rounds.replace(rounds.get() + 1) > 0 && fails() {
+            Err(kindtest::Error::other("out of luck"))
+        } else {
+            Ok(())
+        }
+    };
+    simulated().without(CrashCheck::Settling).at_once(1).run(body).await
+}
+
+#[tokio::test]
+async fn a_failure_says_if_it_did_not_repeat() {
+    let is_first = std::cell::Cell::new(true);
+    assert_says(
+        &with_a_body_that(|| is_first.take()).await.unwrap_err(),
+        &["1 of 4 rounds", "but not when it was repeated"],
+    );
+}
+
+#[tokio::test]
+async fn failures_of_one_cause_are_told_once() {
+    let text = with_a_body_that(|| true).await.unwrap_err().to_string();
+    assert_eq!(
+        (text.matches("(KINDTEST_ROUND=").count(), text.matches("out of luck").count()),
+        (4, 1),
+        "{text}"
+    );
+}
+
 #[tokio::test]
 async fn a_round_lasts_until_the_operator_is_up_again() {
     let fragile = async |client| {

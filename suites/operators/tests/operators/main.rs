@@ -9,6 +9,7 @@ mod crashes;
 mod deployed;
 mod expectations;
 mod measurements;
+mod ownership;
 mod proxy;
 mod reaper;
 mod samples;

@@ -1,6 +1,5 @@
 //! What stands between an operator and the API server.
 
-use std::io::{Read, Write};
 use std::path::PathBuf;
 
 use futures::{StreamExt, TryStreamExt};
@@ -17,7 +16,7 @@ use support::assert_says;
 use crate::{BRIEF, config_map, create_gadget, define};
 
 /// Starts an operator that does nothing, and returns what it was given.
-async fn client_of(operator: kindtest::Operator) -> kindtest::Result<kube::Client> {
+pub async fn client_of(operator: kindtest::Operator) -> kindtest::Result<kube::Client> {
     let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
     operator
         .start(move |client| {
@@ -51,12 +50,12 @@ async fn kubectl(ns: &TestNamespace, kubeconfig: &PathBuf, line: &str) -> kindte
 }
 
 /// The namespace of another test.
-fn neighbour() -> TestNamespace {
+pub fn neighbour() -> TestNamespace {
     let create = || TestNamespace::builder().simulated().create_blocking().unwrap();
     std::thread::Builder::new().name("neighbour".to_owned()).spawn(create).unwrap().join().unwrap()
 }
 
-fn role(name: &str) -> Value {
+pub fn role(name: &str) -> Value {
     json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}})
 }
 
@@ -158,24 +157,25 @@ async fn what_an_operator_makes_outside_is_its_tests_own(sim: TestNamespace) -> 
 #[rstest]
 #[tokio::test]
 async fn only_the_kubeconfig_opens_the_proxy(sim: TestNamespace) -> kindtest::Result {
-    let config: Value =
-        serde_json::from_slice(&std::fs::read(kubeconfig_of(sim.operator("guarded")).await?)?)?;
-    let server = config["clusters"][0]["cluster"]["server"].as_str().unwrap();
-    let (address, secret) = server.strip_prefix("http://").unwrap().split_once('/').unwrap();
-    assert!(address.starts_with("127.0.0.1:"));
-    for (prefix, status) in [
-        (String::new(), "401"),
-        (format!("/{}", "0".repeat(secret.len())), "401"),
-        (format!("/{secret}"), "200"),
-    ] {
-        let (mut socket, mut reply) = (std::net::TcpStream::connect(address)?, String::new());
-        write!(
-            socket,
-            "GET {prefix}/api/v1/namespaces/default HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n"
-        )?;
-        socket.read_to_string(&mut reply)?;
-        assert_eq!(reply.split(' ').nth(1), Some(status));
-    }
+    let kubeconfig = kubeconfig_of(sim.operator("guarded")).await?;
+    assert_says(&kubectl(&sim, &kubeconfig, "config view").await?, &["server: https://127.0.0.1:"]);
+    assert_says(&kubectl(&sim, &kubeconfig, "get --raw /api/v1/namespaces/default").await?, &["Active"]);
+    assert_says(
+        &kubectl(&sim, &kubeconfig, "get --raw /api --token=another").await?,
+        &["only the token of its kubeconfig"],
+    );
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_watch_over_a_websocket_gets_a_reply_that_ends(sim: TestNamespace) -> kindtest::Result {
+    let watch =
+        http::Request::get("/api/v1/configmaps?watch=true").header("upgrade", "websocket").body(Vec::new());
+    assert_says(
+        &client_of(sim.operator("java")).await?.request_text(watch.unwrap()).await?,
+        &["not over a WebSocket"],
+    );
     Ok(())
 }
 
@@ -291,17 +291,13 @@ async fn a_panic_in_a_spawned_task_fails_the_test(
 
 #[rstest]
 #[tokio::test]
-#[ignore = "a child process"]
-async fn has_a_client_of_its_own(sim: TestNamespace) -> kindtest::Result {
-    sim.operator("wayward").service_account("default").start(|_| std::future::pending::<()>()).await.map(drop)
-}
-
-#[tokio::test]
-async fn an_account_that_is_never_used_is_warned_of() {
-    let (status, output) =
-        support::child::Child::run(&mut support::child::test("proxy::has_a_client_of_its_own")).await;
-    assert!(status.success(), "{output}");
-    assert_says(&output, &["warning: operator wayward: it has made no request as its ServiceAccount"]);
+async fn an_account_that_is_never_used_fails_the_test(sim: TestNamespace) -> kindtest::Result {
+    sim.operator("wayward").service_account("default").start(|_| std::future::pending::<()>()).await?;
+    assert_says(
+        &sim.close().await.unwrap_err(),
+        &["operator wayward has made no request as its ServiceAccount"],
+    );
+    Ok(())
 }
 
 #[rstest]

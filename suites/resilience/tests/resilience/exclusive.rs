@@ -13,7 +13,8 @@ async fn in_a_named_cluster_only_the_tests_own_cordon_is_undone() -> kindtest::R
     // This namespace keeps other tests off the cluster, and has the node put back whatever happens.
     let ns = support::three_nodes();
     let machine = Machine { home: tempfile::tempdir()?, cluster: ns.cluster().clone() };
-    let (nodes, name) = (kube::Api::<Node>::all(ns.client()), format!("{}-worker", ns.cluster().name()));
+    let (nodes, name) =
+        (kube::Api::<Node>::all(ns.cluster().client()?), format!("{}-worker", ns.cluster().name()));
     let release = machine.home.path().join("release");
     // It closes two namespaces at once.
     let mut test = Child::start(machine.victim("drains_a_node").env("NODE", &name).env("RELEASE", &release));

@@ -59,7 +59,7 @@ async fn cluster_scoped_objects_go_with_the_test_that_created_them(ns: TestNames
     let role = |name: &str| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}});
     let inner = TestNamespace::create().await?;
     let [foreign, shared, own] = ["foreign", "shared", "own"].map(|whose| format!("{whose}-{}", ns.name()));
-    let roles = kube::Api::<ClusterRole>::all(ns.client());
+    let roles = kube::Api::<ClusterRole>::all(ns.cluster().client()?);
     roles.create(&kube::api::PostParams::default(), &serde_json::from_value(role(&foreign))?).await?;
     inner.apply(Manifest::from(role(&foreign)).and(role(&shared)).and(role(&own)).and(role(&own))).await?;
     ns.apply(role(&shared)).await?;

@@ -35,6 +35,7 @@ const ROWS: &[Row] = &[
     ("simulated-scale", simulated::scale),
     ("proxy", operator::proxy),
     ("crash-round", operator::crash_round),
+    ("sweep", operator::sweep),
 ];
 
 fn main() {

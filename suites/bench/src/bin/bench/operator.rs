@@ -12,7 +12,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client};
 
 use crate::samples::Samples;
-use crate::{block_on, rounds};
+use crate::{block_on, rounds, seconds};
 
 const EVENTS: usize = 10_000;
 
@@ -134,4 +134,34 @@ pub fn crash_round(_: &Cluster) {
     for fault in ["crash", "409", "500", "lost"] {
         samples.ratio(fault, "clean", "1.5");
     }
+}
+
+/// Twenty-five writes give a hundred rounds.
+pub fn sweep(_: &Cluster) {
+    let writes = async |client| {
+        let maps = Api::<ConfigMap>::default_namespaced(client);
+        for number in 1..=25 {
+            let name = format!("part-{number}");
+            let map = serde_json::from_value(json!({"metadata": {"name": name}})).unwrap();
+            while !matches!(maps.get_opt(&name).await, Ok(Some(_))) {
+                drop(maps.create(&kube::api::PostParams::default(), &map).await);
+            }
+        }
+        std::future::pending::<()>().await;
+    };
+    let body = async |ns: &TestNamespace| {
+        ns.operator("parts").start(writes).await?;
+        ns.objects::<ConfigMap>().named("part-25").created().await
+    };
+    let (mut samples, test) =
+        (Samples::default(), CrashTest::new().namespace(TestNamespace::builder().simulated()));
+    // This starts the simulating cluster.
+    block_on(TestNamespace::builder().simulated().create()).unwrap();
+    for _ in 0..rounds(1) {
+        for (way, test) in [("side by side", test.clone()), ("one after another", test.clone().at_once(1))] {
+            samples.add(way, seconds(|| assert_eq!(block_on(test.run(&body)).unwrap(), 100)));
+        }
+    }
+    samples.print();
+    samples.ratio("one after another", "side by side", "8 or more");
 }

@@ -1,0 +1,189 @@
+//! Makes a write outside the test's namespaces the test's own: what it creates is removed, and what it changes is put back.
+
+use std::error::Error;
+
+use http::StatusCode;
+use serde_json::Value;
+use tower::BoxError;
+
+use super::message::{self, Answered, Asked, Reply};
+use super::reads::whole_items;
+use super::request::Request;
+use super::{Life, Proxy};
+use crate::Context;
+use crate::api::{Api, Collection};
+use crate::isolation::{Located, Place};
+use crate::timeline::{Fields, Kind, Object};
+use crate::writing::{of_clients, outside};
+
+/// What a write may do outside the test's namespaces.
+pub(super) enum Effect {
+    None,
+    Creation(Collection),
+    /// With the object as it was before the test's first change.
+    Change(Located),
+}
+
+impl Proxy {
+    /// Takes the turn that the write needs, and enters it in the journal. The inner error is the reply to a write that
+    /// cannot have its turn.
+    pub(super) async fn prepare(
+        &self,
+        request: &Request,
+        asked: &Asked,
+        life: &Life,
+    ) -> Result<Result<Effect, Reply>, BoxError> {
+        if request.is_about_events() || self.place_of(request).await? != Place::Common {
+            return Ok(Ok(Effect::None));
+        }
+        let preparing = life.ended.run_until_cancelled(Box::pin(self.prepare_outside(request, asked)));
+        match preparing
+            .await
+            .ok_or("the operator has ended")?
+            .map_err(<dyn Error + Send + Sync>::downcast::<crate::Error>)
+        {
+            Ok(effect) => Ok(Ok(effect)),
+            Err(Ok(error)) => {
+                let refusal = format!("kindtest refused {request}: {}", error.headline());
+                self.warn(refusal.clone());
+                Ok(Err(message::status(503, &refusal)))
+            }
+            Err(Err(broken)) => Err(broken),
+        }
+    }
+
+    /// Completes the journal with what the write has done, and returns the reply.
+    pub(super) async fn account_for(&self, request: &Request, effect: Effect, reply: Reply) -> Answered {
+        let session = &self.test.session;
+        match effect {
+            Effect::Creation(collection) if reply.status() == StatusCode::CREATED => {
+                let (reply, object) = message::read(reply).await?;
+                session.write_journal(|journal| {
+                    journal.add_from_client(&Located { collection, object }, true);
+                })?;
+                return Ok(reply);
+            }
+            Effect::Change(before) if reply.status().is_success() => {
+                if let Some(after) = self.look_up(request.path_of(before.name())).await? {
+                    of_clients::note_change(session, &before, part(request), &after)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(reply)
+    }
+
+    async fn prepare_outside(&self, request: &Request, asked: &Asked) -> Result<Effect, BoxError> {
+        let existing = match (request.verb, &request.name) {
+            ("deletecollection", _) => {
+                let list = self.look_up(request.selection(&[])).await?.unwrap_or_default();
+                for object in whole_items(&list) {
+                    self.prepare_deletion(request, object).await?;
+                }
+                return Ok(Effect::None);
+            }
+            ("create", Some(_)) => return Ok(Effect::None),
+            (_, Some(name)) => self.look_up(request.path_of(name)).await?,
+            (_, None) => None,
+        };
+        match existing {
+            Some(object) if request.verb == "delete" => self.prepare_deletion(request, object).await,
+            // To the operator, that name is free.
+            Some(object) if self.is_hidden(request, &object).await? => self.claim(request, object).await,
+            Some(object) => self.prepare_change(request, asked, object).await,
+            None if request.verb == "delete" || request.subresource.is_some() => Ok(Effect::None),
+            None => self.prepare_creation(request, asked).await,
+        }
+    }
+
+    async fn prepare_creation(&self, request: &Request, asked: &Asked) -> Result<Effect, BoxError> {
+        match self.dry_run(&plain(asked)).await? {
+            (201, object) if object["metadata"]["generateName"].text().is_empty() => {
+                self.claim(request, object).await
+            }
+            (201, object) => Ok(Effect::Creation(located(request, object).collection)),
+            (409, status) => match self.look_up(request.path_of(status["details"]["name"].text())).await? {
+                Some(existing) if self.is_anothers(request, &existing).await? => {
+                    self.claim(request, existing).await
+                }
+                // It may go before the write arrives.
+                Some(existing) => Ok(Effect::Creation(located(request, existing).collection)),
+                None => match self.dry_run(&plain(asked)).await? {
+                    (201, object) => self.claim(request, object).await,
+                    _ => Ok(Effect::None),
+                },
+            },
+            _ => Ok(Effect::None),
+        }
+    }
+
+    /// Takes the turn on its name, and hides that from other tests before it exists.
+    async fn claim(&self, request: &Request, object: Value) -> Result<Effect, BoxError> {
+        let (session, wanted) = (&self.test.session, located(request, object));
+        let _one_at_a_time = self.traffic.claiming.lock().await;
+        Box::pin(outside::keep_to_itself(session, &self.patient_api(), &wanted.collection, wanted.name()))
+            .await?;
+        // One that is there now is the test's own, or has been installed meanwhile.
+        if self.look_up(request.path_of(wanted.name())).await?.is_none() {
+            session.write_journal(|journal| journal.add_from_client(&wanted, false))?;
+        }
+        Ok(Effect::Creation(wanted.collection))
+    }
+
+    async fn prepare_change(
+        &self,
+        request: &Request,
+        asked: &Asked,
+        object: Value,
+    ) -> Result<Effect, BoxError> {
+        let (session, found) = (&self.test.session, located(request, object));
+        if of_clients::is_own(session, &found)? {
+            return Ok(Effect::None);
+        }
+        let (200, foreseen) = self.dry_run(&plain(asked)).await? else { return Ok(Effect::None) };
+        let mut originals = self.traffic.claiming.lock().await;
+        let (api, key) = (self.patient_api(), format!("{}{}", found.key(), part(request)));
+        let Some(present) =
+            of_clients::before_change(session, &api, &found, part(request), &foreseen).await?
+        else {
+            return Ok(Effect::None);
+        };
+        let before = originals.entry(key).or_insert(present).clone();
+        // The reply of a subresource such as `scale` is of another kind.
+        if foreseen["kind"] == before.object["kind"] {
+            of_clients::note_change(session, &before, part(request), &foreseen)?;
+        }
+        Ok(Effect::Change(before))
+    }
+
+    async fn prepare_deletion(&self, request: &Request, object: Value) -> Result<Effect, BoxError> {
+        let _one_at_a_time = self.traffic.claiming.lock().await;
+        of_clients::before_deletion(&self.test.session, &self.patient_api(), &located(request, object))
+            .await?;
+        Ok(Effect::None)
+    }
+
+    /// A wait for a turn has no deadline.
+    fn patient_api(&self) -> Api {
+        self.test.api.under(&Context::new())
+    }
+}
+
+fn located(request: &Request, object: Value) -> Located {
+    Located {
+        collection: Collection::new(Kind::of(&object), &request.plural, request.namespace.as_deref()),
+        object,
+    }
+}
+
+/// The part of the object that it writes, as the journal names that.
+fn part(request: &Request) -> &'static str {
+    if request.subresource.as_deref() == Some("status") { "/status" } else { "" }
+}
+
+/// A client may ask for a table, or for metadata alone.
+fn plain(asked: &Asked) -> Asked {
+    let mut asked = asked.clone();
+    message::change_accepted(&mut asked, |_| "application/json".to_owned());
+    asked
+}

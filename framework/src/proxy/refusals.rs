@@ -1,0 +1,84 @@
+//! The refusals that trying again cannot mend, and what shows that an operator has overcome one. Nothing here does I/O.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::message::Asked;
+use super::request::Request;
+use crate::api::refusal::lacks_rights;
+use crate::timeline::{Fields, Refused};
+
+/// `None` unless the status says that the request is denied, or is an invalid write.
+pub(super) fn lasting(request: &Request, asked: &Asked, status: &Value, now: Duration) -> Option<Refused> {
+    let (code, message) = (u16::try_from(status["code"].count()).ok()?, status["message"].text());
+    let lacks_right = lacks_rights(code, message);
+    let causes = status["details"]["causes"].items();
+    let is_invalid = match code {
+        400 => true,
+        403 => !causes.iter().any(|cause| cause["reason"] == "NamespaceTerminating"),
+        // A JSON patch whose `test` fails has met a conflict, and gets a 422 with no cause.
+        422 => !causes.is_empty(),
+        _ => false,
+    };
+    let name = request.name.as_deref().unwrap_or(status["details"]["name"].text());
+    // One that the server has generated is another at the next try.
+    let is_chosen = request.name.is_some() || String::from_utf8_lossy(asked.body()).contains(name);
+    (lacks_right || (is_invalid && request.stores())).then(|| Refused {
+        request: request.to_string(),
+        resource: request.main_resource(),
+        namespace: request.namespace.clone(),
+        name: Some(name.to_owned()).filter(|name| !lacks_right && is_chosen && !name.is_empty()),
+        message: message.to_owned(),
+        is_write: request.stores(),
+        lacks_right,
+        first: now,
+        times: 1,
+    })
+}
+
+/// The request has succeeded. `created` is the name of what it has made, if that is known.
+pub(super) fn is_overcome_by(refusal: &Refused, request: &Request, created: Option<&str>) -> bool {
+    let is_same_request = refusal.request == request.to_string() && refusal.is_write == request.stores();
+    let is_overcome = match refusal.name.as_deref() {
+        None => is_same_request,
+        // What cannot be changed can be replaced.
+        name if name == request.name.as_deref().or(created) => {
+            is_same_request || (request.stores() && matches!(request.verb, "create" | "delete"))
+        }
+        Some(_) => false,
+    };
+    is_overcome && refusal.resource == request.main_resource() && refusal.namespace == request.namespace
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn request(line: &str) -> Request {
+        let (method, path) = line.split_once(' ').unwrap();
+        Request::of(&method.parse().unwrap(), &format!("/api/v1/namespaces/{path}").parse().unwrap()).unwrap()
+    }
+
+    #[rstest::rstest]
+    #[case::again("PUT a/pods/x", "PUT a/pods/x", None, true)]
+    #[case::replaced("PUT a/pods/x", "DELETE a/pods/x", None, true)]
+    #[case::only_dry("PUT a/pods/x", "PUT a/pods/x?dryRun=All", None, false)]
+    #[case::only_read("PUT a/pods/x", "GET a/pods/x", None, false)]
+    #[case::only_its_status("PUT a/pods/x", "PUT a/pods/x/status", None, false)]
+    #[case::elsewhere("PUT a/pods/x", "PUT b/pods/x", None, false)]
+    #[case::created("POST a/pods", "POST a/pods", Some("x"), true)]
+    #[case::another_created("POST a/pods", "POST a/pods", Some("y"), false)]
+    fn an_invalid_write_is_overcome(
+        #[case] refused: &str,
+        #[case] later: &str,
+        #[case] created: Option<&str>,
+        #[case] is_overcome: bool,
+    ) {
+        let status = json!({"code": 422, "details": {"name": "x", "causes": [{}]}});
+        let refusal = lasting(&request(refused), &Asked::new("x".into()), &status, Duration::ZERO).unwrap();
+        assert_eq!(is_overcome_by(&refusal, &request(later), created), is_overcome);
+    }
+}

@@ -1,0 +1,120 @@
+//! The clean rounds, which show what faults there can be, and what an end should look like.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::round::{Body, Ended, Rounds};
+use super::summary;
+use crate::base::{settings, text};
+use crate::operator::comparison::Baseline;
+use crate::proxy::round::Round;
+use crate::run::collector::Collector;
+use crate::run::findings::Finding;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Plan {
+    pub rounds: Vec<Round>,
+    /// Set if the clean rounds disagree on a status.
+    pub dispute: Option<Error>,
+}
+
+pub(super) async fn make(
+    rounds: &mut Rounds,
+    chosen: Option<Round>,
+    body: &impl Body,
+    collector: &Collector,
+) -> Result<Plan> {
+    let first = rounds.run_clean(body).await?;
+    let (mut planned, mut dispute) = (first.faults.rounds(), None);
+    if planned.is_empty() {
+        let error =
+            Error::new(ErrorKind::Usage, "no operator has written anything, so there is nothing to crash");
+        return Err(error.advise("start the controller in the body, with `ns.operator(..).start(..)`"));
+    }
+    let mut unsteady = Vec::new();
+    if rounds.rules.checks.compares {
+        // One after the other, so that whatever tells the time differs between them.
+        let second = rounds.run_clean(body).await?;
+        let again = second.faults.rounds();
+        unsteady.extend(planned.extract_if(.., |round| !again.contains(round)));
+        unsteady.extend(again.into_iter().filter(|round| chosen.is_some() && !planned.contains(round)));
+        let mut found = baselines(rounds, &first, &second);
+        if found.iter().any(|baseline| !baseline.disputes.is_empty()) {
+            found = with_more_time(rounds, body).await?;
+            dispute = dispute_in(&found);
+        }
+        rounds.rules.baselines = found;
+    }
+    if rounds.rules.baselines.iter().any(|baseline| baseline.shares_objects) {
+        rounds.pace.at_once = 1..=1;
+    }
+    if let Some(round) = chosen {
+        if !planned.contains(&round) && !unsteady.contains(&round) {
+            let error = Error::new(ErrorKind::Usage, format!("the crash test has no round {}", round.id()));
+            return Err(error.details(planned.iter().map(Round::id)).advise("choose one of these"));
+        }
+        return Ok(Plan { rounds: vec![round], dispute });
+    }
+    for round in unsteady {
+        collector.add(summary::skipped(&round, "only one of the two clean rounds has come to that"));
+    }
+    for (fault, why) in first.faults.inapplicable() {
+        collector.add(summary::skipped(&fault, why));
+    }
+    let by_nature: BTreeSet<_> =
+        rounds.rules.baselines.iter().flat_map(|baseline| baseline.by_nature.clone()).collect();
+    if !by_nature.is_empty() {
+        let fields = Vec::from_iter(by_nature).join(", ");
+        collector.add(Finding::note(&text::line(&format!(
+            "not compared, since the clean rounds differ in it: {fields}"
+        ))));
+    }
+    collector.add(forecast(rounds, planned.len(), first.time));
+    Ok(Plan { rounds: planned, dispute })
+}
+
+fn baselines(rounds: &Rounds, first: &Ended, second: &Ended) -> Vec<Arc<Baseline>> {
+    first
+        .ends
+        .iter()
+        .zip(&second.ends)
+        .map(|(one, other)| Arc::new(Baseline::of(one, other, &rounds.rules.exempt)))
+        .collect()
+}
+
+/// Two more clean rounds, in case one was only read before the operator's next look.
+async fn with_more_time(rounds: &mut Rounds, body: &impl Body) -> Result<Vec<Arc<Baseline>>> {
+    let quiet = rounds.rules.quiet;
+    rounds.rules.quiet = quiet.max(settings::scaled(Duration::from_secs(15)));
+    let (first, second) = (rounds.run_clean(body).await?, rounds.run_clean(body).await?);
+    rounds.rules.quiet = quiet;
+    Ok(baselines(rounds, &first, &second))
+}
+
+fn dispute_in(baselines: &[Arc<Baseline>]) -> Option<Error> {
+    let lines: BTreeSet<_> = baselines.iter().flat_map(|baseline| &baseline.disputes).collect();
+    (!lines.is_empty()).then(|| {
+        let error = Error::new(ErrorKind::Failed, "two rounds without any fault end with different statuses");
+        error
+            .details(lines)
+            .advise("look for a race, or a change that wakes no watch; or exempt what may rightly differ")
+    })
+}
+
+fn forecast(rounds: &Rounds, count: usize, one: Duration) -> Finding {
+    let time = |at_once: usize| {
+        let seconds =
+            one.as_secs_f64() * f64::from(u32::try_from(count.div_ceil(at_once)).unwrap_or(u32::MAX));
+        if seconds < 100.0 { format!("{seconds:.0} s") } else { format!("{:.0} min", seconds / 60.0) }
+    };
+    let (least, most) = (*rounds.pace.at_once.start(), *rounds.pace.at_once.end());
+    let how_long = if rounds.rules.baselines.iter().any(|baseline| baseline.shares_objects) {
+        format!("about {}, one at a time since each writes the same object outside its namespace", time(1))
+    } else if time(most) == time(least) {
+        format!("about {}", time(most))
+    } else {
+        format!("about {} to {}", time(most), time(least))
+    };
+    Finding::note(&format!("the crash test has {count} rounds, which take {how_long}"))
+}

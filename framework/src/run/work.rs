@@ -1,0 +1,152 @@
+//! Judges what an operator has done, whatever is expected of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::future::join_all;
+use kube::api::DynamicObject;
+use tokio::time::Instant;
+
+use super::collector::Stop;
+use super::findings::Finding;
+use super::state::RunState;
+use crate::base::sync::locked;
+use crate::base::text::{self, seconds};
+use crate::isolation::Name;
+use crate::kinds::RunsPods;
+use crate::timeline::{ControllerRecord, Made, Object, Refused};
+use crate::waiting::Subject;
+use crate::{Error, ErrorKind, Handle, Result, Wait, kinds};
+
+/// A read that is denied this often is one that the operator does not do without. kopf asks for CRDs, and then goes on.
+const INSISTING: usize = 3;
+/// How long the operator gets to ask again. client-go has done so twice by then.
+const ASKING_AGAIN: Duration = Duration::from_secs(7);
+
+fn gathered<T>(state: &RunState<'_>, of: impl Fn(&ControllerRecord) -> Vec<T>) -> Vec<T> {
+    locked(&state.namespace.test.controllers).iter().flat_map(|record| of(&locked(record))).collect()
+}
+
+fn made(state: &RunState<'_>) -> Vec<(String, Made)> {
+    gathered(state, |record| record.made.clone().into_iter().collect())
+}
+
+pub(super) fn require_some(state: &RunState<'_>) -> Result {
+    if gathered(state, |record| vec![record.has_changed_something || record.has_served_webhook])
+        .contains(&true)
+    {
+        return Ok(());
+    }
+    let error = Error::new(ErrorKind::Failed, "the operator has changed nothing");
+    Err(error.details(state.namespace.operators.evidence()).advise("give it an object to work on"))
+}
+
+/// Gives a verdict to each workload that the operator has made, unless its UID is among those that are judged. Returns whether
+/// there was one.
+pub(super) async fn judge_workloads(
+    state: &RunState<'_>,
+    judged: &mut BTreeSet<String>,
+) -> Result<bool, Stop> {
+    let mut workloads = made(state);
+    workloads.retain(|(uid, made)| {
+        kinds::runs_pods(&made.kind) == RunsPods::TowardsGoal && judged.insert(uid.clone())
+    });
+    let patience = state.collector.require("run", state.patience()).await?;
+    let judge_one = async |(_, made): &(String, Made)| {
+        let (scope, label) = (state.namespace.scope.within(&made.namespace), made.kind.label(&made.name));
+        if state.options.is_simulated() && scope.simulated().is_none() {
+            let why =
+                format!("the operator has made it in namespace {}, which is not simulated", made.namespace);
+            state.collector.add(Finding::not_judged(&label, &why));
+            return Ok(());
+        }
+        let workload = Handle::<DynamicObject>::new(Subject::named(scope, made.kind.clone(), &made.name));
+        let began = Instant::now();
+        // A Job may rightly run for hours, and a pod that the operator holds back may never start.
+        let limit = patience.filter(|_| !kinds::keeps_pods_running(&made.kind)).map(|patience| 2 * patience);
+        let reaching = async {
+            workload.object().await?;
+            limit.into_iter().fold(workload.reached_goal(), Wait::within).await
+        };
+        match reaching.await {
+            Ok(_) => {
+                let did =
+                    format!("of the operator's has reached its goal after {}", seconds(began.elapsed()));
+                state.collector.verdict(&label, began, Ok(did))
+            }
+            Err(error) if matches!(error.kind(), ErrorKind::Deleted | ErrorKind::NeverSeen) => Ok(()),
+            Err(error) if error.kind() == ErrorKind::TimedOut && limit.is_some() => {
+                state
+                    .collector
+                    .add(Finding::not_judged(&label, "the operator has made it, and it has not ended yet"));
+                Ok(())
+            }
+            Err(error) => state.collector.broken(&label, began, error),
+        }
+    };
+    join_all(workloads.iter().map(judge_one)).await.into_iter().collect::<Result<(), Stop>>()?;
+    Ok(!workloads.is_empty())
+}
+
+/// Fails on each write that was denied or invalid after `since` and has not succeeded, and each denied read that it insists on.
+pub(super) async fn judge_refusals(state: &RunState<'_>, since: Duration) -> Result<(), Stop> {
+    let (began, recorder) = (Instant::now(), &state.namespace.test.recorder);
+    let refusals = || {
+        let mut all = gathered(state, |record| record.refusals.clone());
+        all.retain(|refusal| refusal.first >= since);
+        all
+    };
+    let is_certain =
+        |refusal: &Refused| refusal.lacks_right && (refusal.is_write || refusal.times >= INSISTING);
+    let may_change =
+        |refusal: &Refused| !is_certain(refusal) && recorder.now() < refusal.first + ASKING_AGAIN;
+    while refusals().iter().any(may_change) && !refusals().iter().any(is_certain) {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    let (mut outcome, mut told) = (Ok(()), BTreeSet::new());
+    for refusal in refusals().into_iter().filter(|refusal| told.insert(refusal.request.clone())) {
+        let Refused { request, resource, message, .. } = &refusal;
+        let (headline, advice) = if refusal.lacks_right {
+            (format!("the operator lacks a right; denied: {request}"), "grant it")
+        } else {
+            (format!("the operator's write is refused, and never succeeds: {request}"), "mend what it sends")
+        };
+        if refusal.is_write || is_certain(&refusal) {
+            let evidence = recorder
+                .secrets
+                .within(|| [vec![text::quoted(message)], state.namespace.operators.evidence()].concat());
+            let error = Error::new(ErrorKind::Failed, headline).details(evidence).advise(advice);
+            outcome = outcome.and(state.collector.broken(&format!("request {resource}"), began, error));
+        } else {
+            state.warn("the operator", &format!("denied: {request}, and it has gone on without"));
+        }
+    }
+    outcome
+}
+
+/// A sentence for each kind of what it has made, and nothing is going to remove.
+pub(super) fn leftovers(state: &RunState<'_>) -> Wait<Vec<String>> {
+    let made = made(state);
+    state.namespace.wait(async move |scope, terms| {
+        let (api, mut by_kind) = (scope.api.under(&terms.context), BTreeMap::<_, BTreeSet<_>>::new());
+        for (uid, Made { kind, namespace, name }) in made {
+            let found = Name { kind: kind.clone(), namespace: Some(namespace.clone()), name: name.clone() }
+                .read(&api)
+                .await?;
+            if found
+                .is_some_and(|it| it.uid() == uid && !it.is_terminating() && it.owner_references().is_empty())
+            {
+                let is_elsewhere = !namespace.is_empty() && namespace != scope.namespace;
+                by_kind.entry(kind.name.to_lowercase()).or_default().insert(if is_elsewhere {
+                    format!("{namespace}/{name}")
+                } else {
+                    name
+                });
+            }
+        }
+        let sentence = |(kind, names): (String, BTreeSet<String>)| {
+            text::line(&format!("the operator leaves {kind} {} behind", text::abridged(names, 10).join(", ")))
+        };
+        Ok(by_kind.into_iter().map(sentence).collect())
+    })
+}
