@@ -20,6 +20,7 @@ pub(super) async fn name(state: &mut RunState<'_>) -> Result<(), Stop> {
     state.operator = Some(if let Some(workload) = &state.options.instead_of {
         let named = async { state.namespace.operator_instead_of(workload) };
         let operator = state.collector.require("--instead-of", named).await?.with_shipped_args();
+        state.waiting.retain(|label| !label.replacen(' ', "/", 1).eq_ignore_ascii_case(workload));
         let webhooks = format!("webhooks {}", workload.split_once('/').unwrap_or_default().1);
         if state.collector.allowed.covers(&webhooks) { operator.without_webhooks() } else { operator }
     } else {

@@ -170,7 +170,12 @@ async fn tear_down(namespace: TestNamespace, collector: &Collector) -> Option<Re
     let ending = if errors.is_empty() { Ending::Passed } else { Ending::Failed { panic: None, errors } };
     let began = Instant::now();
     let Concluded { outcome, report } = namespace.end(ending).await;
-    if let Err(error) = outcome {
+    // An operator's end fails both the wait that it has ended, and the namespace.
+    let is_told =
+        |error: &Error| collector.findings().errors().iter().any(|told| told.headline() == error.headline());
+    if let Err(error) = outcome
+        && !is_told(&error)
+    {
         drop(collector.verdict("cleanup", began, Err(error)));
     }
     report

@@ -344,8 +344,13 @@ impl Test for TestState {
     fn deliver(&self, error: Error) -> Error {
         let mut doubts = self.simulation.as_ref().map(Simulation::doubts).unwrap_or_default();
         doubts.extend(self.unchecked.failures());
+        let side_failures = locked(&self.side_failures).join("\n");
         let error = self.recorder.secrets.within(|| {
-            error.details(locked(&self.side_failures).iter().chain(&doubts).flat_map(|text| text.lines()))
+            // A run has no line of a test to point at, so it names only what has ended its wait.
+            if self.terms.is_run && error.kind() == ErrorKind::Cancelled && !side_failures.is_empty() {
+                return Error::new(ErrorKind::Failed, &side_failures);
+            }
+            error.details(side_failures.lines().chain(doubts.iter().flat_map(|text| text.lines())))
         });
         // It is too late for the report that the footer promises.
         let error = if self.closed.is_cancelled() { error } else { error.footer(&self.terms.footer) };

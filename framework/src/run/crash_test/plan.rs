@@ -56,8 +56,12 @@ pub(super) async fn make(
         }
         return Ok(Plan { rounds: vec![round], dispute });
     }
-    for round in unsteady {
-        collector.add(summary::skipped(&round, "only one of the two clean rounds has come to that"));
+    if let Some((first, others)) = unsteady.split_first() {
+        let more = if others.is_empty() { String::new() } else { format!(", or to {} more", others.len()) };
+        collector.add(summary::skipped(
+            first,
+            &format!("only one of the two clean rounds has come to that{more}"),
+        ));
     }
     for (fault, why) in first.faults.inapplicable() {
         collector.add(summary::skipped(&fault, why));

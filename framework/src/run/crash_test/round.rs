@@ -112,7 +112,7 @@ impl Rounds {
             Err(error) => {
                 return Ended {
                     faults,
-                    result: RoundResult::Void(error.noticed()),
+                    result: RoundResult::Void(error),
                     ends: Vec::new(),
                     time: began.elapsed(),
                 };
@@ -150,10 +150,8 @@ impl Rounds {
                 let cut = errors
                     .first()
                     .filter(|error| is_cut_off(error) && locked(&test.side_failures).is_empty());
-                let result = cut.map_or_else(
-                    || failed(&text),
-                    |error| RoundResult::Void(Error::from(error.stored()).noticed()),
-                );
+                let result =
+                    cut.map_or_else(|| failed(&text), |error| RoundResult::Void(error.stored().into()));
                 (Ending::returned(&text, errors), result)
             }
         };
