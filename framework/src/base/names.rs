@@ -5,6 +5,8 @@ use std::fmt::Write;
 use ring::digest::{Digest, SHA256};
 use serde_json::Value;
 
+/// The first of the labels that only the namespace of a round has.
+pub(crate) const ROUND: &str = "kindtest/round-1";
 /// The label of simulated namespaces and nodes, and the taint of the latter.
 pub(crate) const SIMULATED: &str = "kindtest/simulated";
 /// The label of the real nodes in a cluster that takes simulated ones.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::base::names::ALPHABET;
+use crate::base::names::{ALPHABET, ROUND};
 
 /// How many characters of an id become labels. Two tests have the same four once in half a million times.
 const MARKS: usize = 4;
@@ -39,7 +39,7 @@ impl TestId {
     /// it, but that test's operator must not do the round's work.
     pub fn may_see(&self, labels: &Value) -> bool {
         let is_shown = |(key, mark): (String, char)| labels[key] == mark.to_string();
-        let is_of_a_round = labels["kindtest/round-1"].is_string();
+        let is_of_a_round = labels[ROUND].is_string();
         if is_of_a_round {
             self.round.is_some() && self.labels().all(is_shown)
         } else {

@@ -244,6 +244,16 @@ impl NamespaceBuilder {
         Self { result_source: ResultSource::Harness, ..self.apart().name(name) }
     }
 
+    /// For what all rounds of a crash test share. It is in no round's way, and their operators do not see it.
+    pub(crate) fn beside_rounds(mut self) -> Self {
+        self.metadata.is_hidden_from_rounds = true;
+        Self {
+            exact_name: None,
+            round: None,
+            ..self.name("definitions").keep(When::Never).report(When::Never)
+        }
+    }
+
     /// Its waits bear so many times as long with what seems stuck.
     pub(crate) fn times_as_patient(mut self, factor: u32) -> Self {
         let patience = self.limits.patience.or_else(|| settings::get().ok()?.patience);

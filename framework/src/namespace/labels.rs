@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::base::names::MANAGED;
+use crate::base::names::{MANAGED, ROUND};
 use crate::base::settings::{Pairs, Settings};
 use crate::{Error, ErrorKind, Result};
 
@@ -10,6 +10,8 @@ use crate::{Error, ErrorKind, Result};
 pub(super) struct Metadata {
     pub labels: Pairs,
     pub annotations: Pairs,
+    /// It gets the label of a round that none has.
+    pub is_hidden_from_rounds: bool,
 }
 
 impl Metadata {
@@ -23,11 +25,14 @@ impl Metadata {
             return Err(Error::new(ErrorKind::Usage, format!("kindtest sets {key} on a namespace itself"))
                 .advise("choose another key"));
         }
-        Ok(Self { labels, annotations })
+        Ok(Self { labels, annotations, ..self })
     }
 
     pub fn add_to(&self, metadata: &mut Value) {
         let own = serde_json::json!({"labels": self.labels, "annotations": self.annotations});
         json_patch::merge(metadata, &own);
+        if self.is_hidden_from_rounds {
+            metadata["labels"][ROUND] = "0".into();
+        }
     }
 }

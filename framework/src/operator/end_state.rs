@@ -48,7 +48,7 @@ pub(crate) async fn read(
         .filter(|(resource, _)| resource == "secrets")
         .for_each(|(_, it)| crate::base::text::secrets::learn(it));
     for (resource, object) in all {
-        if !is_on_its_way_out(&api, &object, MOST_LEVELS).await? {
+        if !is_on_its_way_out(&api, &object).await? {
             objects.push((resource, object));
         }
     }
@@ -76,7 +76,11 @@ async fn schemas(api: &Api, objects: &[(String, Value)]) -> Result<BTreeMap<Stri
 }
 
 /// Whether Kubernetes is going to remove it without the operator. How soon differs from round to round.
-async fn is_on_its_way_out(api: &Api, object: &Value, levels: usize) -> Result<bool> {
+pub(crate) async fn is_on_its_way_out(api: &Api, object: &Value) -> Result<bool> {
+    goes_with_owners(api, object, MOST_LEVELS).await
+}
+
+async fn goes_with_owners(api: &Api, object: &Value, levels: usize) -> Result<bool> {
     if is_held(object) || levels == 0 {
         return Ok(false);
     } else if object.is_terminating() {
@@ -88,7 +92,7 @@ async fn is_on_its_way_out(api: &Api, object: &Value, levels: usize) -> Result<b
         };
         let owner = api.get_metadata(&collection, reference["name"].text()).await?;
         if let Some(owner) = owner.filter(|owner| owner.uid() == reference["uid"])
-            && !Box::pin(is_on_its_way_out(api, &owner, levels - 1)).await?
+            && !Box::pin(goes_with_owners(api, &owner, levels - 1)).await?
         {
             return Ok(false);
         }

@@ -7,11 +7,13 @@ use futures::future::join_all;
 use super::collector::Stop;
 use super::findings::Finding;
 use super::state::RunState;
-use crate::api::refusal;
+use super::work;
+use crate::api::{Removal, refusal};
 use crate::base::sync::locked;
-use crate::isolation::DEFINITION;
 use crate::isolation::finalizers::is_held;
+use crate::isolation::{DEFINITION, Name};
 use crate::manifest::Document;
+use crate::operator::end_state;
 use crate::timeline::{Kind, Object};
 use crate::{Deletion, ErrorKind, Handle, Operator, Result, Wait, kinds};
 
@@ -135,7 +137,32 @@ pub(super) async fn delete(state: &RunState<'_>, examples: &[Handle<()>]) -> Res
             Ok(()) => Ok(()),
         }
     };
-    join_all(examples.iter().map(delete_one)).await.into_iter().collect()
+    join_all(examples.iter().map(delete_one)).await.into_iter().collect::<Result<(), Stop>>()?;
+    state.collector.require("run", collect_garbage(state)).await
+}
+
+/// Deletes what the operator has made for owners that are gone. Kubernetes learns of a new kind only every 30 s, so it would
+/// do that in one round and not in the next.
+fn collect_garbage(state: &RunState<'_>) -> Wait {
+    let made = work::made(state);
+    state.namespace.wait(async move |scope, terms| {
+        let api = scope.api.under(&terms.context);
+        for (uid, made) in made {
+            let name = Name { kind: made.kind, namespace: Some(made.namespace), name: made.name };
+            let Some(found) =
+                name.read(&api).await?.filter(|found| found.uid() == uid && !found.is_terminating())
+            else {
+                continue;
+            };
+            // The operator's own finalizer on it makes no difference to that.
+            let mut unheld = found.object.clone();
+            unheld["metadata"]["finalizers"].take();
+            if end_state::is_on_its_way_out(&api, &unheld).await? {
+                api.delete(&found.collection, found.name(), Some(&uid), Removal::Background).await?;
+            }
+        }
+        Ok(())
+    })
 }
 
 async fn delete_and_wait(state: &RunState<'_>, example: &Handle<()>, patience: Option<Duration>) -> Result {

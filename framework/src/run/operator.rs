@@ -95,7 +95,13 @@ pub(super) async fn cleans_up(state: &RunState<'_>, wants_report: bool) -> Resul
     });
     state.collector.require("run", secured).await?;
     examples::delete(state, &examples).await?;
-    settle(state).await?;
+    let settled = state.namespace.settled_for(state.options.quiet_time()).await;
+    state
+        .collector
+        .require(SUBJECT, async {
+            settled.map_err(|error| error.leading(["this was after the examples were deleted"]))
+        })
+        .await?;
     work::judge_refusals(state, since).await?;
     state.collector.verdict(
         "the deletion",

@@ -16,10 +16,12 @@ use super::schedule::side_by_side;
 use super::state::RunState;
 use super::steps::{self, Purpose};
 use super::variants::{Plan, Variant, Variants, Work};
+use super::work;
 use crate::cluster::Test;
+use crate::isolation::DEFINITION;
 use crate::namespace::{Concluded, Ending};
 use crate::report::Report;
-use crate::{Error, ErrorKind, Result, TestNamespace, When};
+use crate::{Error, ErrorKind, Manifest, Result, TestNamespace, When};
 
 /// No more variants are begun at once, however many `KINDTEST_PARALLEL` admits.
 const MOST_AT_ONCE: usize = 16;
@@ -101,12 +103,16 @@ impl Runner<'_> {
                 taken = self.take_steps(plan, &title, reports, &collector).await?;
                 let has_passed = collector.findings().outcome() == Outcome::Passed;
                 if let Some(test) = options.crash_test.as_ref().filter(|_| has_passed) {
+                    let keeper = keep_definitions(options, plan, &taken).await;
                     Box::pin(crash_test(test, options, plan, reports, &collector)).await;
+                    if let Some(keeper) = keeper {
+                        tear_down(keeper, &collector).await;
+                    }
                 }
             }
         }
 
-        let (Taken { assumed, set_aside, report }, traits) = (taken, variant.traits.clone());
+        let (Taken { assumed, set_aside, report, .. }, traits) = (taken, variant.traits.clone());
         let mut findings =
             Findings { traits, duration: began.elapsed(), assumed, set_aside, ..collector.findings() };
         if let Some(Err(error)) = report.map(|report| reports.write(&mut findings, report)) {
@@ -146,7 +152,13 @@ impl Runner<'_> {
         }
         let (assumed, set_aside) = (namespace.assumed(), namespace.set_aside());
         assumed.iter().chain(&set_aside).for_each(|sentence| collector.add(Finding::note(sentence)));
-        Ok(Taken { assumed, set_aside, report: tear_down(namespace, collector).await })
+        let has_written_definitions = work::has_written(&namespace, "customresourcedefinitions");
+        Ok(Taken {
+            assumed,
+            set_aside,
+            has_written_definitions,
+            report: tear_down(namespace, collector).await,
+        })
     }
 }
 
@@ -155,7 +167,26 @@ impl Runner<'_> {
 struct Taken {
     assumed: Vec<String>,
     set_aside: Vec<String>,
+    /// Its operator has.
+    has_written_definitions: bool,
     report: Option<Report>,
+}
+
+/// A namespace that shares the CRDs with each round, so that none has to wait for them to come and go. It leaves out those
+/// that a round needs to itself. If it fails, the rounds still make their own.
+async fn keep_definitions(options: &Options, plan: &Plan, taken: &Taken) -> Option<TestNamespace> {
+    let mut definitions = plan.input.objects.main.clone();
+    definitions.retain(|document| {
+        let spec = &document.body["spec"];
+        let may_have_webhooks = spec["conversion"]["strategy"] == "Webhook" || spec["scope"] == "Cluster";
+        document.kind().name == DEFINITION && !(may_have_webhooks && options.instead_of.is_some())
+    });
+    if definitions.is_empty() || taken.has_written_definitions {
+        return None;
+    }
+    let namespace = options.namespace().beside_rounds().create().await.ok()?;
+    drop(namespace.apply(Manifest::of_documents(&definitions)).await);
+    Some(namespace)
 }
 
 fn warn_of_idle_patterns(collector: &Collector) {

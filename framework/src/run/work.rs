@@ -16,7 +16,7 @@ use crate::isolation::Name;
 use crate::kinds::RunsPods;
 use crate::timeline::{ControllerRecord, Made, Object, Refused};
 use crate::waiting::Subject;
-use crate::{Error, ErrorKind, Handle, Result, Wait, kinds};
+use crate::{Error, ErrorKind, Handle, Result, TestNamespace, Wait, kinds};
 
 /// A read that is denied this often is one that the operator does not do without. kopf asks for CRDs, and then goes on.
 const INSISTING: usize = 3;
@@ -27,8 +27,18 @@ fn gathered<T>(state: &RunState<'_>, of: impl Fn(&ControllerRecord) -> Vec<T>) -
     locked(&state.namespace.test.controllers).iter().flat_map(|record| of(&locked(record))).collect()
 }
 
-fn made(state: &RunState<'_>) -> Vec<(String, Made)> {
+pub(super) fn made(state: &RunState<'_>) -> Vec<(String, Made)> {
     gathered(state, |record| record.made.clone().into_iter().collect())
+}
+
+/// Whether an operator has written an object of that resource, or tried to.
+pub(super) fn has_written(namespace: &TestNamespace, plural: &str) -> bool {
+    let is_a_write = |right: &String| {
+        ["create", "patch", "update", "delete"]
+            .iter()
+            .any(|verb| right.starts_with(&format!("{verb} {plural}")))
+    };
+    locked(&namespace.test.controllers).iter().any(|record| locked(record).rights.iter().any(is_a_write))
 }
 
 pub(super) fn require_some(state: &RunState<'_>) -> Result {
@@ -112,9 +122,8 @@ pub(super) async fn judge_refusals(state: &RunState<'_>, since: Duration) -> Res
             (format!("the operator's write is refused, and never succeeds: {request}"), "mend what it sends")
         };
         if refusal.is_write || is_certain(&refusal) {
-            let evidence = recorder
-                .secrets
-                .within(|| [vec![text::quoted(message)], state.namespace.operators.evidence()].concat());
+            let log = || if outcome.is_ok() { state.namespace.operators.evidence() } else { Vec::new() };
+            let evidence = recorder.secrets.within(|| [vec![text::quoted(message)], log()].concat());
             let error = Error::new(ErrorKind::Failed, headline).details(evidence).advise(advice);
             outcome = outcome.and(state.collector.broken(&format!("request {resource}"), began, error));
         } else {

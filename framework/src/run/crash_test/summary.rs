@@ -21,17 +21,22 @@ pub(super) fn skipped(round: &impl fmt::Display, why: &str) -> Finding {
 #[derive(Default)]
 pub(super) struct Causes(HashMap<String, Round>);
 
-/// What a failure says before its evidence, without what differs from round to round.
+/// What a failure says beside its evidence, without what differs from round to round.
 fn cause(failure: &Failure) -> String {
     static CHANCE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"[0-9.]+s\b|[0-9]+ times|-[bcdf-hj-np-tv-xz24-9]{5,10}\b").expect("the pattern is fixed")
     });
-    let is_evidence = |line: &&str| {
-        (line.starts_with("operator ") && line.ends_with(':'))
-            || line.starts_with("| ")
-            || line.starts_with("next: ")
-    };
-    let lines: Vec<_> = failure.text.lines().map(str::trim).take_while(|line| !is_evidence(line)).collect();
+    let (mut lines, mut evidence_depth) = (Vec::new(), None);
+    for line in failure.text.lines() {
+        let (text, depth) = (line.trim_start(), line.len() - line.trim_start().len());
+        if evidence_depth.is_some_and(|heading| depth > heading) {
+            continue;
+        }
+        evidence_depth = (text.starts_with("operator ") && text.ends_with(':')).then_some(depth);
+        lines.extend(
+            (!["| ", "report: ", "to keep "].iter().any(|start| text.starts_with(start))).then_some(text),
+        );
+    }
     CHANCE.replace_all(&lines.join("\n").replace(&failure.namespace, ""), "").into_owned()
 }
 
