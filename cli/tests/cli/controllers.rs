@@ -36,6 +36,10 @@ use crate::{BINARY, exits, kindtest};
 #[case(r#"widget --simulate --operator "./operator defines""#)]
 #[case(r#"blue --simulate --operator "./operator plain" --crash-test --round crash:create:pods:1"#)]
 #[case(r#"blue --simulate --operator "./operator fixed-port" --crash-test"#)]
+#[case(r#"blue --simulate --operator "./operator old-version""#)]
+#[case(r#"blue --simulate --operator "./operator bad-schedule""#)]
+#[case("shipped --simulate --operator true --instead-of deployment/manager")]
+#[case("own-namespace shipped.yaml --simulate --namespace of-its-own --timeout 60s")]
 #[tokio::test]
 async fn is_judged_rightly(#[case] case: &str) {
     cli::check(cli::case(BINARY, "controllers", case)).await;

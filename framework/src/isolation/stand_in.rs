@@ -1,6 +1,7 @@
 //! A workload that is left out of what a test applies, since an operator beside the test takes its place; and what is
 //! shipped around that workload.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::Value;
@@ -20,6 +21,8 @@ pub(crate) struct StandIn {
     pub workload: OnceLock<Value>,
     /// The Services, the objects that call one, and cert-manager's Certificates.
     shipped: Mutex<Vec<Value>>,
+    /// The other workloads that it might have been meant for, such as `deployment/web`.
+    pub others: Mutex<BTreeSet<String>>,
 }
 
 impl StandIn {
@@ -108,6 +111,7 @@ impl StandIns {
             name: name.to_owned(),
             workload: OnceLock::new(),
             shipped: Mutex::default(),
+            others: Mutex::default(),
         });
         locked(&self.0).push(stand_in.clone());
         Ok(stand_in)
@@ -131,6 +135,8 @@ impl StandIns {
                 let kind = Kind::of(body);
                 if stand_in.is_for(body) {
                     stand_in.workload.get_or_init(placed);
+                } else if kinds::keeps_pods_running(&kind) {
+                    locked(&stand_in.others).insert(format!("{}/{}", kind.name.to_lowercase(), body.name()));
                 } else if kind.name == "Service"
                     || kind.group() == CERT_MANAGER
                     || servers(body).next().is_some()

@@ -1,5 +1,6 @@
 //! One test's turns. A wait for one counts against no timeout, and only cancelling or a signal ends it.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, SystemTime};
 
@@ -68,6 +69,11 @@ impl Turns {
 
     pub fn is_waiting(&self) -> bool {
         !locked(&self.record).wants.is_empty()
+    }
+
+    /// The names that it holds, each with the digest of its content.
+    pub fn names(&self) -> BTreeMap<String, String> {
+        locked(&self.record).holds.names.clone()
     }
 
     pub fn holds(&self, key: &str) -> bool {

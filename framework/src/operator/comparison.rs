@@ -29,7 +29,7 @@ pub(crate) struct Baseline {
     pub written: Written,
     /// What has differed between them, and so is not compared.
     pub by_nature: Vec<String>,
-    /// The resources and paths of those fields.
+    /// The resources and paths of those among them that hold a password or an id.
     generated: BTreeSet<(String, String)>,
     /// A line for each state that a status has had in only one of them.
     pub disputes: Vec<String>,
@@ -78,10 +78,12 @@ impl Baseline {
                     .iter()
                     .map(|path| text::line(&format!("{path} of {} {name}", identity.0))),
             );
-            generated.extend(shape.loose_paths("").into_iter().map(|path| (identity.0.clone(), path)));
-            let departures = Shape::of_both(&content, &content).departures(&other.content).into_iter();
-            let states = departures.filter(|it| is_a_state(it) && !is_exempt(exempt, &identity.0, &it.path));
-            disputes.extend(states.map(|departure| describe(&other, &departure, "the other")));
+            let departures = Shape::of_both(&content, &content).departures(&other.content);
+            let tokens = departures.iter().filter(|it| identity.0 == "secrets" || is_a_token(&it.seen));
+            generated.extend(tokens.map(|it| (identity.0.clone(), it.path.clone())));
+            let states =
+                departures.iter().filter(|it| is_a_state(it) && !is_exempt(exempt, &identity.0, &it.path));
+            disputes.extend(states.map(|departure| describe(&other, departure, "the other")));
             objects.push(Expected { identity, label, shape });
         }
         unsteady.extend(others.into_iter().map(|it| it.identity.0));
@@ -186,6 +188,13 @@ impl Baseline {
         lines.extend(further.map(|it| format!("{} has no match in the clean round", it.label)));
         lines
     }
+}
+
+/// A count is none, and neither is a document, which differs by what it quotes.
+fn is_a_token(value: &Value) -> bool {
+    value.as_str().is_some_and(|text| {
+        text.len() >= 8 && !text.contains(|letter: char| letter.is_whitespace() || letter == '{')
+    })
 }
 
 /// Whether a status says something else there. An address, an id or a count may differ by nature.
@@ -313,6 +322,11 @@ mod tests {
         ""
     )]
     #[case::taints("{taints: [{key: a}, {key: b}]}", "{taints: [{key: b}, {key: a}]}", "")]
+    #[case::taints_of_one_key(
+        "{taints: [{key: a, effect: b}, {key: a}]}",
+        "{taints: [{key: a}, {key: a, effect: b}]}",
+        ""
+    )]
     #[case::variables("{env: [{name: a}, {name: b}]}", "{env: [{name: b}, {name: a}]}", "env.0.name")]
     #[case::sets_of_the_schema(
         "{set: [1, 2], map: [{ip: a}, {ip: b}]}",
@@ -347,9 +361,12 @@ mod tests {
     #[case("token", 1)]
     #[case("status.token", 0)]
     #[case("size", 0)]
+    #[case("count", 0)]
+    #[case("copy", 0)]
     #[case(TEMPLATE, 1)]
     fn what_must_not_be_written_anew(#[case] path: &str, #[case] excesses: usize) {
-        let object = "{token: t#, status: {token: t#}, size: 1}";
+        let object =
+            r#"{token: password#, status: {token: password#}, size: 1, count: '#', copy: '{"version":#}'}"#;
         let mut faulty = end(3, object);
         faulty.written.rewrites.insert(("things".to_owned(), path.to_owned()), 1);
         assert_eq!(

@@ -90,6 +90,10 @@ async fn goes_with_owners(api: &Api, object: &Value, levels: usize) -> Result<bo
         let Some(collection) = api.discover(&Kind::of(reference), object.namespace()).await? else {
             return Ok(false);
         };
+        // Kubernetes never collects a cluster-scoped object for an owner in a namespace.
+        if object.namespace().is_empty() && collection.namespace.is_some() {
+            return Ok(false);
+        }
         let owner = api.get_metadata(&collection, reference["name"].text()).await?;
         if let Some(owner) = owner.filter(|owner| owner.uid() == reference["uid"])
             && !Box::pin(goes_with_owners(api, &owner, levels - 1)).await?

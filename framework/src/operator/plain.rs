@@ -215,6 +215,11 @@ fn generalise(value: &mut Value, general: &impl Fn(&str) -> String, generation: 
                 {
                     items.sort_by(|one, other| one.text().cmp(other.text()));
                 }
+                // Two of these may have one key.
+                if let Some(items) = field.as_array_mut().filter(|_| key == "taints" || key == "tolerations")
+                {
+                    items.sort_by_key(Value::to_string);
+                }
                 (general(&key), field)
             };
             *fields = std::mem::take(fields).into_iter().map(field).collect();

@@ -4,18 +4,26 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::message::Asked;
+use super::message::{Asked, is_apply};
 use super::request::Request;
 use crate::api::refusal::lacks_rights;
 use crate::timeline::{Fields, Refused};
 
 /// `None` unless the status says that the request is denied, or is an invalid write.
-pub(super) fn lasting(request: &Request, asked: &Asked, status: &Value, now: Duration) -> Option<Refused> {
-    let (code, message) = (u16::try_from(status["code"].count()).ok()?, status["message"].text());
+pub(super) fn lasting(
+    request: &Request,
+    asked: &Asked,
+    code: u16,
+    status: &Value,
+    now: Duration,
+) -> Option<Refused> {
+    let message = status["message"].as_str().unwrap_or("the server has no such resource");
     let lacks_right = lacks_rights(code, message);
     let causes = status["details"]["causes"].items();
     let is_invalid = match code {
-        400 => true,
+        400 | 405 | 415 => true,
+        // It has no such version of the kind, or no such namespace.
+        404 => (request.verb == "create" || is_apply(asked)) && request.subresource.is_none(),
         403 => !causes.iter().any(|cause| cause["reason"] == "NamespaceTerminating"),
         // A JSON patch whose `test` fails has met a conflict, and gets a 422 with no cause.
         422 => !causes.is_empty(),
@@ -23,7 +31,8 @@ pub(super) fn lasting(request: &Request, asked: &Asked, status: &Value, now: Dur
     };
     let name = request.name.as_deref().unwrap_or(status["details"]["name"].text());
     // One that the server has generated is another at the next try.
-    let is_chosen = request.name.is_some() || String::from_utf8_lossy(asked.body()).contains(name);
+    let is_chosen =
+        request.name.is_some() || (code != 404 && String::from_utf8_lossy(asked.body()).contains(name));
     (lacks_right || (is_invalid && request.stores())).then(|| Refused {
         request: request.to_string(),
         resource: request.main_resource(),
@@ -78,7 +87,8 @@ mod tests {
         #[case] is_overcome: bool,
     ) {
         let status = json!({"code": 422, "details": {"name": "x", "causes": [{}]}});
-        let refusal = lasting(&request(refused), &Asked::new("x".into()), &status, Duration::ZERO).unwrap();
+        let refusal =
+            lasting(&request(refused), &Asked::new("x".into()), 422, &status, Duration::ZERO).unwrap();
         assert_eq!(is_overcome_by(&refusal, &request(later), created), is_overcome);
     }
 }

@@ -233,7 +233,7 @@ impl Proxy {
             return Ok(reply);
         }
         let (reply, status): (_, Value) = message::read(reply).await?;
-        if let Some(refusal) = refusals::lasting(request, asked, &status, self.test.recorder.now()) {
+        if let Some(refusal) = refusals::lasting(request, asked, code, &status, self.test.recorder.now()) {
             locked(&self.record).note_refusal(refusal);
         }
         if refusal::lacks_rights(code, status["message"].text()) {

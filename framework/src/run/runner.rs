@@ -246,7 +246,7 @@ async fn crash_test(
         drop(collector.verdict(
             "the crash test",
             began,
-            faults.map(|count| format!("has injected {count} faults")),
+            faults.map(|count| format!("has injected {count} fault{}", if count == 1 { "" } else { "s" })),
         ));
     }
 }

@@ -10,7 +10,7 @@ use super::collector::Stop;
 use super::findings::{Finding, Outcome};
 use super::objects::idle_hooks;
 use super::state::{AFTER_FAILURE, RunState};
-use super::{charts, cronjobs, examples, hooks, operator, resources, services, uninstall};
+use super::{charts, cronjobs, examples, hooks, operator, resources, services, uninstall, work};
 use crate::base::text::seconds;
 use crate::kinds::RunsPods;
 use crate::managers::goal;
@@ -18,7 +18,7 @@ use crate::verdict::liveness::{self, Probes};
 use crate::{Error, ErrorKind, PodScript, kinds};
 
 /// The first step that fails ends this list.
-static STEPS: [Step; 18] = [
+static STEPS: [Step; 19] = [
     Step::LoadImages,
     Step::InstallForAllTests,
     Step::NameOperator,
@@ -34,6 +34,7 @@ static STEPS: [Step; 18] = [
     Step::RequireSomethingJudged,
     Step::Expect,
     Step::OperatorSettles,
+    Step::OperatorsCronJobs,
     Step::CustomResources,
     Step::Services,
     Step::ScheduledJobs,
@@ -65,6 +66,7 @@ enum Step {
     RequireSomethingJudged,
     Expect,
     OperatorSettles,
+    OperatorsCronJobs,
     CustomResources,
     Services,
     ScheduledJobs,
@@ -119,7 +121,9 @@ async fn take_until_failure(state: &mut RunState<'_>, purpose: Purpose) -> Resul
 async fn take(step: Step, state: &mut RunState<'_>, purpose: Purpose) -> Result<(), Stop> {
     let objects = &state.input.objects;
     match step {
-        Step::UpgradeToItself | Step::Uninstall if purpose == Purpose::Round => Ok(()),
+        Step::OperatorsCronJobs | Step::UpgradeToItself | Step::Uninstall if purpose == Purpose::Round => {
+            Ok(())
+        }
         // What has failed stays as it is, for the evidence.
         Step::UpgradeToItself | Step::DeleteExamples | Step::Uninstall
             if !state.collector.findings().passed() =>
@@ -151,6 +155,10 @@ async fn take(step: Step, state: &mut RunState<'_>, purpose: Purpose) -> Result<
         Step::RequireSomethingJudged => require_something_judged(state),
         Step::Expect => expect(state).await,
         Step::OperatorSettles => operator::settles(state).await,
+        Step::OperatorsCronJobs => {
+            let made = state.collector.require("run", work::cronjobs(state)).await?;
+            cronjobs::take_up(state, &[made]).await
+        }
         Step::JudgeReadyWorkloads => judge_ready_workloads(state).await,
         Step::CustomResources => resources::judge(state).await,
         Step::Services => services::judge(state).await,

@@ -10,13 +10,14 @@ use tokio::time::Instant;
 use super::collector::Stop;
 use super::findings::Finding;
 use super::state::RunState;
+use crate::api::Collection;
 use crate::base::sync::locked;
 use crate::base::text::{self, seconds};
 use crate::isolation::Name;
 use crate::kinds::RunsPods;
 use crate::timeline::{ControllerRecord, Made, Object, Refused};
 use crate::waiting::Subject;
-use crate::{Error, ErrorKind, Handle, Result, TestNamespace, Wait, kinds};
+use crate::{Applied, Error, ErrorKind, Handle, Result, TestNamespace, Wait, kinds};
 
 /// A read that is denied this often is one that the operator does not do without. kopf asks for CRDs, and then goes on.
 const INSISTING: usize = 3;
@@ -98,6 +99,29 @@ pub(super) async fn judge_workloads(
     Ok(!workloads.is_empty())
 }
 
+/// Its CronJobs are tried or checked as the run's own are.
+pub(super) fn cronjobs(state: &RunState<'_>) -> Wait<Applied> {
+    let made = made(state);
+    state.namespace.wait(async move |scope, terms| {
+        let mut subjects = Vec::new();
+        for (uid, Made { kind, namespace, name }) in made {
+            if kinds::runs_pods(&kind) == RunsPods::OnSchedule && namespace == scope.namespace {
+                let found = scope
+                    .api
+                    .under(&terms.context)
+                    .get_metadata(&Collection::of(&kind.name, &namespace), &name)
+                    .await?;
+                subjects.extend(
+                    found
+                        .filter(|found| found.uid() == uid)
+                        .map(|_| Subject::named(scope.clone(), kind, &name)),
+                );
+            }
+        }
+        Ok(Applied::new(subjects, &scope.defaults))
+    })
+}
+
 /// Fails on each write that was denied or invalid after `since` and has not succeeded, and each denied read that it insists on.
 pub(super) async fn judge_refusals(state: &RunState<'_>, since: Duration) -> Result<(), Stop> {
     let (began, recorder) = (Instant::now(), &state.namespace.test.recorder);
@@ -142,9 +166,11 @@ pub(super) fn leftovers(state: &RunState<'_>) -> Wait<Vec<String>> {
             let found = Name { kind: kind.clone(), namespace: Some(namespace.clone()), name: name.clone() }
                 .read(&api)
                 .await?;
-            if found
-                .is_some_and(|it| it.uid() == uid && !it.is_terminating() && it.owner_references().is_empty())
-            {
+            if found.is_some_and(|it| {
+                it.uid() == uid
+                    && !it.is_terminating()
+                    && (namespace.is_empty() || it.owner_references().is_empty())
+            }) {
                 let is_elsewhere = !namespace.is_empty() && namespace != scope.namespace;
                 by_kind.entry(kind.name.to_lowercase()).or_default().insert(if is_elsewhere {
                     format!("{namespace}/{name}")

@@ -14,7 +14,7 @@ use crate::cluster::installed_digest;
 use crate::isolation::sharing::{self, INSTALLED};
 use crate::isolation::undo::{self, Undo};
 use crate::isolation::{Claims, DEFINITION, Located, Name, Planned, Role, TestSession, Write};
-use crate::timeline::Object;
+use crate::timeline::{Fields, Object};
 
 /// What to create for `body`.
 pub(crate) fn as_own(session: &TestSession, body: &Value) -> Value {
@@ -49,6 +49,15 @@ pub(crate) async fn update(
     } else if is_made_by_tests || session.is_in_own_namespace(&name)? {
         let mut body = body.clone();
         session.adapt(&mut body);
+        // An apply drops what it does not repeat, and a test's namespace is known and steered by these.
+        for field in ["labels", "annotations"]
+            .into_iter()
+            .filter(|_| it.object["metadata"]["labels"][names::OWNER].is_string())
+        {
+            let mut all = it.object["metadata"][field].pairs();
+            all.extend(body["metadata"][field].pairs());
+            body["metadata"][field] = json!(all);
+        }
         api.update(&it.collection, &it.object, body).await.map(Some)
     } else if overwrites(session, api, it, body).await? {
         overwrite(session, api, it, "", Patch::Apply(body)).await

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Collection};
+use crate::base::sync::locked;
 use crate::base::text::{self, secrets};
 use crate::host::own_root;
 use crate::isolation::StandIn;
@@ -34,7 +35,7 @@ impl Pod {
         let label = text::name(&stand_in.kind, &stand_in.name);
         let Some(workload) = stand_in.workload.get() else {
             let headline = format!("the operator is to stand in for {label}, but none has been applied");
-            return Err(Error::new(ErrorKind::Usage, headline).advise(
+            return Err(Error::new(ErrorKind::Usage, headline).details(locked(&stand_in.others).iter().map(|other| format!("there is {other}"))).advise(
                 "check its name; it must be applied or installed after it is named, and before the operator starts",
             ));
         };

@@ -32,7 +32,7 @@ pub(super) async fn make(
             Error::new(ErrorKind::Usage, "no operator has written anything, so there is nothing to crash");
         return Err(error.advise("start the controller in the body, with `ns.operator(..).start(..)`"));
     }
-    let mut unsteady = Vec::new();
+    let (mut unsteady, mut contested) = (Vec::new(), None);
     if rounds.rules.checks.compares {
         // One after the other, so that whatever tells the time differs between them.
         let second = rounds.run_clean(body).await?;
@@ -44,9 +44,17 @@ pub(super) async fn make(
             found = with_more_time(rounds, body).await?;
             dispute = dispute_in(&found);
         }
+        let is_contested = |(name, content): &(&String, &String)| {
+            second.turns.get(*name).is_some_and(|other| other != *content)
+        };
+        let changed = found
+            .iter()
+            .any(|baseline| baseline.shares_objects)
+            .then(|| "an object outside their namespaces".to_owned());
+        contested = first.turns.iter().find(is_contested).map(|(name, _)| name.clone()).or(changed);
         rounds.rules.baselines = found;
     }
-    if rounds.rules.baselines.iter().any(|baseline| baseline.shares_objects) {
+    if contested.is_some() {
         rounds.pace.at_once = 1..=1;
     }
     if let Some(round) = chosen {
@@ -74,7 +82,7 @@ pub(super) async fn make(
             "not compared, since the clean rounds differ in it: {fields}"
         ))));
     }
-    collector.add(forecast(rounds, planned.len(), first.time));
+    collector.add(forecast(rounds, planned.len(), first.time, contested.as_deref()));
     Ok(Plan { rounds: planned, dispute })
 }
 
@@ -106,15 +114,15 @@ fn dispute_in(baselines: &[Arc<Baseline>]) -> Option<Error> {
     })
 }
 
-fn forecast(rounds: &Rounds, count: usize, one: Duration) -> Finding {
+fn forecast(rounds: &Rounds, count: usize, one: Duration, contested: Option<&str>) -> Finding {
     let time = |at_once: usize| {
         let seconds =
             one.as_secs_f64() * f64::from(u32::try_from(count.div_ceil(at_once)).unwrap_or(u32::MAX));
         if seconds < 100.0 { format!("{seconds:.0} s") } else { format!("{:.0} min", seconds / 60.0) }
     };
     let (least, most) = (*rounds.pace.at_once.start(), *rounds.pace.at_once.end());
-    let how_long = if rounds.rules.baselines.iter().any(|baseline| baseline.shares_objects) {
-        format!("about {}, one at a time since each writes the same object outside its namespace", time(1))
+    let how_long = if let Some(what) = contested {
+        text::line(&format!("about {}, since they take turns on {what}", time(1)))
     } else if time(most) == time(least) {
         format!("about {}", time(most))
     } else {

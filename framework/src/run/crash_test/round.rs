@@ -1,6 +1,6 @@
 //! One round: the test's body in a namespace of its own, and once more if that fails.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -34,6 +34,8 @@ pub(super) struct Ended {
     pub result: RoundResult,
     /// Those of a clean round, if rounds are compared.
     pub ends: Vec<EndState>,
+    /// The names on which it has had its turn, each with the digest of its content.
+    pub turns: BTreeMap<String, String>,
     pub time: Duration,
 }
 
@@ -114,6 +116,7 @@ impl Rounds {
                     faults,
                     result: RoundResult::Void(error),
                     ends: Vec::new(),
+                    turns: BTreeMap::new(),
                     time: began.elapsed(),
                 };
             }
@@ -159,7 +162,13 @@ impl Rounds {
             (RoundResult::Passed, Err(left_behind)) => failed(&left_behind.to_string()),
             (result, _) => result,
         };
-        Ended { faults, result, ends: checkpoint.take_ends(), time: began.elapsed() }
+        Ended {
+            faults,
+            result,
+            ends: checkpoint.take_ends(),
+            turns: test.session.turns.names(),
+            time: began.elapsed(),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a test's clients, programs and operators do outside its namespace is the test's own.
 
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kindtest::prelude::*;
@@ -105,4 +106,12 @@ async fn a_panic_in_a_task_of_spawn_fails_the_test(sim: TestNamespace) {
     sim.spawn(|_| async { drop(tokio::spawn(async { panic!("the worker is dead") })) });
     sim.context().done().await;
     assert_says(&sim.close().await.unwrap_err(), &["the worker is dead"]);
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_node_without_a_kubelet_keeps_no_other_test_from_starting(sim: TestNamespace) -> kindtest::Result {
+    sim.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": sim.name()}})).await?;
+    // On a cluster that seemed broken, it would wait for this test to end.
+    neighbour().objects::<Node>().named(sim.name()).absent().await
 }
