@@ -57,7 +57,7 @@ async fn usable_flags(context: &Context) -> Result<Option<&'static [&'static str
 fn link_the_rest(folder: &Path, path: &Path) -> std::io::Result<()> {
     for entry in std::fs::read_dir(path).into_iter().flatten().flatten() {
         let own = folder.join(entry.file_name());
-        if own.is_dir() {
+        if own.is_dir() && !own.is_symlink() {
             link_the_rest(&own, &entry.path())?;
         } else if !own.exists() && entry.file_name() != MACHINE {
             std::os::unix::fs::symlink(Path::new("/").join(MACHINE).join(relative(&entry.path())), own)?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::Value;
 
-use crate::base::sync::locked;
+use crate::base::sync::{Flag, locked};
 use crate::simulation::{servers, set_aside};
 use crate::timeline::{Fields, Kind, Object};
 use crate::{Error, ErrorKind, Result, kinds};
@@ -21,6 +21,8 @@ pub(crate) struct StandIn {
     pub workload: OnceLock<Value>,
     /// The Services, the objects that call one, and cert-manager's Certificates.
     shipped: Mutex<Vec<Value>>,
+    /// Its webhooks have been pointed at this machine.
+    pub is_served: Flag,
     /// The other workloads that it might have been meant for, such as `deployment/web`.
     pub others: Mutex<BTreeSet<String>>,
 }
@@ -111,6 +113,7 @@ impl StandIns {
             name: name.to_owned(),
             workload: OnceLock::new(),
             shipped: Mutex::default(),
+            is_served: Flag::default(),
             others: Mutex::default(),
         });
         locked(&self.0).push(stand_in.clone());

@@ -37,9 +37,9 @@ impl Proxy {
             return Ok(Ok(Effect::None));
         }
         let preparing = life.ended.run_until_cancelled(Box::pin(self.prepare_outside(request, asked)));
-        match preparing
-            .await
-            .ok_or("the operator has ended")?
+        let prepared = self.test.tasks.stopped.run_until_cancelled(preparing).await.flatten();
+        match prepared
+            .ok_or("the test or its operator has ended")?
             .map_err(<dyn Error + Send + Sync>::downcast::<crate::Error>)
         {
             Ok(effect) => Ok(Ok(effect)),

@@ -65,7 +65,9 @@ pub(super) async fn judge_workloads(
     let patience = state.collector.require("run", state.patience()).await?;
     let judge_one = async |(_, made): &(String, Made)| {
         let (scope, label) = (state.namespace.scope.within(&made.namespace), made.kind.label(&made.name));
-        if state.options.is_simulated() && scope.simulated().is_none() {
+        if state.checkpoint.is_some() && state.collector.allowed.pattern_for(&label).is_some() {
+            return Ok(());
+        } else if state.options.is_simulated() && scope.simulated().is_none() {
             let why =
                 format!("the operator has made it in namespace {}, which is not simulated", made.namespace);
             state.collector.add(Finding::not_judged(&label, &why));

@@ -54,6 +54,8 @@ pub(crate) struct Tasks {
     all: Mutex<Vec<Task>>,
     /// Each of their writes reads this while it is on its way.
     have_ended: RwLock<bool>,
+    /// Cancelled when they have been stopped. A write that still waits for its turn is then not sent.
+    pub stopped: CancellationToken,
 }
 
 impl Tasks {
@@ -77,6 +79,7 @@ impl Tasks {
     pub async fn stop(&self) {
         let tasks = locked(&self.all).clone();
         drop(tokio::time::timeout(STOPPING, together::all(ALL, tasks.iter().map(Task::stop))).await);
+        self.stopped.cancel();
         if let Ok(mut have_ended) = tokio::time::timeout(LONGEST_WRITE, self.have_ended.write()).await {
             *have_ended = true;
         }

@@ -47,9 +47,16 @@ pub(in crate::operator) async fn serve(
     stand_in: &StandIn,
     proxy: &Arc<Proxy>,
 ) -> Result {
-    let (endpoint, mut relays) = (Endpoint::new(test, &terms.context).await?, BTreeMap::new());
     for port in ports(stand_in) {
         await_listening(test, terms, proxy, port).await?;
+    }
+    // The test has stopped it, and started it again.
+    if stand_in.is_served.is_raised() {
+        return Ok(());
+    }
+    stand_in.is_served.raise();
+    let (endpoint, mut relays) = (Endpoint::new(test, &terms.context).await?, BTreeMap::new());
+    for port in ports(stand_in) {
         let (listener, address) = endpoint.listen()?;
         listener.set_nonblocking(true)?;
         let mut trusting = kube::Config::new(http::Uri::from_static("https://localhost"));
@@ -117,15 +124,15 @@ impl Relay {
         let mut caller = self.acceptor.accept(socket).await.ok()?;
         let began = Instant::now();
         let socket = loop {
-            self.proxy.upgrade().filter(|proxy| proxy.is_running() && began.elapsed() < LONGEST_CALL)?;
             match connect(self.port).await {
                 Some(socket) => break socket,
+                None if began.elapsed() > LONGEST_CALL => return None,
                 None => tokio::time::sleep(LOOKING).await,
             }
         };
         socket.set_nodelay(true).ok()?;
         let mut operator = self.connector.connect("localhost".try_into().ok()?, socket).await.ok()?;
-        self.proxy.upgrade()?.note_call();
+        self.proxy.upgrade().inspect(|proxy| proxy.note_call());
         tokio::io::copy_bidirectional(&mut caller, &mut operator).await.ok().map(drop)
     }
 }
