@@ -140,7 +140,8 @@ async fn report_before_teardown(
 /// A test that has failed for reasons of its own gets the namespace's summary.
 fn print_summary(test: &TestState, ending: &Ending) {
     let footer = &test.terms.footer;
-    if ending.panic().is_some_and(|panic| !panic.is_explained) {
+    // A run's findings say it all.
+    if ending.panic().is_some_and(|panic| !panic.is_explained) && !test.terms.is_run {
         let mut lines: Vec<_> =
             test.unchecked.failures().iter().flat_map(|text| text.lines()).map(str::to_owned).collect();
         lines.extend(explain::summary(&test.recorder.timeline()));

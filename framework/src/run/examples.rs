@@ -15,7 +15,7 @@ use crate::isolation::{DEFINITION, Name};
 use crate::manifest::Document;
 use crate::operator::end_state;
 use crate::timeline::{Kind, Object};
-use crate::{Deletion, ErrorKind, Handle, Operator, Result, Wait, kinds};
+use crate::{Deletion, ErrorKind, Handle, Manifest, Operator, Result, Wait, kinds};
 
 /// Holds back what a chart or the operator has yet to define, and what the operator's webhooks may have to see.
 pub(super) async fn apply_the_first(state: &mut RunState<'_>) -> Result<(), Stop> {
@@ -84,7 +84,16 @@ pub(super) async fn apply_the_rest(state: &mut RunState<'_>) -> Result<(), Stop>
 
 async fn apply(state: &mut RunState<'_>, documents: &[Document]) -> Result<(), Stop> {
     if !documents.is_empty() {
-        let applied = state.apply(documents).await?;
+        // It may be the operator's webhook that refuses one.
+        let applying = async {
+            let applied = state.namespace.apply(Manifest::of_documents(documents)).await;
+            let operators = &state.namespace.operators;
+            applied.map_err(|error| {
+                let evidence = || if operators.is_any_running() { operators.evidence() } else { Vec::new() };
+                operators.test.recorder.secrets.within(|| error.details(evidence()))
+            })
+        };
+        let applied = state.collector.require("apply", applying).await?;
         // The releases' objects stay last.
         state.applied.insert(state.applied.len() - state.releases.len(), applied);
     }

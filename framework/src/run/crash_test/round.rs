@@ -139,9 +139,14 @@ impl Rounds {
         }
         faults.end();
         faults.catching_up.cancel();
-        let failed = |text: &str| {
+        let evidence = test.recorder.secrets.within(|| namespace.operators.evidence());
+        let failed = |said: &str| {
+            // A refused apply or a panic does not have the operator's log by itself.
+            let lacks_evidence = evidence.first().is_some_and(|heading| !said.contains(heading));
+            let whole =
+                if lacks_evidence { format!("{said}\n{}", evidence.join("\n")) } else { said.to_owned() };
             RoundResult::Failed(Failure {
-                text: with_each_log_once(text),
+                text: with_each_log_once(&whole),
                 namespace: test.namespace().to_owned(),
                 is_unsteady: false,
             })
