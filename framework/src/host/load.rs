@@ -1,6 +1,7 @@
 //! Who is waiting for a processor. Only Linux tells; elsewhere nobody seems to be.
 
 use std::fs::{read_dir, read_to_string};
+use std::time::Duration;
 
 /// Whether a thread of the process or of its descendants is running, waits for its turn or for a disk, or is stopped.
 pub(crate) fn is_at_work(process: u32) -> bool {
@@ -11,18 +12,27 @@ pub(crate) fn is_at_work(process: u32) -> bool {
     })
 }
 
-/// Whether more work would only have to queue. `None` if that is not known.
-pub(crate) fn is_saturated() -> Option<bool> {
-    let averages = read_to_string("/proc/loadavg").ok()?;
-    let runnable: usize = averages.split(' ').nth(3)?.split_once('/')?.0.parse().ok()?;
-    // The thread that asks is one of them.
-    Some(runnable > std::thread::available_parallelism().ok()?.get() + 1)
+/// Whether the processors are idle for a tenth of the next `period`. `None` if that is not known.
+pub(crate) async fn has_spare_time(period: Duration) -> Option<bool> {
+    let before = ticks();
+    tokio::time::sleep(period).await;
+    let (before, after) = before.zip(ticks())?;
+    Some(10 * after.idle.saturating_sub(before.idle) >= after.all.saturating_sub(before.all))
+}
+
+struct Ticks {
+    idle: u64,
+    all: u64,
+}
+
+fn ticks() -> Option<Ticks> {
+    let statistics = read_to_string("/proc/stat").ok()?;
+    let counts: Vec<u64> = statistics.lines().next()?.split_whitespace().flat_map(str::parse).collect();
+    Some(Ticks { idle: *counts.get(3)?, all: counts.iter().sum() })
 }
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::host::process::Command;
     use crate::{Context, ErrorKind};

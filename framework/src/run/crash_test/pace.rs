@@ -9,7 +9,7 @@ use crate::base::sync::locked;
 use crate::host::load;
 use crate::isolation::TestSession;
 
-const LOOKING: Duration = Duration::from_millis(20);
+const LOOKING: Duration = Duration::from_millis(100);
 const USUAL: usize = 4;
 /// Real pods take a place on the node, and their cost comes late.
 const MOST_WITH_REAL_PODS: usize = 8;
@@ -45,21 +45,19 @@ impl Pace {
 
     pub async fn admit(&self) -> Arc<Place> {
         let _first_in_the_queue = self.queue.lock().await;
-        // One look may fall into a gap.
-        let mut was_free = false;
+        let mut has_spare_time = Some(false);
         loop {
             let running: Vec<_> = locked(&self.running).iter().filter_map(Weak::upgrade).collect();
             let has_room = running.len() < *self.at_once.end()
                 && running.iter().filter(|place| !place.is_under_way()).count() < 2
-                && !load::is_saturated().unwrap_or(running.len() >= MOST_WITH_REAL_PODS);
-            if running.len() < *self.at_once.start() || (has_room && was_free) {
+                && has_spare_time.unwrap_or(running.len() < MOST_WITH_REAL_PODS);
+            if running.len() < *self.at_once.start() || has_room {
                 let place = Arc::default();
                 *locked(&self.running) = running.iter().chain([&place]).map(Arc::downgrade).collect();
                 return place;
             }
-            was_free = has_room;
             drop(running);
-            tokio::time::sleep(LOOKING).await;
+            has_spare_time = load::has_spare_time(LOOKING).await;
         }
     }
 }
