@@ -74,6 +74,10 @@ impl Operators {
         !self.running().is_empty()
     }
 
+    fn is_any_at_work(&self) -> bool {
+        self.running().iter().any(|proxy| proxy.life().process.get().is_some_and(|id| load::is_at_work(*id)))
+    }
+
     /// The name of an operator that runs, and has made no request since its last start.
     fn silent(&self) -> Option<String> {
         self.running().iter().find(|proxy| !proxy.is_up()).map(|proxy| locked(&proxy.record).name.clone())
@@ -135,12 +139,10 @@ impl Operators {
                 (last_step, calm, answered_at) = (activity.last_step(), Duration::ZERO, Duration::ZERO);
                 continue;
             }
-            let is_at_work =
-                |proxy: &Arc<Proxy>| proxy.life().process.get().is_some_and(|id| load::is_at_work(*id));
             if activity.is_polling() {
                 calm += passed;
             } else if !activity.is_waiting() {
-                calm += if self.running().iter().any(is_at_work) { passed / AT_WORK } else { passed };
+                calm += if self.is_any_at_work() { passed / AT_WORK } else { passed };
             }
             if calm >= quiet.min(answered_at + ASKING) {
                 // Any answer will do, and the wait for it is not counted.
@@ -178,11 +180,7 @@ impl Operators {
         let began = Mutex::new(Instant::now());
         let waited = || uptime::elapsed(*locked(&began));
         // One that is still being compiled, or waits for a processor or for its ports, has not had its chance.
-        let is_held_up = || {
-            let is_starting =
-                |proxy: &Arc<Proxy>| proxy.life().process.get().is_some_and(|id| load::is_at_work(*id));
-            self.test.session.turns.is_waiting() || self.running().iter().any(is_starting)
-        };
+        let is_held_up = || self.test.session.turns.is_waiting() || self.is_any_at_work();
         let are_up = async || match self.silent() {
             None => Ok(Some(())),
             Some(_) if is_held_up() => {

@@ -9,7 +9,6 @@ use super::findings::Finding;
 use super::state::RunState;
 use super::work;
 use crate::api::{Removal, refusal};
-use crate::base::sync::locked;
 use crate::isolation::finalizers::is_held;
 use crate::isolation::{DEFINITION, Name};
 use crate::manifest::Document;
@@ -109,8 +108,7 @@ fn is_served(state: &RunState<'_>, kind: Kind) -> Wait<bool> {
 /// The run's custom resources, and whatever else of its objects the operator has put a finalizer on.
 pub(super) fn find(state: &RunState<'_>) -> Wait<Vec<Handle<()>>> {
     let subjects: Vec<_> = state.applied.iter().flat_map(|applied| applied.subjects.clone()).collect();
-    let rights: Vec<_> =
-        locked(&state.namespace.test.controllers).iter().flat_map(|it| locked(it).rights.clone()).collect();
+    let rights = work::gathered(state, |record| record.rights.iter().cloned().collect());
     state.namespace.wait(async move |scope, terms| {
         let (api, mut examples) = (scope.api.under(&terms.context), Vec::new());
         for subject in subjects.into_iter().filter(|it| ![DEFINITION, "Namespace"].contains(&&*it.kind.name))
@@ -179,8 +177,7 @@ async fn delete_and_wait(state: &RunState<'_>, example: &Handle<()>, patience: O
     example.delete_with(Deletion::new().no_wait()).await?;
     let Some(patience) = patience else { return example.gone().await };
     let is_refused = || {
-        let records = locked(&state.namespace.test.controllers).clone();
-        records.iter().any(|record| locked(record).refusals.iter().any(|refusal| refusal.first >= since))
+        work::gathered(state, |record| record.refusals.clone()).iter().any(|refusal| refusal.first >= since)
     };
     match example.gone().within(patience).await {
         Err(error) if error.kind() == ErrorKind::TimedOut && !is_refused() => example.gone().await,

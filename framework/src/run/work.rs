@@ -24,7 +24,7 @@ const INSISTING: usize = 3;
 /// How long the operator gets to ask again. client-go has done so twice by then.
 const ASKING_AGAIN: Duration = Duration::from_secs(7);
 
-fn gathered<T>(state: &RunState<'_>, of: impl Fn(&ControllerRecord) -> Vec<T>) -> Vec<T> {
+pub(super) fn gathered<T>(state: &RunState<'_>, of: impl Fn(&ControllerRecord) -> Vec<T>) -> Vec<T> {
     locked(&state.namespace.test.controllers).iter().flat_map(|record| of(&locked(record))).collect()
 }
 
