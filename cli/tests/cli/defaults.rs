@@ -35,9 +35,15 @@ use crate::{BINARY, exits, kindtest};
 #[case("slow-starter")]
 #[case("default-condition --simulate")]
 #[case("cronjob-invalid-image")]
-#[case("target-ports --patience 2s")]
+#[case("target-ports --patience 8s")]
 #[case("references --simulate")]
 #[case("references --simulate --test true")]
+#[case(r#"ingress-alone --simulate --test "kubectl create serviceaccount web""#)]
+#[case(r#"ingress-alone --simulate --test "kubectl create service clusterip web --tcp 81""#)]
+#[case(r#"ingress-alone --simulate --test "kubectl create service clusterip web --tcp 80""#)]
+#[case(r#"ingress-alone --simulate --test "kubectl create service clusterip web --tcp 80 && kubectl delete service web""#)]
+#[case(r#"ingress-alone --simulate --test "kubectl get pods" ingress-beside/monitor.yaml"#)]
+#[case(r#"ingress-alone --simulate --test "kubectl get pods" ingress-beside/website.yaml"#)]
 #[tokio::test]
 async fn is_judged_rightly(#[case] case: &str) {
     cli::check(cli::case(BINARY, "defaults", case)).await;

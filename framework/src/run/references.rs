@@ -1,28 +1,52 @@
-//! The step for Ingresses and autoscalers, which Kubernetes accepts whether or not what they name exists.
+//! The steps for Ingresses and autoscalers, which Kubernetes accepts whether or not what they name exists.
 
+use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::collector::Stop;
 use super::rights::{self, Right};
-use super::services::is_the_tests;
+use super::services::{Found, has_port, is_the_tests, look_up};
 use super::state::RunState;
-use crate::api::{Collection, if_allowed};
-use crate::timeline::Fields;
+use crate::api::Collection;
+use crate::timeline::{Fields, Kind, WriteRecord};
 use crate::verdict::autoscaler::is_autoscaler;
-use crate::waiting::{Subject, waiter};
+use crate::waiting::waiter;
 use crate::{Error, ErrorKind, Wait};
 
 /// With this for a port, AWS' load balancer takes the Service's name for that of an action in an annotation.
 const NO_SERVICE: &str = "use-annotation";
 
+const TO_MAKE_A_SERVICE: &[Right] = &[("create", "", "services")];
+const TO_MAKE_A_WORKLOAD: &[Right] = &[("create", "apps", "deployments"), ("create", "apps", "statefulsets")];
+
+/// Custom resources that many charts ship, and from which no operator makes a Service or a workload of theirs.
+const MAKE_NOTHING: &[&str] = &[
+    "BackendConfig",
+    "Certificate",
+    "ClusterIssuer",
+    "DestinationRule",
+    "ExternalSecret",
+    "HTTPRoute",
+    "Issuer",
+    "PodMonitor",
+    "PrometheusRule",
+    "ScaledObject",
+    "SealedSecret",
+    "ServiceMonitor",
+    "VerticalPodAutoscaler",
+    "VirtualService",
+];
+
 #[derive(PartialEq)]
-struct Reference {
-    kind: &'static str,
+pub(super) struct Reference {
+    /// The label of the Ingress or the autoscaler.
+    from: String,
+    namespace: String,
+    kind: Kind,
     name: String,
-    /// A Service's port, by its `name` or `number`. Null for a workload.
+    /// A Service's port, by its name or its number. Null for a workload.
     port: Value,
-    to_make: &'static [Right],
 }
 
 enum Fault {
@@ -30,10 +54,35 @@ enum Fault {
     LacksPort,
 }
 
-pub(super) async fn judge(state: &RunState<'_>) -> Result<(), Stop> {
-    let (began, mut outcome) = (Instant::now(), Ok(()));
+pub(super) async fn judge(state: &mut RunState<'_>) -> Result<(), Stop> {
+    let mut outcome = Ok(());
+    for reference in all(state).await {
+        match fault(state, &reference).await? {
+            None => {}
+            Some(Fault::Absent) if state.options.test.is_some() => state.left_to_command.push(reference),
+            Some(fault) => outcome = outcome.and(report(state, &reference, fault).await),
+        }
+    }
+    outcome
+}
+
+pub(super) async fn judge_after_command(state: &RunState<'_>) -> Result<(), Stop> {
+    let mut outcome = Ok(());
+    for reference in &state.left_to_command {
+        match fault(state, reference).await? {
+            None => {}
+            // A tidy test removes what it has made.
+            Some(Fault::Absent) if command_has_written(state, reference) => {}
+            Some(fault) => outcome = outcome.and(report(state, reference, fault).await),
+        }
+    }
+    outcome
+}
+
+async fn all(state: &RunState<'_>) -> Vec<Reference> {
+    let mut references = Vec::new();
     for subject in state.applied.iter().flat_map(|applied| &applied.subjects) {
-        let references_of = match (&*subject.kind.name, subject.kind.group()) {
+        let targets_of = match (&*subject.kind.name, subject.kind.group()) {
             ("Ingress", "networking.k8s.io") => backends,
             _ if is_autoscaler(&subject.kind) => scaled,
             _ => continue,
@@ -43,80 +92,96 @@ pub(super) async fn judge(state: &RunState<'_>) -> Result<(), Stop> {
         }
         let read = subject.wait(async |subject, terms| waiter::latest(&subject, &terms).await);
         let Ok(object) = read.await else { continue };
-        let label = subject.label();
-        for reference in references_of(&object["spec"]) {
-            let target = format!("{} {}", reference.kind.to_lowercase(), reference.name);
-            let why = match state.collector.require(&label, fault(state, subject, &reference)).await? {
-                None => continue,
-                Some(Fault::LacksPort) => {
-                    let port = reference.port.get("name").unwrap_or(&reference.port["number"]);
-                    format!("port {port} of {target}, which has no such port")
-                }
-                Some(Fault::Absent) if may_be_made(state, subject, &reference).await => {
-                    state.warn(&label, &format!("it names {target}, which something else has yet to make"));
-                    continue;
-                }
-                Some(Fault::Absent) => format!("{target}, which does not exist"),
-            };
-            let error = Error::new(ErrorKind::Failed, format!("{label} names {why}"))
-                .advise(format!("compare that with the manifest of the {}", reference.kind));
-            outcome = outcome.and(state.collector.broken(&label, began, error));
-            break;
-        }
-    }
-    outcome
-}
-
-fn backends(ingress: &Value) -> Vec<Reference> {
-    let paths = ingress["rules"].items().iter().flat_map(|rule| rule["http"]["paths"].items());
-    let services =
-        paths.map(|path| &path["backend"]).chain([&ingress["defaultBackend"]]).map(|it| &it["service"]);
-    let mut references = Vec::new();
-    for service in services.filter(|it| it.is_object() && it["port"]["name"] != NO_SERVICE) {
-        let (name, port) = (service["name"].text().to_owned(), service["port"].clone());
-        let reference = Reference { kind: "Service", name, port, to_make: &[("create", "", "services")] };
-        if !references.contains(&reference) {
-            references.push(reference);
+        for (kind, name, port) in targets_of(&object["spec"]) {
+            let (from, namespace) = (subject.label(), subject.scope.namespace.to_string());
+            let reference = Reference { from, namespace, kind, name: name.to_owned(), port: port.clone() };
+            if !references.contains(&reference) {
+                references.push(reference);
+            }
         }
     }
     references
 }
 
-fn scaled(autoscaler: &Value) -> Vec<Reference> {
-    let target = &autoscaler["scaleTargetRef"];
-    let (kind, to_make): (_, &[Right]) = match (target["apiVersion"].text(), target["kind"].text()) {
-        ("apps/v1", "Deployment") => ("Deployment", &[("create", "apps", "deployments")]),
-        ("apps/v1", "StatefulSet") => ("StatefulSet", &[("create", "apps", "statefulsets")]),
-        _ => return Vec::new(),
-    };
-    vec![Reference { kind, name: target["name"].text().to_owned(), port: Value::Null, to_make }]
+fn backends(ingress: &Value) -> Vec<(Kind, &str, &Value)> {
+    let paths = ingress["rules"].items().iter().flat_map(|rule| rule["http"]["paths"].items());
+    let services =
+        paths.map(|path| &path["backend"]).chain([&ingress["defaultBackend"]]).map(|it| &it["service"]);
+    services
+        .filter(|it| it.is_object() && it["port"]["name"] != NO_SERVICE)
+        .map(|it| {
+            let port = it["port"].get("name").unwrap_or(&it["port"]["number"]);
+            (Kind::known("v1", "Service"), it["name"].text(), port)
+        })
+        .collect()
 }
 
-fn fault(state: &RunState<'_>, subject: &Subject, reference: &Reference) -> Wait<Option<Fault>> {
-    let collection = Collection::of(reference.kind, &subject.scope.namespace);
-    let (name, port) = (reference.name.clone(), reference.port.clone());
-    state.namespace.wait(async move |scope, terms| {
-        let found = scope.api.under(&terms.context).get(&collection, &name).await;
-        if_allowed(found.map(|found| match found {
-            None => Some(Fault::Absent),
-            Some(service) if !port.is_null() && !has_port(&service["spec"], &port) => Some(Fault::LacksPort),
-            Some(_) => None,
-        }))
+fn scaled(autoscaler: &Value) -> Vec<(Kind, &str, &Value)> {
+    let target = &autoscaler["scaleTargetRef"];
+    vec![(Kind::of(target), target["name"].text(), &Value::Null)]
+}
+
+async fn fault(state: &RunState<'_>, reference: &Reference) -> Result<Option<Fault>, Stop> {
+    let Reference { from, namespace, kind, name, port } = reference;
+    let Some(collection) = state.collector.require(from, served(state, kind, namespace)).await? else {
+        return Ok(Some(Fault::Absent));
+    };
+    Ok(match state.collector.require(from, look_up(state, collection, name)).await? {
+        Found::Nothing => Some(Fault::Absent),
+        Found::Object(service) if !port.is_null() && !has_port(&service, port) => Some(Fault::LacksPort),
+        Found::Object(_) | Found::Unreadable => None,
     })
 }
 
-fn has_port(service: &Value, wanted: &Value) -> bool {
-    let is_it = |port: &Value| match wanted.get("name") {
-        Some(name) => port["name"] == *name,
-        None => port["port"] == wanted["number"],
-    };
-    service["type"] == "ExternalName" || service["ports"].items().iter().any(is_it)
+/// The autoscalers' controller goes by group and kind, in any version, and takes a kind in lower case too.
+fn served(state: &RunState<'_>, kind: &Kind, namespace: &str) -> Wait<Option<Collection>> {
+    let (kind, namespace) = (kind.clone(), namespace.to_owned());
+    state.namespace.wait(async move |scope, terms| {
+        let api = scope.api.under(&terms.context);
+        if let Some(collection) = api.discover(&kind, &namespace).await? {
+            return Ok(Some(collection));
+        }
+        let is_it = |it: &Kind| it.group() == kind.group() && it.name.eq_ignore_ascii_case(&kind.name);
+        let resource = api.resources().await?.into_iter().find(|it| is_it(&it.kind));
+        Ok(resource.map(|it| Collection::new(it.kind, &it.plural, Some(&namespace))))
+    })
 }
 
-/// The command of `--test` comes later, and a custom resource may have an operator that this run lacks.
-async fn may_be_made(state: &RunState<'_>, subject: &Subject, reference: &Reference) -> bool {
-    let mut subjects = state.applied.iter().flat_map(|applied| &applied.subjects);
-    state.options.test.is_some()
-        || subjects.any(|it| it.kind.is_extension())
-        || rights::any_has(state, reference.to_make, &subject.scope.namespace).await
+async fn report(state: &RunState<'_>, reference: &Reference, fault: Fault) -> Result<(), Stop> {
+    let Reference { from, kind, name, port, .. } = reference;
+    let target = kind.label(name);
+    let why = match fault {
+        Fault::LacksPort => format!("port {port} of {target}, which has no such port"),
+        Fault::Absent if may_be_made(state, reference).await => {
+            state.warn(from, &format!("it names {target}, which something else has yet to make"));
+            return Ok(());
+        }
+        Fault::Absent if port.is_null() => {
+            format!("{target}, which does not exist in apiVersion {:?}", kind.api_version)
+        }
+        Fault::Absent => format!("{target}, which does not exist"),
+    };
+    let error = Error::new(ErrorKind::Failed, format!("{from} names {why}"))
+        .advise(format!("compare that with the manifest of the {}", kind.name));
+    state.collector.broken(from, Instant::now(), error)
+}
+
+/// A custom resource may have an operator that this run lacks.
+async fn may_be_made(state: &RunState<'_>, reference: &Reference) -> bool {
+    let applied = state.applied.iter().flat_map(|applied| &applied.subjects).map(|it| &it.kind);
+    let mut kinds = applied.chain(state.of_command.iter().map(|it| &it.kind));
+    let to_make = if reference.port.is_null() { TO_MAKE_A_WORKLOAD } else { TO_MAKE_A_SERVICE };
+    kinds.any(|kind| kind.is_extension() && !MAKE_NOTHING.contains(&&*kind.name))
+        || rights::any_has(state, to_make, &reference.namespace).await
+}
+
+fn command_has_written(state: &RunState<'_>, reference: &Reference) -> bool {
+    let plural = ApiResource::from_gvk(&GroupVersionKind::gvk("", "", &reference.kind.name)).plural;
+    let is_it = |write: &WriteRecord| {
+        write.status < 300
+            && (&write.namespace, &write.name) == (&reference.namespace, &reference.name)
+            && write.resource.split('.').next() == Some(&plural)
+    };
+    let timeline = state.namespace.test.recorder.timeline();
+    timeline.programs.iter().any(|it| it.writes.omitted > 0 || it.writes.kept.iter().any(is_it))
 }

@@ -121,12 +121,17 @@ fn wrong_number(service: &ServiceHandle) -> Wait<Option<Fault>> {
             }
             Ok::<_, Error>(None)
         };
-        let began = Instant::now();
+        // A pod without a readiness probe is ready before it listens.
+        let (mut since, mut listening) = (Instant::now(), None);
         while first_open(&targets).await?.is_none() {
-            let Some(open) = first_open(&declared).await? else { break };
+            if listening.is_none() {
+                listening = first_open(&declared).await?;
+                since = listening.map_or(since, |_| Instant::now());
+            }
             let after_next_try = std::time::Instant::now() + 3 * BETWEEN_DIALS;
             let is_last_try = terms.context.deadline().is_some_and(|deadline| deadline < after_next_try);
-            if is_last_try || patience::has_run_out(terms.patience, uptime::elapsed(began)) {
+            if is_last_try || patience::has_run_out(terms.patience, uptime::elapsed(since)) {
+                let Some(open) = listening else { break };
                 let text =
                     format!("pod {pod} refuses its targetPort {}, and listens on port {open}", targets[0]);
                 let cause = Cause::new(text, "set the targetPort to the container's port");
@@ -158,18 +163,19 @@ async fn judge_webhooks(state: &RunState<'_>) -> Result<(), Stop> {
         let label = configuration.to_string();
         for (namespace, name, port) in called {
             let what = format!("service {name} of namespace {namespace}");
-            let why = match state.collector.require(&label, called_service(state, namespace, name)).await? {
-                Called::Service(service) if has_port(&service, port) => continue,
-                Called::Unreadable => continue,
-                Called::Service(_) => format!("port {port} of {what}, which has no such port"),
-                Called::Nothing if rights::any_has(state, &[("create", "", "services")], namespace).await => {
+            let service = look_up(state, Collection::of("Service", namespace), name);
+            let why = match state.collector.require(&label, service).await? {
+                Found::Object(service) if has_port(&service, &port.into()) => continue,
+                Found::Unreadable => continue,
+                Found::Object(_) => format!("port {port} of {what}, which has no such port"),
+                Found::Nothing if rights::any_has(state, &[("create", "", "services")], namespace).await => {
                     state.warn(
                         &label,
                         &format!("it calls {what}, which an operator of this run has yet to make"),
                     );
                     continue;
                 }
-                Called::Nothing => format!("{what}, which does not exist"),
+                Found::Nothing => format!("{what}, which does not exist"),
             };
             let mut services = state.applied.iter().flat_map(Applied::of::<Service>);
             let advice = if namespace != state.namespace.name()
@@ -186,27 +192,29 @@ async fn judge_webhooks(state: &RunState<'_>) -> Result<(), Stop> {
     outcome
 }
 
-enum Called {
-    Service(Value),
+pub(super) enum Found {
+    Object(Value),
     Nothing,
     Unreadable,
 }
 
-fn called_service(state: &RunState<'_>, namespace: &str, name: &str) -> Wait<Called> {
-    let (services, name) = (Collection::of("Service", namespace), name.to_owned());
-    let session = state.namespace.test.session.clone();
+/// An object that another names. It is an error if only an install that the test has not named has it.
+pub(super) fn look_up(state: &RunState<'_>, collection: Collection, name: &str) -> Wait<Found> {
+    let (session, name) = (state.namespace.test.session.clone(), name.to_owned());
     state.namespace.wait(async move |scope, terms| {
-        match scope.api.under(&terms.context).get(&services, &name).await {
-            Ok(Some(service)) => installs::check_named(&session, &Name::of(&services, &name))
-                .map(|()| Called::Service(service)),
-            Ok(None) => Ok(Called::Nothing),
-            Err(error) if error.kind() == ErrorKind::Forbidden => Ok(Called::Unreadable),
+        match scope.api.under(&terms.context).get(&collection, &name).await {
+            Ok(Some(object)) => {
+                installs::check_named(&session, &Name::of(&collection, &name)).map(|()| Found::Object(object))
+            }
+            Ok(None) => Ok(Found::Nothing),
+            Err(error) if error.kind() == ErrorKind::Forbidden => Ok(Found::Unreadable),
             Err(error) => Err(error),
         }
     })
 }
 
-fn has_port(service: &Value, port: u64) -> bool {
+/// `port` is a number or a name.
+pub(super) fn has_port(service: &Value, port: &Value) -> bool {
     service["spec"]["type"] == "ExternalName"
-        || service["spec"]["ports"].items().iter().any(|it| it["port"] == port)
+        || service["spec"]["ports"].items().iter().any(|it| it["port"] == *port || it["name"] == *port)
 }

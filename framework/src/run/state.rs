@@ -12,6 +12,7 @@ use super::findings::Finding;
 use super::goals::Goals;
 use super::input::Input;
 use super::options::Options;
+use super::references::Reference;
 use super::variants::Plan;
 use crate::helm::Revision;
 use crate::kinds::RunsPods;
@@ -53,6 +54,8 @@ pub(super) struct RunState<'a> {
     pub judged: Mutex<BTreeSet<String>>,
     /// The workloads and custom resources that the test command has made or changed.
     pub of_command: Vec<Made>,
+    /// Those that lead nowhere, unless the test command makes what they name.
+    pub left_to_command: Vec<Reference>,
     /// Set in a round of a crash test.
     pub checkpoint: Option<&'a Arc<Checkpoint>>,
     /// Those that are left to their schedules.
@@ -89,6 +92,7 @@ impl<'a> RunState<'a> {
             held_back: Vec::new(),
             judged: Mutex::default(),
             of_command: Vec::new(),
+            left_to_command: Vec::new(),
             checkpoint: None,
             cronjobs: Vec::new(),
             steady_since: Instant::now(),

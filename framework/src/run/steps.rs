@@ -46,11 +46,12 @@ static STEPS: [Step; 21] = [
 ];
 
 /// These follow in any case. Teardown comes after them.
-const LAST_STEPS: [Step; 7] = [
+const LAST_STEPS: [Step; 8] = [
     Step::JudgeReadyWorkloads,
     Step::UpgradeToItself,
     Step::TestCommand,
     Step::OperatorSettlesAfterCommand,
+    Step::ReferencesAfterCommand,
     Step::DeleteExamples,
     Step::Uninstall,
     Step::NameWhatIsNotJudged,
@@ -83,6 +84,7 @@ enum Step {
     UpgradeToItself,
     TestCommand,
     OperatorSettlesAfterCommand,
+    ReferencesAfterCommand,
     DeleteExamples,
     Uninstall,
     NameWhatIsNotJudged,
@@ -142,6 +144,7 @@ async fn take(step: Step, state: &mut RunState<'_>, purpose: Purpose) -> Result<
         // What has failed stays as it is, for the evidence.
         Step::UpgradeToItself
         | Step::OperatorSettlesAfterCommand
+        | Step::ReferencesAfterCommand
         | Step::DeleteExamples
         | Step::Uninstall
             if !state.collector.findings().passed() =>
@@ -184,6 +187,7 @@ async fn take(step: Step, state: &mut RunState<'_>, purpose: Purpose) -> Result<
         Step::CustomResources => resources::judge(state).await,
         Step::Services => services::judge(state).await,
         Step::References => references::judge(state).await,
+        Step::ReferencesAfterCommand => references::judge_after_command(state).await,
         Step::ScheduledJobs => cronjobs::judge_the_rest(state).await,
         Step::UpgradeToItself => charts::upgrade_to_itself(state).await,
         Step::Uninstall => uninstall::all(state, purpose == Purpose::Run { wants_report: true }).await,

@@ -30,7 +30,7 @@ const ON_THREADS: usize = 5;
 const IN_PROCESSES: usize = 3;
 
 /// How long each test that got a signal took to exit. Teardown is cut off after 8 s.
-static EXITS: Mutex<Vec<Duration>> = Mutex::new(Vec::new());
+static EXITS: Mutex<Vec<(Duration, Draw)>> = Mutex::new(Vec::new());
 
 fn block_on<F: Future>(multi_thread: bool, future: F) -> F::Output {
     use tokio::runtime::Builder;
@@ -54,7 +54,7 @@ async fn in_own_process(seed: u64, draw: Draw) -> (String, Result<String, String
     }
     let (status, mut output) = child.finish().await;
     if let Some((_, at)) = sent {
-        EXITS.lock().unwrap().push(at.elapsed());
+        EXITS.lock().unwrap().push((at.elapsed(), draw));
         output = format!("{output}it exited {:.1?} after the signal", at.elapsed());
     }
     let died_of_it = sent.is_some_and(|(signal, _)| status.signal() == Some(signal));
@@ -188,11 +188,9 @@ fn soak(total: u64, seed: u64) -> ExitCode {
         + threads.wait().unwrap().code().map_or(1, |code| u64::from(code.unsigned_abs()));
     let took = began.elapsed();
     let exits = EXITS.lock().unwrap();
-    println!(
-        "the slowest of {} exits after a signal took {:.1?}",
-        exits.len(),
-        exits.iter().max().copied().unwrap_or_default()
-    );
+    if let Some((took, draw)) = exits.iter().max_by_key(|(took, _)| *took) {
+        println!("the slowest of {} exits after a signal took {took:.1?}: {draw:?}", exits.len());
+    }
 
     // The last test may have been killed. The last with a finalizer has left its CRD, and has said so.
     drop(sweep(Sweep::default()));
