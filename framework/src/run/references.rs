@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::collector::Stop;
 use super::rights::{self, Right};
 use super::services::{Found, has_port, is_the_tests, look_up};
-use super::state::RunState;
+use super::state::{Reference, RunState};
 use crate::api::Collection;
 use crate::timeline::{Fields, Kind, WriteRecord};
 use crate::verdict::autoscaler::is_autoscaler;
@@ -37,17 +37,6 @@ const MAKE_NOTHING: &[&str] = &[
     "VerticalPodAutoscaler",
     "VirtualService",
 ];
-
-#[derive(PartialEq)]
-pub(super) struct Reference {
-    /// The label of the Ingress or the autoscaler.
-    from: String,
-    namespace: String,
-    kind: Kind,
-    name: String,
-    /// A Service's port, by its name or its number. Null for a workload.
-    port: Value,
-}
 
 enum Fault {
     Absent,
@@ -93,7 +82,7 @@ async fn all(state: &RunState<'_>) -> Vec<Reference> {
         let read = subject.wait(async |subject, terms| waiter::latest(&subject, &terms).await);
         let Ok(object) = read.await else { continue };
         for (kind, name, port) in targets_of(&object["spec"]) {
-            let (from, namespace) = (subject.label(), subject.scope.namespace.to_string());
+            let (from, namespace) = (subject.label(), subject.scope.namespace.clone());
             let reference = Reference { from, namespace, kind, name: name.to_owned(), port: port.clone() };
             if !references.contains(&reference) {
                 references.push(reference);

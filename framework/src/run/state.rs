@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::collector::{Collector, Stop};
@@ -12,13 +13,12 @@ use super::findings::Finding;
 use super::goals::Goals;
 use super::input::Input;
 use super::options::Options;
-use super::references::Reference;
 use super::variants::Plan;
 use crate::helm::Revision;
 use crate::kinds::RunsPods;
 use crate::manifest::Document;
 use crate::namespace::evidence;
-use crate::timeline::Made;
+use crate::timeline::{Kind, Made};
 use crate::waiting::Subject;
 use crate::{Applied, Manifest, Operator, Release, TestNamespace, Wait, kinds};
 
@@ -32,6 +32,18 @@ pub(super) struct Deployed {
     pub revision: Arc<Revision>,
     /// Those for which its hooks have run, beside an install and its tests.
     pub events: Vec<&'static str>,
+}
+
+/// What an Ingress or an autoscaler names.
+#[derive(PartialEq)]
+pub(super) struct Reference {
+    /// The label of the Ingress or the autoscaler.
+    pub from: String,
+    pub namespace: String,
+    pub kind: Kind,
+    pub name: String,
+    /// A Service's port, by its name or its number. Null for a workload.
+    pub port: Value,
 }
 
 pub(super) struct RunState<'a> {
