@@ -36,4 +36,6 @@ pub(crate) use sharing::admission::Test;
 pub(crate) use sharing::folder::Folder;
 pub(crate) use sharing::installed_operator::InstalledOperator;
 pub(crate) use sharing::namespace_lock::NamespaceLock;
-pub(crate) use sharing::once::{Installed, digest, installed_digest, record_release, release_labels};
+pub(crate) use sharing::once::{
+    Installed, digest, installed_digest, is_of_release, record_release, release_labels,
+};

@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::{Rules, Selected, rules};
@@ -46,7 +48,7 @@ impl Rules for Other {
                     record,
                     "Stalled",
                     &format!("it says {complaint}"),
-                    record.last_changed().at,
+                    stalled_since(record),
                     "mend what it complains of",
                 )
             });
@@ -62,6 +64,14 @@ impl Rules for Other {
             conditions => conditions.iter().map(|condition| describe(record, condition)).collect(),
         }
     }
+}
+
+/// An operator may well rewrite the status with each try.
+fn stalled_since(record: &Record) -> Duration {
+    let states = record.states(0).rev().map_while(Result::ok);
+    let stalled =
+        states.take_while(|(_, state)| complaint(state).is_some_and(|it| it.starts_with("Stalled")));
+    stalled.last().map_or(record.last_changed(), |(moment, _)| moment).at
 }
 
 /// The workloads that it owns at any depth, without those that another workload controls for its own goal.

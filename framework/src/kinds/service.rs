@@ -173,10 +173,15 @@ pub(crate) fn mismatch(timeline: &Timeline, service: &Record) -> Option<Mismatch
     let tcp = |port: &Value, field: &str| {
         u16::try_from(port[field].as_u64()?).ok().filter(|_| port["protocol"] == "TCP")
     };
-    let targets: Vec<_> = ports(service).iter().map(|port| tcp(port, "targetPort")).collect::<Option<_>>()?;
+    let leads_nowhere = |port: &&Value| {
+        let target = &port["targetPort"];
+        target.is_string() && declared(&pod.latest).all(|it| it["name"] != *target)
+    };
+    let may_work = ports(service).iter().filter(|port| !leads_nowhere(port));
+    let targets: Vec<_> = may_work.map(|port| tcp(port, "targetPort")).collect::<Option<_>>()?;
     let declared: Vec<_> = declared(&pod.latest).filter_map(|port| tcp(port, "containerPort")).collect();
     let is_known = |target: &u16| declared.contains(target) || is_probed(pod, *target);
-    (!declared.is_empty() && !targets.iter().any(is_known)).then(|| Mismatch {
+    (!declared.is_empty() && !targets.is_empty() && !targets.iter().any(is_known)).then(|| Mismatch {
         pod: pod.name.clone(),
         uid: pod.uid.clone(),
         targets,

@@ -48,10 +48,41 @@ fn outline(expected: &Value) -> Value {
             expected["$exactly"].items().iter().map(outline).collect()
         }
         Value::Object(fields) if fields.contains_key("$all") => json!([outline(&expected["$all"])]),
+        Value::Object(fields) if fields.contains_key("$anyOf") => {
+            expected["$anyOf"].items().iter().map(outline).fold(Value::Null, union)
+        }
         Value::Object(fields) if !fields.keys().any(|key| key.starts_with('$')) => {
             fields.iter().map(|(key, field)| (key.clone(), outline(field))).collect()
         }
         Value::Array(items) => items.iter().map(outline).collect(),
         _ => Value::Null,
+    }
+}
+
+/// An outline with the fields of both.
+fn union(one: Value, other: Value) -> Value {
+    match (one, other) {
+        (Value::Object(mut fields), Value::Object(others)) => {
+            for (key, other) in others {
+                let both = union(fields.remove(&key).unwrap_or_default(), other);
+                fields.insert(key, both);
+            }
+            fields.into()
+        }
+        (Value::Array(items), Value::Array(others)) => items.into_iter().chain(others).collect(),
+        (Value::Null, other) => other,
+        (one, _) => one,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outline_has_the_fields_of_every_choice() {
+        let choices = json!([null, {"a": {"b": 1}, "list": [{"c": 1}]}, {"a": {"d": 1}, "list": [{"e": 1}]}]);
+        let all = json!({"a": {"b": null, "d": null}, "list": [{"c": null}, {"e": null}]});
+        assert_eq!(outline(&json!({"status": {"$anyOf": choices}})), json!({"status": all}));
     }
 }

@@ -43,16 +43,18 @@ impl Proxy {
         kube::Client::new(tower::service_fn(send), namespace)
     }
 
-    /// For a test's own use. It belongs to the current runtime, and outlives the test: only the writes that teardown has to
-    /// know of take the way through the test's thread.
+    /// For a test's own use. It belongs to the current runtime, and outlives the test: only the requests that concern
+    /// teardown or an install take the way through the test's thread.
     pub fn tests_client(self: &Arc<Self>) -> kube::Client {
         let (direct, proxy) = (self.test.client(), Arc::downgrade(self));
         let send = move |http: http::Request<kube::client::Body>| {
             let (direct, proxy) = (direct.clone(), proxy.upgrade());
-            let is_outside = |request: Request| {
-                request.stores() && request.namespace.as_deref() != Some(direct.default_namespace())
+            let concerns_others = |request: Request| {
+                let is_outside = request.namespace.as_deref() != Some(direct.default_namespace());
+                (request.stores() && (is_outside || request.custom_kind().is_some()))
+                    || (request.is_about_definitions() && request.verb != "watch")
             };
-            let is_for_proxy = Request::of(http.method(), http.uri()).is_some_and(is_outside);
+            let is_for_proxy = Request::of(http.method(), http.uri()).is_some_and(concerns_others);
             async move {
                 match proxy.filter(|proxy| is_for_proxy && !proxy.test.closed.is_cancelled()) {
                     Some(proxy) => proxy.hand_over(Arc::default(), message::whole(http).await?).await,

@@ -9,7 +9,7 @@ use tower::BoxError;
 use super::message::{self, Answered, Asked, Reply, plain};
 use super::reads::whole_items;
 use super::request::Request;
-use super::{Life, Proxy};
+use super::{Caller, Life, Proxy};
 use crate::Context;
 use crate::api::{Api, Collection};
 use crate::isolation::{Journal, Located, Place};
@@ -87,6 +87,7 @@ impl Proxy {
     }
 
     async fn prepare_in_its_place(&self, request: &Request, asked: &mut Asked) -> Result<Effect, BoxError> {
+        Box::pin(self.prepare_custom_resource(request, asked)).await?;
         let place = self.place_of(request).await?;
         if place == Place::Common {
             Box::pin(self.simulate_where_it_goes(request)).await?;
@@ -98,6 +99,19 @@ impl Proxy {
             Place::Own if request.namespace.as_deref().is_some_and(is_made) => Ok(Effect::CreationInside),
             _ => Ok(Effect::None),
         }
+    }
+
+    async fn prepare_custom_resource(&self, request: &Request, asked: &Asked) -> crate::Result {
+        let may_create =
+            request.subresource.is_none() && (request.verb == "create" || message::is_apply(asked));
+        let is_the_tests = matches!(self.caller, Caller::Test | Caller::Command);
+        let Some(kind) = request.custom_kind().filter(|_| may_create && is_the_tests) else { return Ok(()) };
+        if self.traffic.has_asked_for_definition(request) {
+            return Ok(());
+        }
+        let _one_at_a_time = self.traffic.claiming.lock().await;
+        let kind = Collection::new(kind, &request.plural, None);
+        of_clients::before_custom_resource(&self.test.session, &self.patient_api(), &kind).await
     }
 
     async fn prepare_outside(&self, request: &Request, asked: &Asked) -> Result<Effect, BoxError> {

@@ -190,6 +190,9 @@ impl Proxy {
             return self.forward(&asked).await;
         };
         let request = request.with_body(asked.body());
+        if matches!(self.caller, Caller::Test | Caller::Command) || request.is_write() {
+            self.traffic.note_definition(&request);
+        }
         if self.caller == Caller::Test {
             return Box::pin(self.answer_test(&request, asked, &life)).await;
         } else if let Some(refusal) = message::refusal_of_websocket(&asked, &request) {

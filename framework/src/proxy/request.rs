@@ -120,6 +120,15 @@ impl Request {
         kinds::TABLE.iter().find(is_it).map(|entry| entry.kind)
     }
 
+    pub fn is_about_definitions(&self) -> bool {
+        self.main_resource() == "customresourcedefinitions.apiextensions.k8s.io"
+    }
+
+    /// With the kind's name left empty, which a request does not tell.
+    pub fn custom_kind(&self) -> Option<Kind> {
+        Some(Kind::new(&format!("{}/{}", self.group, self.version), "")).filter(Kind::is_extension)
+    }
+
     pub fn is_about_leases(&self) -> bool {
         self.main_resource() == "leases.coordination.k8s.io"
     }

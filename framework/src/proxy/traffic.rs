@@ -1,9 +1,11 @@
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::activity::Activity;
 use super::faults::Faults;
 use super::injection::Injections;
+use super::request::Request;
+use crate::base::sync::locked;
 use crate::isolation::{Located, TestSession, Visibility};
 
 /// What the proxies of one test's operators share.
@@ -17,6 +19,8 @@ pub(crate) struct Traffic {
     pub claiming: tokio::sync::Mutex<HashMap<String, Located>>,
     /// The namespaces of no test that send their pods to this one's simulated nodes.
     pub steered: tokio::sync::Mutex<HashSet<String>>,
+    /// The CRDs that a client has read or written. `None` stands for any, after a list or a create.
+    definitions: Mutex<HashSet<Option<String>>>,
 }
 
 impl Traffic {
@@ -28,6 +32,20 @@ impl Traffic {
             faults: OnceLock::new(),
             claiming: tokio::sync::Mutex::default(),
             steered: tokio::sync::Mutex::default(),
+            definitions: Mutex::default(),
         }
+    }
+
+    pub fn note_definition(&self, request: &Request) {
+        if request.is_about_definitions() {
+            locked(&self.definitions).insert(request.name.clone());
+        }
+    }
+
+    /// A client that has asked for the CRD would probably have installed it on a new cluster, with its operator.
+    pub fn has_asked_for_definition(&self, request: &Request) -> bool {
+        locked(&self.definitions)
+            .iter()
+            .any(|name| name.as_ref().is_none_or(|it| *it == request.main_resource()))
     }
 }

@@ -9,7 +9,7 @@ use super::stream::Stream;
 use crate::base::error::Remedy;
 use crate::kinds::{Selected, service};
 use crate::timeline::{EVENT, Kind, POD, RecordId, Timeline, Via};
-use crate::verdict::goal::Needs;
+use crate::verdict::goal::{Goal, Needs};
 use crate::verdict::states::{Stays, Until};
 use crate::verdict::stuck::{self, Obstacle};
 use crate::verdict::{Verdict, deletion, logs, pod, selection};
@@ -148,6 +148,46 @@ fn what_is_missing(#[case] message: &str, #[case] kind: Option<&str>) {
         obstacle.missing().map(|(kind, name)| format!("{} {name}", kind.name)),
         kind.map(|kind| format!("{kind} absent"))
     );
+}
+
+#[rstest]
+#[case(json!({"secret": {"secretName": "absent", "items": [{"key": "k"}]}}), "references non-existent secret", "Secret")]
+#[case(
+    json!({"projected": {"sources": [{"configMap": {"name": "other"}}, {"configMap": {"name": "absent", "items": [{"key": "k"}]}}]}}),
+    "configmap references non-existent config",
+    "ConfigMap"
+)]
+fn a_volumes_missing_key_is_traced_to_its_object(
+    #[case] mut volume: Value,
+    #[case] words: &str,
+    #[case] kind: &str,
+) {
+    let mut scene = Scene::new();
+    volume["name"] = "v".into();
+    let pod =
+        scene.at(0, &POD, "pod", json!({"metadata": {"namespace": "n"}, "spec": {"volumes": [volume]}}));
+    let message = format!(r#"MountVolume.SetUp failed for volume "v" : {words} key: k"#);
+    scene.at(
+        0,
+        &EVENT,
+        "event",
+        json!({"involvedObject": {"uid": "pod"}, "reason": "FailedMount", "message": message}),
+    );
+    let obstacle = stuck::of_pod(&scene.0, scene.0.get(pod), Needs::Start).unwrap();
+    assert_eq!(obstacle.missing_key(), Some(("k", kind, "absent")));
+}
+
+#[test]
+fn a_resource_is_stalled_from_when_it_first_said_so() {
+    let (mut scene, kind) = (Scene::new(), Kind::new("example.com/v1", "Widget"));
+    let says = |(second, status)| {
+        let condition = json!({"type": "Stalled", "status": status, "message": format!("try {second}")});
+        scene.at(second, &kind, "blue", json!({"status": {"conditions": [condition]}}))
+    };
+    let [.., widget] = [(1, "True"), (2, "False"), (3, "True"), (4, "True")].map(says);
+    let obstacle =
+        kinds::rules(&kind).obstacle(&scene.0, scene.0.get(widget), &Goal::readiness("to be ready"));
+    assert_eq!(obstacle.unwrap().since, Duration::from_secs(3));
 }
 
 #[rstest]

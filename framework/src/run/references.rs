@@ -10,7 +10,7 @@ use super::services::{Found, has_port, is_the_tests, look_up};
 use super::state::{Reference, RunState};
 use crate::api::Collection;
 use crate::timeline::{Fields, Kind, WriteRecord};
-use crate::verdict::autoscaler::is_autoscaler;
+use crate::verdict::autoscaler::{self, is_autoscaler};
 use crate::waiting::waiter;
 use crate::{Error, ErrorKind, Wait};
 
@@ -27,12 +27,18 @@ const MAKE_NOTHING: &[&str] = &[
     "ClusterIssuer",
     "DestinationRule",
     "ExternalSecret",
+    "FrontendConfig",
+    "GRPCRoute",
     "HTTPRoute",
     "Issuer",
+    "ManagedCertificate",
+    "Middleware",
     "PodMonitor",
+    "Probe",
     "PrometheusRule",
     "ScaledObject",
     "SealedSecret",
+    "SecretProviderClass",
     "ServiceMonitor",
     "VerticalPodAutoscaler",
     "VirtualService",
@@ -122,7 +128,7 @@ async fn fault(state: &RunState<'_>, reference: &Reference) -> Result<Option<Fau
     })
 }
 
-/// The autoscalers' controller goes by group and kind, in any version, and takes a kind in lower case too.
+/// The autoscalers' controller goes by group and kind, in any version.
 fn served(state: &RunState<'_>, kind: &Kind, namespace: &str) -> Wait<Option<Collection>> {
     let (kind, namespace) = (kind.clone(), namespace.to_owned());
     state.namespace.wait(async move |scope, terms| {
@@ -130,7 +136,7 @@ fn served(state: &RunState<'_>, kind: &Kind, namespace: &str) -> Wait<Option<Col
         if let Some(collection) = api.discover(&kind, &namespace).await? {
             return Ok(Some(collection));
         }
-        let is_it = |it: &Kind| it.group() == kind.group() && it.name.eq_ignore_ascii_case(&kind.name);
+        let is_it = |it: &Kind| it.group() == kind.group() && autoscaler::means(&kind.name, it);
         let resource = api.resources().await?.into_iter().find(|it| is_it(&it.kind));
         Ok(resource.map(|it| Collection::new(it.kind, &it.plural, Some(&namespace))))
     })
@@ -155,12 +161,15 @@ async fn report(state: &RunState<'_>, reference: &Reference, fault: Fault) -> Re
     state.collector.broken(from, Instant::now(), error)
 }
 
-/// A custom resource may have an operator that this run lacks.
+/// A custom resource may have an operator that this run lacks, and a long test has not all of its writes on record.
 async fn may_be_made(state: &RunState<'_>, reference: &Reference) -> bool {
     let applied = state.applied.iter().flat_map(|applied| &applied.subjects).map(|it| &it.kind);
     let mut kinds = applied.chain(state.of_command.iter().map(|it| &it.kind));
     let to_make = if reference.port.is_null() { TO_MAKE_A_WORKLOAD } else { TO_MAKE_A_SERVICE };
-    kinds.any(|kind| kind.is_extension() && !MAKE_NOTHING.contains(&&*kind.name))
+    let has_lost_writes =
+        state.namespace.test.recorder.timeline().programs.iter().any(|it| it.writes.omitted > 0);
+    has_lost_writes
+        || kinds.any(|kind| kind.is_extension() && !MAKE_NOTHING.contains(&&*kind.name))
         || rights::any_has(state, to_make, &reference.namespace).await
 }
 
@@ -172,5 +181,5 @@ fn command_has_written(state: &RunState<'_>, reference: &Reference) -> bool {
             && write.resource.split('.').next() == Some(&plural)
     };
     let timeline = state.namespace.test.recorder.timeline();
-    timeline.programs.iter().any(|it| it.writes.omitted > 0 || it.writes.kept.iter().any(is_it))
+    timeline.programs.iter().any(|it| it.writes.kept.iter().any(is_it))
 }

@@ -54,7 +54,9 @@ async fn judge_services(state: &RunState<'_>) -> Result<(), Stop> {
         of_operator.map(|(_, made)| ServiceHandle::new(work::subject(&state.namespace.scope, &made))),
     );
     let any_fault = async |service: &ServiceHandle| match fault(service).await {
-        Ok(None) if !state.options.is_simulated() => wrong_number(service).await,
+        Ok(fault) if !state.options.is_simulated() && !fault.as_ref().is_some_and(|it| it.is_total) => {
+            Ok(wrong_number(service).await.unwrap_or_default().or(fault))
+        }
         fault => fault,
     };
     let faults = join_all(services.iter().map(any_fault)).await;
@@ -122,16 +124,16 @@ fn wrong_number(service: &ServiceHandle) -> Wait<Option<Fault>> {
             Ok::<_, Error>(None)
         };
         // A pod without a readiness probe is ready before it listens.
-        let (mut since, mut listening) = (Instant::now(), None);
+        let (mut since, mut is_listening) = (Instant::now(), false);
         while first_open(&targets).await?.is_none() {
-            if listening.is_none() {
-                listening = first_open(&declared).await?;
-                since = listening.map_or(since, |_| Instant::now());
+            if !is_listening && first_open(&declared).await?.is_some() {
+                (since, is_listening) = (Instant::now(), true);
             }
             let after_next_try = std::time::Instant::now() + 3 * BETWEEN_DIALS;
             let is_last_try = terms.context.deadline().is_some_and(|deadline| deadline < after_next_try);
             if is_last_try || patience::has_run_out(terms.patience, uptime::elapsed(since)) {
-                let Some(open) = listening else { break };
+                // A pod that has gone meanwhile refuses them all.
+                let Some(open) = first_open(&declared).await?.filter(|_| is_listening) else { break };
                 let text =
                     format!("pod {pod} refuses its targetPort {}, and listens on port {open}", targets[0]);
                 let cause = Cause::new(text, "set the targetPort to the container's port");

@@ -1,10 +1,15 @@
 //! The fewest replicas that a `HorizontalPodAutoscaler` allows. Its controller takes 15 s to see to that.
 
 use super::pending::Cause;
-use crate::timeline::{Kind, Record, Timeline};
+use crate::timeline::{Fields, Kind, Record, Timeline};
 
 pub(crate) fn is_autoscaler(kind: &Kind) -> bool {
     kind.name == "HorizontalPodAutoscaler" && kind.group() == "autoscaling"
+}
+
+/// Its controller takes a kind as it is spelled, or in lower case.
+pub(crate) fn means(written: &str, kind: &Kind) -> bool {
+    written == kind.name || written == kind.name.to_lowercase()
 }
 
 pub(crate) fn is_below_minimum(timeline: &Timeline, workload: &Record) -> bool {
@@ -18,7 +23,7 @@ pub(crate) fn why_pending(timeline: &Timeline, workload: &Record) -> Option<Caus
     autoscalers.find_map(|autoscaler| {
         let spec = &autoscaler.latest["spec"];
         let target = &spec["scaleTargetRef"];
-        let is_its = target["kind"] == *workload.kind.name && target["name"] == workload.name;
+        let is_its = means(target["kind"].text(), &workload.kind) && target["name"] == workload.name;
         let minimum = spec["minReplicas"].as_u64().filter(|minimum| is_its && *minimum > replicas)?;
         Some(Cause::under_way(format!("{} has yet to scale it to {minimum} replicas", autoscaler.label())))
     })

@@ -4,14 +4,17 @@
 use serde_json::{Value, json};
 
 use super::making_way::clear;
-use super::outside::{before_delete, take_turn_for_change};
+use super::outside::{before_delete, is_of_installed_chart, take_turn_for_change};
+use super::rivals::{set_operators_aside, unnamed_operators};
 use super::turns::take_turn;
 use crate::Result;
-use crate::api::Api;
+use crate::api::{Api, Collection};
 use crate::isolation::impact::Surroundings;
 use crate::isolation::sharing::Ownership;
 use crate::isolation::undo::{self, Undo, Way};
-use crate::isolation::{Claims, Journal, Located, Name, TestSession, lock_table, sharing};
+use crate::isolation::{
+    Claims, Dependencies, Journal, Located, Name, TestSession, installs, lock_table, sharing,
+};
 use crate::timeline::{Fields, Object};
 
 /// Whether it goes with the test, and no other test shares it.
@@ -36,6 +39,26 @@ pub(crate) async fn before_creation(session: &TestSession, api: &Api, wanted: &L
         if is_disturbing(&wanted.object) { Claims::to_cluster(wanted.key()) } else { Claims::default() };
     claims.names.insert(wanted.key(), session.sole_content());
     take_turn(session, api, claims).await
+}
+
+/// Neither the CRD nor the operator of an install that the test has not named may serve it.
+pub(crate) async fn before_custom_resource(session: &TestSession, api: &Api, kind: &Collection) -> Result {
+    let mut dependencies = Dependencies::default();
+    dependencies.add(session, kind, &Value::Null);
+    for reference in dependencies.references.values() {
+        if let Err(error) = installs::check_named(session, &reference.name)
+            && reference
+                .name
+                .read(api)
+                .await?
+                .is_some_and(|it| sharing::makers(&session.cluster, &it).is_empty())
+        {
+            return Err(error);
+        }
+    }
+    let Some(rival) = unnamed_operators(session, api, &dependencies).await?.pop() else { return Ok(()) };
+    take_turn(session, api, Claims::to_cluster(format!("the absence of {}", rival.key()))).await?;
+    set_operators_aside(session, api, &dependencies).await
 }
 
 /// Removes the object if a dead or a kept test has made it, and returns whether it has. Call it with the turn on its name.
@@ -90,16 +113,17 @@ pub(crate) async fn before_deletion(session: &TestSession, api: &Api, object: &L
     if is_own(session, object)? {
         return Ok(());
     }
-    let entries = session.journal().undo.len();
-    before_delete(session, api, &object.collection, object.name()).await?;
     // A younger one may be the work of the test's pods, which must not outlast it.
     let is_older = object.object["metadata"]["creationTimestamp"].text() < session.journal().began.as_str();
+    let is_made_by_tests = !sharing::makers(&session.cluster, object).is_empty();
+    // The test may uninstall a chart that it has installed. Without their release, its objects would be orphans.
+    if !is_older && !is_made_by_tests && is_of_installed_chart(session, object) {
+        return Ok(());
+    }
+    let entries = session.journal().undo.len();
+    before_delete(session, api, &object.collection, object.name()).await?;
     let is_installed = session.journal().undo.len() > entries;
-    if is_installed
-        || !is_older
-        || !can_be_put_back(object)
-        || !sharing::makers(&session.cluster, object).is_empty()
-    {
+    if is_installed || !is_older || !can_be_put_back(object) || is_made_by_tests {
         return Ok(());
     }
     take_turn(session, api, Claims::to_cluster(object.key())).await?;

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::api::{Api, Collection, if_allowed};
 use crate::base::names;
 use crate::cleanup::pending;
-use crate::cluster::installed_digest;
+use crate::cluster::{installed_digest, is_of_release};
 use crate::isolation::sharing::{self, INSTALLED};
 use crate::isolation::undo::{self, Undo};
 use crate::isolation::{Claims, DEFINITION, Located, Name, Planned, Role, TestSession, Write};
@@ -198,13 +198,15 @@ async fn installed_contents(session: &TestSession, api: &Api, it: &Located) -> R
     Ok(contents)
 }
 
-fn is_installed(session: &TestSession, Located { collection, object }: &Located) -> bool {
-    installed_digest(
-        session.cluster.folder(),
-        &collection.kind.label(object.name()),
-        collection.namespace.as_deref(),
-    )
-    .is_some()
+fn is_installed(session: &TestSession, it: &Located) -> bool {
+    let label = it.collection.kind.label(it.name());
+    installed_digest(session.cluster.folder(), &label, it.collection.namespace.as_deref()).is_some()
+        || is_of_installed_chart(session, it)
+}
+
+pub(super) fn is_of_installed_chart(session: &TestSession, it: &Located) -> bool {
+    let label = it.collection.kind.label(it.name());
+    is_of_release(session.cluster.folder(), &label, it.collection.namespace.as_deref())
 }
 
 /// Returns once no other test shares the object, and keeps them from it.

@@ -162,17 +162,25 @@ pub(crate) fn installed_objects(folder: &Folder) -> BTreeSet<(String, String)> {
 /// The digest of the object with that label, if it is installed as it stands. `namespace` is `None` for a
 /// cluster-scoped one.
 pub(crate) fn installed_digest(folder: &Folder, label: &str, namespace: Option<&str>) -> Option<String> {
-    let is_current = |path: &PathBuf| {
-        path.extension().is_some_and(|it| it == "objects") && path.with_extension("json").exists()
-    };
-    lock::files_in(&folder.file("once")).filter(is_current).find_map(|path| {
-        let installed = state_file::read::<Installed>(&path).ok()??;
+    current(folder).find_map(|installed| {
         let is_it = |id: &(&str, &str)| id.0 == label && namespace.is_none_or(|namespace| namespace == id.1);
         installed
             .digest_by_object()
             .into_iter()
             .find_map(|(id, digest)| digest.filter(|_| is_it(&id)).cloned())
     })
+}
+
+/// Whether a chart that is installed has that object.
+pub(crate) fn is_of_release(folder: &Folder, label: &str, namespace: Option<&str>) -> bool {
+    current(folder).any(|installed| installed.digests.is_empty() && installed.has(label, namespace))
+}
+
+fn current(folder: &Folder) -> impl Iterator<Item = Installed> {
+    let is_current = |path: &PathBuf| {
+        path.extension().is_some_and(|it| it == "objects") && path.with_extension("json").exists()
+    };
+    lock::files_in(&folder.file("once")).filter(is_current).filter_map(|path| state_file::read(&path).ok()?)
 }
 
 /// A manifest that has another version of one of these objects is no longer installed.

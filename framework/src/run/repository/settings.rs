@@ -96,12 +96,15 @@ impl Charts {
             .all(|line| matches!(line, "" | "---") || line.starts_with('#'));
         let content = if is_empty { Value::Null } else { plain_yaml(&source, text)? };
         let entries = content.as_object().into_iter().flatten();
-        let mut of_file: BTreeMap<_, _> =
+        let of_file: BTreeMap<_, _> =
             entries.map(|(key, value)| (key.to_lowercase(), value.clone())).collect();
-        if self.keys.contains_key("all") || self.keys.contains_key("charts") {
-            of_file.retain(|key, _| key != "all" && key != "charts");
+        let mut given = self.keys.clone();
+        // A choice of charts overrules the file and the variables as a whole.
+        if given.contains_key("all") || given.contains_key("charts") {
+            given.entry("all".to_owned()).or_insert(false.into());
+            given.entry("charts".to_owned()).or_insert(Value::Array(Vec::new()));
         }
-        Keys { given: self.keys.clone(), of_file, source }.settings()
+        Keys { given, of_file, source }.settings()
     }
 }
 

@@ -66,7 +66,10 @@ impl Obstacle {
 
     /// The key whose absence is the cause, with the kind and the name of its object.
     pub fn missing_key(&self) -> Option<(&str, &str, &str)> {
-        let (key, object) = self.message.strip_prefix("couldn't find key ")?.split_once(" in ")?;
+        let of_volume =
+            || Some(self.message.split_once("references non-existent ")?.1.split_once(" key: ")?.1);
+        let (key, object) =
+            self.message.strip_prefix("couldn't find key ").or_else(of_volume)?.split_once(" in ")?;
         let (kind, path) = object.split_once(' ')?;
         Some((key, kind, path.split_once('/')?.1))
     }

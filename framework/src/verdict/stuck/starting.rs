@@ -4,7 +4,7 @@ use super::Obstacle;
 use crate::base::error::Advice;
 use crate::base::error::Remedy;
 use crate::base::text;
-use crate::timeline::{Event, Object, Record, Timeline, WaitingReason};
+use crate::timeline::{Event, Fields, Object, Record, Timeline, WaitingReason};
 
 pub(super) fn waiting(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
     let obstacles = pod.waiting.iter().filter_map(|waiting| of_container(timeline, pod, waiting));
@@ -114,11 +114,24 @@ pub(super) fn unmounted(timeline: &Timeline, pod: &Record) -> Option<Obstacle> {
         "FailedCreatePodSandBox" => "check the node's runtime and network plugin".into(),
         _ => Remedy::SupplyMissing.into(),
     };
-    let obstacle = Obstacle::new(pod, last.reason(), last.message(), first.first_seen(), advice);
+    let message = format!("{}{}", last.message(), holder_of_key(pod, last.message()).unwrap_or_default());
+    let obstacle = Obstacle::new(pod, last.reason(), &message, first.first_seen(), advice);
     Some(Obstacle {
         awaits_retry: !has_recurred && awaits_retry(pod, last.count()),
         ..obstacle.dated_by(Some(first))
     })
+}
+
+/// For a volume's missing key, the kubelet names only the volume. This is the rest, as it words it for a variable.
+fn holder_of_key(pod: &Record, message: &str) -> Option<String> {
+    let (sort, key) = message.split_once("references non-existent ")?.1.split_once(" key: ")?;
+    let (kind, field) = if sort == "secret" { ("Secret", "secret") } else { ("ConfigMap", "configMap") };
+    let volumes = pod.latest["spec"]["volumes"].items();
+    let volume = volumes.iter().find(|it| message.contains(&format!("volume {}", it["name"])))?;
+    let mut sources = volume["projected"]["sources"].items().iter().chain([volume]).map(|it| &it[field]);
+    let source = sources.find(|it| it["items"].items().iter().any(|item| item["key"] == key))?;
+    let name = source.get("secretName").unwrap_or(&source["name"]).text();
+    Some(format!(" in {kind} {}/{name}", pod.namespace()))
 }
 
 /// A simulated kubelet tries again at each change, and without an Event nothing would tell of a retry.

@@ -381,7 +381,10 @@ async fn the_users_repository_serves_a_dependency_and_an_earlier_version() {
 
     let keys = json!({"chart-repos": [format!("mine={url}")], "helm-repo-extra-args": ["mine=--username a --password b"]});
     fs::write(folder.path().join("ct.yaml"), keys.to_string()).unwrap();
-    let output = exits(0, kindtest(&["charts", "shop", "--simulate"]).current_dir(folder.path())).await;
+    let mut command = kindtest(&["charts", "shop", "--simulate"]);
+    // A chart that is named wins over it.
+    command.env("CT_ALL", "true");
+    let output = exits(0, command.current_dir(folder.path())).await;
     assert_says(&output, &["PASS deployment site"]);
 }
 

@@ -1,5 +1,6 @@
 //! A test leans on no install that it has not named.
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kindtest::prelude::*;
 use rstest::rstest;
 use support::{FOREVER, assert_says, server};
@@ -61,6 +62,62 @@ async fn an_operator_is_gone_while_a_test_runs_that_has_not_named_it(stage: Stag
     other.close().await?;
     assert_eq!(stage.get(&operator).await["spec"], before["spec"]);
     stage.cluster.uninstall(all(&[&definition, &operator])).await
+}
+
+/// To validate a kind that is too new for the server's OpenAPI, kubectl would list the CRDs.
+fn creation_of(object: &serde_json::Value) -> String {
+    format!("echo '{object}' | kubectl create --validate=false -f -")
+}
+
+#[rstest]
+#[tokio::test]
+async fn nor_does_a_program_or_a_client_lean_on_a_definition(stage: Stage) -> kindtest::Result {
+    let (definition, widget) = (definition(&stage.name, &["v1"]), widget(&stage.name));
+    let (naming, leaning, asking) = (test(), test(), test());
+    naming.install(definition.clone()).await?;
+    let create = creation_of(&widget);
+    naming.run(["sh", "-c", &create]).await?;
+    assert_says(&leaning.run(["sh", "-c", &create]).await.unwrap_err(), &["has not named"]);
+    let path =
+        format!("/apis/{}/namespaces/{}/widgets", widget["apiVersion"].as_str().unwrap(), leaning.name());
+    let request = kube::api::Request::new(path).create(&<_>::default(), widget.to_string().into()).unwrap();
+    assert_says(&leaning.client().request_text(request).await.unwrap_err(), &["has not named"]);
+    // On a new cluster it would have installed it.
+    asking.run(["sh", "-c", &format!("kubectl get crds && {create}")]).await?;
+    drop((naming, leaning, asking));
+    stage.cluster.uninstall(definition).await
+}
+
+#[rstest]
+#[tokio::test]
+async fn nor_does_a_program_lean_on_an_operator(stage: Stage) -> kindtest::Result {
+    let definition = definition(&stage.name, &["v1"]);
+    let operator = within(server("Deployment", &stage.name, FOREVER, &json!({})), "default");
+    test().install(all(&[&definition, &operator])).await?;
+    let other = test();
+    other.apply(definition.clone()).await?;
+    stage.get(&operator).await;
+    other.run(["sh", "-c", &creation_of(&widget(&stage.name))]).await?;
+    stage.assert_gone(&[&operator]).await;
+    other.close().await?;
+    assert!(stage.get(&operator).await["spec"].is_object());
+    stage.cluster.uninstall(all(&[&definition, &operator])).await
+}
+
+#[rstest]
+#[tokio::test]
+async fn what_a_handle_deletes_of_an_installed_chart_is_put_back(stage: Stage) -> kindtest::Result {
+    let definition = definition(&stage.name, &["v1"]);
+    let chart = Chart::new(&[&config_map(&stage.name)], &[&definition]);
+    let deleting = test();
+    deleting.install_chart(chart.on(&deleting).name(&stage.name)).await?;
+    let name = definition["metadata"]["name"].as_str().unwrap();
+    deleting.objects::<CustomResourceDefinition>().named(name).delete().await?;
+    stage.assert_gone(&[&definition]).await;
+    deleting.close().await?;
+    assert_eq!(stage.get(&definition).await["spec"]["group"], definition["spec"]["group"]);
+    stage.delete(&definition).await;
+    Ok(())
 }
 
 #[rstest]
