@@ -146,6 +146,17 @@ pub(crate) struct Fault {
     pub misses_its_workload: bool,
 }
 
+/// `wanted` is a number or a name.
+pub(crate) fn port_called<'a>(service: &'a Value, wanted: &Value) -> Option<&'a Value> {
+    service["spec"]["ports"].items().iter().find(|it| it["port"] == *wanted || it["name"] == *wanted)
+}
+
+/// What is wrong with that one port of a Service whose selector is sound.
+pub(crate) fn fault_of_port(timeline: &Timeline, service: &Record, wanted: &Value) -> Option<Cause> {
+    lasting_fault(timeline, service).filter(|fault| !fault.lacks_pods)?;
+    fault(timeline, service, Some(port_called(&service.latest, wanted)?))
+}
+
 /// As `fault`, where pods that were meant to end count too, even deleted ones, since a Service may be for those of a Job.
 pub(crate) fn lasting_fault(timeline: &Timeline, service: &Record) -> Option<Fault> {
     let counts = |it: &Record| it.terminating.is_none() || (it.kind == POD && !pod::restarts_always(it));

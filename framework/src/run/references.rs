@@ -1,5 +1,7 @@
 //! The steps for Ingresses and autoscalers, which Kubernetes accepts whether or not what they name exists.
 
+use std::sync::Arc;
+
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -9,9 +11,12 @@ use super::rights::{self, Right};
 use super::services::{Found, has_port, is_the_tests, look_up};
 use super::state::{Reference, RunState};
 use crate::api::Collection;
+use crate::kinds::service;
 use crate::timeline::{Fields, Kind, WriteRecord};
 use crate::verdict::autoscaler::{self, is_autoscaler};
-use crate::waiting::waiter;
+use crate::verdict::goal::Goal;
+use crate::verdict::pending::Cause;
+use crate::waiting::{Subject, Waiter, waiter};
 use crate::{Error, ErrorKind, Wait};
 
 /// With this for a port, AWS' load balancer takes the Service's name for that of an action in an annotation.
@@ -47,6 +52,8 @@ const MAKE_NOTHING: &[&str] = &[
 enum Fault {
     Absent,
     LacksPort,
+    /// The Service's other ports may work.
+    DeadPort(Cause),
 }
 
 pub(super) async fn judge(state: &mut RunState<'_>) -> Result<(), Stop> {
@@ -82,20 +89,29 @@ async fn all(state: &RunState<'_>) -> Vec<Reference> {
             _ if is_autoscaler(&subject.kind) => scaled,
             _ => continue,
         };
-        if !is_the_tests(state, &subject.scope.namespace) {
-            continue;
-        }
         let read = subject.wait(async |subject, terms| waiter::latest(&subject, &terms).await);
         let Ok(object) = read.await else { continue };
         for (kind, name, port) in targets_of(&object["spec"]) {
             let (from, namespace) = (subject.label(), subject.scope.namespace.clone());
             let reference = Reference { from, namespace, kind, name: name.to_owned(), port: port.clone() };
-            if !references.contains(&reference) {
+            // One in `kube-system`, say, is for what this cluster need not have.
+            let is_for_this_run =
+                is_the_tests(state, &reference.namespace) || namesakes(state, &reference).next().is_some();
+            if is_for_this_run && !references.contains(&reference) {
                 references.push(reference);
             }
         }
     }
     references
+}
+
+/// The run's objects of that kind and name, in whatever namespace.
+fn namesakes<'a>(
+    state: &'a RunState<'_>,
+    reference: &'a Reference,
+) -> impl Iterator<Item = &'a Arc<Subject>> {
+    let subjects = state.applied.iter().flat_map(|applied| &applied.subjects);
+    subjects.filter(|it| it.kind.name == reference.kind.name && it.name() == reference.name)
 }
 
 fn backends(ingress: &Value) -> Vec<(Kind, &str, &Value)> {
@@ -124,8 +140,19 @@ async fn fault(state: &RunState<'_>, reference: &Reference) -> Result<Option<Fau
     Ok(match state.collector.require(from, look_up(state, collection, name)).await? {
         Found::Nothing => Some(Fault::Absent),
         Found::Object(service) if !port.is_null() && !has_port(&service, port) => Some(Fault::LacksPort),
+        Found::Object(_) if !port.is_null() => dead_port(state, reference).await.map(Fault::DeadPort),
         Found::Object(_) | Found::Unreadable => None,
     })
+}
+
+async fn dead_port(state: &RunState<'_>, reference: &Reference) -> Option<Cause> {
+    let shipped = namesakes(state, reference).find(|it| it.scope.namespace == reference.namespace)?;
+    let port = reference.port.clone();
+    let read = shipped.wait(async move |subject, terms| {
+        let waiter = Waiter::new(&subject, &terms, Goal::past("to exist"));
+        waiter.read(|timeline, it| service::fault_of_port(timeline, it, &port)).await
+    });
+    read.await.ok()?
 }
 
 /// The autoscalers' controller goes by group and kind, in any version.
@@ -143,21 +170,29 @@ fn served(state: &RunState<'_>, kind: &Kind, namespace: &str) -> Wait<Option<Col
 }
 
 async fn report(state: &RunState<'_>, reference: &Reference, fault: Fault) -> Result<(), Stop> {
-    let Reference { from, kind, name, port, .. } = reference;
+    let Reference { from, namespace, kind, name, port } = reference;
     let target = kind.label(name);
+    let mut advice = format!("compare that with the manifest of the {}", kind.name).into();
     let why = match fault {
         Fault::LacksPort => format!("port {port} of {target}, which has no such port"),
+        Fault::DeadPort(cause) => {
+            advice = cause.advice;
+            format!("port {port} of {target}, and {}", cause.text)
+        }
         Fault::Absent if may_be_made(state, reference).await => {
             state.warn(from, &format!("it names {target}, which something else has yet to make"));
             return Ok(());
+        }
+        Fault::Absent if namesakes(state, reference).any(|it| it.scope.namespace != *namespace) => {
+            advice = "put the two into one namespace".into();
+            format!("{target}, which is not in its namespace, {namespace}")
         }
         Fault::Absent if port.is_null() => {
             format!("{target}, which does not exist in apiVersion {:?}", kind.api_version)
         }
         Fault::Absent => format!("{target}, which does not exist"),
     };
-    let error = Error::new(ErrorKind::Failed, format!("{from} names {why}"))
-        .advise(format!("compare that with the manifest of the {}", kind.name));
+    let error = Error::new(ErrorKind::Failed, format!("{from} names {why}")).advise(advice);
     state.collector.broken(from, Instant::now(), error)
 }
 

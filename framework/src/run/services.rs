@@ -217,6 +217,5 @@ pub(super) fn look_up(state: &RunState<'_>, collection: Collection, name: &str) 
 
 /// `port` is a number or a name.
 pub(super) fn has_port(service: &Value, port: &Value) -> bool {
-    service["spec"]["type"] == "ExternalName"
-        || service["spec"]["ports"].items().iter().any(|it| it["port"] == *port || it["name"] == *port)
+    service["spec"]["type"] == "ExternalName" || service::port_called(service, port).is_some()
 }

@@ -64,7 +64,7 @@ async fn an_operator_is_gone_while_a_test_runs_that_has_not_named_it(stage: Stag
     stage.cluster.uninstall(all(&[&definition, &operator])).await
 }
 
-/// To validate a kind that is too new for the server's OpenAPI, kubectl would list the CRDs.
+/// To validate a kind that is too new to have its schema published, kubectl would list the CRDs.
 fn creation_of(object: &serde_json::Value) -> String {
     format!("echo '{object}' | kubectl create --validate=false -f -")
 }
