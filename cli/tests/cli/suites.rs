@@ -37,7 +37,6 @@ use crate::{BINARY, exits, kindtest};
 #[case(r#"blue --simulate --test "./steps has-made-nothing""#)]
 #[case(r#"blue --simulate --test "./steps hangs" --timeout 15s"#)]
 #[case(r#"blue --simulate --test "./steps changes-its-context""#)]
-#[case(r#"blue --simulate --test "./steps is-not-heard""#)]
 #[case(r#"blue --simulate --test "./steps asks-in-every-way""#)]
 #[case(r#"blue --simulate --test "./steps asks-for-what-is-not-so""#)]
 #[case(r#"blue --test "./steps reads-a-log""#)]
@@ -53,6 +52,19 @@ fn test(command: &str) -> Command {
     let mut run = kindtest(&["run", "--simulate", "--test", command]);
     run.current_dir(fixture_path("suites"));
     run
+}
+
+#[tokio::test]
+async fn a_kind_is_the_tests_own_and_not_a_neighbours_of_that_name() {
+    // The server lists groups by their names, so this one comes first.
+    let mut neighbour = Child::start(&mut test(
+        "sed s/suites/a-neighbour/ widget.yaml | kubectl apply -f - && \
+         kubectl wait crd/widgets.a-neighbour.example.com --for condition=Established && exec sleep 600",
+    ));
+    neighbour.says("condition met").await;
+    cli::check(cli::case(BINARY, "suites", r#"blue --simulate --test "./steps is-not-heard""#)).await;
+    neighbour.signal(Signal::TERM);
+    neighbour.finish().await;
 }
 
 #[tokio::test]

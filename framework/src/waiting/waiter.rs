@@ -250,7 +250,7 @@ pub(crate) async fn is_supplied(subject: &Subject, context: &Context, obstacle: 
     let Ok(Some(object)) = subject.scope.api.under(context).get(&collection, name).await else {
         return false;
     };
-    obstacle
-        .missing_key()
-        .is_none_or(|(key, ..)| ["data", "binaryData"].iter().any(|it| object[it].get(key).is_some()))
+    // Binary data can be a file, but no variable.
+    let is_file = |key: &str| obstacle.reason == "FailedMount" && object["binaryData"].get(key).is_some();
+    obstacle.missing_key().is_none_or(|(key, ..)| object["data"].get(key).is_some() || is_file(key))
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Service;
 
-use crate::api::{AT_ONCE, Api, Collection};
+use crate::api::{AT_ONCE, Api, Collection, if_allowed};
 use crate::base::together::{self, ALL};
-use crate::isolation::{DEFINITION, Name};
+use crate::isolation::{DEFINITION, Name, Visibility, installs};
 use crate::kinds::RunsPods;
 use crate::managers::{goal, logs};
 use crate::run::{resources, work};
@@ -210,7 +210,7 @@ async fn find(scope: &Scope, terms: &Terms, object: &str) -> Result<Arc<Subject>
             format!("expected KIND/NAME, such as deployment/web, and not {object:?}"),
         ));
     };
-    let kind = kind_named(&scope.api.under(&terms.context), &kind.to_lowercase()).await?;
+    let kind = kind_named(scope, &scope.api.under(&terms.context), &kind.to_lowercase()).await?;
     let subject = Subject::named(scope.clone(), kind.clone(), name);
     subject.check_name()?;
     subject.catch_up(&terms.context, Reads::Nothing).await?;
@@ -225,7 +225,7 @@ async fn find(scope: &Scope, terms: &Terms, object: &str) -> Result<Arc<Subject>
 }
 
 /// As kubectl takes it: in the singular or the plural, with or without its group.
-async fn kind_named(api: &Api, word: &str) -> Result<Kind> {
+async fn kind_named(scope: &Scope, api: &Api, word: &str) -> Result<Kind> {
     let (name, group) = word.split_once('.').map_or((word, None), |(name, group)| (name, Some(group)));
     let name = SHORT_NAMES.iter().find(|(short, _)| *short == name).map_or(name, |(_, long)| long);
     let is_it = |kind: &Kind, plural: &str| {
@@ -238,8 +238,17 @@ async fn kind_named(api: &Api, word: &str) -> Result<Kind> {
     if let Some((kind, _)) = known.find(|(kind, plural)| is_it(kind, plural)) {
         return Ok(kind.clone());
     }
-    match api.resources().await?.into_iter().find(|resource| is_it(&resource.kind, &resource.plural)) {
-        Some(resource) if resource.kind.is_extension() => Ok(resource.kind),
+    let mut fitting = api.resources().await?;
+    fitting.retain(|resource| is_it(&resource.kind, &resource.plural));
+    let mut own = None;
+    for resource in &fitting {
+        if Box::pin(is_on_new_cluster(scope, api, &resource.kind, &resource.plural)).await? {
+            own = Some(resource);
+            break;
+        }
+    }
+    match own.or(fitting.first()) {
+        Some(resource) if resource.kind.is_extension() => Ok(resource.kind.clone()),
         Some(resource) => {
             let error = Error::new(
                 ErrorKind::Usage,
@@ -249,4 +258,15 @@ async fn kind_named(api: &Api, word: &str) -> Result<Kind> {
         }
         None => Err(Error::new(ErrorKind::Usage, format!("the cluster has no kind {word:?}"))),
     }
+}
+
+/// A neighbour, or an install that the test has not named, may have a kind of the same name in another group.
+async fn is_on_new_cluster(scope: &Scope, api: &Api, kind: &Kind, plural: &str) -> Result<bool> {
+    let Some(session) = scope.session.as_ref().filter(|_| kind.is_extension()) else { return Ok(true) };
+    let name = Name::of(&Collection::of(DEFINITION, ""), &format!("{plural}.{}", kind.group()));
+    let Some(definition) = if_allowed(name.read(api).await)? else { return Ok(false) };
+    let visibility = Visibility::new(session.clone());
+    let is_anothers =
+        visibility.is_hidden(api, "customresourcedefinitions.apiextensions.k8s.io", &definition.object);
+    Ok(!is_anothers.await? && installs::check_named(session, &name).is_ok())
 }
