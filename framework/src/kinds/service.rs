@@ -214,6 +214,15 @@ fn misses_its_workload(timeline: &Timeline, service: &Record) -> bool {
     !labels.is_empty() && labels.iter().all(is_unrelated) && !is_for_one_replica
 }
 
+/// The workload's pod template, if the Service has a selector that matches it.
+pub(crate) fn selected_template<'a>(service: &Value, workload: &'a Value) -> Option<&'a Value> {
+    let (selector, spec) = (service["spec"]["selector"].pairs(), &workload["spec"]);
+    [&spec["template"], &spec["jobTemplate"]["spec"]["template"]].into_iter().find(|template| {
+        !selector.is_empty()
+            && selector.iter().all(|(key, value)| template["metadata"]["labels"][key] == *value)
+    })
+}
+
 fn fault_among(
     timeline: &Timeline,
     counts: fn(&Record) -> bool,
@@ -227,17 +236,12 @@ fn fault_among(
     let pods = || timeline.of_kind(&POD).filter(|pod| counts(pod));
     let mut specs: Vec<_> =
         pods().filter(|pod| pod.has_labels(selector.iter())).map(|pod| &pod.latest).collect();
-    let is_selected =
-        |template: &&Value| selector.iter().all(|(key, value)| template["metadata"]["labels"][key] == *value);
     specs.extend(
         timeline
             .records()
             .iter()
             .filter(|it| counts(it))
-            .flat_map(|it| {
-                [&it.latest["spec"]["template"], &it.latest["spec"]["jobTemplate"]["spec"]["template"]]
-            })
-            .filter(is_selected),
+            .filter_map(|it| selected_template(&service.latest, &it.latest)),
     );
     if specs.is_empty() {
         let terms = |labels: &Value| {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::collector::Stop;
 use super::rights::{self, Right};
-use super::services::{Found, has_port, is_the_tests, look_up};
+use super::services::{Found, has_port, is_the_tests, latest, look_up};
 use super::state::{Reference, RunState};
 use crate::api::Collection;
 use crate::kinds::service;
@@ -16,7 +16,7 @@ use crate::timeline::{Fields, Kind, WriteRecord};
 use crate::verdict::autoscaler::{self, is_autoscaler};
 use crate::verdict::goal::Goal;
 use crate::verdict::pending::Cause;
-use crate::waiting::{Subject, Waiter, waiter};
+use crate::waiting::{Subject, Waiter};
 use crate::{Error, ErrorKind, Wait};
 
 /// With this for a port, AWS' load balancer takes the Service's name for that of an action in an annotation.
@@ -57,7 +57,7 @@ enum Fault {
 }
 
 pub(super) async fn judge(state: &mut RunState<'_>) -> Result<(), Stop> {
-    let mut outcome = Ok(());
+    let mut outcome = judge_metrics(state).await;
     for reference in all(state).await {
         match fault(state, &reference).await? {
             None => {}
@@ -81,6 +81,23 @@ pub(super) async fn judge_after_command(state: &RunState<'_>) -> Result<(), Stop
     outcome
 }
 
+async fn judge_metrics(state: &RunState<'_>) -> Result<(), Stop> {
+    let (subjects, mut outcome) = (state.applied.iter().flat_map(|applied| &applied.subjects), Ok(()));
+    for subject in subjects.filter(|it| is_autoscaler(&it.kind)) {
+        let Ok(object) = latest(subject).await else { continue };
+        let (Some(resource), label) = (autoscaler::unmeasured_resource(&object), subject.label()) else {
+            continue;
+        };
+        let error = Error::new(
+            ErrorKind::Failed,
+            format!("{label} scales on the resource {resource:?}, which is not measured"),
+        )
+        .advise("name cpu or memory, or use a metric of the type Pods");
+        outcome = outcome.and(state.collector.broken(&label, Instant::now(), error));
+    }
+    outcome
+}
+
 async fn all(state: &RunState<'_>) -> Vec<Reference> {
     let mut references = Vec::new();
     for subject in state.applied.iter().flat_map(|applied| &applied.subjects) {
@@ -89,8 +106,7 @@ async fn all(state: &RunState<'_>) -> Vec<Reference> {
             _ if is_autoscaler(&subject.kind) => scaled,
             _ => continue,
         };
-        let read = subject.wait(async |subject, terms| waiter::latest(&subject, &terms).await);
-        let Ok(object) = read.await else { continue };
+        let Ok(object) = latest(subject).await else { continue };
         for (kind, name, port) in targets_of(&object["spec"]) {
             let (from, namespace) = (subject.label(), subject.scope.namespace.clone());
             let reference = Reference { from, namespace, kind, name: name.to_owned(), port: port.clone() };

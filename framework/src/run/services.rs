@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -20,7 +21,7 @@ use crate::timeline::{Fields, Kind};
 use crate::verdict::goal::Goal;
 use crate::verdict::patience;
 use crate::verdict::pending::Cause;
-use crate::waiting::{Waiter, dial};
+use crate::waiting::{Subject, Waiter, dial, waiter};
 use crate::{Applied, Error, ErrorKind, ServiceHandle, Wait};
 
 const BETWEEN_DIALS: Duration = Duration::from_secs(1);
@@ -41,9 +42,15 @@ pub(super) async fn judge(state: &RunState<'_>) -> Result<(), Stop> {
 
 async fn judge_services(state: &RunState<'_>) -> Result<(), Stop> {
     let (began, mut outcome) = (Instant::now(), Ok(()));
-    let mut services: Vec<_> = state.applied.iter().flat_map(Applied::of::<Service>).collect();
-    // One in `kube-system`, say, is for pods that this cluster need not have.
-    services.retain(|service| is_the_tests(state, &service.subject.scope.namespace));
+    let mut services = Vec::new();
+    for service in state.applied.iter().flat_map(Applied::of::<Service>) {
+        // One in `kube-system`, say, may be for pods that this cluster need not have.
+        if is_the_tests(state, &service.subject.scope.namespace)
+            || workload_of(state, &service).await.is_some()
+        {
+            services.push(service);
+        }
+    }
     // The operator's own has no pod, and is meant to have none.
     let stand_ins = &state.namespace.test.session.stand_ins;
     services.retain(|service| !stand_ins.are_selected_by(service.name()));
@@ -74,6 +81,18 @@ async fn judge_services(state: &RunState<'_>) -> Result<(), Stop> {
         {
             state.warn(&label, &format!("{}; an operator of this run may yet make or label one", cause.text));
         } else {
+            let cause = match workload_of(state, service).await {
+                Some(workload)
+                    if lacks_pods && workload.scope.namespace != service.subject.scope.namespace =>
+                {
+                    let (workload, namespace) = (workload.label(), &service.subject.scope.namespace);
+                    Cause::new(
+                        format!("{workload} is not in its namespace, {namespace}"),
+                        "put the two into one namespace",
+                    )
+                }
+                _ => cause,
+            };
             let error = Error::new(ErrorKind::Failed, format!("{label} leads nowhere: {}", cause.text))
                 .advise(cause.advice);
             outcome = outcome.and(state.collector.broken(&label, began, error));
@@ -82,10 +101,31 @@ async fn judge_services(state: &RunState<'_>) -> Result<(), Stop> {
     outcome
 }
 
-pub(super) fn is_the_tests(state: &RunState<'_>, namespace: &str) -> bool {
-    let is_it = |subject: &std::sync::Arc<crate::waiting::Subject>| {
-        subject.kind.name == "Namespace" && subject.name() == namespace
+/// The run's workload that has the Service's name and namespace, or else one that it selects, in whatever namespace.
+async fn workload_of<'a>(state: &'a RunState<'_>, service: &ServiceHandle) -> Option<&'a Arc<Subject>> {
+    let subjects = state.applied.iter().flat_map(|applied| &applied.subjects);
+    let workloads = subjects.filter(|it| crate::kinds::TABLE.iter().any(|entry| *entry.kind == it.kind));
+    let is_namesake = |it: &&Arc<Subject>| {
+        it.name() == service.name() && it.scope.namespace == service.subject.scope.namespace
     };
+    if let Some(namesake) = workloads.clone().find(is_namesake) {
+        return Some(namesake);
+    }
+    let service = latest(&service.subject).await.ok()?;
+    for workload in workloads {
+        if latest(workload).await.is_ok_and(|it| service::selected_template(&service, &it).is_some()) {
+            return Some(workload);
+        }
+    }
+    None
+}
+
+pub(super) fn latest(subject: &Arc<Subject>) -> Wait<Value> {
+    subject.wait(async |subject, terms| waiter::latest(&subject, &terms).await)
+}
+
+pub(super) fn is_the_tests(state: &RunState<'_>, namespace: &str) -> bool {
+    let is_it = |subject: &Arc<Subject>| subject.kind.name == "Namespace" && subject.name() == namespace;
     namespace == state.namespace.name()
         || state.applied.iter().any(|applied| applied.subjects.iter().any(is_it))
 }

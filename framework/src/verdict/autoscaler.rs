@@ -1,4 +1,7 @@
-//! The fewest replicas that a `HorizontalPodAutoscaler` allows. Its controller takes 15 s to see to that.
+//! What a `HorizontalPodAutoscaler` can measure, and the fewest replicas that it allows. Its controller takes 15 s to see
+//! to those.
+
+use serde_json::Value;
 
 use super::pending::Cause;
 use crate::timeline::{Fields, Kind, Record, Timeline};
@@ -10,6 +13,13 @@ pub(crate) fn is_autoscaler(kind: &Kind) -> bool {
 /// Its controller takes a kind as it is spelled, or in lower case.
 pub(crate) fn means(written: &str, kind: &Kind) -> bool {
     written == kind.name || written == kind.name.to_lowercase()
+}
+
+/// The API server takes any name, but the kubelet measures only two resources.
+pub(crate) fn unmeasured_resource(autoscaler: &Value) -> Option<&str> {
+    let metrics = autoscaler["spec"]["metrics"].items().iter();
+    let sources = metrics.flat_map(|metric| [&metric["resource"], &metric["containerResource"]]);
+    sources.filter_map(|source| source["name"].as_str()).find(|name| !matches!(*name, "cpu" | "memory"))
 }
 
 pub(crate) fn is_below_minimum(timeline: &Timeline, workload: &Record) -> bool {
