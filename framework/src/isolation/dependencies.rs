@@ -70,7 +70,7 @@ impl Dependencies {
 }
 
 /// An object that the test may not read is taken to.
-async fn exists_apart_from_tests(cluster: &Cluster, api: &Api, name: &Name) -> Result<bool> {
+pub(crate) async fn exists_apart_from_tests(cluster: &Cluster, api: &Api, name: &Name) -> Result<bool> {
     match name.read(api).await {
         Ok(found) => Ok(found.is_some_and(|object| sharing::makers(cluster, &object).is_empty())),
         Err(error) if error.is_interruption() => Err(error),

@@ -44,7 +44,7 @@ pub(crate) mod undo;
 mod visibility;
 
 pub(crate) use claims::Claims;
-pub(crate) use dependencies::Dependencies;
+pub(crate) use dependencies::{Dependencies, exists_apart_from_tests};
 pub(crate) use journal::Journal;
 pub(crate) use object::{DEFINITION, Located, Name};
 pub(crate) use plan::{Plan, Planned, Write};
@@ -52,4 +52,4 @@ pub(crate) use session::{Role, TestSession};
 pub(crate) use stand_in::StandIn;
 pub(crate) use test_id::TestId;
 pub(crate) use turns::{Answer, Queueing};
-pub(crate) use visibility::{Place, Visibility};
+pub(crate) use visibility::{Origin, Place, Visibility};

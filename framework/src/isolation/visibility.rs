@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
+use super::installs;
 use super::journal::Journal;
-use super::object::Located;
+use super::object::{DEFINITION, Located, Name};
 use super::session::TestSession;
 use super::sharing;
 use crate::api::{Api, Collection, if_allowed};
@@ -28,6 +29,15 @@ pub(crate) enum Place {
     /// It may hold objects of any test, and of none.
     Common,
     Absent,
+}
+
+/// Why the cluster has a custom kind, in the order in which the test's clients are to prefer kinds of one name.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Origin {
+    /// The test would have it on a new cluster too.
+    Own,
+    UnnamedInstall,
+    Neighbour,
 }
 
 pub(crate) struct Visibility {
@@ -110,6 +120,25 @@ impl Visibility {
                 self.is_anothers(api, &it, 0).await
             }
         }
+    }
+
+    /// `resource` is such as `widgets.example.com`. `None` if no CRD that the test may read defines it.
+    pub async fn origin_of(&self, api: &Api, resource: &str) -> Result<Option<Origin>> {
+        match if_allowed(api.get_metadata(&Collection::of(DEFINITION, ""), resource).await)? {
+            Some(definition) => self.origin(api, definition).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn origin(&self, api: &Api, definition: Value) -> Result<Origin> {
+        let it = Located { collection: Collection::of(DEFINITION, ""), object: definition };
+        Ok(if self.is_anothers(api, &it, 0).await? {
+            Origin::Neighbour
+        } else if installs::check_named(&self.session, &Name::of(&it.collection, it.name())).is_ok() {
+            Origin::Own
+        } else {
+            Origin::UnnamedInstall
+        })
     }
 
     /// For an object that lies in no test's namespace.

@@ -13,6 +13,7 @@
 pub(crate) mod activity;
 mod adapting;
 mod command;
+mod custom_kinds;
 mod doors;
 pub(crate) mod faults;
 mod hiding;

@@ -106,7 +106,7 @@ impl Proxy {
             request.subresource.is_none() && (request.verb == "create" || message::is_apply(asked));
         let is_the_tests = matches!(self.caller, Caller::Test | Caller::Command);
         let Some(kind) = request.custom_kind().filter(|_| may_create && is_the_tests) else { return Ok(()) };
-        if self.traffic.has_asked_for_definition(request) {
+        if self.traffic.has_asked_for_definition(&request.main_resource()) {
             return Ok(());
         }
         let _one_at_a_time = self.traffic.claiming.lock().await;

@@ -38,7 +38,7 @@ pub(crate) struct Proxy {
 /// Whose requests they are.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Caller {
-    /// The test's own clients and programs. They get no faults, and nothing is hidden from them.
+    /// The test's own clients and programs. They get no faults, and no object is hidden from them.
     Test,
     /// The test command of a run. It gets no faults, and sees no neighbour.
     Command,
@@ -187,9 +187,10 @@ impl Proxy {
             life.is_up.raise();
         }
         let Some(request) = Request::of(asked.method(), asked.uri()) else {
-            return self.forward(&asked).await;
+            return Box::pin(self.discover(asked)).await;
         };
-        let request = request.with_body(asked.body());
+        let mut request = request.with_body(asked.body());
+        Box::pin(self.keep_from_neighbours_kind(&mut request, &mut asked)).await?;
         if matches!(self.caller, Caller::Test | Caller::Command) || request.is_write() {
             self.traffic.note_definition(&request);
         }

@@ -19,6 +19,8 @@ pub(crate) struct Traffic {
     pub claiming: tokio::sync::Mutex<HashMap<String, Located>>,
     /// The namespaces of no test that send their pods to this one's simulated nodes.
     pub steered: tokio::sync::Mutex<HashSet<String>>,
+    /// The custom resources, such as `widgets.example.com`, whose CRD has been found to be no neighbour's.
+    pub served: Mutex<HashSet<String>>,
     /// The CRDs that a client has read or written. `None` stands for any, after a list or a create.
     definitions: Mutex<HashSet<Option<String>>>,
 }
@@ -32,6 +34,7 @@ impl Traffic {
             faults: OnceLock::new(),
             claiming: tokio::sync::Mutex::default(),
             steered: tokio::sync::Mutex::default(),
+            served: Mutex::default(),
             definitions: Mutex::default(),
         }
     }
@@ -43,9 +46,7 @@ impl Traffic {
     }
 
     /// A client that has asked for the CRD would probably have installed it on a new cluster, with its operator.
-    pub fn has_asked_for_definition(&self, request: &Request) -> bool {
-        locked(&self.definitions)
-            .iter()
-            .any(|name| name.as_ref().is_none_or(|it| *it == request.main_resource()))
+    pub fn has_asked_for_definition(&self, resource: &str) -> bool {
+        locked(&self.definitions).iter().any(|name| name.as_ref().is_none_or(|it| it == resource))
     }
 }

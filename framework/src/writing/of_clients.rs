@@ -13,7 +13,8 @@ use crate::isolation::impact::Surroundings;
 use crate::isolation::sharing::Ownership;
 use crate::isolation::undo::{self, Undo, Way};
 use crate::isolation::{
-    Claims, Dependencies, Journal, Located, Name, TestSession, installs, lock_table, sharing,
+    Claims, Dependencies, Journal, Located, Name, TestSession, exists_apart_from_tests, installs, lock_table,
+    sharing,
 };
 use crate::timeline::{Fields, Object};
 
@@ -47,11 +48,7 @@ pub(crate) async fn before_custom_resource(session: &TestSession, api: &Api, kin
     dependencies.add(session, kind, &Value::Null);
     for reference in dependencies.references.values() {
         if let Err(error) = installs::check_named(session, &reference.name)
-            && reference
-                .name
-                .read(api)
-                .await?
-                .is_some_and(|it| sharing::makers(&session.cluster, &it).is_empty())
+            && exists_apart_from_tests(&session.cluster, api, &reference.name).await?
         {
             return Err(error);
         }

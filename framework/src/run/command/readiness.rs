@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Service;
 
-use crate::api::{AT_ONCE, Api, Collection, if_allowed};
+use crate::api::{AT_ONCE, Api, Collection};
 use crate::base::together::{self, ALL};
-use crate::isolation::{DEFINITION, Name, Visibility, installs};
+use crate::isolation::{DEFINITION, Name, Origin, Visibility};
 use crate::kinds::RunsPods;
 use crate::managers::{goal, logs};
 use crate::run::{resources, work};
@@ -238,17 +238,20 @@ async fn kind_named(scope: &Scope, api: &Api, word: &str) -> Result<Kind> {
     if let Some((kind, _)) = known.find(|(kind, plural)| is_it(kind, plural)) {
         return Ok(kind.clone());
     }
-    let mut fitting = api.resources().await?;
-    fitting.retain(|resource| is_it(&resource.kind, &resource.plural));
-    let mut own = None;
-    for resource in &fitting {
-        if Box::pin(is_on_new_cluster(scope, api, &resource.kind, &resource.plural)).await? {
-            own = Some(resource);
-            break;
-        }
+    let mut fitting = Vec::new();
+    for resource in api.resources().await?.into_iter().filter(|it| is_it(&it.kind, &it.plural)) {
+        let origin = match scope.session.clone().filter(|_| resource.kind.is_extension()) {
+            Some(session) => {
+                let name = format!("{}.{}", resource.plural, resource.kind.group());
+                Box::pin(Visibility::new(session).origin_of(api, &name)).await?
+            }
+            None => Some(Origin::Own),
+        };
+        fitting.push((origin.unwrap_or(Origin::UnnamedInstall), resource));
     }
-    match own.or(fitting.first()) {
-        Some(resource) if resource.kind.is_extension() => Ok(resource.kind.clone()),
+    fitting.retain(|(origin, _)| *origin != Origin::Neighbour);
+    match fitting.into_iter().min_by_key(|(origin, _)| *origin).map(|(_, resource)| resource) {
+        Some(resource) if resource.kind.is_extension() => Ok(resource.kind),
         Some(resource) => {
             let error = Error::new(
                 ErrorKind::Usage,
@@ -258,15 +261,4 @@ async fn kind_named(scope: &Scope, api: &Api, word: &str) -> Result<Kind> {
         }
         None => Err(Error::new(ErrorKind::Usage, format!("the cluster has no kind {word:?}"))),
     }
-}
-
-/// A neighbour, or an install that the test has not named, may have a kind of the same name in another group.
-async fn is_on_new_cluster(scope: &Scope, api: &Api, kind: &Kind, plural: &str) -> Result<bool> {
-    let Some(session) = scope.session.as_ref().filter(|_| kind.is_extension()) else { return Ok(true) };
-    let name = Name::of(&Collection::of(DEFINITION, ""), &format!("{plural}.{}", kind.group()));
-    let Some(definition) = if_allowed(name.read(api).await)? else { return Ok(false) };
-    let visibility = Visibility::new(session.clone());
-    let is_anothers =
-        visibility.is_hidden(api, "customresourcedefinitions.apiextensions.k8s.io", &definition.object);
-    Ok(!is_anothers.await? && installs::check_named(session, &name).is_ok())
 }

@@ -5,6 +5,7 @@
 
 mod installs;
 mod interceptors;
+mod kinds;
 mod leftovers;
 mod nodes;
 mod objects;

@@ -96,6 +96,29 @@ async fn an_operator_sees_nothing_of_a_neighbour(sim: TestNamespace) -> kindtest
 
 #[rstest]
 #[tokio::test]
+async fn an_operator_finds_no_kind_of_a_neighbours(sim: TestNamespace) -> kindtest::Result {
+    let (other, kubeconfig) = (neighbour(), kubeconfig_of(sim.operator("curious")).await?);
+    let group = format!("{}.example.com", other.name());
+    let schema = json!({"openAPIV3Schema": {"type": "object"}});
+    let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("levers.{group}")},
+        "spec": {
+            "group": group, "scope": "Namespaced", "names": {"kind": "Lever", "plural": "levers"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+    });
+    other.apply(definition.clone()).await?;
+    let (by_name, by_path) = (format!("get levers.{group}"), format!("get --raw /apis/{group}/v1/levers"));
+    assert_says(&kubectl(&sim, &kubeconfig, &by_name).await?, &["doesn't have a resource type"]);
+    assert_says(&kubectl(&sim, &kubeconfig, &by_path).await?, &["NotFound"]);
+    sim.apply(definition).await?;
+    assert_says(&kubectl(&sim, &kubeconfig, &by_name).await?, &["No resources found"]);
+    assert_says(&kubectl(&sim, &kubeconfig, &by_path).await?, &["LeverList"]);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
 async fn a_watch_brings_only_the_tests_own(sim: TestNamespace) -> kindtest::Result {
     let (other, client) = (neighbour(), client_of(sim.operator("watchful")).await?);
     let parameters =

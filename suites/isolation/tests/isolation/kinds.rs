@@ -1,0 +1,82 @@
+//! A test's programs and operators find the custom kinds that they would find on a new cluster.
+
+use kindtest::prelude::*;
+use rstest::rstest;
+use support::assert_says;
+
+use crate::objects::{definition, widget};
+use crate::{Stage, stage, test};
+
+async fn output_of(ns: &TestNamespace, script: &str) -> kindtest::Result<String> {
+    let output = ns.run(Program::new(["sh", "-c", &format!("({script}) 2>&1")]).unchecked()).await?;
+    Ok(output.stdout().to_owned())
+}
+
+#[rstest]
+#[tokio::test]
+async fn discovery_has_a_kind_only_once_the_test_has_it_too(stage: Stage) -> kindtest::Result {
+    let (careful, forgetful, definition) = (test(), test(), definition(&stage.name, &["v1"]));
+    let group = format!("{}.example.com", stage.name);
+    careful.apply(definition.clone()).await?;
+    let questions = [
+        "api-resources".to_owned(),
+        "get --raw /apis".to_owned(),
+        format!("get --raw /apis/{group}"),
+        format!("get --raw /apis/{group}/v1"),
+    ];
+    for question in &questions {
+        let answer = output_of(&forgetful, &format!("kubectl {question}")).await?;
+        assert!(!answer.contains(&group), "{answer}");
+        let is_whole = answer.contains("apiregistration.k8s.io") && answer.contains("batch/v1");
+        assert!(if question.contains(&group) { answer.contains("NotFound") } else { is_whole }, "{answer}");
+    }
+    forgetful.apply(definition).await?;
+    for question in &questions {
+        assert_says(&output_of(&forgetful, &format!("kubectl {question}")).await?, &[&group]);
+    }
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_client_that_needs_no_discovery_does_not_pass_on_a_neighbours_kind(
+    stage: Stage,
+) -> kindtest::Result {
+    let (careful, forgetful) = (test(), test());
+    careful.apply(definition(&stage.name, &["v1"])).await?;
+    let create = async |ns: &TestNamespace| {
+        let path = format!("/apis/{}.example.com/v1/namespaces/{}/widgets", stage.name, ns.name());
+        let request =
+            kube::api::Request::new(path).create(&<_>::default(), widget(&stage.name).to_string().into());
+        ns.client().request_text(request.unwrap()).await
+    };
+    create(&careful).await?;
+    assert!(matches!(create(&forgetful).await, Err(kube::Error::Api(status)) if status.code == 404));
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_program_that_has_seen_a_neighbours_definition_finds_its_kind(stage: Stage) -> kindtest::Result {
+    let (first, second, group) = (test(), test(), format!("{}.example.com", stage.name));
+    first.apply(definition(&stage.name, &["v1"])).await?;
+    let script = format!("kubectl get crd widgets.{group} && kubectl get widgets.{group}");
+    assert_says(&output_of(&second, &script).await?, &["No resources found"]);
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_kind_of_the_tests_goes_before_an_installed_one_of_that_name(stage: Stage) -> kindtest::Result {
+    // The server lists groups by their names, so this one comes first.
+    let installed = definition(&format!("a-{}", stage.name), &["v1"]);
+    test().install(installed.clone()).await?;
+    let ns = test();
+    ns.apply(definition(&stage.name, &["v1"])).await?;
+    ns.apply(widget(&stage.name)).await?;
+    let listed = output_of(&ns, "kubectl get widget -o name").await?;
+    drop(ns);
+    stage.cluster.uninstall(installed).await?;
+    assert_says(&listed, &[&format!("widget.{}.example.com/blue", stage.name)]);
+    Ok(())
+}
