@@ -217,7 +217,8 @@ fn misses_its_workload(timeline: &Timeline, service: &Record) -> bool {
 /// The workload's pod template, if the Service has a selector that matches it.
 pub(crate) fn selected_template<'a>(service: &Value, workload: &'a Value) -> Option<&'a Value> {
     let (selector, spec) = (service["spec"]["selector"].pairs(), &workload["spec"]);
-    [&spec["template"], &spec["jobTemplate"]["spec"]["template"]].into_iter().find(|template| {
+    let template = if workload["kind"] == "Pod" { workload } else { &spec["template"] };
+    [template, &spec["jobTemplate"]["spec"]["template"]].into_iter().find(|template| {
         !selector.is_empty()
             && selector.iter().all(|(key, value)| template["metadata"]["labels"][key] == *value)
     })

@@ -10,7 +10,7 @@ use super::message::{self, Answered, Asked};
 use super::request::Request;
 use super::{Caller, Proxy};
 use crate::Result;
-use crate::api::{Collection, if_allowed};
+use crate::api::{Collection, Resource, if_allowed};
 use crate::base::sync::locked;
 use crate::isolation::{DEFINITION, Origin};
 use crate::timeline::{Fields, Kind, Object};
@@ -28,7 +28,7 @@ impl Proxy {
         asked: &mut Asked,
     ) -> Result<(), BoxError> {
         let resource = request.main_resource();
-        let may_lean = request.custom_kind().is_some() && !self.may_use_neighbours_kind(&resource);
+        let may_lean = request.custom_kind().is_some() && self.caller != Caller::OperatorOfWholeCluster;
         if !may_lean || locked(&self.traffic.served).contains(&resource) {
             return Ok(());
         }
@@ -45,31 +45,23 @@ impl Proxy {
         Ok(())
     }
 
-    /// A caller that has seen a neighbour's CRD takes it for installed, and so must find its kind.
-    fn may_use_neighbours_kind(&self, resource: &str) -> bool {
-        match self.caller {
-            Caller::Test => self.traffic.has_asked_for_definition(resource),
-            Caller::Command | Caller::Operator => false,
-            Caller::OperatorOfWholeCluster => true,
-        }
-    }
-
     /// Answers a request that is about no resource.
     pub(super) async fn discover(&self, mut asked: Asked) -> Answered {
-        let may_list_custom_kinds = match asked.uri().path().trim_end_matches('/').strip_prefix("/apis") {
-            Some("") => true,
-            Some(rest) => rest.split('/').nth(1).is_some_and(is_extension),
-            None => false,
+        let segments: Vec<_> = asked.uri().path().split('/').filter(|it| !it.is_empty()).collect();
+        let group = match segments[..] {
+            _ if self.caller == Caller::OperatorOfWholeCluster => return self.forward(&asked).await,
+            ["apis"] => None,
+            ["apis", group, ..] if is_extension(group) => Some(group.to_owned()),
+            _ => return self.forward(&asked).await,
         };
-        if !may_list_custom_kinds || self.caller == Caller::OperatorOfWholeCluster {
-            return self.forward(&asked).await;
-        }
+        message::accept_json(&mut asked);
         // The server's tag does not change when a neighbour's kind becomes this test's too.
         asked.headers_mut().remove(IF_NONE_MATCH);
         let (mut reply, mut content) = message::read(self.forward(&asked).await?).await?;
         let is_document = reply.status() == 200 && content.is_object();
         // Read after the document, so that it has each CRD which is listed there and still exists.
-        let origins = if is_document { if_allowed(self.origins().await.map(Some))? } else { None };
+        let origins =
+            if is_document { if_allowed(self.origins(group.as_deref()).await.map(Some))? } else { None };
         let Some(origins) = origins else { return Ok(reply) };
         if !origins.sift(&mut content) {
             return Ok(message::status(404, "the server could not find the requested resource"));
@@ -80,25 +72,23 @@ impl Proxy {
         Ok(message::with_body(reply, message::full(content.to_string())))
     }
 
-    async fn origins(&self) -> Result<Origins> {
+    /// Those of one group, or of all.
+    async fn origins(&self, group: Option<&str>) -> Result<Origins> {
         let api = self.api();
         let [services, definitions] = ["APIService", DEFINITION].map(|kind| Collection::of(kind, "").all());
-        let (services, definitions) =
-            tokio::try_join!(api.list_metadata(&services), api.list_metadata(&definitions))?;
-        let without_definitions =
-            services.iter().filter(|it| it["metadata"]["labels"][AUTOMANAGED] != "true");
-        let mut origins = Origins {
-            defined: HashMap::new(),
-            without_definitions: without_definitions.map(|it| it.name().to_owned()).collect(),
-        };
+        let (services, mut definitions, resources) =
+            tokio::try_join!(api.list_metadata(&services), api.list_metadata(&definitions), api.resources())?;
+        definitions.retain(|it| group.is_none_or(|group| it.name().ends_with(group)));
+        let mut defined = HashMap::new();
         for definition in definitions {
             let name = definition.name().to_owned();
             let origin = self.traffic.visibility.origin(&api, definition).await?;
-            if origin != Origin::Neighbour || self.may_use_neighbours_kind(&name) {
-                origins.defined.insert(name, origin);
-            }
+            defined.extend((origin != Origin::Neighbour).then_some((name, origin)));
         }
-        Ok(origins)
+        let without_definitions =
+            services.iter().filter(|it| it["metadata"]["labels"][AUTOMANAGED] != "true");
+        let without_definitions = without_definitions.map(|it| it.name().to_owned()).collect();
+        Ok(Origins { defined, without_definitions, resources })
     }
 }
 
@@ -108,6 +98,8 @@ struct Origins {
     defined: HashMap<String, Origin>,
     /// What Kubernetes itself or another server provides, as `VERSION.GROUP`.
     without_definitions: HashSet<String>,
+    /// All that the server has, shown or not.
+    resources: Vec<Resource>,
 }
 
 impl Origins {
@@ -142,9 +134,16 @@ impl Origins {
     /// For a group that does not list its kinds.
     fn sift_versions(&self, group: &mut Value) -> Option<Origin> {
         let name = group["name"].text().to_owned();
-        let is_its = |definition: &str| definition.split_once('.').is_some_and(|(_, group)| group == name);
-        let best = self.defined.iter().filter(|(it, _)| is_its(it)).map(|(_, origin)| *origin).min();
-        keep(&mut group["versions"], |it| self.undefined(&name, it["version"].text()).or(best))
+        let best = keep(&mut group["versions"], |version| {
+            let resources =
+                self.resources.iter().filter(|it| version["groupVersion"] == *it.kind.api_version);
+            let best = resources.filter_map(|it| self.defined(&name, &it.plural)).min();
+            self.undefined(&name, version["version"].text()).or(best)
+        })?;
+        if !group["versions"].items().contains(&group["preferredVersion"]) {
+            group["preferredVersion"] = group["versions"][0].clone();
+        }
+        Some(best)
     }
 
     fn sift_resources(
@@ -155,11 +154,12 @@ impl Origins {
         field: &str,
     ) -> Option<Origin> {
         self.undefined(group, version).or_else(|| {
-            keep(resources, |it| {
-                let plural = it[field].text().split('/').next().unwrap_or_default();
-                self.defined.get(&format!("{plural}.{group}")).copied()
-            })
+            keep(resources, |it| self.defined(group, it[field].text().split('/').next().unwrap_or_default()))
         })
+    }
+
+    fn defined(&self, group: &str, plural: &str) -> Option<Origin> {
+        self.defined.get(&format!("{plural}.{group}")).copied()
     }
 
     fn undefined(&self, group: &str, version: &str) -> Option<Origin> {

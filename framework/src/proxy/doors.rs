@@ -44,7 +44,7 @@ impl Proxy {
     }
 
     /// For a test's own use. It belongs to the current runtime, and outlives the test: only the requests that concern
-    /// teardown or an install take the way through the test's thread.
+    /// teardown, an install or which kinds exist take the way through the test's thread.
     pub fn tests_client(self: &Arc<Self>) -> kube::Client {
         let (direct, proxy) = (self.test.client(), Arc::downgrade(self));
         let send = move |http: http::Request<kube::client::Body>| {
@@ -54,7 +54,8 @@ impl Proxy {
                 (request.stores() && (is_outside || request.custom_kind().is_some()))
                     || (request.is_about_definitions() && request.verb != "watch")
             };
-            let is_for_proxy = Request::of(http.method(), http.uri()).is_some_and(concerns_others);
+            let is_for_proxy = Request::of(http.method(), http.uri())
+                .map_or(http.uri().path().starts_with("/apis"), concerns_others);
             async move {
                 match proxy.filter(|proxy| is_for_proxy && !proxy.test.closed.is_cancelled()) {
                     Some(proxy) => proxy.hand_over(Arc::default(), message::whole(http).await?).await,

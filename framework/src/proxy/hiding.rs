@@ -1,4 +1,4 @@
-//! Keeps other tests' objects from an operator, and from a test command.
+//! Keeps other tests' objects from an operator and from a test command, and their CRDs from the test's own clients too.
 
 use serde_json::Value;
 
@@ -11,8 +11,13 @@ use crate::isolation::Place;
 use crate::timeline::Fields;
 
 impl Proxy {
-    fn hides_neighbours(&self) -> bool {
-        matches!(self.caller, Caller::Operator | Caller::Command)
+    fn hides_neighbours(&self, request: &Request) -> bool {
+        match self.caller {
+            Caller::Operator | Caller::Command => true,
+            // A client that saw one would not install its own, and would lose the kind when that neighbour ends.
+            Caller::Test => request.is_about_definitions(),
+            Caller::OperatorOfWholeCluster => false,
+        }
     }
 
     pub(crate) async fn place_of(&self, request: &Request) -> Result<Place> {
@@ -25,7 +30,7 @@ impl Proxy {
     /// Whether its reply may hold objects of other tests.
     pub(crate) async fn needs_sifting(&self, request: &Request) -> Result<bool> {
         let returns_objects = !request.is_write() && request.subresource.is_none();
-        Ok(returns_objects && self.hides_neighbours() && self.place_of(request).await? != Place::Own)
+        Ok(returns_objects && self.hides_neighbours(request) && self.place_of(request).await? != Place::Own)
     }
 
     /// With the test's own rights. `None` too if those do not suffice.
@@ -34,7 +39,7 @@ impl Proxy {
     }
 
     pub(crate) async fn is_hidden(&self, request: &Request, object: &Value) -> Result<bool> {
-        Ok(self.hides_neighbours() && self.is_anothers(request, object).await?)
+        Ok(self.hides_neighbours(request) && self.is_anothers(request, object).await?)
     }
 
     pub(crate) async fn is_anothers(&self, request: &Request, object: &Value) -> Result<bool> {
@@ -47,7 +52,7 @@ impl Proxy {
         request: &Request,
         asked: &Asked,
     ) -> Result<Option<Reply>> {
-        if !self.hides_neighbours() || (!request.is_write() && request.subresource.is_none()) {
+        if !self.hides_neighbours(request) || (!request.is_write() && request.subresource.is_none()) {
             return Ok(None);
         }
         let reaches = match (self.place_of(request).await?, &request.name) {
@@ -66,7 +71,7 @@ impl Proxy {
                     Some(Some(object)) => self.is_hidden(request, &object).await?,
                     // By the time that the request arrived, a neighbour could have made one of that name.
                     Some(None) => {
-                        self.caller == Caller::Command
+                        self.caller.is_the_tests()
                             && matches!(request.verb, "delete" | "patch")
                             && !message::impersonates(asked.headers())
                     }
@@ -83,8 +88,8 @@ impl Proxy {
             return Ok(None);
         }
         // Many a suite begins by deleting what its last run may have left.
-        let is_absent_to_command = self.caller == Caller::Command && request.name.is_some();
-        if !request.is_write() || is_absent_to_command {
+        let is_absent_to_test = self.caller.is_the_tests() && request.name.is_some();
+        if !request.is_write() || is_absent_to_test {
             return Ok(Some(not_found(request)));
         }
         let name = request.name.as_ref().map(|it| format!(" {it}")).unwrap_or_default();

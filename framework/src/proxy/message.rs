@@ -62,14 +62,18 @@ pub(crate) fn plain(asked: &Asked) -> Asked {
     asked
 }
 
-/// A Go client asks for protobuf, but takes JSON all the same.
 pub(crate) fn ask_for_json(asked: &mut Asked, request: &Request) {
-    let others = ["vnd.kubernetes.protobuf", "cbor-seq", "cbor", "yaml"];
     if request.subresource.as_deref() != Some("proxy") {
-        change_accepted(asked, |accepted| {
-            others.iter().fold(accepted.to_owned(), |text, it| text.replace(it, "json"))
-        });
+        accept_json(asked);
     }
+}
+
+/// A Go client asks for protobuf, but takes JSON all the same.
+pub(crate) fn accept_json(asked: &mut Asked) {
+    let others = ["vnd.kubernetes.protobuf", "cbor-seq", "cbor", "yaml"];
+    change_accepted(asked, |accepted| {
+        others.iter().fold(accepted.to_owned(), |text, it| text.replace(it, "json"))
+    });
 }
 
 /// The proxy could not look into a watch over a WebSocket. fabric8 falls back to plain HTTP on a 200 that has ended.

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! A request goes to the server as it was asked, with the caller's identity, so that RBAC judges the real thing. Nothing is
-//! repeated, and no status is changed. The proxy runs on the namespace's thread. So it outlives a crash, and sees the end of
+//! repeated, and no status is changed, except that what is hidden is not found. The proxy runs on the namespace's thread. So it outlives a crash, and sees the end of
 //! every write.
 
 pub(crate) mod activity;

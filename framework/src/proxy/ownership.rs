@@ -9,7 +9,7 @@ use tower::BoxError;
 use super::message::{self, Answered, Asked, Reply, plain};
 use super::reads::whole_items;
 use super::request::Request;
-use super::{Caller, Life, Proxy};
+use super::{Life, Proxy};
 use crate::Context;
 use crate::api::{Api, Collection};
 use crate::isolation::{Journal, Located, Place};
@@ -104,9 +104,10 @@ impl Proxy {
     async fn prepare_custom_resource(&self, request: &Request, asked: &Asked) -> crate::Result {
         let may_create =
             request.subresource.is_none() && (request.verb == "create" || message::is_apply(asked));
-        let is_the_tests = matches!(self.caller, Caller::Test | Caller::Command);
-        let Some(kind) = request.custom_kind().filter(|_| may_create && is_the_tests) else { return Ok(()) };
-        if self.traffic.has_asked_for_definition(&request.main_resource()) {
+        let Some(kind) = request.custom_kind().filter(|_| may_create && self.caller.is_the_tests()) else {
+            return Ok(());
+        };
+        if self.traffic.has_asked_for_definition(request) {
             return Ok(());
         }
         let _one_at_a_time = self.traffic.claiming.lock().await;

@@ -38,12 +38,18 @@ pub(crate) struct Proxy {
 /// Whose requests they are.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Caller {
-    /// The test's own clients and programs. They get no faults, and no object is hidden from them.
+    /// The test's own clients and programs. They get no faults, and only neighbours' custom kinds are hidden from them.
     Test,
     /// The test command of a run. It gets no faults, and sees no neighbour.
     Command,
     Operator,
     OperatorOfWholeCluster,
+}
+
+impl Caller {
+    pub(super) fn is_the_tests(self) -> bool {
+        matches!(self, Self::Test | Self::Command)
+    }
 }
 
 /// From one start of an operator to its crash or its stop.
@@ -152,7 +158,7 @@ impl Proxy {
 
     /// Those of the round, if this is a round and the caller is one that gets faults.
     pub(super) fn faults(&self) -> Option<&Arc<Faults>> {
-        self.traffic.faults.get().filter(|_| self.caller != Caller::Command)
+        self.traffic.faults.get().filter(|_| !self.caller.is_the_tests())
     }
 
     /// `object` is the content of the reply, if that has been read.
@@ -191,7 +197,7 @@ impl Proxy {
         };
         let mut request = request.with_body(asked.body());
         Box::pin(self.keep_from_neighbours_kind(&mut request, &mut asked)).await?;
-        if matches!(self.caller, Caller::Test | Caller::Command) || request.is_write() {
+        if self.caller.is_the_tests() || request.is_write() {
             self.traffic.note_definition(&request);
         }
         if self.caller == Caller::Test {
@@ -236,8 +242,13 @@ impl Proxy {
         if injected == Some(Effect::LoseReply) { Err(self.lose_reply(&request)) } else { Ok(reply) }
     }
 
-    async fn answer_test(&self, request: &Request, mut asked: Asked, life: &Life) -> Answered {
-        if !request.stores() {
+    async fn answer_test(self: &Arc<Self>, request: &Request, mut asked: Asked, life: &Life) -> Answered {
+        if let Some(refusal) = Box::pin(self.refusal_to_reach_neighbour(request, &asked)).await? {
+            return Ok(refusal);
+        } else if request.is_about_definitions() && !request.is_write() {
+            message::accept_json(&mut asked);
+            return Box::pin(self.read(request, &asked)).await;
+        } else if !request.stores() {
             return self.forward(&asked).await;
         }
         let _on_its_way = self.test.tasks.admit_write().await.ok_or("the test has ended")?;

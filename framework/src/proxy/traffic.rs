@@ -46,7 +46,9 @@ impl Traffic {
     }
 
     /// A client that has asked for the CRD would probably have installed it on a new cluster, with its operator.
-    pub fn has_asked_for_definition(&self, resource: &str) -> bool {
-        locked(&self.definitions).iter().any(|name| name.as_ref().is_none_or(|it| it == resource))
+    pub fn has_asked_for_definition(&self, request: &Request) -> bool {
+        locked(&self.definitions)
+            .iter()
+            .any(|name| name.as_ref().is_none_or(|it| *it == request.main_resource()))
     }
 }

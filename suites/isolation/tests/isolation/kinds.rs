@@ -4,7 +4,7 @@ use kindtest::prelude::*;
 use rstest::rstest;
 use support::assert_says;
 
-use crate::objects::{definition, widget};
+use crate::objects::{definition, widget, with};
 use crate::{Stage, stage, test};
 
 async fn output_of(ns: &TestNamespace, script: &str) -> kindtest::Result<String> {
@@ -56,12 +56,38 @@ async fn a_client_that_needs_no_discovery_does_not_pass_on_a_neighbours_kind(
 }
 
 #[rstest]
+#[case::applies("kubectl apply")]
+#[case::applies_on_the_server("kubectl apply --server-side")]
+#[case::asks_first("kubectl get crd widgets.NAME.example.com || kubectl create")]
+#[case::deletes_first("kubectl delete crd widgets.NAME.example.com --ignore-not-found && kubectl create")]
 #[tokio::test]
-async fn a_program_that_has_seen_a_neighbours_definition_finds_its_kind(stage: Stage) -> kindtest::Result {
+async fn a_program_that_installs_a_neighbours_definition_makes_its_own(
+    stage: Stage,
+    #[case] command: &str,
+) -> kindtest::Result {
+    let (first, second, definition) = (test(), test(), definition(&stage.name, &["v1"]));
+    first.apply(definition.clone()).await?;
+    let script = format!("echo '{definition}' | {{ {} -f -; }}", command.replace("NAME", &stage.name));
+    let installing = stage.queued(&second, second.run(["sh", "-c", &script])).await;
+    first.close().await?;
+    installing.await.unwrap()?;
+    second.apply(widget(&stage.name)).await?;
+    second.close().await?;
+    stage.assert_gone(&[&definition]).await;
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_shared_group_lists_only_the_tests_versions(stage: Stage) -> kindtest::Result {
     let (first, second, group) = (test(), test(), format!("{}.example.com", stage.name));
-    first.apply(definition(&stage.name, &["v1"])).await?;
-    let script = format!("kubectl get crd widgets.{group} && kubectl get widgets.{group}");
-    assert_says(&output_of(&second, &script).await?, &["No resources found"]);
+    let levers = json!({"metadata": {"name": format!("levers.{group}")}, "spec": {"names": {"kind": "Lever", "plural": "levers"}}});
+    first.apply(with(definition(&stage.name, &["v1", "v2"]), &levers)).await?;
+    second.apply(definition(&stage.name, &["v1"])).await?;
+    let found = kube::Discovery::new(second.client()).filter(&[&group]).run().await?;
+    let found = found.get(&group).unwrap();
+    assert_eq!(found.versions().collect::<Vec<_>>(), ["v1"]);
+    assert_eq!(found.recommended_resources().into_iter().map(|it| it.0.kind).collect::<Vec<_>>(), ["Widget"]);
     Ok(())
 }
 
