@@ -19,13 +19,18 @@ use crate::{Error, ErrorKind, Result, kinds, writing};
 impl Helm {
     /// `verb` is `install` or `upgrade`.
     pub async fn deploy(&self, terms: &Terms, verb: &str, options: &Options) -> Result {
-        let (scope, context) = (&self.scope, &terms.context);
-        let local = options.local_chart(context).await?;
+        let local = options.local_chart(&terms.context).await?;
         let options = &Options {
             chart: local.as_ref().map_or(options.chart.as_ref(), LocalChart::path).into(),
             ..options.clone()
         };
+        let may_ask = options.may_mention(&["APIVersions", "lookup"]);
+        let helm = if may_ask { self.through_proxy()? } else { self.clone() };
+        Box::pin(helm.deploy_local(terms, verb, options)).await
+    }
 
+    async fn deploy_local(&self, terms: &Terms, verb: &str, options: &Options) -> Result {
+        let (scope, context) = (&self.scope, &terms.context);
         let mut preview = self.preview(context, verb, options).await?;
         let before = if verb == "upgrade" { self.latest(context).await.ok() } else { None };
         let before = before.as_ref().map(|revision| &revision.manifest);

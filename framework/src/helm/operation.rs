@@ -17,6 +17,7 @@ use crate::isolation::{Role, TestSession};
 use crate::managers::goal;
 use crate::manifest::Document;
 use crate::programs::Started;
+use crate::proxy::{Caller, Door, Proxy, Traffic};
 use crate::state::{Scope, TestState};
 use crate::wait::Terms;
 use crate::waiting::GATHERING;
@@ -37,6 +38,8 @@ pub(super) struct Helm {
     pub has_forgotten: Arc<AtomicBool>,
     /// By the UIDs of their Secrets.
     pub known_revisions: Arc<tokio::sync::Mutex<HashMap<String, Arc<Revision>>>>,
+    /// Set while it deploys a chart that may ask which kinds there are.
+    pub proxy: Option<(Arc<Proxy>, Arc<Door>)>,
 }
 
 /// One of Helm's commands that change a release or test it.
@@ -79,7 +82,22 @@ impl Helm {
             release,
             has_forgotten: Arc::default(),
             known_revisions: Arc::default(),
+            proxy: None,
         }
+    }
+
+    /// With this, a chart finds the kinds that it would find on a new cluster.
+    pub fn through_proxy(&self) -> Result<Self> {
+        let (test, traffic) = (&self.test, Arc::new(Traffic::new(self.test.session.clone())));
+        let proxy = Proxy::new(
+            test,
+            &traffic,
+            "",
+            test.api.client.clone(),
+            Caller::Helm { is_for_all_tests: self.is_for_all_tests() },
+        );
+        let door = proxy.open(Arc::default(), test.namespace())?;
+        Ok(Self { proxy: Some((proxy, Arc::new(door))), ..self.clone() })
     }
 
     pub fn is_for_all_tests(&self) -> bool {
@@ -89,6 +107,9 @@ impl Helm {
     pub async fn start(&self, context: &Context, mut program: Program) -> Result<Started<'_>> {
         if self.is_for_all_tests() {
             program = program.by_default("HELM_NAMESPACE", &self.scope.namespace);
+        }
+        if let Some((_, door)) = &self.proxy {
+            program = program.by_default("KUBECONFIG", door.kubeconfig.path());
         }
         // Helm lives for a moment, and would spend a good part of that on collecting garbage.
         Started::new(&self.test, context, program.by_default("GOGC", "400")).await

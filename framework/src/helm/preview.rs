@@ -91,15 +91,14 @@ impl Helm {
         has_defined: bool,
         first: &[Document],
     ) -> Result<Option<Vec<Document>>> {
-        let mentions = |words: &[&str]| {
-            may_mention(Path::new(&options.chart), words)
-                || options.files().iter().any(|it| may_mention(it, words))
-        };
+        let mentions = |words: &[&str]| options.may_mention(words);
         let asks_for_versions = || mentions(&["APIVersions"]) && (has_defined || mentions(&OLD_VERSIONS));
         if !mentions(&["lookup"]) && !asks_for_versions() {
             return Ok(None);
         }
-        let program = self.template(context, verb, options, &[]).await?.arg("--dry-run=server");
+        let unnamed = self.unnamed_kinds(context).await?;
+        let hidden = if self.is_for_all_tests() { &[] } else { &unnamed[..] };
+        let program = self.template(context, verb, options, hidden).await?.arg("--dry-run=server");
         // That flag keeps Helm from refusing a name that a neighbour has. It is unknown before Helm 3.17.
         let mut programs = vec![program.clone().arg("--take-ownership"), program.clone()];
         // Only so does Helm 3 take the cluster's versions in place of its own.
@@ -108,8 +107,7 @@ impl Helm {
         }
         for program in programs {
             if let Some(text) = self.post_rendered(context, options, program).await? {
-                // What a chart adds only since it finds a kind, it does not need.
-                let unnamed = self.unnamed_kinds(context).await?;
+                // What a chart for all tests adds only since it finds a kind, it does not need.
                 let is_needed = |it: &Document| {
                     !unnamed.contains(&it.kind()) || first.iter().any(|earlier| earlier.kind() == it.kind())
                 };
@@ -159,7 +157,13 @@ impl Helm {
     async fn capabilities(&self, context: &Context, hidden: &[Kind]) -> Result<Vec<OsString>> {
         let api = self.scope.api.under(context);
         let ask_version = Call::get("get its version".to_owned(), "/version".to_owned());
-        let (version, resources) = tokio::try_join!(api.json::<Value>(&ask_version), api.resources())?;
+        let resources = async {
+            match &self.proxy {
+                Some((proxy, _)) => Box::pin(proxy.resources(&api)).await,
+                None => api.resources().await,
+            }
+        };
+        let (version, resources) = tokio::try_join!(api.json::<Value>(&ask_version), resources)?;
         let kinds = resources.iter().filter(|it| !hidden.contains(&it.kind)).flat_map(|it| {
             [it.kind.api_version.to_string(), format!("{}/{}", it.kind.api_version, it.kind.name)]
         });
@@ -198,6 +202,13 @@ impl Helm {
         helm.unreported();
         let output = helm.output(context).await?;
         Ok((output.exit_code() == 0).then(|| output.stdout().to_owned()))
+    }
+}
+
+impl Options {
+    /// Whether the chart or a file of values may have one of the words.
+    pub(super) fn may_mention(&self, words: &[&str]) -> bool {
+        may_mention(Path::new(&self.chart), words) || self.files().iter().any(|it| may_mention(it, words))
     }
 }
 

@@ -1,4 +1,5 @@
-//! A custom kind that only a neighbour has defined is absent, as it would be on a new cluster.
+//! A custom kind that only a neighbour has defined is absent, as it would be on a new cluster. For a chart, so is one of an
+//! install that the test has not named.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,7 +11,7 @@ use super::message::{self, Answered, Asked};
 use super::request::Request;
 use super::{Caller, Proxy};
 use crate::Result;
-use crate::api::{Collection, Resource, if_allowed};
+use crate::api::{Api, Collection, Resource, if_allowed};
 use crate::base::sync::locked;
 use crate::isolation::{DEFINITION, Origin};
 use crate::timeline::{Fields, Kind, Object};
@@ -22,7 +23,7 @@ const AUTOMANAGED: &str = "kube-aggregator.kubernetes.io/automanaged";
 
 impl Proxy {
     /// Turns the request to a version that does not exist. So RBAC still judges it before the server says 404.
-    pub(super) async fn keep_from_neighbours_kind(
+    pub(super) async fn keep_from_hidden_kind(
         &self,
         request: &mut Request,
         asked: &mut Asked,
@@ -33,7 +34,7 @@ impl Proxy {
             return Ok(());
         }
         match self.traffic.visibility.origin_of(&self.api(), &resource).await? {
-            Some(Origin::Neighbour) => {
+            Some(origin) if !self.caller.finds(origin) => {
                 let path = |version: &str| format!("/{}/{version}/", request.group);
                 let url = asked.uri().to_string().replacen(&path(&request.version), &path(ABSENT_VERSION), 1);
                 *asked.uri_mut() = url.parse()?;
@@ -60,9 +61,13 @@ impl Proxy {
         let (mut reply, mut content) = message::read(self.forward(&asked).await?).await?;
         let is_document = reply.status() == 200 && content.is_object();
         // Read after the document, so that it has each CRD which is listed there and still exists.
-        let origins =
-            if is_document { if_allowed(self.origins(group.as_deref()).await.map(Some))? } else { None };
-        let Some(origins) = origins else { return Ok(reply) };
+        let origins = if is_document {
+            if_allowed(self.origins(&self.api(), group.as_deref()).await.map(Some))?
+        } else {
+            None
+        };
+        let Some(mut origins) = origins else { return Ok(reply) };
+        origins.defined.retain(|_, origin| self.caller.finds(*origin));
         if !origins.sift(&mut content) {
             return Ok(message::status(404, "the server could not find the requested resource"));
         }
@@ -72,9 +77,21 @@ impl Proxy {
         Ok(message::with_body(reply, message::full(content.to_string())))
     }
 
+    /// All but its neighbours'.
+    pub async fn resources(&self, api: &Api) -> Result<Vec<Resource>> {
+        let Some(mut origins) = if_allowed(self.origins(api, None).await.map(Some))? else {
+            return api.resources().await;
+        };
+        let mut resources = std::mem::take(&mut origins.resources);
+        resources.retain(|it| {
+            let (group, version) = (it.kind.group(), version_of(&it.kind));
+            origins.undefined(group, version).or(origins.defined(group, &it.plural)).is_some()
+        });
+        Ok(resources)
+    }
+
     /// Those of one group, or of all.
-    async fn origins(&self, group: Option<&str>) -> Result<Origins> {
-        let api = self.api();
+    async fn origins(&self, api: &Api, group: Option<&str>) -> Result<Origins> {
         let [services, definitions] = ["APIService", DEFINITION].map(|kind| Collection::of(kind, "").all());
         let (services, mut definitions, resources) =
             tokio::try_join!(api.list_metadata(&services), api.list_metadata(&definitions), api.resources())?;
@@ -82,7 +99,7 @@ impl Proxy {
         let mut defined = HashMap::new();
         for definition in definitions {
             let name = definition.name().to_owned();
-            let origin = self.traffic.visibility.origin(&api, definition).await?;
+            let origin = self.traffic.visibility.origin(api, definition).await?;
             defined.extend((origin != Origin::Neighbour).then_some((name, origin)));
         }
         let without_definitions =
@@ -92,7 +109,7 @@ impl Proxy {
     }
 }
 
-/// The kinds that a caller is shown.
+/// The kinds that are no neighbour's.
 struct Origins {
     /// By the names of their CRDs.
     defined: HashMap<String, Origin>,
@@ -113,9 +130,8 @@ impl Origins {
             "APIGroup" => return self.sift_versions(document).is_some(),
             "APIResourceList" => {
                 let kind = Kind::new(document["groupVersion"].text(), "");
-                let version = kind.api_version.rsplit('/').next().unwrap_or_default();
                 return self
-                    .sift_resources(kind.group(), version, &mut document["resources"], "name")
+                    .sift_resources(kind.group(), version_of(&kind), &mut document["resources"], "name")
                     .is_some();
             }
             _ => {}
@@ -166,6 +182,10 @@ impl Origins {
         (!is_extension(group) || self.without_definitions.contains(&format!("{version}.{group}")))
             .then_some(Origin::Own)
     }
+}
+
+fn version_of(kind: &Kind) -> &str {
+    kind.api_version.rsplit('/').next().unwrap_or_default()
 }
 
 fn is_extension(group: &str) -> bool {

@@ -15,7 +15,7 @@ impl Proxy {
         match self.caller {
             Caller::Operator | Caller::Command => true,
             // A client that saw one would not install its own, and would lose the kind when that neighbour ends.
-            Caller::Test => request.is_about_definitions(),
+            Caller::Test | Caller::Helm { .. } => request.is_about_definitions(),
             Caller::OperatorOfWholeCluster => false,
         }
     }
@@ -39,6 +39,11 @@ impl Proxy {
     }
 
     pub(crate) async fn is_hidden(&self, request: &Request, object: &Value) -> Result<bool> {
+        if request.is_about_definitions() {
+            return Ok(!self
+                .caller
+                .finds(self.traffic.visibility.origin(&self.api(), object.clone()).await?));
+        }
         Ok(self.hides_neighbours(request) && self.is_anothers(request, object).await?)
     }
 

@@ -6,6 +6,8 @@
 //! ns.client, ns.run, ns.spawn ────────────────────────────┴──> ownership ──> API server
 //! ```
 //!
+//! A chart that asks what the cluster has comes this way too, only to be shown the kinds of a new cluster.
+//!
 //! A request goes to the server as it was asked, with the caller's identity, so that RBAC judges the real thing. Nothing is
 //! repeated, and no status is changed, except that what is hidden is not found. The proxy runs on the namespace's thread. So it outlives a crash, and sees the end of
 //! every write.

@@ -16,6 +16,7 @@ use crate::Context;
 use crate::api::{Api, refusal};
 use crate::base::sync::{Flag, locked};
 use crate::host::announce;
+use crate::isolation::Origin;
 use crate::state::TestState;
 use crate::timeline::{ControllerRecord, Fields, Object, WriteRecord};
 
@@ -40,6 +41,11 @@ pub(crate) struct Proxy {
 pub(crate) enum Caller {
     /// The test's own clients and programs. They get no faults, and only neighbours' custom kinds are hidden from them.
     Test,
+    /// As `Test`, for the Helm of a chart, whose turns have been taken beforehand.
+    Helm {
+        /// Such a chart may have been installed by a test that named other installs, so none is hidden from it.
+        is_for_all_tests: bool,
+    },
     /// The test command of a run. It gets no faults, and sees no neighbour.
     Command,
     Operator,
@@ -47,8 +53,17 @@ pub(crate) enum Caller {
 }
 
 impl Caller {
+    /// Whether it finds a custom kind of that origin. Most callers are told later that they lean on an install.
+    pub(super) fn finds(self, origin: Origin) -> bool {
+        match origin {
+            Origin::Own => true,
+            Origin::UnnamedInstall => self != Self::Helm { is_for_all_tests: false },
+            Origin::Neighbour => self == Self::OperatorOfWholeCluster,
+        }
+    }
+
     pub(super) fn is_the_tests(self) -> bool {
-        matches!(self, Self::Test | Self::Command)
+        matches!(self, Self::Test | Self::Helm { .. } | Self::Command)
     }
 }
 
@@ -196,11 +211,11 @@ impl Proxy {
             return Box::pin(self.discover(asked)).await;
         };
         let mut request = request.with_body(asked.body());
-        Box::pin(self.keep_from_neighbours_kind(&mut request, &mut asked)).await?;
+        Box::pin(self.keep_from_hidden_kind(&mut request, &mut asked)).await?;
         if self.caller.is_the_tests() || request.is_write() {
             self.traffic.note_definition(&request);
         }
-        if self.caller == Caller::Test {
+        if matches!(self.caller, Caller::Test | Caller::Helm { .. }) {
             return Box::pin(self.answer_test(&request, asked, &life)).await;
         } else if let Some(refusal) = message::refusal_of_websocket(&asked, &request) {
             return Ok(refusal);
@@ -248,7 +263,7 @@ impl Proxy {
         } else if request.is_about_definitions() && !request.is_write() {
             message::accept_json(&mut asked);
             return Box::pin(self.read(request, &asked)).await;
-        } else if !request.stores() {
+        } else if !request.stores() || self.caller != Caller::Test {
             return self.forward(&asked).await;
         }
         let _on_its_way = self.test.tasks.admit_write().await.ok_or("the test has ended")?;

@@ -19,7 +19,7 @@ pub(crate) struct Traffic {
     pub claiming: tokio::sync::Mutex<HashMap<String, Located>>,
     /// The namespaces of no test that send their pods to this one's simulated nodes.
     pub steered: tokio::sync::Mutex<HashSet<String>>,
-    /// The custom resources, such as `widgets.example.com`, whose CRD has been found to be no neighbour's.
+    /// The custom resources, such as `widgets.example.com`, whose CRD has been found not to be hidden.
     pub served: Mutex<HashSet<String>>,
     /// The CRDs that a client has read or written. `None` stands for any, after a list or a create.
     definitions: Mutex<HashSet<Option<String>>>,

@@ -69,30 +69,28 @@ async fn judge_services(state: &RunState<'_>) -> Result<(), Stop> {
     let faults = join_all(services.iter().map(any_fault)).await;
     for (index, (service, fault)) in services.iter().zip(faults).enumerate() {
         let Ok(Some(Fault { cause, is_total, lacks_pods, misses_its_workload })) = fault else { continue };
+        let namespace = &service.subject.scope.namespace;
+        let workload = if lacks_pods { workload_of(state, service).await } else { None };
+        let astray = workload.filter(|it| it.scope.namespace != *namespace);
+        let cause = astray.map_or(cause, |it| {
+            let text = format!(
+                "it is in namespace {namespace}, and {}, which it selects, in {}",
+                it.label(),
+                it.scope.namespace
+            );
+            Cause::new(text, "put the two into one namespace")
+        });
         // The operator has made both, and has settled.
-        let is_final = index >= shipped && misses_its_workload;
+        let is_final = astray.is_some() || (index >= shipped && misses_its_workload);
         let label = service.to_string();
         if !is_total {
             state.warn(&label, &format!("{}; another of its ports works", cause.text));
         } else if lacks_pods
             && !is_final
-            && (state.operator.is_some()
-                || rights::any_has(state, TO_MAKE_OR_LABEL_PODS, &service.subject.scope.namespace).await)
+            && (state.operator.is_some() || rights::any_has(state, TO_MAKE_OR_LABEL_PODS, namespace).await)
         {
             state.warn(&label, &format!("{}; an operator of this run may yet make or label one", cause.text));
         } else {
-            let cause = match workload_of(state, service).await {
-                Some(workload)
-                    if lacks_pods && workload.scope.namespace != service.subject.scope.namespace =>
-                {
-                    let (workload, namespace) = (workload.label(), &service.subject.scope.namespace);
-                    Cause::new(
-                        format!("{workload} is not in its namespace, {namespace}"),
-                        "put the two into one namespace",
-                    )
-                }
-                _ => cause,
-            };
             let error = Error::new(ErrorKind::Failed, format!("{label} leads nowhere: {}", cause.text))
                 .advise(cause.advice);
             outcome = outcome.and(state.collector.broken(&label, began, error));

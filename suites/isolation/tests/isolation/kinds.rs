@@ -1,10 +1,11 @@
-//! A test's programs and operators find the custom kinds that they would find on a new cluster.
+//! A test's charts, programs and clients find the custom kinds that they would find on a new cluster.
 
 use kindtest::prelude::*;
 use rstest::rstest;
 use support::assert_says;
+use support::objects::Chart;
 
-use crate::objects::{definition, widget, with};
+use crate::objects::{config_map, definition, widget, with, within};
 use crate::{Stage, stage, test};
 
 async fn output_of(ns: &TestNamespace, script: &str) -> kindtest::Result<String> {
@@ -105,4 +106,37 @@ async fn a_kind_of_the_tests_goes_before_an_installed_one_of_that_name(stage: St
     stage.cluster.uninstall(installed).await?;
     assert_says(&listed, &[&format!("widget.{}.example.com/blue", stage.name)]);
     Ok(())
+}
+
+#[rstest]
+#[case::by_version(r#".Capabilities.APIVersions.Has "GROUP/v1""#)]
+#[case::by_kind(r#".Capabilities.APIVersions.Has "GROUP/v1/Widget""#)]
+#[case::by_lookup(r#"lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "widgets.GROUP""#)]
+#[tokio::test]
+async fn a_chart_finds_only_its_tests_kinds(
+    stage: Stage,
+    #[case] question: &str,
+    #[values(false, true)] is_installed: bool,
+) -> kindtest::Result {
+    let (other, ns, definition) = (test(), test(), definition(&stage.name, &["v1"]));
+    if is_installed {
+        other.install(definition.clone()).await?;
+    } else {
+        other.apply(definition.clone()).await?;
+    }
+    let question = question.replace("GROUP", &format!("{}.example.com", stage.name));
+    let template = format!("{{{{ if {question} }}}}\n{:#}\n{{{{ end }}}}", widget(&stage.name));
+    let chart = Chart::new("shop")
+        .file("templates/widget.yaml", &template)
+        .file("templates/map.yaml", &format!("{:#}", config_map("shop")));
+    let release = chart.on(&ns).install().await?;
+    let widget = within(widget(&stage.name), ns.name());
+    stage.assert_gone(&[&widget]).await;
+
+    ns.apply(definition.clone()).await?;
+    release.upgrade().await?;
+    assert_eq!(stage.get(&widget).await["kind"], "Widget");
+    ns.close().await?;
+    other.close().await?;
+    if is_installed { stage.cluster.uninstall(definition).await } else { Ok(()) }
 }
