@@ -25,7 +25,13 @@ impl Helm {
             ..options.clone()
         };
         let may_ask = options.may_mention(&["APIVersions", "lookup"]);
-        let helm = if may_ask { self.through_proxy()? } else { self.clone() };
+        let has_own_connection = ["--kubeconfig", "--kube-context", "--kube-token", "--kube-apiserver"]
+            .iter()
+            .any(|flag| options.has(flag));
+        // A chart for all tests may have been installed by a test that named other installs.
+        let finds_installs = self.is_for_all_tests();
+        let helm =
+            if may_ask && !has_own_connection { self.through_proxy(finds_installs)? } else { self.clone() };
         Box::pin(helm.deploy_local(terms, verb, options)).await
     }
 

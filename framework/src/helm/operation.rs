@@ -87,15 +87,9 @@ impl Helm {
     }
 
     /// With this, a chart finds the kinds that it would find on a new cluster.
-    pub fn through_proxy(&self) -> Result<Self> {
+    pub fn through_proxy(&self, finds_installs: bool) -> Result<Self> {
         let (test, traffic) = (&self.test, Arc::new(Traffic::new(self.test.session.clone())));
-        let proxy = Proxy::new(
-            test,
-            &traffic,
-            "",
-            test.api.client.clone(),
-            Caller::Helm { is_for_all_tests: self.is_for_all_tests() },
-        );
+        let proxy = Proxy::new(test, &traffic, "", test.api.client.clone(), Caller::Helm { finds_installs });
         let door = proxy.open(Arc::default(), test.namespace())?;
         Ok(Self { proxy: Some((proxy, Arc::new(door))), ..self.clone() })
     }

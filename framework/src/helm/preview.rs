@@ -57,12 +57,12 @@ impl Helm {
                     objects: printed::skimmed(&objects)?,
                 });
             }
-            if !unnamed.is_empty()
-                && self
-                    .attempt(context, complete(self.template(context, verb, options, &[]).await?))
-                    .await?
-                    .is_some()
-            {
+            if unnamed.is_empty() {
+                continue;
+            }
+            let leaning = self.through_proxy(true)?;
+            let program = complete(leaning.template(context, verb, options, &[]).await?);
+            if leaning.attempt(context, program).await?.is_some() {
                 let kinds = text::abridged(unnamed.iter().map(|kind| kind.name.to_string()), 5).join(", ");
                 return Err(installs::not_named(&format!("a kind among {kinds}")));
             }

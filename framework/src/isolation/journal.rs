@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::object::{Located, Name};
+use super::sharing::INSTALLED;
 use super::undo::Undo;
 use crate::Result;
 use crate::base::names::{HELM_HOOK, HELM_NAMESPACE};
@@ -89,7 +90,8 @@ impl Journal {
             test != own
                 && Self::read(folder, test).ok().flatten().is_some_and(|journal| journal.has_from_client(it))
         };
-        Self::namespaces(folder).find(lists_it)
+        // An install may have taken it over since.
+        Self::namespaces(folder).filter(|_| it.annotation(INSTALLED).is_none()).find(lists_it)
     }
 
     fn path(folder: &Folder, namespace: &str) -> PathBuf {

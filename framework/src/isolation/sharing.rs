@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::journal::{Journal, looks_like_hook};
 use super::lock_table;
 use super::object::Located;
+use super::session::TestSession;
 use crate::api::{Api, Collection};
 use crate::base::names::{HELM_NAMESPACE, KEPT, OWNER, WEBHOOKS_OF};
 use crate::cluster::{Folder, NamespaceLock};
@@ -51,8 +52,8 @@ pub(crate) enum Ownership {
 }
 
 impl Ownership {
-    pub async fn of(cluster: &Cluster, api: &Api, it: &Located) -> Result<Self> {
-        let (folder, makers) = (cluster.folder(), makers(cluster, it));
+    pub async fn of(session: &TestSession, api: &Api, it: &Located) -> Result<Self> {
+        let (folder, makers) = (session.cluster.folder(), makers(&session.cluster, it));
         if let Some(live) = makers.iter().find(|namespace| lock_table::is_live(folder, namespace)) {
             return Ok(Self::Live(live.clone()));
         }
@@ -66,7 +67,11 @@ impl Ownership {
                 return Ok(Self::Remote(name.clone()));
             }
         }
-        Ok(makers.into_iter().next().map_or(Self::Foreign, Self::Leftover))
+        let by_client = || {
+            Journal::clients_test(folder, it, &session.namespace)
+                .filter(|test| !lock_table::is_live(folder, test))
+        };
+        Ok(makers.into_iter().next().or_else(by_client).map_or(Self::Foreign, Self::Leftover))
     }
 }
 

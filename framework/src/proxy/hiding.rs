@@ -63,11 +63,7 @@ impl Proxy {
         let reaches = match (self.place_of(request).await?, &request.name) {
             (Place::Neighbours, _) => true,
             // It creates what the operator cannot see, and so waits for its turn.
-            (Place::Common, _)
-                if message::is_apply(asked) && request.stores() && request.subresource.is_none() =>
-            {
-                false
-            }
+            (Place::Common, _) if message::is_apply(asked) && request.subresource.is_none() => false,
             (Place::Common, Some(name)) => {
                 let url = request.path_of(name);
                 match if_allowed(

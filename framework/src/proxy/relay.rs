@@ -43,8 +43,8 @@ pub(crate) enum Caller {
     Test,
     /// As `Test`, for the Helm of a chart, whose turns have been taken beforehand.
     Helm {
-        /// Such a chart may have been installed by a test that named other installs, so none is hidden from it.
-        is_for_all_tests: bool,
+        /// Also the kinds of those that the test has not named.
+        finds_installs: bool,
     },
     /// The test command of a run. It gets no faults, and sees no neighbour.
     Command,
@@ -57,7 +57,7 @@ impl Caller {
     pub(super) fn finds(self, origin: Origin) -> bool {
         match origin {
             Origin::Own => true,
-            Origin::UnnamedInstall => self != Self::Helm { is_for_all_tests: false },
+            Origin::UnnamedInstall => self != Self::Helm { finds_installs: false },
             Origin::Neighbour => self == Self::OperatorOfWholeCluster,
         }
     }

@@ -13,8 +13,7 @@ use crate::isolation::impact::Surroundings;
 use crate::isolation::sharing::Ownership;
 use crate::isolation::undo::{self, Undo, Way};
 use crate::isolation::{
-    Claims, Dependencies, Journal, Located, Name, TestSession, exists_apart_from_tests, installs, lock_table,
-    sharing,
+    Claims, Dependencies, Located, Name, TestSession, exists_apart_from_tests, installs, sharing,
 };
 use crate::timeline::{Fields, Object};
 
@@ -60,14 +59,7 @@ pub(crate) async fn before_custom_resource(session: &TestSession, api: &Api, kin
 
 /// Removes the object if a dead or a kept test has made it, and returns whether it has. Call it with the turn on its name.
 pub(crate) async fn clear_if_left(session: &TestSession, api: &Api, existing: Located) -> Result<bool> {
-    let folder = session.cluster.folder();
-    let maker = match Ownership::of(&session.cluster, api, &existing).await? {
-        Ownership::Leftover(test) => Some(test),
-        Ownership::Foreign => Journal::clients_test(folder, &existing, &session.namespace)
-            .filter(|test| !lock_table::is_live(folder, test)),
-        Ownership::Live(_) | Ownership::Remote(_) => None,
-    };
-    let Some(test) = maker else { return Ok(false) };
+    let Ownership::Leftover(test) = Ownership::of(session, api, &existing).await? else { return Ok(false) };
     clear(session, api, existing, &test).await.map(|()| true)
 }
 

@@ -152,10 +152,15 @@ async fn a_chart_that_asks_for_an_installed_kind(
     stage: Stage,
     #[case] otherwise: &str,
     #[case] expected: Option<ErrorKind>,
+    #[values(
+        r#".Capabilities.APIVersions.Has "GROUP/v1""#,
+        r#"lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "widgets.GROUP""#
+    )]
+    question: &str,
 ) -> kindtest::Result {
     let (definition, other) = (definition(&stage.name, &["v1"]), test());
     test().install(definition.clone()).await?;
-    let asks = format!(r#"{{{{ if .Capabilities.APIVersions.Has "{}.example.com/v1" }}}}"#, stage.name);
+    let asks = format!("{{{{ if {} }}}}", question.replace("GROUP", &format!("{}.example.com", stage.name)));
     let template = format!("{asks}\n{:#}\n{otherwise}{{{{ end }}}}", widget(&stage.name));
     let chart = support::objects::Chart::new("shop").file("templates/widget.yaml", &template);
     assert_eq!(chart.on(&other).install().await.err().map(|error| error.kind()), expected);

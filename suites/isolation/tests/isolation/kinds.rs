@@ -5,8 +5,8 @@ use rstest::rstest;
 use support::assert_says;
 use support::objects::Chart;
 
-use crate::objects::{config_map, definition, widget, with, within};
-use crate::{Stage, stage, test};
+use crate::objects::{config_map, definition, namespace, widget, with, within};
+use crate::{Stage, simulated, stage, test, test_from};
 
 async fn output_of(ns: &TestNamespace, script: &str) -> kindtest::Result<String> {
     let output = ns.run(Program::new(["sh", "-c", &format!("({script}) 2>&1")]).unchecked()).await?;
@@ -139,4 +139,32 @@ async fn a_chart_finds_only_its_tests_kinds(
     ns.close().await?;
     other.close().await?;
     if is_installed { stage.cluster.uninstall(definition).await } else { Ok(()) }
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_definition_that_a_kept_tests_program_has_left_is_made_anew(stage: Stage) -> kindtest::Result {
+    let (kept, definition) = (test_from(simulated().keep(When::Always)), definition(&stage.name, &["v1"]));
+    kept.run(["sh", "-c", &format!("echo '{definition}' | kubectl create -f -")]).await?;
+    let kept_namespace = namespace(kept.name());
+    kept.close().await?;
+
+    let next = test();
+    next.apply(definition.clone()).await?;
+    next.run(["kubectl", "get", &format!("widgets.{}.example.com", stage.name)]).await?;
+    next.close().await?;
+    stage.assert_gone(&[&definition]).await;
+    stage.delete(&kept_namespace).await;
+    Ok(())
+}
+
+#[rstest]
+#[tokio::test]
+async fn a_dry_apply_of_a_definition_works_alone_and_beside_a_neighbours(stage: Stage) -> kindtest::Result {
+    let (other, ns, definition) = (test(), test(), definition(&stage.name, &["v1"]));
+    let script = format!("echo '{definition}' | kubectl apply --server-side --dry-run=server -f -");
+    assert_says(&output_of(&ns, &script).await?, &["(server dry run)"]);
+    other.apply(definition).await?;
+    assert_says(&output_of(&ns, &script).await?, &["(server dry run)"]);
+    Ok(())
 }
