@@ -14,6 +14,8 @@ pub(crate) const REAL: (&str, &str) = ("kindtest/real", "true");
 /// Its value is the id of the state folder, which tells one user's namespaces from another's.
 pub(crate) const OWNER: &str = "kindtest/owner";
 pub(crate) const KEPT: &str = "kindtest/kept";
+/// An annotation on an object that a test has made, and that `install` has taken over since.
+pub(crate) const INSTALLED: &str = "kindtest/installed";
 /// A label on what uses a webhook that a test serves. Its value is the test's namespace.
 pub(crate) const WEBHOOKS_OF: &str = "kindtest/webhooks-of";
 /// A label on the dry runs by which kindtest sees that a webhook or a policy is in force.

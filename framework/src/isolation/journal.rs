@@ -8,10 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::object::{Located, Name};
-use super::sharing::INSTALLED;
 use super::undo::Undo;
 use crate::Result;
-use crate::base::names::{HELM_HOOK, HELM_NAMESPACE};
+use crate::base::names::{HELM_HOOK, HELM_NAMESPACE, INSTALLED};
 use crate::cluster::Folder;
 use crate::host::{lock, state_file};
 use crate::timeline::{Fields, Object};

@@ -8,16 +8,12 @@ use serde_json::{Value, json};
 use super::journal::{Journal, looks_like_hook};
 use super::lock_table;
 use super::object::Located;
-use super::session::TestSession;
 use crate::api::{Api, Collection};
-use crate::base::names::{HELM_NAMESPACE, KEPT, OWNER, WEBHOOKS_OF};
+use crate::base::names::{HELM_NAMESPACE, INSTALLED, KEPT, OWNER, WEBHOOKS_OF};
 use crate::cluster::{Folder, NamespaceLock};
 use crate::host::user_id;
 use crate::timeline::{Fields, Object};
 use crate::{Cluster, Error, ErrorKind, Result};
-
-/// An annotation on an object that a test has made, and that `install` has taken over since.
-pub(crate) const INSTALLED: &str = "kindtest/installed";
 
 /// The references to the namespaces of the tests that have applied an object. One that kindtest did
 /// not create has none, whoever owns it.
@@ -52,8 +48,9 @@ pub(crate) enum Ownership {
 }
 
 impl Ownership {
-    pub async fn of(session: &TestSession, api: &Api, it: &Located) -> Result<Self> {
-        let (folder, makers) = (session.cluster.folder(), makers(&session.cluster, it));
+    /// `own` is the namespace of the test that asks.
+    pub async fn of(cluster: &Cluster, api: &Api, it: &Located, own: &str) -> Result<Self> {
+        let (folder, makers) = (cluster.folder(), makers(cluster, it));
         if let Some(live) = makers.iter().find(|namespace| lock_table::is_live(folder, namespace)) {
             return Ok(Self::Live(live.clone()));
         }
@@ -67,10 +64,8 @@ impl Ownership {
                 return Ok(Self::Remote(name.clone()));
             }
         }
-        let by_client = || {
-            Journal::clients_test(folder, it, &session.namespace)
-                .filter(|test| !lock_table::is_live(folder, test))
-        };
+        let by_client =
+            || Journal::clients_test(folder, it, own).filter(|test| !lock_table::is_live(folder, test));
         Ok(makers.into_iter().next().or_else(by_client).map_or(Self::Foreign, Self::Leftover))
     }
 }

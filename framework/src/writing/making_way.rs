@@ -39,7 +39,7 @@ pub(crate) async fn make_way(session: &TestSession, api: &Api, planned: &Planned
         let is_agreed_with = |test: &str| {
             can_share && !it.is_terminating() && lock_table::is_live(session.cluster.folder(), test)
         };
-        let awaited = match Ownership::of(session, api, &it).await? {
+        let awaited = match Ownership::of(&session.cluster, api, &it, &session.namespace).await? {
             Ownership::Leftover(test) => {
                 queueing
                     .off_the_clock(&format!("{key} to go"), clear(session, &queueing.api(api), it, &test))

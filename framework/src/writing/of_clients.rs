@@ -59,7 +59,11 @@ pub(crate) async fn before_custom_resource(session: &TestSession, api: &Api, kin
 
 /// Removes the object if a dead or a kept test has made it, and returns whether it has. Call it with the turn on its name.
 pub(crate) async fn clear_if_left(session: &TestSession, api: &Api, existing: Located) -> Result<bool> {
-    let Ownership::Leftover(test) = Ownership::of(session, api, &existing).await? else { return Ok(false) };
+    let Ownership::Leftover(test) =
+        Ownership::of(&session.cluster, api, &existing, &session.namespace).await?
+    else {
+        return Ok(false);
+    };
     clear(session, api, existing, &test).await.map(|()| true)
 }
 

@@ -6,7 +6,7 @@ use support::assert_says;
 use support::objects::Chart;
 
 use crate::objects::{config_map, definition, namespace, widget, with, within};
-use crate::{Stage, simulated, stage, test, test_from};
+use crate::{Stage, simulated, stage, test, test_from, until};
 
 async fn output_of(ns: &TestNamespace, script: &str) -> kindtest::Result<String> {
     let output = ns.run(Program::new(["sh", "-c", &format!("({script}) 2>&1")]).unchecked()).await?;
@@ -72,6 +72,8 @@ async fn a_program_that_installs_a_neighbours_definition_makes_its_own(
     let installing = stage.queued(&second, second.run(["sh", "-c", &script])).await;
     first.close().await?;
     installing.await.unwrap()?;
+    // kubectl returns before the server has established it.
+    until("its kind to be served", async || stage.api(&widget(&stage.name)).await.is_some()).await;
     second.apply(widget(&stage.name)).await?;
     second.close().await?;
     stage.assert_gone(&[&definition]).await;
