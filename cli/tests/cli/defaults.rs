@@ -38,6 +38,7 @@ use crate::{BINARY, exits, kindtest};
 #[case("target-ports --patience 8s")]
 #[case("references --simulate --allow-other-namespaces")]
 #[case("references --simulate --allow-other-namespaces --test true")]
+#[case("wrong-metric --simulate")]
 #[case("services-elsewhere --simulate --allow-other-namespaces")]
 #[case(r#"ingress-alone --simulate --test "kubectl create serviceaccount web""#)]
 #[case(r#"ingress-alone --simulate --test "kubectl create service clusterip web --tcp 81""#)]
